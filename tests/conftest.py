@@ -1,0 +1,119 @@
+"""Fixtures for real servers. Shared ones last the whole run; break only those from a factory."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
+from tests.support.certificates import Certificates
+from tests.support.postgres import Postgres
+from tests.support.proxy import Proxy
+from tests.support.redis import Redis
+from tests.support.server import SemelServer
+
+# What service tests run on. Each entry gives the server's storage settings, from a function
+# that fetches fixtures, so that only the servers it names are started.
+BACKENDS = {
+    "sqlite": lambda get: {"store": f"sqlite:///{get('tmp_path_factory').mktemp('db')}/semel.db"},
+    "postgres": lambda get: {"store": get("postgres").create_database()},
+    "postgres+redis": lambda get: {
+        "store": get("postgres").create_database(),
+        "redis": get("redis").url,
+    },
+}
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def certificates():
+    return Certificates()
+
+
+@pytest.fixture
+def database(postgres):
+    """The URL of an empty database in the shared Postgres."""
+    return postgres.create_database()
+
+
+@pytest.fixture
+def closing():
+    """Takes a context manager, enters it, and leaves it when the test ends."""
+    with ExitStack() as stack:
+        yield stack.enter_context
+
+
+@pytest.fixture
+def make_postgres(closing):
+    return lambda *args, **options: closing(Postgres(*args, **options))
+
+
+@pytest.fixture
+def make_redis(closing):
+    return lambda *args, **options: closing(Redis(*args, **options))
+
+
+@pytest.fixture
+def make_server(closing):
+    return lambda *args, **options: closing(SemelServer(*args, **options))
+
+
+@pytest.fixture
+def make_proxy(closing):
+    return lambda target: closing(Proxy(target))
+
+
+@pytest.fixture(scope="module", params=BACKENDS)
+def backend(request):
+    """The name of each backend in turn. Override it in a module to run on fewer."""
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def storage(request, backend):
+    """The `store` and `redis` settings of a fresh backend."""
+    return BACKENDS[backend](request.getfixturevalue)
+
+
+@pytest.fixture(scope="module")
+def server_settings():
+    """Override in a module to give `grpc_server` namespaces or other settings."""
+    return {}
+
+
+@pytest.fixture(scope="module")
+def grpc_server(storage, server_settings):
+    """Replaces pytest-grpc's synchronous server with the real one, on a thread."""
+    from semel_server.background import BackgroundServer
+    from semel_server.config import Config
+
+    config = Config(listen="127.0.0.1:0", ops_listen="127.0.0.1:0", **storage, **server_settings)
+    with BackgroundServer(config) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def grpc_addr(grpc_server):
+    return grpc_server.address
+
+
+@pytest.fixture(scope="module")
+def grpc_channel(grpc_create_channel):
+    # A channel obeys http_proxy even for loopback.
+    with grpc_create_channel(options=[("grpc.enable_http_proxy", 0)]) as channel:
+        yield channel
+
+
+@pytest.fixture(scope="module")
+def grpc_stub_cls():
+    return IdempotencyServiceStub

@@ -1,0 +1,164 @@
+"""A TCP proxy that misbehaves on request."""
+
+import queue
+import socket
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+from tests.support.ports import HOST, free_port
+
+
+@dataclass(eq=False)
+class _Link:
+    caller: socket.socket
+    target: socket.socket
+    lost_bytes: bool = False
+
+    def sever(self) -> None:
+        for end in (self.caller, self.target):
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+
+class Proxy:
+    """Forwards `address` to `target` ("host:port"). Setting `target` moves new connections.
+
+    Faults add up, and last until `heal`. It runs on threads, so sync and async tests can use it.
+    """
+
+    def __init__(self, target: str) -> None:
+        self.target = target
+        self.port = free_port()
+        self.address = f"{HOST}:{self.port}"
+        self.connections = 0
+        self.dropped_bytes = 0
+        self._listener = socket.create_server((HOST, self.port), backlog=1024)
+        self._lock = threading.Lock()
+        self._links: set[_Link] = set()
+        self._flowing = threading.Event()
+        self._closed = False
+        self.heal()
+        self._acceptor = threading.Thread(target=self._accept, daemon=True)
+        self._acceptor.start()
+
+    def reroute(self, url: str) -> str:
+        """The same URL, through this proxy."""
+        assert self.target in url, f"{url} does not point at {self.target}"
+        return url.replace(self.target, self.address)
+
+    def disconnect(self) -> None:
+        """Close the open connections, once."""
+        with self._lock:
+            for link in self._links:
+                link.sever()
+
+    def cut(self) -> None:
+        """Close the open connections, and each new one at once."""
+        self._cut = True
+        self.disconnect()
+
+    def stall(self) -> None:
+        """Hold all bytes, both ways. They are delivered on `heal`."""
+        self._flowing.clear()
+
+    def delay(self, requests: float = 0, replies: float = 0) -> None:
+        """Deliver bytes this many seconds late, in order, without limiting throughput."""
+        self._delays = {"requests": requests, "replies": replies}
+
+    def drop_replies(self) -> None:
+        """Deliver requests, and discard what the target answers."""
+        self._dropping.add("replies")
+
+    def drop_requests(self) -> None:
+        self._dropping.add("requests")
+
+    def heal(self) -> None:
+        """End every fault. Connections that lost bytes close, as TCP never leaves a gap."""
+        self._cut = False
+        self._dropping: set[str] = set()
+        self.delay()
+        with self._lock:
+            for link in self._links:
+                if link.lost_bytes:
+                    link.sever()
+        self._flowing.set()
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self.cut()
+        self._flowing.set()
+        # Closing a socket does not wake a thread that is accepting on it.
+        with suppress(OSError):
+            socket.create_connection((HOST, self.port)).close()
+        self._acceptor.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _accept(self) -> None:
+        with self._listener:
+            while not self._closed:
+                caller, _ = self._listener.accept()
+                threading.Thread(target=self._serve, args=[caller], daemon=True).start()
+
+    def _serve(self, caller: socket.socket) -> None:
+        host, port = self.target.rsplit(":", 1)
+        with suppress(OSError), caller, socket.socket() as target:
+            if self._cut:
+                return
+            target.connect((host, int(port)))
+            link = _Link(caller, target)
+            with self._lock:
+                if self._cut:
+                    return
+                self._links.add(link)
+                self.connections += 1
+            replies = threading.Thread(target=self._carry, args=[link, "replies"], daemon=True)
+            replies.start()
+            self._carry(link, "requests")
+            replies.join()
+            with self._lock:
+                self._links.remove(link)
+
+    def _carry(self, link: _Link, direction: str) -> None:
+        """Read one direction, stamping each chunk with the time when it is due."""
+        source = link.caller if direction == "requests" else link.target
+        chunks: queue.SimpleQueue[tuple[float, bytes]] = queue.SimpleQueue()
+        sender = threading.Thread(target=self._deliver, args=[link, direction, chunks], daemon=True)
+        sender.start()
+        with suppress(OSError):
+            while chunk := source.recv(1 << 16):
+                chunks.put((time.monotonic() + self._delays[direction], chunk))
+        chunks.put((0, b""))
+        sender.join()
+
+    def _deliver(
+        self, link: _Link, direction: str, chunks: queue.SimpleQueue[tuple[float, bytes]]
+    ) -> None:
+        sink = link.target if direction == "requests" else link.caller
+        with suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while True:
+                due, chunk = chunks.get()
+                if (early := due - time.monotonic()) > 0:
+                    time.sleep(early)
+                self._flowing.wait()
+                if not chunk:
+                    break
+                with self._lock:
+                    if dropping := direction in self._dropping:
+                        link.lost_bytes = True
+                        self.dropped_bytes += len(chunk)
+                if not dropping:
+                    if link.lost_bytes and not self._dropping:
+                        break
+                    sink.sendall(chunk)
+        link.sever()
