@@ -13,7 +13,7 @@ def find_program(name: str) -> str | None:
     debian_postgres = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
     places = [
         Path(sys.executable).parent,
-        ROOT / ".tools" / "bin",
+        ROOT / ".tools" / "conda" / "bin",
         *os.get_exec_path(),
         *debian_postgres,
         "/usr/sbin",

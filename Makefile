@@ -1,0 +1,82 @@
+# Everything is installed inside the checkout, except the system programs that `make tools` gets.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+
+# Generated code refuses a runtime older than its generator, so this version sets the floors of
+# grpcio and protobuf in pyproject.toml. Its old protobuf is why it has an environment of its own.
+GENERATOR_VERSION := 1.71.2
+GENERATOR := .tools/grpcio-tools-$(GENERATOR_VERSION)
+protoc = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
+	--python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) protos/semel/v1/*.proto
+
+.PHONY: help serve demo install tools test lint format generate check-generated \
+	chaos soak bench constraints
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
+
+serve: .venv/.server ## Run the server; ARGS="--store URL --redis URL" passes flags
+	@exec $(BIN)/semel serve $(ARGS)
+
+demo: .venv/.server ## Retry a few payments with and without Semel
+	@$(BIN)/python -m examples.demo
+
+install: .venv/.dev ## Install the client, the server and the development packages into .venv
+
+tools: ## Install Redis, Postgres and the other programs that tests run, if they are missing
+	@scripts/install-tools.sh
+
+test: install tools ## Run the tests; ARGS goes to pytest
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: install ## Check style, types, import layers and the protos
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint
+
+format: install ## Format the code and sort imports
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+generate: $(GENERATOR)/.installed ## Regenerate client/semel/v1 from protos/
+	$(call protoc,client)
+
+check-generated: $(GENERATOR)/.installed ## Fail if client/semel/v1 differs from protos/
+	@rm -rf build/generated && mkdir -p build/generated
+	$(call protoc,build/generated)
+	@diff -ru -x __init__.py -x __pycache__ client/semel/v1 build/generated/semel/v1 \
+		|| { echo 'The generated code is out of date: run `make generate`.' >&2; exit 1; }
+
+chaos: install tools ## Check the promises under injected faults
+	$(BIN)/python -m tests.faults.chaos $(ARGS)
+
+soak: install tools ## Watch memory and table size under a long load
+	$(BIN)/python -m tests.faults.soak $(ARGS)
+
+bench: install tools ## Run the benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)
+
+constraints: .tools/uv/bin/uv ## Pin new dependencies in constraints.txt; ARGS=--upgrade moves all
+	$< pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \
+		--no-annotate --custom-compile-command 'make constraints' -o constraints.txt $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { echo \
+		'Semel needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12' >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/.server .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[$*]'
+	@touch $@ .venv/.server
+
+$(GENERATOR)/.installed:
+	$(PYTHON) -m venv $(GENERATOR)
+	$(GENERATOR)/bin/python $(INSTALL) grpcio-tools==$(GENERATOR_VERSION)
+	@touch $@
+
+.tools/uv/bin/uv:
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/python $(INSTALL) uv
