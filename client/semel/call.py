@@ -1,0 +1,135 @@
+"""One operation on its way to the service, and when to send it again. No I/O."""
+
+import asyncio
+import random
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import grpc
+
+from semel import limits
+from semel.errors import InvalidArgumentError, SemelError, UnavailableError
+from semel.v1 import idempotency_pb2 as pb
+
+T = TypeVar("T")
+
+# A try that takes longer is taken for a stalled replica. Each timeout doubles the next bound,
+# so that a service that is merely slow still gets to answer.
+TRY_SECONDS = 2.0
+# A wait is cut into slices for the same reason.
+_PARK_SECONDS = 2.0
+_PARK_SPACING = 0.05
+_FIRST_BACKOFF = 0.02
+_LAST_BACKOFF = 1.0
+# The tags and lengths around an operation in a Batch.
+_FRAMING_BYTES = 12
+
+
+class Call(Generic[T]):
+    """`method` is the operation's name in a Batch. `parse` turns the response into a T."""
+
+    response: Any = None
+    error: SemelError | None = None
+    done = False
+    sent_at = 0.0
+    parked = False
+    try_seconds = TRY_SECONDS
+    backoff = _FIRST_BACKOFF
+    # Who to tell when it is done. `then` runs on whichever thread finishes the call.
+    future: asyncio.Future[None] | None = None
+    then: tuple[Callable[[], object], ...] = ()
+
+    def __init__(
+        self, method: str, request: Any, parse: Callable[[Any], T], timeout: float, wait: float = 0
+    ) -> None:
+        self.method = method
+        self.request = request
+        self.parse = parse
+        self.size: int = request.ByteSize() + _FRAMING_BYTES
+        if self.size > limits.BATCH_BYTES:
+            raise InvalidArgumentError(f"a {method} request may take 4 MiB at most")
+        self.timeout = timeout
+        self.wait = wait
+        self.traceparent = _traceparent()
+        self.restart_clock(time.monotonic())
+
+    def restart_clock(self, now: float) -> None:
+        self.wait_until = now + self.wait
+        self.deadline = self.wait_until + self.timeout
+
+    def shorten(self, timeout: float) -> None:
+        self.timeout = min(self.timeout, timeout)
+        self.restart_clock(time.monotonic())
+
+    def result(self) -> T:
+        if self.error is not None:
+            raise self.error
+        return self.parse(self.response)
+
+    def begin_park(self, now: float) -> float:
+        """Puts the next slice of the wait into the request, and returns the try's timeout."""
+        wait = max(0.0, min(self.wait_until - now, _PARK_SECONDS))
+        self.request.wait.FromNanoseconds(int(wait * 1e9))
+        return min(wait + self.try_seconds, self.deadline - now)
+
+    def answered(self, response: Any, now: float) -> float | None:
+        """Takes an answer. Returns when to ask again, or None if this one is the last."""
+        self.response = response
+        self.error = None
+        if now < self.wait_until and self._busy(response):
+            due = self.sent_at + _PARK_SPACING if self.parked else now
+            self.parked = True
+            return min(due, self.wait_until)
+        if self.parked:
+            self.sent_at = now  # A lease granted after a wait began just now.
+        return None
+
+    def refused(self, error: SemelError, now: float) -> float | None:
+        """Takes an error. Returns when to send again, or None if the error stands."""
+        if not isinstance(error, UnavailableError):
+            self.error = error
+            return None
+        timed_out = error.code is grpc.StatusCode.DEADLINE_EXCEEDED
+        if self.error is None or not timed_out:
+            self.error = error  # A last try cut short by the deadline says less than a refusal.
+        if timed_out and now - self.sent_at >= self.try_seconds * 0.9:
+            self.try_seconds *= 2
+        due = now
+        if not timed_out and error.reason != "REPLY_TOO_LARGE":
+            # The last pause shrinks, so that there is still a try near the deadline.
+            pause = self.backoff * random.uniform(0.5, 1.0)
+            due += min(pause, max((self.deadline - now) / 2, _FIRST_BACKOFF))
+            self.backoff = min(self.backoff * 2, _LAST_BACKOFF)
+        if due < self.deadline:
+            return due
+        self.give_up()
+        return None
+
+    def give_up(self) -> None:
+        last = self.error
+        cause = f": {last}" if last else ""
+        self.error = UnavailableError(
+            f"Semel did not answer the {self.method} within {self.timeout:g} s{cause}"
+        )
+        self.error.code = last.code if last else grpc.StatusCode.DEADLINE_EXCEEDED
+        if last:
+            self.error.reason = last.reason
+
+    def _busy(self, response: Any) -> bool:
+        if self.method == "claim":
+            return bool(response.outcome == pb.OUTCOME_IN_PROGRESS)
+        return bool(response.state == pb.STATE_STARTED)
+
+
+def _traceparent() -> str | None:
+    """The active span in W3C form, if the application has imported OpenTelemetry."""
+    trace = sys.modules.get("opentelemetry.trace")
+    # Another thread may be halfway through importing it.
+    if trace is None or not hasattr(trace, "get_current_span"):
+        return None
+    span = trace.get_current_span().get_span_context()
+    if not span.is_valid:
+        return None
+    return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}"

@@ -1,0 +1,44 @@
+"""Names derived from an operation and its key. They are stored, so they never change."""
+
+import hashlib
+import uuid
+
+from semel.errors import InvalidArgumentError
+
+Key = str | int | uuid.UUID
+
+
+def wire_scope(operation: str, scope: str = "") -> str:
+    """Returns the scope that the service sees: `operation`, or `operation:scope`.
+
+    `%` and `:` in the operation are percent-escaped, so no two pairs give the same text.
+    """
+    if not operation:
+        raise InvalidArgumentError("operation must not be empty")
+    name = operation.replace("%", "%25").replace(":", "%3A")
+    return f"{name}:{scope}" if scope else name
+
+
+def key_text(name: str, value: object) -> str:
+    """Spells a key or a scope. Anything else, such as None, would put strangers on one record."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int) and not isinstance(value, bool):
+        return str(int(value))
+    if isinstance(value, uuid.UUID):
+        return str(value)
+    raise InvalidArgumentError(f"{name} must be a str, int or UUID, not {type(value).__name__}")
+
+
+def digest(*parts: str) -> bytes:
+    """SHA-256 over each part's UTF-8, prefixed by its length in four big-endian bytes."""
+    encoded = (part.encode() for part in parts)
+    return hashlib.sha256(b"".join(len(part).to_bytes(4) + part for part in encoded)).digest()
+
+
+def downstream_key(namespace: str, scope: str, key: str, step: str) -> str:
+    """Returns the UUID (version 8) for one step of one record. `scope` is the wire scope."""
+    raw = bytearray(digest("semel.downstream.v1", namespace or "default", scope, key, step)[:16])
+    raw[6] = raw[6] & 0x0F | 0x80
+    raw[8] = raw[8] & 0x3F | 0x80
+    return str(uuid.UUID(bytes=bytes(raw)))

@@ -1,0 +1,114 @@
+"""The service's answers, in Python types."""
+
+import enum
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any, Literal, TypeVar, overload
+
+import msgspec
+
+from semel import serial
+
+T = TypeVar("T")
+
+Span = float | timedelta
+"""Seconds, or a timedelta."""
+OnUnknown = Literal["retry", "hold", "reconcile"]
+FailureKind = Literal["retryable", "final", "unknown"]
+ExceptionTypes = type[BaseException] | tuple[type[BaseException], ...]
+
+
+class Outcome(enum.Enum):
+    """What a Claim decided."""
+
+    ACQUIRED = 1
+    REPLAY = 2
+    IN_PROGRESS = 3
+    MISMATCH = 4
+    EXPIRED = 5
+    HELD = 6
+
+
+class State(enum.Enum):
+    """Where a record stands."""
+
+    ABSENT = 1
+    STARTED = 2
+    COMPLETED = 3
+    FAILED = 4
+    UNKNOWN = 5
+    EXPIRED = 6
+
+
+class Result(msgspec.Struct, frozen=True):
+    """What an operation produced. An empty result is a result."""
+
+    code: int = 0
+    headers: Sequence[tuple[str, str]] = ()
+    body: bytes = b""
+    failed: bool = False
+    omitted: bool = False
+
+    @classmethod
+    def from_json(cls, value: object, *, code: int = 0) -> "Result":
+        """Returns a result whose body is `value` as JSON."""
+        return cls(code=code, body=serial.encode(value))
+
+    @overload
+    def json(self) -> Any: ...
+    @overload
+    def json(self, type: type[T]) -> T: ...
+    def json(self, type: Any = Any) -> Any:
+        """Reads the body as JSON, into `type` if one is given."""
+        return serial.decode(self.body, type)
+
+    @property
+    def size(self) -> int:
+        """The bytes that count against `limits.RESULT_BYTES`."""
+        size = len(self.body)
+        for name, value in self.headers:
+            size += len(name.encode()) + len(value.encode())
+        return size
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    """A recovery point. The one with the highest sequence is handed to later attempts."""
+
+    sequence: int
+    data: bytes
+
+
+class Claim(msgspec.Struct, frozen=True):
+    """The answer to a Claim. `outcome` says which fields are set. Spans are in seconds."""
+
+    outcome: Outcome
+    token: str = ""
+    attempt: int = 0
+    lease: float = 0.0
+    previous_unknown: bool = False
+    checkpoint: Checkpoint | None = None
+    result: Result | None = None
+    expires_at: datetime | None = None
+    retry_after: float = 0.0
+
+    def __repr__(self) -> str:
+        # The token is a secret, and reprs end up in logs.
+        return f"Claim(outcome={self.outcome}, attempt={self.attempt})"
+
+
+class Record(msgspec.Struct, frozen=True):
+    """The answer to a Lookup. All times are the store's."""
+
+    state: State
+    attempt: int
+    previous_unknown: bool
+    held: bool
+    result: Result | None
+    checkpoint: Checkpoint | None
+    fingerprint: str
+    message: str
+    created_at: datetime | None
+    updated_at: datetime | None
+    lease_expires_at: datetime | None
+    expires_at: datetime | None
+    forgotten_at: datetime | None

@@ -1,0 +1,62 @@
+"""Carries the client's threads and channels through fork and exit."""
+
+import atexit
+import os
+import threading
+import weakref
+from typing import Protocol
+
+
+class Resident(Protocol):
+    def pause(self) -> None:
+        """Returns once no thread is inside gRPC, and keeps it so."""
+
+    def resume(self) -> None: ...
+
+    def forked(self) -> None:
+        """Forgets the parent's threads, calls and leases."""
+
+    def drain(self) -> None:
+        """Waits a bounded time for calls that nobody awaits any more."""
+
+
+_residents: weakref.WeakSet[Resident] = weakref.WeakSet()
+lock = threading.RLock()
+"""Held across a fork. Take it to set up anything that a child must not find half made."""
+
+
+def register(resident: Resident) -> None:
+    with lock:
+        _residents.add(resident)
+
+
+def _before_fork() -> None:
+    # gRPC skips its own fork handlers if any thread is inside it, and the child then crashes or
+    # hangs on its first call.
+    lock.acquire()
+    for resident in _residents:
+        resident.pause()
+
+
+def _in_parent() -> None:
+    for resident in _residents:
+        resident.resume()
+    lock.release()
+
+
+def _in_child() -> None:
+    for resident in _residents:
+        resident.forked()
+    lock.release()
+
+
+@atexit.register
+def _at_exit() -> None:
+    with lock:
+        residents = list(_residents)
+    for resident in residents:
+        resident.drain()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

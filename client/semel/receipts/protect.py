@@ -1,0 +1,164 @@
+"""Runs work so that it commits together with its receipt, or not at all.
+
+The receipt is written last. So an owner that stalls in the middle of its work does not block its
+successor, and finds the successor's receipt in its way when it wakes. Semel is told only about
+a receipt that is known to be committed.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from semel import keys, results, wire
+from semel.call import Call
+from semel.core import Core
+from semel.errors import LeaseLostError, MismatchError, ReceiptError, SemelError
+from semel.model import Result
+from semel.receipts.database import Database, Row
+from semel.results import Codec
+from semel.v1 import idempotency_pb2 as pb
+
+VERSION = 1
+
+
+class _Undo(Exception):
+    """Rolls back the block that it is raised in."""
+
+
+class ReceiptRun:
+    def __init__(self, attempt: Core, database: Database, codec: Codec) -> None:
+        self._attempt = attempt
+        self._database = database
+        self._codec = codec
+        triple = (attempt.namespace, attempt.scope, attempt.key)
+        self._id = {"id": keys.digest("semel.receipt.v1", *triple)}
+        self._started = False
+
+    async def run(self, work: Callable[[], Awaitable[Any]]) -> Any:
+        try:
+            return await self._run(work)
+        except BaseException as error:
+            if not self._attempt.ended:
+                # A commit whose reply was lost ends here. The next attempt reads the receipt.
+                await self._attempt._raised(error, "unknown" if self._started else "retryable")
+            raise
+
+    async def _run(self, work: Callable[[], Awaitable[Any]]) -> Any:
+        try:
+            async with self._database.transaction():
+                found = await self._find(wait=self._attempt.previous_unknown)
+                if found is None:
+                    self._started = True
+                    value = await work()
+                    result = wire.within_limits(self._codec.encode(value))
+                    if not await self._insert(result):
+                        raise _Undo
+        except Exception as error:
+            if not self._started:
+                raise
+            found = await self._after_rollback(error)
+        if found is not None:
+            return await self._adopt(found)
+        await self._record(result)
+        return value
+
+    async def _after_rollback(self, error: Exception) -> Row:
+        """Returns the receipt that settles the key, or reports the error and raises it.
+
+        An owner that wakes late often fails on its successor's rows before it reaches the
+        receipt, and a commit that raised may have landed.
+        """
+        lost_race = isinstance(error, _Undo)
+        kind = "unknown" if lost_race else self._attempt._policy.classify(error)
+        failure = wire.within_limits(results.from_exception(error)) if kind == "final" else None
+        found = None
+        try:
+            with suppress(_Undo):
+                async with self._database.transaction():
+                    if failure is None or not await self._insert(failure):
+                        failure = None
+                        found = await self._find(wait=False)
+                        raise _Undo  # Nothing to commit, least of all the caller's earlier writes.
+        except Exception as unreadable:
+            if lost_race:
+                raise
+            error.add_note(f"Its receipt could not be checked: {unreadable!r}")
+            raise error from error.__cause__
+        if found is not None:
+            return found
+        if lost_race:
+            raise LeaseLostError("another attempt committed first, and its receipt is not visible")
+        if failure is None:
+            await self._attempt._raised(error, "unknown" if kind == "final" else kind)
+        else:
+            await self._record(failure)
+        raise error
+
+    async def _find(self, *, wait: bool) -> Row | None:
+        if wait:
+            # A trial insert waits for a predecessor that has written its receipt but not yet
+            # committed, where a read would miss it and the work would run for nothing.
+            with suppress(_Undo):
+                async with self._database.savepoint():
+                    await self._insert(Result())
+                    raise _Undo
+        return await self._database.query("read", self._id)
+
+    async def _insert(self, result: Result) -> bool:
+        attempt = self._attempt
+        row = {
+            **self._id,
+            "namespace": attempt.namespace,
+            "scope": attempt.scope,
+            "key": attempt.key,
+            "fingerprint": attempt.fingerprint,
+            "version": VERSION,
+            "result": wire.result_message(result).SerializeToString(),
+        }
+        return await self._database.query("insert_if_absent", row) is not None
+
+    def _read(self, row: Row) -> Result:
+        fingerprint, version, data = row
+        if fingerprint != self._attempt.fingerprint:
+            raise MismatchError(f"{self._attempt._name} has a receipt for another payload")
+        if version != VERSION:
+            raise ReceiptError(f"the receipt has version {version}, which needs a newer client")
+        return wire.read_result(pb.Result.FromString(bytes(data)))
+
+    async def _adopt(self, row: Row) -> Any:
+        result = self._read(row)
+        await self._record(result)
+        return self._codec.decode(result)
+
+    def _ending(self, result: Result) -> Call[None]:
+        attempt = self._attempt
+        call = (
+            attempt._fail_call("final", result, "")
+            if result.failed
+            else attempt._complete_call(result)
+        )
+        call.shorten(attempt._session.timeout)
+        return call
+
+    async def _record(self, result: Result) -> None:
+        """Tells Semel. If that fails the receipt still stands, so the caller gets its result."""
+        attempt = self._attempt
+        if self._database.enclosed:
+            # The caller may yet roll back, and not every library says so. Until it commits the
+            # outcome is unknown, and a retry waits on the receipt's row.
+            call = attempt._fail_call("unknown", None, "waiting for the caller's commit")
+            self._database.after_commit("read", self._id, self._committed)
+        else:
+            call = self._ending(result)
+        try:
+            await attempt._end(call)
+        except LeaseLostError:
+            pass  # The successor completes from the same receipt.
+        except SemelError as error:
+            attempt._warn_unrecorded(error)
+
+    def _committed(self, row: Row) -> None:
+        with suppress(MismatchError):
+            result = self._read(row)
+            if not result.failed:  # Only Complete may follow a Fail as unknown.
+                self._attempt._end_later(self._ending(result))

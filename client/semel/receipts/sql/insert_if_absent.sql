@@ -1,0 +1,5 @@
+-- Waits for any open transaction that has inserted the same id. Returns no row if that one won.
+INSERT INTO semel_receipts (id, namespace, scope, key, fingerprint, version, result)
+VALUES (%(id)s, %(namespace)s, %(scope)s, %(key)s, %(fingerprint)s, %(version)s, %(result)s)
+ON CONFLICT (id) DO NOTHING
+RETURNING 1

@@ -1,0 +1,1 @@
+SELECT fingerprint, version, result FROM semel_receipts WHERE id = %(id)s

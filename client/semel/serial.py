@@ -1,0 +1,30 @@
+"""JSON for whatever msgspec knows, and for pydantic models without importing pydantic."""
+
+from typing import Any
+
+import msgspec
+
+
+def _encode_other(value: Any) -> Any:
+    if hasattr(value, "model_dump_json"):
+        return msgspec.Raw(value.model_dump_json(by_alias=True, round_trip=True))
+    raise TypeError(f"{type(value).__qualname__} cannot be stored as JSON")
+
+
+def _decode_other(kind: Any, value: Any) -> Any:
+    if hasattr(kind, "model_validate_json"):
+        return kind.model_validate_json(msgspec.json.encode(value))
+    if kind is object:
+        return value
+    raise TypeError(f"{kind!r} cannot be rebuilt from JSON")
+
+
+encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
+
+
+def decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind, dec_hook=_decode_other)
+
+
+def decode(data: bytes, kind: Any) -> Any:
+    return msgspec.json.decode(data, type=kind, dec_hook=_decode_other)

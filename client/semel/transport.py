@@ -1,0 +1,305 @@
+"""Sends calls until they are answered, coalescing those that overlap.
+
+A call that finds the line free goes at once. Calls that arrive while it is busy leave together
+in the next Batch. Sender threads do the sending and the resending, so a call goes on when its
+caller is cancelled.
+
+Both clients use this one transport over gRPC's blocking API. grpc.aio also hands each reply
+over from a thread, at the same cost, but its channels are tied to one event loop and hang in a
+forked child.
+"""
+
+import asyncio
+import heapq
+import itertools
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from semel import limits
+from semel.call import Call
+from semel.channel import Endpoint
+from semel.errors import SemelError
+from semel.exchange import Answer, Exchange
+
+# RPCs in flight before calls start to queue. With two, the server works on one Batch while the
+# client reads the other.
+_LANES = 2
+# When RPCs are slow, as over a long link or to a stalled replica, one more lane opens after
+# this long, the next after twice this long, and so on.
+_EXTRA_LANE_SECONDS = 0.02
+_IDLE_SECONDS = 30.0
+
+# Closing or freeing a parent's channel in a child would disturb the parent's connections.
+_inherited: list[Exchange] = []
+
+
+class Transport:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._reset()
+
+    def _reset(self) -> None:
+        self._exchange = Exchange(self._endpoint)
+        self._lock = threading.Lock()
+        self._work = threading.Condition(self._lock)
+        self._quiet = threading.Condition(self._lock)
+        self._queue: deque[Call[Any]] = deque()
+        self._to_park: deque[Call[Any]] = deque()
+        self._delayed: list[tuple[float, int, Call[Any]]] = []
+        self._order = itertools.count()
+        self._flights: list[float] = []  # When each RPC in a lane began, oldest first.
+        self._parks = 0
+        self._unfinished = 0
+        self._idle_senders = 0
+        self._sender_coming = False
+        self._watchers = 0
+        self._paused = False
+        self._flushing: asyncio.AbstractEventLoop | None = None
+
+    def run(self, call: Call[Any]) -> None:
+        """Blocks until the call is done. A lone call is sent on this thread."""
+        with self._lock:
+            self._unfinished += 1
+            alone = not (self._flights or self._queue or self._paused)
+            if alone:
+                now = time.monotonic()
+                self._flights.append(now)
+            else:
+                self._queue.append(call)
+                if len(self._queue) == 1:
+                    self._wake()
+        if alone:
+            self._fly([call], now, min(call.try_seconds, call.deadline - now))
+        if not call.done:
+            self.wait(call)
+
+    def run_async(self, call: Call[Any]) -> asyncio.Future[None]:
+        """Returns a future for the call's end. Cancelling it does not stop the call."""
+        loop = asyncio.get_running_loop()
+        future = call.future = loop.create_future()
+        with self._lock:
+            self._unfinished += 1
+            self._queue.append(call)
+        # Calls made in one turn of the loop leave together at the start of the next.
+        if self._flushing is not loop:
+            self._flushing = loop
+            loop.call_soon(self._flush)
+        return future
+
+    def start(self, calls: Sequence[Call[Any]]) -> None:
+        """Sends the calls in the background."""
+        with self._lock:
+            self._unfinished += len(calls)
+            self._queue.extend(calls)
+            self._wake()
+
+    def wait(self, call: Call[Any]) -> None:
+        """Blocks until a call that has started is done."""
+        signal = threading.Lock()
+        signal.acquire()
+        self.when_done(call, signal.release)
+        signal.acquire()
+
+    async def wait_async(self, call: Call[Any]) -> None:
+        with self._lock:
+            if call.done:
+                return
+            future = call.future = asyncio.get_running_loop().create_future()
+        await future
+
+    def when_done(self, call: Call[Any], then: Callable[[], object]) -> None:
+        with self._lock:
+            if not call.done:
+                call.then += (then,)
+                return
+        then()
+
+    def drain(self, timeout: float) -> None:
+        with self._lock:
+            self._wake()
+            self._watch(lambda: not self._unfinished, timeout)
+
+    def close(self) -> None:
+        """Closes the channels and lets idle threads go. A later call opens them again."""
+        self._exchange.close()
+        with self._lock:
+            self._work.notify_all()
+
+    def pause(self, timeout: float) -> None:
+        with self._lock:
+            self._paused = True
+            self._watch(lambda: not (self._flights or self._parks), timeout)
+
+    def resume(self) -> None:
+        with self._lock:
+            self._paused = False
+            self._wake()
+
+    def forked(self) -> None:
+        _inherited.append(self._exchange)
+        self._reset()
+
+    def _flush(self) -> None:
+        self._flushing = None
+        with self._lock:
+            self._wake()
+
+    def _watch(self, condition: Callable[[], bool], timeout: float) -> None:
+        self._watchers += 1
+        try:
+            self._quiet.wait_for(condition, timeout)
+        finally:
+            self._watchers -= 1
+
+    def _wake(self) -> None:
+        """Makes sure that a sender will look at what is waiting. The lock is held."""
+        if not (self._queue or self._to_park or self._delayed) or self._sender_coming:
+            return
+        if self._idle_senders:
+            self._work.notify()
+        else:
+            threading.Thread(target=self._serve, name="semel-sender", daemon=True).start()
+            self._sender_coming = True
+
+    def _serve(self) -> None:
+        with self._lock:
+            self._sender_coming = False
+        while job := self._next_job():
+            job()
+
+    def _next_job(self) -> Callable[[], None] | None:
+        with self._lock:
+            rested = False
+            while True:
+                now = time.monotonic()
+                while self._delayed and self._delayed[0][0] <= now:
+                    call = heapq.heappop(self._delayed)[2]
+                    (self._to_park if call.parked else self._queue).append(call)
+                due = self._delayed[0][0] if self._delayed else now + _IDLE_SECONDS
+                if self._paused:
+                    due = now + _IDLE_SECONDS
+                elif self._queue and (lane := self._next_lane()) <= now:
+                    calls, timeout = self._take(now)
+                    self._flights.append(now)
+                    self._wake()
+                    return lambda: self._fly(calls, now, timeout)
+                elif self._to_park:
+                    call = self._to_park.popleft()
+                    self._parks += 1
+                    self._wake()
+                    return lambda: self._park(call, now)
+                elif self._queue:
+                    due = min(due, lane)
+                elif rested and not self._delayed:
+                    return None
+                self._idle_senders += 1
+                woken = self._work.wait(due - now)
+                self._idle_senders -= 1
+                rested = self._exchange.closed or (not woken and due - now > _IDLE_SECONDS / 2)
+
+    def _next_lane(self) -> float:
+        extra = len(self._flights) - _LANES + 1
+        return self._flights[-1] + extra * _EXTRA_LANE_SECONDS if extra > 0 else 0.0
+
+    def _take(self, now: float) -> tuple[list[Call[Any]], float]:
+        """Takes one RPC's calls. It ends by the earliest deadline, so none needs a timer."""
+        queue = self._queue
+        first = queue.popleft()
+        calls, size = [first], first.size
+        timeout = longest = min(first.try_seconds, first.deadline - now)
+        while queue and len(calls) < limits.BATCH_OPERATIONS:
+            call = queue[0]
+            size += call.size
+            own = min(call.try_seconds, call.deadline - now)
+            # A call that is short of time must not cut the others' try short.
+            if size > limits.BATCH_BYTES or not longest / 1.5 <= own <= timeout * 1.5:
+                break
+            calls.append(queue.popleft())
+            if own < timeout:
+                timeout = own
+            elif own > longest:
+                longest = own
+        return calls, timeout
+
+    def _fly(self, calls: list[Call[Any]], began: float, timeout: float) -> None:
+        for call in calls:
+            call.sent_at = began
+        try:
+            answers = self._exchange.send(calls, timeout)
+        except BaseException as error:
+            if threading.current_thread().name == "semel-sender":
+                self._settle(calls, [_unexpected(error) for _ in calls], began)
+                return
+            # A signal handler has interrupted the caller. Its Complete must still go out.
+            with self._lock:
+                self._flights.remove(began)
+                self._queue.extend(calls)
+                self._wake()
+                self._quiet.notify_all()
+            raise
+        self._settle(calls, answers, began)
+
+    def _park(self, call: Call[Any], now: float) -> None:
+        def landed(answer: Answer) -> None:
+            self._settle([call], [answer], None)
+
+        call.sent_at = now
+        try:
+            self._exchange.park(call, call.begin_park(now), landed)
+        except Exception as error:
+            landed(_unexpected(error))
+
+    def _settle(self, calls: list[Call[Any]], answers: list[Answer], flight: float | None) -> None:
+        now = time.monotonic()
+        finished = []
+        with self._lock:
+            if flight is None:
+                self._parks -= 1
+            else:
+                self._flights.remove(flight)
+            for call, answer in zip(calls, answers, strict=True):
+                refused = isinstance(answer, SemelError)
+                due = call.refused(answer, now) if refused else call.answered(answer, now)
+                if due is None:
+                    call.done = True
+                    finished.append(call)
+                else:
+                    heapq.heappush(self._delayed, (due, next(self._order), call))
+            self._wake()
+        # Before the count drops, since a callback may start a call that a drain must wait for.
+        _announce(finished)
+        with self._lock:
+            self._unfinished -= len(finished)
+            if self._watchers:
+                self._quiet.notify_all()
+
+
+def _unexpected(error: BaseException) -> SemelError:
+    if isinstance(error, SemelError):
+        return type(error)(*error.args)
+    wrapped = SemelError(f"the call could not be made: {error!r}")
+    wrapped.__cause__ = error
+    return wrapped
+
+
+def _announce(calls: list[Call[Any]]) -> None:
+    by_loop: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
+    for call in calls:
+        if call.future is not None:
+            by_loop.setdefault(call.future.get_loop(), []).append(call.future)
+        callbacks, call.then = call.then, ()
+        for then in callbacks:
+            then()
+    for loop, futures in by_loop.items():
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(_resolve, futures)
+
+
+def _resolve(futures: list[asyncio.Future[None]]) -> None:
+    for future in futures:
+        if not future.done():
+            future.set_result(None)
