@@ -1,0 +1,1 @@
+"""The Semel server."""

@@ -1,0 +1,79 @@
+"""Gathers settings from flags, then SEMEL_* variables, then the TOML file."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from semel_server.config.model import CallerConfig, Config, NamespaceConfig, RegionConfig
+from semel_server.errors import ConfigError
+
+_TABLES: dict[str | int, type[BaseModel]] = {
+    "namespaces": NamespaceConfig,
+    "regions": RegionConfig,
+    "callers": CallerConfig,
+}
+_SETTINGS = [*(name for name in Config.model_fields if name not in _TABLES), "config"]
+# The client's variables, and those that Kubernetes sets for a Service whose name starts "semel".
+_NOT_THE_SERVERS = re.compile(r"address|namespace|token|tls|tls_ca|(.*_)?(port|service)(_.*)?")
+
+
+def load(flags: Mapping[str, object], environ: Mapping[str, str]) -> Config:
+    """The settings, or ConfigError naming the first mistake. A flag that is None is unset."""
+    given: dict[str, object] = {**_variables(environ)}
+    given |= {name: value for name, value in flags.items() if value is not None}
+    path = given.pop("config", None)
+    try:
+        return Config.model_validate((_file(Path(str(path))) if path else {}) | given)
+    except ValidationError as error:
+        # A misspelt setting also shows as a missing one, and the spelling is the cause.
+        first = min(error.errors(), key=lambda mistake: mistake["type"] != "extra_forbidden")
+        raise ConfigError(_explain(first)) from None
+
+
+def _variables(environ: Mapping[str, str]) -> dict[str, str]:
+    found = {}
+    for variable, value in environ.items():
+        name = variable.removeprefix("SEMEL_").lower()
+        if not variable.startswith("SEMEL_") or _NOT_THE_SERVERS.fullmatch(name):
+            continue
+        if name not in _SETTINGS:
+            if meant := _closest(name, _SETTINGS):
+                raise ConfigError(
+                    f"{variable}: unknown setting; did you mean SEMEL_{meant.upper()}?"
+                )
+        # An empty store is more likely a missing secret than a wish for a fresh SQLite file.
+        elif value.strip() or name == "store":
+            found[name] = value.strip()
+    return found
+
+
+def _file(path: Path) -> dict[str, object]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"config: cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"config: {path} is not UTF-8, which TOML requires") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"config: {path} is not valid TOML: {error}") from None
+
+
+def _explain(mistake: ErrorDetails) -> str:
+    location = [part for part in mistake["loc"] if part != "[key]"]
+    problem = mistake["msg"].removeprefix("Value error, ")
+    if mistake["type"] == "extra_forbidden":
+        section = _TABLES[location[0]] if len(location) > 1 else Config
+        meant = _closest(str(location[-1]), section.model_fields)
+        problem = f"unknown setting; did you mean {meant}?" if meant else "unknown setting"
+    elif mistake["type"] in ("model_type", "dict_type"):
+        problem = f"must be a table, as in [{location[0]}.NAME]"
+    return f"{'.'.join(map(str, location))}: {problem}" if location else problem
+
+
+def _closest(name: str, names: Iterable[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(name.lower(), list(names), 1, 0.7)), None)

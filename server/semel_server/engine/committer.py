@@ -1,0 +1,172 @@
+"""Group commit: the keys that queue up while a statement is in flight share the next one."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from operator import attrgetter
+
+from semel_server.commands import Answer, Claim, Finish, Lookup, Renew
+from semel_server.engine.cache import Cache
+from semel_server.engine.group import Decider, Slot
+from semel_server.engine.link import Link
+from semel_server.engine.ticket import Outcome, Step
+from semel_server.errors import Reason, Refusal, StoreError
+from semel_server.limits import MIB
+from semel_server.observer import Observer
+
+log = logging.getLogger(__name__)
+
+GROUP_KEYS = 500
+GROUP_BYTES = 4 * MIB
+# One group is in flight at a time, unless it has taken PATIENCE seconds or the next one is full.
+MAX_GROUPS = 4
+PATIENCE = 0.005
+# A key that keeps losing is locked or fought over. It pauses between tries, then gives up.
+QUICK_RACES = 3
+MAX_RACES = 25
+RACE_PAUSE = 0.005
+
+UNAVAILABLE = Refusal(Reason.STORE_UNAVAILABLE, "the store did not confirm; send the request again")
+_LOCKED = Refusal(Reason.STORE_UNAVAILABLE, "the key's row stayed locked; send the request again")
+_INTERNAL = Refusal(Reason.INTERNAL, "the server failed; its log has the cause")
+
+
+class Committer:
+    """Works in tasks of its own, so that a caller's cancellation never cancels a write."""
+
+    def __init__(
+        self, link: Link, cache: Cache | None, observer: Observer, wake: Callable[[bytes], None]
+    ) -> None:
+        self._decider = Decider(link)
+        self._cache = cache
+        self._observer = observer
+        self._wake = wake
+        self._loop = asyncio.get_running_loop()
+        # Keys ready for a group. Owners' calls, and keys already tried, go before new Claims.
+        self._urgent: dict[bytes, Slot] = {}
+        self._ordinary: dict[bytes, Slot] = {}
+        # For each key that a group has taken, the steps that have arrived since.
+        self._behind: dict[bytes, list[Step]] = {}
+        self._groups = 0
+        self._last_start = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def submit(self, steps: list[Step]) -> None:
+        for step in steps:
+            self._enqueue(step)
+        self._pump()
+
+    async def flush(self) -> None:
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+
+    def _enqueue(self, step: Step) -> None:
+        key = step.command.id
+        if key in self._behind:
+            self._behind[key].append(step)
+        elif slot := self._urgent.get(key) or self._ordinary.get(key):
+            slot.steps.append(step)
+        else:
+            queue = self._ordinary if isinstance(step.command, (Claim, Lookup)) else self._urgent
+            queue[key] = Slot(key, [step])
+
+    def _pump(self) -> None:
+        """Start as many groups as are due."""
+        while (queued := len(self._urgent) + len(self._ordinary)) and self._groups < MAX_GROUPS:
+            now = time.monotonic()
+            if self._groups and queued < GROUP_KEYS and now - self._last_start < PATIENCE:
+                if self._timer is None:
+                    self._timer = self._loop.call_later(PATIENCE, self._lose_patience)
+                return
+            if slots := self._take():
+                self._groups += 1
+                self._last_start = now
+                task = self._loop.create_task(self._run(slots))
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+
+    def _lose_patience(self) -> None:
+        self._timer = None
+        self._pump()
+
+    def _take(self) -> list[Slot]:
+        slots: list[Slot] = []
+        size = operations = 0
+        for queue in (self._urgent, self._ordinary):
+            for slot in list(queue.values())[: GROUP_KEYS - len(slots)]:
+                if size > GROUP_BYTES:
+                    break
+                del queue[slot.id]
+                wanted = []
+                for step in slot.steps:
+                    command = step.command
+                    if isinstance(command, Finish):
+                        size += command.result.size
+                    elif isinstance(command, Renew) and command.checkpoint:
+                        size += len(command.checkpoint.data)
+                    # A grant to a caller that has gone would only lapse into doubt.
+                    elif isinstance(command, (Claim, Lookup)) and step.ticket.done.cancelled():
+                        continue
+                    wanted.append(step)
+                if wanted:
+                    slot.steps = wanted
+                    operations += len(wanted)
+                    self._behind[slot.id] = []
+                    slots.append(slot)
+        if slots:
+            self._observer.group_started(operations)
+        slots.sort(key=attrgetter("id"))
+        return slots
+
+    async def _run(self, slots: list[Slot]) -> None:
+        failure = None
+        try:
+            await self._decider.run(slots)
+        except StoreError:
+            failure = UNAVAILABLE
+        except Exception:
+            log.exception("group_failed")
+            failure = _INTERNAL
+        settled: list[tuple[Step, Outcome]] = []
+        for slot in slots:
+            if slot.outcomes is not None:
+                settled += zip(slot.steps, slot.outcomes, strict=True)
+            elif failure is not None or slot.races_lost >= MAX_RACES:
+                settled += [(step, failure or _LOCKED) for step in slot.steps]
+            else:
+                self._retry(slot)
+                continue
+            for step in self._behind.pop(slot.id):
+                self._enqueue(step)
+            if slot.changed:
+                self._wake(slot.id)
+        self._groups -= 1
+        self._pump()
+        await self._reply(settled)
+
+    async def _reply(self, settled: list[tuple[Step, Outcome]]) -> None:
+        """Redis gets its copies first, so that a retry after the reply stops there."""
+        try:
+            if self._cache is not None:
+                answered = [(step.command, o) for step, o in settled if isinstance(o, Answer)]
+                if copied := self._cache.keep(answered):
+                    await copied
+        finally:
+            for step, outcome in settled:
+                step.ticket.settle(step.position, outcome)
+
+    def _retry(self, slot: Slot) -> None:
+        if slot.races_lost < QUICK_RACES:
+            self._requeue(slot)
+        else:
+            self._loop.call_later(RACE_PAUSE * slot.races_lost, self._resume, slot)
+
+    def _requeue(self, slot: Slot) -> None:
+        slot.steps += self._behind.pop(slot.id)
+        self._urgent[slot.id] = slot
+
+    def _resume(self, slot: Slot) -> None:
+        self._requeue(slot)
+        self._pump()

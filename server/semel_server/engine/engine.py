@@ -1,0 +1,97 @@
+"""One store, and everything that works on it."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from semel_server.commands import Answer, Command, Redact, Verdict
+from semel_server.engine.cache import Cache
+from semel_server.engine.committer import UNAVAILABLE, Committer
+from semel_server.engine.link import Link
+from semel_server.engine.reaper import reap_forever
+from semel_server.engine.ticket import Outcome, Step, Ticket
+from semel_server.engine.waiters import Waiters
+from semel_server.errors import StoreError
+from semel_server.limits import SECOND
+from semel_server.observer import Observer
+from semel_server.stores.redis.front import RedisFront
+
+
+class Engine:
+    """Takes a link that has been refreshed once, and works until it is closed."""
+
+    def __init__(self, link: Link, front: RedisFront | None, observer: Observer) -> None:
+        self.link = link
+        self.waiters = Waiters(link)
+        self._front = front
+        self._cache = self.cache_for("")
+        self._committer = Committer(link, self._cache, observer, self.waiters.wake)
+        self._chores = [
+            asyncio.create_task(chore)
+            for chore in (link.keep_watch(), self.waiters.poll(), reap_forever(link, observer))
+        ]
+
+    async def close(self) -> None:
+        await self._committer.flush()
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.wait(self._chores)
+
+    async def execute(self, commands: Sequence[Command]) -> list[Outcome]:
+        """An outcome for each of one or more commands. Those on one key apply in order."""
+        ticket = Ticket(len(commands))
+        try:
+            if self._cache is not None:
+                for position, answer in (await self._cache.answer(commands)).items():
+                    ticket.settle(position, answer)
+        except asyncio.CancelledError:
+            ticket.done.cancel()
+            raise
+        finally:
+            # Even for a caller that has gone: the commands may include a Complete.
+            outcomes = ticket.outcomes
+            steps = [Step(c, ticket, i) for i, c in enumerate(commands) if i not in outcomes]
+            self._committer.submit(steps)
+        await ticket.done
+        return [outcomes[position] for position in range(len(commands))]
+
+    async def wait(self, command: Command, outcome: Outcome, seconds: float) -> Outcome:
+        """Decide a command again whenever its key may have stopped being in progress."""
+        deadline = time.monotonic() + seconds
+        while isinstance(outcome, Answer) and outcome.pending_for and not self.waiters.released:
+            left = deadline - time.monotonic()
+            if left <= 0:
+                break
+            pause = min(left, outcome.pending_for / SECOND + 0.001)
+            await self.waiters.park(command.id, outcome.version, pause)
+            (outcome,) = await self.execute([command])
+        return outcome
+
+    async def redact(self, command: Redact) -> Outcome:
+        """Erase a result, then void the namespace's older copies in every server's Redis."""
+        (outcome,) = await self.execute([command])
+        if isinstance(outcome, Answer) and outcome.verdict is Verdict.REDACTED:
+            try:
+                await self.void_copies(command.policy.namespace, self.link.clock.now() + SECOND)
+            except StoreError:
+                return UNAVAILABLE
+        return outcome
+
+    def cache_for(self, home: str) -> Cache | None:
+        """The copies of this store's records, or of those that it holds for another region."""
+        if self._front is None:
+            return None
+        identity = f"{self.link.identity}/{home}" if home else self.link.identity
+        return Cache(self._front, identity, self.link.clock, self.redacted_until)
+
+    async def void_copies(self, namespace: str, until: int) -> None:
+        while self.redacted_until(namespace) < until:
+            await self.link.put_note(_redaction_note(namespace), str(until))
+
+    def redacted_until(self, namespace: str) -> int:
+        """Copies made before this time may hold a result that has since been redacted."""
+        return int(self.link.notes.get(_redaction_note(namespace), 0))
+
+
+def _redaction_note(namespace: str) -> str:
+    return f"redacted/{namespace}"

@@ -1,0 +1,53 @@
+"""Frees the space of expired records. Expiry itself is judged on reading, and needs no reaper."""
+
+import asyncio
+import contextlib
+import logging
+import random
+
+from semel_server import codec, rules
+from semel_server.engine.group import write_of
+from semel_server.engine.link import Link
+from semel_server.errors import StoreError
+from semel_server.limits import FOREVER, SECOND
+from semel_server.observer import Observer
+from semel_server.stores.base import Write
+
+log = logging.getLogger(__name__)
+
+ROWS_PER_PASS = 1000
+# In seconds, on average. Servers that share a store spread their passes out.
+REST = 1.0
+
+
+async def reap_forever(link: Link, observer: Observer) -> None:
+    while True:
+        await asyncio.sleep(REST * random.uniform(0.5, 1.5))
+        with contextlib.suppress(StoreError):
+            while await reap(link, observer):
+                pass
+
+
+async def reap(link: Link, observer: Observer) -> bool:
+    """Make one bounded pass, changing only the versions that it read. True if more is due."""
+    now, rows, cut = await link.due(ROWS_PER_PASS)
+    writes = []
+    oldest = now
+    for record_id, (version, body) in sorted(rows.items()):
+        record = codec.decode_record(record_id, body)
+        if record is None:
+            # Deleting it could free a key that is still in use, so it is set aside.
+            log.error("corrupt_record", extra={"store": link.name, "id": record_id.hex()})
+            writes.append(Write(record_id, version, body, FOREVER, False))
+            continue
+        oldest = min(oldest, rules.reap_at(record))
+        remains = rules.as_of(record, now)
+        if remains is None:
+            writes.append(Write(record_id, version, None, 0, False))
+        else:
+            writes.append(write_of(record_id, version, remains))
+    lost = (await link.write(writes, now))[1] if writes else set()
+    reaped = len(writes) - len(lost)
+    observer.reaped(link.name, reaped, (now - oldest) / SECOND)
+    # Having lost every row, this server is only following another one.
+    return reaped > 0 and (cut or len(rows) == ROWS_PER_PASS)

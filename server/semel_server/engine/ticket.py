@@ -1,0 +1,48 @@
+"""The commands of one call, on their way through the engine."""
+
+import asyncio
+from typing import NamedTuple
+
+from semel_server.commands import Answer, Command, Verdict
+from semel_server.errors import Reason, Refusal
+from semel_server.limits import BATCH_BYTES
+
+Outcome = Answer | Refusal
+
+REPLY_TOO_LARGE = Refusal(
+    Reason.REPLY_TOO_LARGE, "the response would pass 4 MiB; send this operation again"
+)
+
+
+class Ticket:
+    """Collects outcomes by position. `done` is cancelled if the caller goes away."""
+
+    __slots__ = ("_missing", "_room", "done", "outcomes")
+
+    def __init__(self, size: int) -> None:
+        self.outcomes: dict[int, Outcome] = {}
+        self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._missing = size
+        self._room = BATCH_BYTES
+
+    def settle(self, position: int, outcome: Outcome) -> None:
+        if isinstance(outcome, Answer) and outcome.record and outcome.record.result:
+            outcome = self._bound(outcome, outcome.record.result.size)
+        self.outcomes[position] = outcome
+        self._missing -= 1
+        if not self._missing and not self.done.done():
+            self.done.set_result(None)
+
+    def _bound(self, answer: Answer, size: int) -> Outcome:
+        """Let go at once of results that cannot fit in the response."""
+        if answer.verdict in (Verdict.HIT, Verdict.LOOKUP):
+            if size > self._room:
+                return REPLY_TOO_LARGE
+            self._room -= size
+        return answer
+
+
+class Step(NamedTuple):
+    command: Command
+    ticket: Ticket
+    position: int

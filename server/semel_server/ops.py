@@ -1,0 +1,42 @@
+"""The plain HTTP port for probes and metrics. It has threads of its own, and answers under load."""
+
+import socket
+import threading
+from collections.abc import Callable, Mapping
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+# Gives a status, a content type and a body.
+Page = Callable[[], tuple[int, str, bytes]]
+
+PLAIN = "text/plain; charset=utf-8"
+
+
+class OpsServer:
+    def __init__(self, listener: socket.socket, pages: Mapping[str, Page]) -> None:
+        class Handler(BaseHTTPRequestHandler):
+            timeout = 10
+
+            def do_GET(self) -> None:
+                page = pages.get(self.path.partition("?")[0])
+                status, content_type, body = page() if page else (404, PLAIN, b"not found\n")
+                self.send_response(status)
+                self.send_header("Content-Type", content_type)
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                self.wfile.write(body)
+
+            def log_message(self, format: str, *args: object) -> None:
+                """Probes are not worth a line each."""
+
+        host, port = listener.getsockname()[:2]
+        self.address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        self._http = ThreadingHTTPServer((host, port), Handler, bind_and_activate=False)
+        self._http.socket.close()
+        self._http.socket = listener
+        threading.Thread(
+            target=self._http.serve_forever, args=(0.1,), name="semel-ops", daemon=True
+        ).start()
+
+    def close(self) -> None:
+        self._http.shutdown()
+        self._http.server_close()

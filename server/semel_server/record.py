@@ -1,0 +1,115 @@
+"""What the server keeps about one key.
+
+Records are stored as arrays, so the order of fields and the numbers of enum members are part of
+the stored format: add only at the end, with a default. Times are the store's, in microseconds
+since the epoch.
+"""
+
+from enum import IntEnum
+from functools import cache
+from hashlib import sha256
+
+from msgspec import Struct
+
+
+class Status(IntEnum):
+    STARTED = 1
+    FINISHED = 2
+    RETRYABLE = 3
+    UNKNOWN = 4
+    TOMBSTONE = 5
+
+
+class Action(IntEnum):
+    """What an entry of the history says happened."""
+
+    GRANTED = 1
+    TAKEN_OVER = 2
+    COMPLETED = 3
+    FAILED_RETRYABLE = 4
+    FAILED_FINAL = 5
+    FAILED_UNKNOWN = 6
+    LATE_COMPLETE_REFUSED = 7
+    RESOLVED_WITH_RESULT = 8
+    RESOLVED_AS_NOT_RUN = 9
+    REDACTED = 10
+
+
+class Result(Struct, frozen=True, array_like=True, gc=False):
+    code: int = 0
+    headers: tuple[tuple[str, str], ...] = ()
+    body: bytes = b""
+    failed: bool = False
+    omitted: bool = False
+
+    @property
+    def size(self) -> int:
+        """The bytes that count against the limit."""
+        if not self.headers:
+            return len(self.body)
+        return len(self.body) + sum([len(f"{n}{v}".encode()) for n, v in self.headers])
+
+
+class Checkpoint(Struct, frozen=True, array_like=True, gc=False):
+    sequence: int
+    data: bytes
+
+
+class Event(Struct, frozen=True, array_like=True, gc=False):
+    at: int
+    action: Action
+    attempt: int
+    who: str
+    where: str
+    note: str = ""
+
+
+class Record(Struct, frozen=True, array_like=True, gc=False):
+    namespace: str
+    scope: str
+    key: str
+    fingerprint: str
+    status: Status
+    attempt: int
+    created_at: int
+    updated_at: int
+    expires_at: int
+    forget_at: int
+    token: str = ""
+    attempt_id: str = ""
+    lease: int = 0
+    lease_ends_at: int = 0
+    # An attempt before the current one lapsed or failed as unknown.
+    previous_unknown: bool = False
+    hold: bool = False
+    result: Result | None = None
+    checkpoint: Checkpoint | None = None
+    message: str = ""
+    # The attempts and tokens of earlier owners, to recognise a late Complete.
+    revoked: tuple[tuple[int, str], ...] = ()
+    history: tuple[Event, ...] = ()
+
+
+ID_BYTES = 32
+
+
+@cache
+def namespace_prefix(namespace: str) -> bytes:
+    """The start of every id in a namespace."""
+    return sha256(namespace.encode()).digest()[:4]
+
+
+def key_digest(key: str) -> bytes:
+    """The part of an id that follows the namespace's prefix. Logs show it in place of the key."""
+    return sha256(key.encode()).digest()[:8]
+
+
+def record_id(namespace: str, scope: str, key: str) -> bytes:
+    """The 32 bytes under which a record is stored.
+
+    The longest triple would not fit in a Postgres index, hence a hash. Its layout makes a
+    namespace, and a key across its scopes, each one range of ids. No part may hold NUL, so no two
+    triples join to the same text.
+    """
+    whole = sha256(f"{namespace}\0{scope}\0{key}".encode()).digest()
+    return namespace_prefix(namespace) + key_digest(key) + whole[:20]

@@ -1,0 +1,109 @@
+"""What every RPC goes through: the access check, parsing, error mapping and reporting."""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import grpc
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.message import DecodeError
+from google.protobuf.message_factory import GetMessageClass
+from msgspec import Struct
+
+from semel_server.commands import Actor
+from semel_server.errors import Reason, Refusal
+from semel_server.observer import Observer
+from semel_server.rpc.access import Access, Caller, Role
+from semel_server.rpc.status import CODES, Context, abort
+
+log = logging.getLogger(__name__)
+
+
+class Call(Struct):
+    """One RPC from a caller who has passed the method's access check."""
+
+    context: Context
+    caller: Caller
+    actor: Actor
+    size: int
+    authorization: str
+    traceparent: str
+    # The handler leaves here what it decided, for traces.
+    outcomes: Sequence[object] = ()
+
+
+class Method(NamedTuple):
+    """The least role that may call it, and what makes its serialised response or its refusal."""
+
+    role: Role
+    handle: Callable[[Any, Call], Awaitable[bytes | Refusal]]
+
+
+class Methods:
+    """Adds services to a server. Requests are parsed only once their caller is known."""
+
+    def __init__(
+        self, server: grpc.aio.Server, access: Access, observer: Observer, where: str
+    ) -> None:
+        self.services: list[str] = []
+        self._server = server
+        self._access = access
+        self._observer = observer
+        self._where = where
+
+    def add(self, service: ServiceDescriptor, methods: Mapping[str, Method]) -> None:
+        """Every method in the proto must be given, and so must have a rule."""
+        handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+            method.name: grpc.unary_unary_rpc_method_handler(
+                self._wrap(method, methods[method.name])
+            )
+            for method in service.methods
+        }
+        generic = grpc.method_handlers_generic_handler(service.full_name, handlers)
+        self._server.add_generic_rpc_handlers([generic])
+        self.services.append(service.full_name)
+
+    def _wrap(
+        self, descriptor: MethodDescriptor, method: Method
+    ) -> Callable[[bytes, Context], Awaitable[bytes]]:
+        name = descriptor.name
+        parse = GetMessageClass(descriptor.input_type).FromString
+        malformed = f"the request is not a valid {descriptor.input_type.name}; is its text UTF-8?"
+        role, handle = method
+        access, observer, where = self._access, self._observer, self._where
+
+        async def serve(data: bytes, context: Context) -> bytes:
+            started = time.monotonic()
+            metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
+            authorization = metadata.get("authorization", "")
+            traceparent = metadata.get("traceparent", "")
+            status = "CANCELLED"
+            call = None
+            try:
+                try:
+                    caller = access.admit(authorization, role)
+                    actor = Actor(caller.name, where)
+                    call = Call(context, caller, actor, len(data), authorization, traceparent)
+                    response = await handle(parse(data), call)
+                except Refusal as refusal:
+                    response = refusal
+                    observer.refused(response, None)
+                except DecodeError:
+                    response = Refusal(Reason.INVALID_ARGUMENT, malformed)
+                    observer.refused(response, None)
+                except Exception:
+                    # gRPC would send the exception's text to the caller.
+                    log.exception("rpc_failed", extra={"method": name})
+                    response = Refusal(Reason.INTERNAL, "the server failed; its log has the cause")
+                status = "OK" if isinstance(response, bytes) else CODES[response.reason].name
+            finally:
+                outcomes = call.outcomes if call else ()
+                observer.rpc_finished(
+                    name, status, time.monotonic() - started, traceparent, outcomes
+                )
+            if isinstance(response, Refusal):
+                await abort(context, response)
+            return response
+
+        return serve

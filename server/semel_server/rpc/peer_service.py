@@ -1,0 +1,58 @@
+"""`semel.v1.PeerService`."""
+
+from collections.abc import Mapping
+
+from semel.v1 import peer_pb2
+from semel_server.commands import Actor, Answer, Verdict
+from semel_server.config import Config
+from semel_server.limits import BATCH_BYTES
+from semel_server.rpc.access import Role
+from semel_server.rpc.dispatch import Dispatcher
+from semel_server.rpc.encode import fill_record, fill_time
+from semel_server.rpc.jobs import fill_replies, jobs_for, trim_replies
+from semel_server.rpc.methods import Call, Method, Methods
+from semel_server.rpc.routes import Route
+
+# The verdicts whose caller has stored the result or may read it. A mismatch is not among them.
+_SHARES_RESULT = (Verdict.HIT, Verdict.COMPLETED, Verdict.FAILED, Verdict.LOOKUP)
+# Room for the fields of a record beside its result.
+_RECORD_OVERHEAD = 6000
+
+
+def add_peer_service(
+    methods: Methods, dispatcher: Dispatcher, routes: Mapping[str, Route], config: Config
+) -> None:
+    async def forward(request: peer_pb2.ForwardRequest, call: Call) -> bytes:
+        # The region's name, with its tag and length, is not part of the batch.
+        jobs = jobs_for(request.operations, call.size - min(len(request.region), 63) - 2)
+        origin = request.region if request.region in config.peers else "another region"
+        call.actor = Actor(call.actor.who, f"{call.actor.where} via {origin}")
+        await dispatcher.run(jobs, call, may_wait=len(jobs) == 1, relayed=True)
+        response = peer_pb2.ForwardResponse()
+        fill_replies(response.replies, jobs)
+        if response.ByteSize() > BATCH_BYTES:
+            trim_replies(response.replies)
+        room = BATCH_BYTES - response.ByteSize()
+        for position, job in enumerate(jobs):
+            answer = job.outcome
+            if not (isinstance(answer, Answer) and answer.verdict in _SHARES_RESULT):
+                continue
+            record = answer.record
+            if record and record.result and record.result.size + _RECORD_OVERHEAD < room:
+                finished = response.finished.add(position=position)
+                fill_record(finished.record, record, routes[job.namespace].policy, answer.now)
+                fill_time(finished.read_at, answer.copied_at or answer.now)
+                room -= finished.ByteSize() + 4
+        return response.SerializeToString()
+
+    async def describe(request: peer_pb2.DescribeRequest, _: Call) -> bytes:
+        response = peer_pb2.DescribeResponse(region=config.region)
+        for name in routes.keys() & request.namespaces if config.region else ():
+            placement = response.placements.add(namespace=name, decider=routes[name].decider)
+            fill_time(placement.redacted_until, routes[name].engine.redacted_until(name))
+        return response.SerializeToString()
+
+    methods.add(
+        peer_pb2.DESCRIPTOR.services_by_name["PeerService"],
+        {"Forward": Method(Role.READ, forward), "Describe": Method(Role.PUBLIC, describe)},
+    )

@@ -1,0 +1,43 @@
+"""Remembers where each namespace's keys are, so that they are never left behind by accident."""
+
+from collections.abc import Iterable
+from hashlib import sha256
+
+from semel_server.engine.link import Link
+from semel_server.errors import ConfigError
+from semel_server.rpc.routes import Route
+
+
+async def record_key_spaces(link: Link, routes: Iterable[Route], confirmations: str) -> None:
+    """Note each key space in the main store. A change needs the operator's confirmation."""
+    confirmed = {code.strip() for code in confirmations.split(",")}
+    routes = list(routes)
+    while changed := [route for route in routes if link.notes.get(_note(route)) != route.key_space]:
+        moved = [route for route in changed if has_moved(link, route)]
+        codes = [_code(link, route) for route in moved]
+        if not confirmed.issuperset(codes):
+            moves = "; ".join(
+                f"namespace {route.policy.namespace} was kept in {link.notes[_note(route)]} and"
+                f" would now be kept in {route.key_space}"
+                for route in moved
+            )
+            raise ConfigError(
+                f"{moves}. With its home or store changed, keys already used would run again."
+                f" To go ahead, start with --confirm-move {','.join(codes)}"
+            )
+        await link.put_note(_note(changed[0]), changed[0].key_space)
+
+
+def has_moved(link: Link, route: Route) -> bool:
+    """Whether the main store says that the namespace is somewhere else than this route leads."""
+    return link.notes.get(_note(route), route.key_space) != route.key_space
+
+
+def _note(route: Route) -> str:
+    return f"keys/{route.policy.namespace}"
+
+
+def _code(link: Link, route: Route) -> str:
+    """Names one move, so that a flag left in place confirms no other."""
+    move = f"{link.notes[_note(route)]} to {route.key_space}"
+    return f"{route.policy.namespace}:{sha256(move.encode()).hexdigest()[:8]}"

@@ -1,0 +1,49 @@
+"""This server's dealings with the other regions, of which there may be none."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+
+from semel_server.config import Config
+from semel_server.engine import Engine
+from semel_server.errors import Reason, Refusal
+from semel_server.rpc.jobs import Job
+from semel_server.rpc.methods import Call
+from semel_server.rpc.regions.agreement import INTERVAL_UNTIL_AGREED, Agreement
+from semel_server.rpc.regions.forwarder import Forwarder
+from semel_server.rpc.regions.peer import Peer
+from semel_server.rpc.routes import Route
+
+# Seconds for which a call waits for a first agreement, as when regions start together.
+_AGREEMENT_WAIT = 2.0
+
+
+class Regions:
+    def __init__(self, config: Config, main: Engine, routes: Mapping[str, Route]) -> None:
+        self.name = config.region or ""
+        self._peers = [Peer(name, region, config) for name, region in config.peers.items()]
+        self._forwarders = {
+            peer.name: Forwarder(self.name, peer, main.cache_for(peer.name)) for peer in self._peers
+        }
+        agreement = Agreement(main, routes, list(config.peers))
+        watches = [agreement.watch_store(), *map(agreement.watch_peer, self._peers)]
+        self._watches = [asyncio.create_task(watch) for watch in watches]
+
+    async def close(self) -> None:
+        for watch in self._watches:
+            watch.cancel()
+        await asyncio.wait(self._watches)
+        for peer in self._peers:
+            await peer.close()
+
+    async def await_agreement(self, route: Route) -> Refusal | None:
+        """Why a closed route is still closed after a short wait, if it is."""
+        deadline = time.monotonic() + _AGREEMENT_WAIT
+        while route.blocked and route.blocked.reason is Reason.HOME_UNAVAILABLE:
+            if time.monotonic() > deadline:
+                break
+            await asyncio.sleep(INTERVAL_UNTIL_AGREED)
+        return route.blocked
+
+    async def forward(self, route: Route, jobs: list[Job], call: Call) -> None:
+        await self._forwarders[route.remote or ""].run(jobs, call)

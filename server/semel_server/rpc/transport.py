@@ -1,0 +1,59 @@
+"""The gRPC server's socket and options."""
+
+import socket
+
+import grpc
+
+from semel_server.config import Config
+from semel_server.config.model import split_address
+from semel_server.errors import ConfigError
+from semel_server.limits import MIB
+from semel_server.rpc.tls import Certificates
+
+_OPTIONS = {
+    # On by default, which lets a second server bind a taken port in silence.
+    "grpc.so_reuseport": 0,
+    # Above every limit of ours, so that the error for a large request can name the field.
+    "grpc.max_receive_message_length": 16 * MIB,
+    # Clients look for new replicas only when a connection ends. The grace outlasts any wait.
+    "grpc.max_connection_age_ms": 300_000,
+    "grpc.max_connection_age_grace_ms": 90_000,
+    # Notice callers that vanish, and let callers check on us as often.
+    "grpc.keepalive_time_ms": 30_000,
+    "grpc.keepalive_timeout_ms": 20_000,
+    "grpc.keepalive_permit_without_calls": 1,
+    "grpc.http2.min_ping_interval_without_data_ms": 4_000,
+    # Past these the core sheds calls as CANCELLED, before admission can choose among them.
+    "grpc.server.max_pending_requests": 20_000,
+    "grpc.server.max_pending_requests_hard_limit": 30_000,
+}
+
+
+def new_server() -> grpc.aio.Server:
+    return grpc.aio.server(options=list(_OPTIONS.items()))
+
+
+def bind(setting: str, address: str) -> socket.socket:
+    """A listening socket, or a ConfigError that says why there can be none."""
+    host, port = split_address(address)
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        cause = (error.strerror or "").partition(" (while")[0]
+        raise ConfigError(f"{setting}: cannot listen on {address}: {cause}") from None
+
+
+def listen(server: grpc.aio.Server, config: Config) -> str:
+    """Bind the server, and return its address with the port that it got."""
+    bind("listen", config.listen).close()  # gRPC would print its own error, and give no cause
+    host = config.listen.rpartition(":")[0] or "0.0.0.0"
+    address = f"{host}:{split_address(config.listen)[1]}"
+    try:
+        if config.tls_cert and config.tls_key:
+            certificates = Certificates(config.tls_cert, config.tls_key, config.tls_client_ca)
+            return f"{host}:{server.add_secure_port(address, certificates.credentials())}"
+        return f"{host}:{server.add_insecure_port(address)}"
+    except RuntimeError:
+        raise ConfigError(f"listen: cannot listen on {config.listen}") from None

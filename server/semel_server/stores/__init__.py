@@ -1,0 +1,16 @@
+"""Where records are kept. Only this package imports database drivers."""
+
+from semel_server.errors import ConfigError
+from semel_server.stores.base import Store
+from semel_server.stores.postgres import PostgresStore
+from semel_server.stores.sqlite import SqliteStore
+
+
+def store_for(url: str) -> Store:
+    """The store that a URL names, not yet opened."""
+    scheme = url.partition("://")[0]
+    if scheme in ("postgresql", "postgres"):
+        return PostgresStore(url)
+    if url.startswith("sqlite:///"):
+        return SqliteStore(url.removeprefix("sqlite:///"))
+    raise ConfigError("store: the URL must start with postgresql://, sqlite:/// or redis://")

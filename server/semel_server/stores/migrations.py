@@ -1,0 +1,19 @@
+"""Numbered migration files, such as `0001_records.sql`."""
+
+from importlib.resources import files
+
+from semel_server.errors import ConfigError
+
+
+def pending(package: str, applied: int) -> list[tuple[int, str]]:
+    """The number and SQL of each migration in a store's package that comes after `applied`."""
+    scripts = sorted(
+        (int(script.name.partition("_")[0]), script.read_text("utf-8"))
+        for script in (files(package) / "migrations").iterdir()
+    )
+    if applied > scripts[-1][0]:
+        raise ConfigError(
+            f"store: its schema is at version {applied}, but this release of Semel knows only"
+            f" {scripts[-1][0]}; upgrade Semel"
+        )
+    return [(number, sql) for number, sql in scripts if number > applied]

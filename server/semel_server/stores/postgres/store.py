@@ -1,0 +1,140 @@
+"""The store interface, as calls to the functions that the migrations define."""
+
+import struct
+import time
+from collections.abc import Sequence
+
+from psycopg.pq.abc import PGresult
+
+from semel_server.errors import StoreError
+from semel_server.record import ID_BYTES
+from semel_server.stores.base import PAGE_BYTES, Page, Row, Write
+from semel_server.stores.postgres.connect import connect, conninfo
+from semel_server.stores.postgres.schema import migrate
+from semel_server.stores.postgres.session import ContentionError, Session
+
+# After a locked row has stalled a write, writes pass over locked rows for this many seconds.
+_SKIP_LOCKED_FOR = 2.0
+
+_BOOL, _BYTEA, _INT8 = 16, 17, 20
+_FALSE, _TRUE = b"\x00", b"\x01"
+_NULL = (-1).to_bytes(4, signed=True)
+_array_header = struct.Struct("!iiiii").pack
+_int8 = struct.Struct("!q").pack
+_ROOM = _int8(PAGE_BYTES)
+
+
+class PostgresStore:
+    """Holds one connection for each call that has overlapped; the engine bounds those."""
+
+    def __init__(self, url: str) -> None:
+        self.conninfo = conninfo(url)
+        self._idle: list[Session] = []
+        self._skip_locked_until = 0.0
+
+    async def open(self) -> None:
+        await migrate(self.conninfo)
+
+    async def close(self) -> None:
+        self._drop_idle()
+
+    async def read(self, ids: Sequence[bytes]) -> Page:
+        return _page(
+            await self._run(b"SELECT * FROM semel_read($1, $2)", _array(_BYTEA, ids), _ROOM)
+        )
+
+    async def write(
+        self, writes: Sequence[Write], version: int, deadline: int
+    ) -> tuple[int, set[bytes]]:
+        sql = b"SELECT semel_write($1, $2, $3, $4, $5, $6, $7, $8)"
+        ids = [write.id for write in writes]
+        params = (
+            _array(_BYTEA, ids),
+            _array(_INT8, [_int8(write.expected) for write in writes]),
+            _array(_BYTEA, [write.body for write in writes]),
+            _array(_INT8, [_int8(write.reap_at) for write in writes]),
+            _array(_BOOL, [_TRUE if write.open else _FALSE for write in writes]),
+            _int8(version),
+            _int8(deadline),
+        )
+        skip_locked = time.monotonic() < self._skip_locked_until
+        try:
+            result = await self._run(sql, *params, _TRUE if skip_locked else _FALSE)
+        except ContentionError:
+            self._skip_locked_until = time.monotonic() + _SKIP_LOCKED_FOR
+            result = await self._run(sql, *params, _TRUE)
+        reply = _value(result, 0, 0)
+        now = int.from_bytes(reply[:8])
+        if len(reply) == 8 + ID_BYTES * len(ids):
+            return now, set()
+        written = (reply[at : at + ID_BYTES] for at in range(8, len(reply), ID_BYTES))
+        return now, set(ids).difference(written)
+
+    async def scan(self, after: bytes, before: bytes, limit: int, *, open_only: bool) -> Page:
+        sql = b"SELECT * FROM semel_scan($1, $2, $3, $4, $5)"
+        only = _TRUE if open_only else _FALSE
+        return _page(await self._run(sql, after, before, _int8(limit), only, _ROOM))
+
+    async def due(self, limit: int) -> Page:
+        return _page(await self._run(b"SELECT * FROM semel_due($1, $2)", _int8(limit), _ROOM))
+
+    async def notes(self) -> tuple[int, dict[str, str]]:
+        result = await self._run(b"SELECT * FROM semel_read_notes()")
+        return int.from_bytes(_value(result, 0, 1)), {
+            _value(result, row, 0).decode(): _value(result, row, 1).decode()
+            for row in range(1, result.ntuples)
+        }
+
+    async def put_note(self, name: str, value: str, expected: str | None) -> bool:
+        old = None if expected is None else expected.encode()
+        sql = b"SELECT semel_put_note($1, $2, $3)"
+        return _value(await self._run(sql, name.encode(), value.encode(), old), 0, 0) == _TRUE
+
+    async def _run(self, sql: bytes, *params: bytes | None) -> PGresult:
+        session = self._take_idle() or await self._connect()
+        try:
+            return await session.run(sql, params)
+        finally:
+            if session.closed:
+                self._drop_idle()  # they lead to the same server
+            else:
+                self._idle.append(session)
+
+    async def _connect(self) -> Session:
+        try:
+            return Session(await connect(self.conninfo))
+        except StoreError:
+            # The server may only be out of connections, and one of ours may be free by now.
+            if session := self._take_idle():
+                return session
+            raise
+
+    def _take_idle(self) -> Session | None:
+        while self._idle:
+            session = self._idle.pop()
+            if not session.closed:
+                return session
+        return None
+
+    def _drop_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+
+def _array(element_type: int, values: Sequence[bytes | None]) -> bytes:
+    """A one-dimensional array in Postgres's binary format."""
+    elements = [_NULL if value is None else len(value).to_bytes(4) + value for value in values]
+    return _array_header(1, 1, element_type, len(values), 1) + b"".join(elements)
+
+
+def _value(result: PGresult, row: int, column: int) -> bytes:
+    return result.get_value(row, column) or b""
+
+
+def _page(result: PGresult) -> Page:
+    rows = {
+        _value(result, row, 0): Row(int.from_bytes(_value(result, row, 1)), _value(result, row, 2))
+        for row in range(1, result.ntuples)
+    }
+    size = sum([len(row.body) for row in rows.values()])
+    return Page(int.from_bytes(_value(result, 0, 1)), rows, size > PAGE_BYTES)

@@ -1,0 +1,5 @@
+"""The embedded store."""
+
+from semel_server.stores.sqlite.store import SqliteStore
+
+__all__ = ["SqliteStore"]
