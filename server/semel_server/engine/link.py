@@ -21,7 +21,7 @@ Timed = TypeVar("Timed", Page, tuple[int, set[bytes]], tuple[int, dict[str, str]
 HEARTBEAT = 1.0
 HEARTBEAT_WHILE_DOWN = 0.2
 # A longer silence means that the store or this process was frozen, and owners could not renew.
-LONGEST_SILENCE = HEARTBEAT + TIMEOUT
+LONGEST_SILENCE = 2 * HEARTBEAT
 _WRITE_WINDOW = int(TIMEOUT * SECOND)
 
 
