@@ -11,8 +11,7 @@ from grpc_reflection.v1alpha import reflection
 
 from semel_server.config import Config
 from semel_server.engines import make_routes, open_engines
-from semel_server.observer import Observer
-from semel_server.ops import PLAIN, OpsServer
+from semel_server.ops import PLAIN, OpsServer, Page
 from semel_server.rpc import transport
 from semel_server.rpc.access import Access
 from semel_server.rpc.dispatch import Dispatcher
@@ -22,6 +21,10 @@ from semel_server.rpc.peer_service import add_peer_service
 from semel_server.rpc.regions import Regions
 from semel_server.stores.base import Store
 from semel_server.stores.redis.front import RedisFront
+from semel_server.survey import Scanner
+from semel_server.telemetry.gauges import OpenRecords
+from semel_server.telemetry.metrics import Metrics
+from semel_server.telemetry.recorder import Recorder
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +33,19 @@ DRAIN = 10.0
 
 
 class Server:
-    """Serves inside `async with`. `stores` stand in for the stores at those URLs."""
+    """Serves inside `async with`. `stores` stand in for the stores at those URLs.
 
-    def __init__(self, config: Config, stores: Mapping[str, Store] | None = None) -> None:
+    Without a `recorder` it keeps metrics, but logs no decisions.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        stores: Mapping[str, Store] | None = None,
+        recorder: Recorder | None = None,
+    ) -> None:
         self.config = config
+        self.recorder = recorder or Recorder(config.served_namespaces, None)
         self.ready = False
         self._stores = stores or {}
         self._cleanup = AsyncExitStack()
@@ -49,10 +61,10 @@ class Server:
 
     async def _start(self, cleanup: AsyncExitStack) -> None:
         config = self.config
-        observer = Observer()
+        observer = self.recorder
         # Taken ports are reported before anything is created.
         transport.bind("listen", config.listen).close()
-        pages = {"/healthz": self._liveness, "/readyz": self._readiness}
+        pages: dict[str, Page] = {"/healthz": self._liveness, "/readyz": self._readiness}
         ops = OpsServer(transport.bind("ops_listen", config.ops_listen), pages)
         cleanup.callback(ops.close)
         self.ops_address = ops.address
@@ -67,6 +79,13 @@ class Server:
         cleanup.push_async_callback(regions.close)
         self.dispatcher = Dispatcher(self.routes, regions, observer)
         cleanup.callback(self.dispatcher.close)
+
+        scanner = Scanner()
+        open_records = OpenRecords(scanner, self.routes)
+        cleanup.push_async_callback(open_records.close)
+        links = [engine.link for engine in self.engines]
+        metrics = Metrics(observer, open_records, links, self.front, self.dispatcher.admission)
+        pages["/metrics"] = metrics.page
 
         self._grpc = transport.new_server()
         where = "/".join(filter(None, [config.region, socket.gethostname()]))

@@ -24,7 +24,7 @@ class Observer:
         traceparent: str,
         outcomes: Sequence[object],
     ) -> None:
-        """An RPC ended. `outcomes` holds an Answer for each operation that was decided here."""
+        """The RPC "package.Service/Method" ended, with an Answer for each decision made here."""
 
     def store_called(self, call: str, seconds: float, ok: bool) -> None:
         """A call to a store ended."""

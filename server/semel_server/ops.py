@@ -1,14 +1,24 @@
 """The plain HTTP port for probes and metrics. It has threads of its own, and answers under load."""
 
+import logging
 import socket
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+log = logging.getLogger(__name__)
 
 # Gives a status, a content type and a body.
 Page = Callable[[], tuple[int, str, bytes]]
 
 PLAIN = "text/plain; charset=utf-8"
+
+
+class _HttpServer(ThreadingHTTPServer):
+    def handle_error(self, request: object, client_address: object) -> None:
+        if not isinstance(sys.exception(), ConnectionError):
+            log.exception("ops_page_failed")
 
 
 class OpsServer:
@@ -30,7 +40,7 @@ class OpsServer:
 
         host, port = listener.getsockname()[:2]
         self.address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        self._http = ThreadingHTTPServer((host, port), Handler, bind_and_activate=False)
+        self._http = _HttpServer((host, port), Handler, bind_and_activate=False)
         self._http.socket.close()
         self._http.socket = listener
         threading.Thread(

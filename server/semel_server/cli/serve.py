@@ -12,8 +12,8 @@ import uvloop
 from semel_server.app import Server
 from semel_server.config import Config, load
 from semel_server.engines import store_urls
-from semel_server.logs import configure_logging
 from semel_server.stores import store_for
+from semel_server.telemetry.start import start_telemetry
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -57,7 +57,6 @@ def serve(
 ) -> None:
     """Run the server until SIGTERM or Ctrl-C. Each option is also a SEMEL_* variable."""
     settings = load(context.params, os.environ)
-    configure_logging(settings.log_level)
     uvloop.run(_serve(settings))
 
 
@@ -72,7 +71,7 @@ async def _serve(config: Config) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with Server(config):
+    async with Server(config, recorder=start_telemetry(config)):
         # What start-up made lives for good, and a batch makes thousands of short-lived objects.
         gc.freeze()
         gc.set_threshold(20_000)

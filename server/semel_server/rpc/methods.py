@@ -67,7 +67,7 @@ class Methods:
     def _wrap(
         self, descriptor: MethodDescriptor, method: Method
     ) -> Callable[[bytes, Context], Awaitable[bytes]]:
-        name = descriptor.name
+        name = f"{descriptor.containing_service.full_name}/{descriptor.name}"
         parse = GetMessageClass(descriptor.input_type).FromString
         malformed = f"the request is not a valid {descriptor.input_type.name}; is its text UTF-8?"
         role, handle = method
@@ -96,6 +96,7 @@ class Methods:
                     # gRPC would send the exception's text to the caller.
                     log.exception("rpc_failed", extra={"method": name})
                     response = Refusal(Reason.INTERNAL, "the server failed; its log has the cause")
+                    observer.refused(response, None)
                 status = "OK" if isinstance(response, bytes) else CODES[response.reason].name
             finally:
                 outcomes = call.outcomes if call else ()

@@ -1,0 +1,29 @@
+"""Chooses what a serving process records, from its settings and OpenTelemetry's variables."""
+
+import atexit
+import logging
+import os
+
+from semel_server.config import Config
+from semel_server.logs import configure_logging
+from semel_server.telemetry.recorder import Recorder
+
+log = logging.getLogger(__name__)
+
+_ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+
+
+def start_telemetry(config: Config) -> Recorder:
+    """Take over the process's logging. Lines and spans are flushed when it exits."""
+    writer = configure_logging(config.log_level)
+    if any(map(os.environ.get, _ENDPOINTS)):
+        try:
+            from semel_server.telemetry.traces import TracingRecorder
+        except ModuleNotFoundError:
+            # Platforms set these variables for every process, so this must not stop the server.
+            log.warning("tracing_off", extra={"cause": "the `otel` extra is not installed"})
+        else:
+            recorder = TracingRecorder(config.served_namespaces, writer)
+            atexit.register(recorder.close)
+            return recorder
+    return Recorder(config.served_namespaces, writer)
