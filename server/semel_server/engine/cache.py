@@ -82,10 +82,13 @@ class Cache:
 
     def _believe(self, command: Command, key: bytes, value: bytes, now: int) -> codec.Copy | None:
         copy = codec.decode_copy(key, value)
-        if copy is not None and now < copy.valid_until and copy.record.result is not None:
-            bare = copy.record.result.omitted and not copy.record.result.headers
-            if bare or copy.copied_at > self._redacted_until(command.policy.namespace):
-                return copy
+        if (
+            copy is not None
+            and copy.record.status is Status.FINISHED
+            and now < copy.valid_until
+            and copy.copied_at > self._redacted_until(command.policy.namespace)
+        ):
+            return copy
         if len(self._unusable) >= _MAX_UNUSABLE:
             self._unusable.clear()
         self._unusable.add(command.id)

@@ -3,9 +3,11 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from semel_server.commands import Answer, Command, Redact, Verdict
 from semel_server.engine.cache import Cache
+from semel_server.engine.chores import Chores
 from semel_server.engine.committer import UNAVAILABLE, Committer
 from semel_server.engine.link import Link
 from semel_server.engine.reaper import reap_forever
@@ -26,16 +28,13 @@ class Engine:
         self._front = front
         self._cache = self.cache_for("")
         self._committer = Committer(link, self._cache, observer, self.waiters.wake)
-        self._chores = [
-            asyncio.create_task(chore)
-            for chore in (link.keep_watch(), self.waiters.poll(), reap_forever(link, observer))
-        ]
+        self._chores = Chores(
+            link.keep_watch, self.waiters.poll, partial(reap_forever, link, observer)
+        )
 
     async def close(self) -> None:
         await self._committer.flush()
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.wait(self._chores)
+        await self._chores.stop()
 
     async def execute(self, commands: Sequence[Command]) -> list[Outcome]:
         """An outcome for each of one or more commands. Those on one key apply in order."""

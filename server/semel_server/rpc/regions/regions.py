@@ -3,9 +3,11 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from functools import partial
 
 from semel_server.config import Config
 from semel_server.engine import Engine
+from semel_server.engine.chores import Chores
 from semel_server.errors import Reason, Refusal
 from semel_server.rpc.jobs import Job
 from semel_server.rpc.methods import Call
@@ -26,13 +28,11 @@ class Regions:
             peer.name: Forwarder(self.name, peer, main.cache_for(peer.name)) for peer in self._peers
         }
         agreement = Agreement(main, routes, list(config.peers))
-        watches = [agreement.watch_store(), *map(agreement.watch_peer, self._peers)]
-        self._watches = [asyncio.create_task(watch) for watch in watches]
+        watches = [partial(agreement.watch_peer, peer) for peer in self._peers]
+        self._chores = Chores(agreement.watch_store, *watches)
 
     async def close(self) -> None:
-        for watch in self._watches:
-            watch.cancel()
-        await asyncio.wait(self._watches)
+        await self._chores.stop()
         for peer in self._peers:
             await peer.close()
 
