@@ -1,0 +1,124 @@
+"""The decisions of the HTTP middleware, free of I/O and of any framework."""
+
+import time
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from semel import Result
+from semel.doors import door
+from semel.doors.door import Door, DoorOptions, Ending, Verdict
+from semel.doors.http_request import parse_key
+from semel.doors.http_response import Recorder
+from semel.doors.problems import Problem, Refusal
+
+
+class HttpOptions(DoorOptions, total=False):
+    methods: Collection[str]
+    when: Callable[[Any], bool] | None
+    classify: Callable[[int], Verdict | None] | None
+    max_body: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class HttpDoor(Door):
+    operation: str = "http"
+    methods: Collection[str] = ("POST", "PATCH")
+    when: Callable[[Any], bool] | None = None
+    classify: Callable[[int], Verdict | None] | None = None
+    max_body: int = 1024 * 1024
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # A slip here must not leave every request unprotected.
+        methods = [self.methods] if isinstance(self.methods, str) else self.methods
+        object.__setattr__(self, "methods", {method.upper() for method in methods})
+
+    def covers(self, method: str, header: str | None, request: object) -> bool:
+        return (
+            method.upper() in self.methods
+            and (header is not None or self.required)
+            and (self.when is None or self.when(request))
+        )
+
+    def key(self, header: str | None) -> str:
+        if header is None:
+            raise Refusal(Problem.KEY_MISSING, "Send an Idempotency-Key header, such as a UUID.")
+        return parse_key(header)
+
+    def declared_length(self, header: str | None) -> int | None:
+        """Check a Content-Length, so that a large body is refused before any of it is read."""
+        if not header:
+            return None
+        if not header.strip().isdecimal() or len(header) > 100:
+            raise Refusal(Problem.BODY_UNREADABLE, "Content-Length is not a number of bytes.")
+        self.check_size(int(header))
+        return int(header)
+
+    def check_size(self, size: int) -> None:
+        if size > self.max_body:
+            raise Refusal(
+                Problem.BODY_TOO_LARGE,
+                f"A request with an Idempotency-Key may have {self.max_body:,} bytes at most.",
+            )
+
+    def ending(self, result: Result, message: str) -> Ending:
+        status = result.code
+        verdict = self.classify(status) if self.classify else None
+        if verdict is None:
+            retryable = status in (401, 403, 429)
+            verdict = "retryable" if retryable else "unknown" if status >= 500 else "store"
+        return Ending.of(verdict, result, failed=status >= 400, message=message)
+
+
+class Exchange:
+    """Follows one run of the app, and gives its ending once."""
+
+    def __init__(self, http: HttpDoor) -> None:
+        self.ended = False
+        self._door = http
+        self._recorder: Recorder | None = None
+        self._give_up_at: float | None = None
+        self._interrupted = False
+
+    def start(self, status: int, headers: Iterable[tuple[str, str]]) -> None:
+        self._recorder = Recorder(status, headers)
+
+    def body(self, chunk: bytes, *, last: bool) -> Ending | None:
+        """Take a chunk. An ending must be recorded before that chunk is sent."""
+        if self.ended or self._recorder is None:
+            return None
+        has_promised_length = self._recorder.add(chunk)
+        if not (has_promised_length or last):
+            return None
+        result = self._recorder.result()
+        # An app that was told of the disconnect may end its stream early and cleanly.
+        if result is None or (self._interrupted and not has_promised_length):
+            return self.stopped(None)
+        ending = self._door.ending(result, f"HTTP {result.code}")
+        self.ended = True
+        return ending
+
+    def stopped(self, error: BaseException | None) -> Ending | None:
+        """The app is done, or has raised. There is an ending only if its response was not whole."""
+        if self.ended:
+            return None
+        self.ended = True
+        if error is None:
+            return Ending("unknown", message="the response was not whole")
+        message = f"the app raised {type(error).__name__}"
+        if self._recorder is None and isinstance(error, Exception):
+            # Flask and Django turn this into a 500 before the middleware sees it.
+            try:
+                return self._door.ending(Result(code=500, omitted=True), message)
+            except Exception as broken:
+                error.add_note(f"classify(500) also failed: {broken!r}")
+        return Ending("unknown", message=message)
+
+    def client_left(self) -> float:
+        """Note a disconnect, and return for how many more seconds to hide it from the app."""
+        if self._give_up_at is None:
+            self._give_up_at = time.monotonic() + door.GRACE_SECONDS
+        remaining = max(0.0, self._give_up_at - time.monotonic())
+        self._interrupted = not remaining
+        return remaining
