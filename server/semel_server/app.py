@@ -14,6 +14,7 @@ from semel_server.engines import make_routes, open_engines
 from semel_server.ops import PLAIN, OpsServer, Page
 from semel_server.rpc import transport
 from semel_server.rpc.access import Access
+from semel_server.rpc.admin import AdminService
 from semel_server.rpc.dispatch import Dispatcher
 from semel_server.rpc.idempotency import add_idempotency_service
 from semel_server.rpc.methods import Methods
@@ -91,6 +92,7 @@ class Server:
         where = "/".join(filter(None, [config.region, socket.gethostname()]))
         methods = Methods(self._grpc, Access(config.callers), observer, where)
         add_idempotency_service(methods, self.dispatcher)
+        AdminService(self.routes, scanner, observer).add_to(methods)
         add_peer_service(methods, self.dispatcher, self.routes, config)
         await self._add_standard_services(methods.services)
         self.address = transport.listen(self._grpc, config)

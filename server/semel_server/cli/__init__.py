@@ -1,10 +1,12 @@
 """The command line."""
 
+import io
 import sys
 
 import typer
 
-from semel_server.cli import serve
+from semel_server.cli import read, repair, serve, tokens
+from semel_server.cli.output import CommandError, note
 from semel_server.errors import ConfigError
 
 app = typer.Typer(
@@ -13,15 +15,27 @@ app = typer.Typer(
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-app.command()(serve.serve)
-app.command()(serve.migrate)
+for command in (serve.serve, serve.migrate, serve.doctor):
+    app.command(context_settings={"allow_extra_args": True})(command)
+app.command()(tokens.token)
+app.command()(read.lookup)
+app.command("list")(read.list_records)
+app.command()(read.stats)
+app.command()(repair.resolve)
+app.command()(repair.redact)
+app.command("hash")(read.hash_key)
 
 
 def run() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="semel")
-    except ConfigError as error:
-        line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(error))
-        print(f"semel: {line}", file=sys.stderr)
+    except (ConfigError, CommandError) as error:
+        note(f"semel: {error}")
+        sys.exit(2 if isinstance(error, ConfigError) else 1)
+    except UnicodeEncodeError:
+        note("semel: arguments must be UTF-8")
         sys.exit(2)

@@ -1,73 +1,115 @@
-"""`semel serve` and `semel migrate`."""
+"""`semel serve`, `migrate` and `doctor`: the commands that take the server's settings.
+
+Each imports the server only when it runs, which keeps the other commands quick.
+"""
 
 import asyncio
 import gc
+import logging
 import os
 import signal
-from typing import Annotated, Any
+import textwrap
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-import uvloop
 
-from semel_server.app import Server
-from semel_server.config import Config, load
-from semel_server.engines import store_urls
-from semel_server.stores import store_for
-from semel_server.telemetry.start import start_telemetry
+from semel_server.cli.output import Json, option, print_json, say
+from semel_server.errors import ConfigError
 
-
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
-
+if TYPE_CHECKING:
+    from semel_server.config import Config
 
 StoreOption = Annotated[
     str | None,
-    _option("URL", "postgresql://, sqlite:/// or redis://. [default: sqlite:///semel.db]"),
+    option("URL", "postgresql://, sqlite:/// or redis://. [default: sqlite:///semel.db]"),
 ]
+RedisOption = Annotated[str | None, option("URL", "The Redis that answers retries first.")]
 ConfigOption = Annotated[
-    str | None, _option("FILE", "TOML file of namespaces, callers and regions.")
+    str | None, option("FILE", "TOML file of namespaces, callers and regions.")
 ]
+RegionOption = Annotated[str | None, option("NAME", "This server's region.")]
 
 
 def serve(
     context: typer.Context,
     listen: Annotated[
-        str | None, _option("HOST:PORT", "For gRPC. [default: 127.0.0.1:50051]")
+        str | None, option("HOST:PORT", "For gRPC. [default: 127.0.0.1:50051]")
     ] = None,
     ops_listen: Annotated[
-        str | None, _option("HOST:PORT", "For metrics and probes. [default: 127.0.0.1:9464]")
+        str | None, option("HOST:PORT", "For metrics and probes. [default: 127.0.0.1:9464]")
     ] = None,
     store: StoreOption = None,
-    redis: Annotated[str | None, _option("URL", "The Redis that answers retries first.")] = None,
+    redis: RedisOption = None,
     config: ConfigOption = None,
-    region: Annotated[str | None, _option("NAME", "This server's region.")] = None,
-    tls_cert: Annotated[str | None, _option("FILE", "The server's certificate chain.")] = None,
-    tls_key: Annotated[str | None, _option("FILE", "The certificate's private key.")] = None,
+    region: RegionOption = None,
+    tls_cert: Annotated[str | None, option("FILE", "The server's certificate chain.")] = None,
+    tls_key: Annotated[str | None, option("FILE", "The certificate's private key.")] = None,
     tls_client_ca: Annotated[
-        str | None, _option("FILE", "Require client certificates from this authority.")
+        str | None, option("FILE", "Require client certificates from this authority.")
     ] = None,
     insecure: Annotated[
         bool | None,
         typer.Option("--insecure", help="Listen beyond loopback without TLS and callers."),
     ] = None,
     confirm_move: Annotated[
-        str | None, _option("CODE", "Allow a namespace's home or store to change.")
+        str | None, option("CODE", "Allow a namespace's home or store to change.")
     ] = None,
-    log_level: Annotated[str | None, _option("LEVEL", "debug, info, warning or error.")] = None,
+    log_level: Annotated[str | None, option("LEVEL", "debug, info, warning or error.")] = None,
 ) -> None:
     """Run the server until SIGTERM or Ctrl-C. Each option is also a SEMEL_* variable."""
-    settings = load(context.params, os.environ)
-    uvloop.run(_serve(settings))
+    import uvloop
+
+    uvloop.run(_serve(_settings(context)))
 
 
-def migrate(context: typer.Context, store: StoreOption = None, config: ConfigOption = None) -> None:
+def migrate(
+    context: typer.Context,
+    store: StoreOption = None,
+    config: ConfigOption = None,
+    region: RegionOption = None,
+) -> None:
     """Bring every store's schema up to date. `serve` does this too, if its role may."""
-    # This command listens nowhere, so the rules for listening beyond loopback do not apply.
-    settings = load({**context.params, "insecure": True}, os.environ)
-    asyncio.run(_migrate(settings))
+    # This command listens nowhere, so it needs neither TLS nor callers.
+    asyncio.run(_migrate(_settings(context, insecure=True)))
 
 
-async def _serve(config: Config) -> None:
+def doctor(
+    context: typer.Context,
+    store: StoreOption = None,
+    redis: RedisOption = None,
+    config: ConfigOption = None,
+    region: RegionOption = None,
+    json: Json = False,
+) -> None:
+    """Check a deployment for what weakens its promises. Give it the settings of `serve`."""
+    from semel_server.doctor import examine
+
+    logging.disable()  # the findings say it better
+    report = asyncio.run(examine(_settings(context, insecure=True, json=None)))
+    findings = [(subject, finding) for subject, found in report.items() for finding in found]
+    if json:
+        print_json([{"subject": subject, **finding._asdict()} for subject, finding in findings])
+    else:
+        for subject, (status, check, detail, advice) in findings:
+            say(f"{status if status == 'ok' else status.upper():<9}{subject}, {check}: {detail}")
+            for line in textwrap.wrap(advice, 88):
+                say(f"{'':<9}{line}")
+    raise typer.Exit(int(any(finding.status != "ok" for _, finding in findings)))
+
+
+def _settings(context: typer.Context, **overrides: object) -> "Config":
+    from semel_server.config import load
+
+    if context.args:
+        # Not quoted: it may be a URL with a password, and this line may go to a log.
+        raise ConfigError(f"{context.info_name} takes only options, as in --store URL")
+    return load(context.params | overrides, os.environ)
+
+
+async def _serve(config: "Config") -> None:
+    from semel_server.app import Server
+    from semel_server.telemetry.start import start_telemetry
+
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -78,9 +120,12 @@ async def _serve(config: Config) -> None:
         await stop.wait()
 
 
-async def _migrate(config: Config) -> None:
+async def _migrate(config: "Config") -> None:
+    from semel_server.engines import store_urls
+    from semel_server.stores import store_for
+
     for url, name in store_urls(config).items():
         store = store_for(url)
         await store.open()
         await store.close()
-        print(f"The {name} store's schema is up to date.")
+        say(f"The {name} store's schema is up to date.")

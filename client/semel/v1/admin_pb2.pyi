@@ -1,0 +1,227 @@
+from google.protobuf import duration_pb2 as _duration_pb2
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from semel.v1 import idempotency_pb2 as _idempotency_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Action(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    ACTION_UNSPECIFIED: _ClassVar[Action]
+    ACTION_GRANTED: _ClassVar[Action]
+    ACTION_TAKEN_OVER: _ClassVar[Action]
+    ACTION_COMPLETED: _ClassVar[Action]
+    ACTION_FAILED_RETRYABLE: _ClassVar[Action]
+    ACTION_FAILED_FINAL: _ClassVar[Action]
+    ACTION_FAILED_UNKNOWN: _ClassVar[Action]
+    ACTION_LATE_COMPLETE_REFUSED: _ClassVar[Action]
+    ACTION_RESOLVED_WITH_RESULT: _ClassVar[Action]
+    ACTION_RESOLVED_AS_NOT_RUN: _ClassVar[Action]
+    ACTION_REDACTED: _ClassVar[Action]
+ACTION_UNSPECIFIED: Action
+ACTION_GRANTED: Action
+ACTION_TAKEN_OVER: Action
+ACTION_COMPLETED: Action
+ACTION_FAILED_RETRYABLE: Action
+ACTION_FAILED_FINAL: Action
+ACTION_FAILED_UNKNOWN: Action
+ACTION_LATE_COMPLETE_REFUSED: Action
+ACTION_RESOLVED_WITH_RESULT: Action
+ACTION_RESOLVED_AS_NOT_RUN: Action
+ACTION_REDACTED: Action
+
+class Event(_message.Message):
+    __slots__ = ("at", "action", "attempt", "who", "where", "reason")
+    AT_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    WHO_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    at: _timestamp_pb2.Timestamp
+    action: Action
+    attempt: int
+    who: str
+    where: str
+    reason: str
+    def __init__(self, at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., action: _Optional[_Union[Action, str]] = ..., attempt: _Optional[int] = ..., who: _Optional[str] = ..., where: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class Entry(_message.Message):
+    __slots__ = ("namespace", "scope", "key", "key_hash", "record_hash", "record", "in_doubt", "since")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    KEY_HASH_FIELD_NUMBER: _ClassVar[int]
+    RECORD_HASH_FIELD_NUMBER: _ClassVar[int]
+    RECORD_FIELD_NUMBER: _ClassVar[int]
+    IN_DOUBT_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    scope: str
+    key: str
+    key_hash: str
+    record_hash: str
+    record: _idempotency_pb2.LookupResponse
+    in_doubt: bool
+    since: _timestamp_pb2.Timestamp
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., key_hash: _Optional[str] = ..., record_hash: _Optional[str] = ..., record: _Optional[_Union[_idempotency_pb2.LookupResponse, _Mapping]] = ..., in_doubt: bool = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class NamespacesRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Namespace(_message.Message):
+    __slots__ = ("name", "home")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    HOME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    home: str
+    def __init__(self, name: _Optional[str] = ..., home: _Optional[str] = ...) -> None: ...
+
+class NamespacesResponse(_message.Message):
+    __slots__ = ("namespaces",)
+    NAMESPACES_FIELD_NUMBER: _ClassVar[int]
+    namespaces: _containers.RepeatedCompositeFieldContainer[Namespace]
+    def __init__(self, namespaces: _Optional[_Iterable[_Union[Namespace, _Mapping]]] = ...) -> None: ...
+
+class ListRequest(_message.Message):
+    __slots__ = ("namespace", "key", "key_hash", "scope", "state", "in_doubt", "held", "older_than", "newer_than", "page_size", "page_token")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    KEY_HASH_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    IN_DOUBT_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
+    OLDER_THAN_FIELD_NUMBER: _ClassVar[int]
+    NEWER_THAN_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    key: str
+    key_hash: str
+    scope: str
+    state: _idempotency_pb2.State
+    in_doubt: bool
+    held: bool
+    older_than: _duration_pb2.Duration
+    newer_than: _duration_pb2.Duration
+    page_size: int
+    page_token: str
+    def __init__(self, namespace: _Optional[str] = ..., key: _Optional[str] = ..., key_hash: _Optional[str] = ..., scope: _Optional[str] = ..., state: _Optional[_Union[_idempotency_pb2.State, str]] = ..., in_doubt: bool = ..., held: bool = ..., older_than: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., newer_than: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class ListResponse(_message.Message):
+    __slots__ = ("entries", "next_page_token", "corrupt_ids", "rows_read")
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    CORRUPT_IDS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_READ_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.RepeatedCompositeFieldContainer[Entry]
+    next_page_token: str
+    corrupt_ids: _containers.RepeatedScalarFieldContainer[str]
+    rows_read: int
+    def __init__(self, entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., corrupt_ids: _Optional[_Iterable[str]] = ..., rows_read: _Optional[int] = ...) -> None: ...
+
+class HistoryRequest(_message.Message):
+    __slots__ = ("namespace", "scope", "key")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    scope: str
+    key: str
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ...) -> None: ...
+
+class HistoryResponse(_message.Message):
+    __slots__ = ("entry", "events")
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    EVENTS_FIELD_NUMBER: _ClassVar[int]
+    entry: Entry
+    events: _containers.RepeatedCompositeFieldContainer[Event]
+    def __init__(self, entry: _Optional[_Union[Entry, _Mapping]] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ...) -> None: ...
+
+class StatsRequest(_message.Message):
+    __slots__ = ("namespace",)
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    def __init__(self, namespace: _Optional[str] = ...) -> None: ...
+
+class OpenRecords(_message.Message):
+    __slots__ = ("count", "oldest")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    oldest: _duration_pb2.Duration
+    def __init__(self, count: _Optional[int] = ..., oldest: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
+
+class StatsResponse(_message.Message):
+    __slots__ = ("in_progress", "in_doubt", "held", "partial", "completed", "failed", "expired", "corrupt", "estimated")
+    IN_PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    IN_DOUBT_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
+    PARTIAL_FIELD_NUMBER: _ClassVar[int]
+    COMPLETED_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
+    EXPIRED_FIELD_NUMBER: _ClassVar[int]
+    CORRUPT_FIELD_NUMBER: _ClassVar[int]
+    ESTIMATED_FIELD_NUMBER: _ClassVar[int]
+    in_progress: OpenRecords
+    in_doubt: OpenRecords
+    held: OpenRecords
+    partial: bool
+    completed: int
+    failed: int
+    expired: int
+    corrupt: int
+    estimated: bool
+    def __init__(self, in_progress: _Optional[_Union[OpenRecords, _Mapping]] = ..., in_doubt: _Optional[_Union[OpenRecords, _Mapping]] = ..., held: _Optional[_Union[OpenRecords, _Mapping]] = ..., partial: bool = ..., completed: _Optional[int] = ..., failed: _Optional[int] = ..., expired: _Optional[int] = ..., corrupt: _Optional[int] = ..., estimated: bool = ...) -> None: ...
+
+class ResolveRequest(_message.Message):
+    __slots__ = ("namespace", "scope", "key", "attempt", "result", "not_run", "reason", "operator")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    NOT_RUN_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    OPERATOR_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    scope: str
+    key: str
+    attempt: int
+    result: _idempotency_pb2.Result
+    not_run: bool
+    reason: str
+    operator: str
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., attempt: _Optional[int] = ..., result: _Optional[_Union[_idempotency_pb2.Result, _Mapping]] = ..., not_run: bool = ..., reason: _Optional[str] = ..., operator: _Optional[str] = ...) -> None: ...
+
+class ResolveResponse(_message.Message):
+    __slots__ = ("entry",)
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    entry: Entry
+    def __init__(self, entry: _Optional[_Union[Entry, _Mapping]] = ...) -> None: ...
+
+class RedactRequest(_message.Message):
+    __slots__ = ("namespace", "scope", "key", "reason", "operator")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    OPERATOR_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    scope: str
+    key: str
+    reason: str
+    operator: str
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., reason: _Optional[str] = ..., operator: _Optional[str] = ...) -> None: ...
+
+class RedactResponse(_message.Message):
+    __slots__ = ("entry",)
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    entry: Entry
+    def __init__(self, entry: _Optional[_Union[Entry, _Mapping]] = ...) -> None: ...

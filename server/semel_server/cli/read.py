@@ -1,0 +1,198 @@
+"""`semel lookup`, `list`, `stats` and `hash`: the commands that only read."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from google.protobuf.duration_pb2 import Duration
+
+from semel.v1 import admin_pb2 as pb
+from semel_server.cli import views
+from semel_server.cli.output import CommandError, Json, note, option, print_json, say
+from semel_server.cli.remote import Address, Admin, Key, Namespaces, connect
+from semel_server.record import key_digest
+
+# `lookup` shows this many records of one key in full, and lists them if there are more.
+_FULL_RECORDS = 10
+# One `list` reads about this many rows of a namespace, and then says how to go on.
+_ROWS_PER_LIST = 100_000
+_PAGE_SIZE = 250
+
+AnyScope = Annotated[str | None, option("TEXT", "Only this scope. [default: any]")]
+
+
+class ListedState(StrEnum):
+    STARTED = "started"
+    UNKNOWN = "unknown"
+    IN_DOUBT = "in-doubt"
+    HELD = "held"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    EXPIRED = "expired"
+
+
+@dataclass
+class _Found:
+    entries: list[pb.Entry] = field(default_factory=list)
+    corrupt_ids: list[str] = field(default_factory=list)
+    # For each namespace that was not read to its end, where to go on.
+    more: dict[str, str] = field(default_factory=dict)
+
+
+def lookup(
+    key: Key,
+    namespace: Namespaces = None,
+    scope: AnyScope = None,
+    address: Address = None,
+    json: Json = False,
+) -> None:
+    """Show a key's record and history. It is found in any namespace and scope."""
+    if not key:
+        raise CommandError("KEY must not be empty")
+    with connect(address) as admin:
+        namespaces = admin.namespaces(namespace)
+        found = _find(admin, namespaces, key, scope)
+        # A pasted key often brings white space, or the quotes of an Idempotency-Key header.
+        if not found.entries and (bare := key.strip().strip('"')) not in ("", key):
+            note("Looking for the key without the quotes or white space around it.")
+            key = bare
+            found = _find(admin, namespaces, key, scope)
+        _report_corrupt(found)
+        if not found.entries:
+            raise CommandError(
+                f"no readable record of that key in {', '.join(namespaces) or 'this region'}."
+                f" Logs would show it as key_hash {key_digest(key).hex()}"
+            )
+        if found.more:
+            note("The key is in more scopes than these. `semel list --key` shows them all.")
+        if len(found.entries) > _FULL_RECORDS and not json:
+            views.print_entries(found.entries)
+            note("Choose one with --namespace and --scope to see its history.")
+            return
+        histories = [
+            admin.call("History", pb.HistoryRequest(namespace=e.namespace, scope=e.scope, key=key))
+            for e in found.entries
+        ]
+    if json:
+        print_json([views.as_dict(history) for history in histories])
+        return
+    for position, history in enumerate(histories):
+        if position:
+            say()
+            say("-" * 72)
+        views.print_history(history)
+
+
+def list_records(
+    namespace: Namespaces = None,
+    state: Annotated[
+        ListedState | None, typer.Option(case_sensitive=False, help="Only this state.")
+    ] = None,
+    older_than: Annotated[
+        str | None, option("SPAN", "In that state at least this long, as in 10m.")
+    ] = None,
+    newer_than: Annotated[str | None, option("SPAN", "In that state at most this long.")] = None,
+    scope: AnyScope = None,
+    key: Annotated[str | None, option("KEY", "Only this key.", "--key")] = None,
+    key_hash: Annotated[str | None, option("HEX", "Only the key that logs show as this.")] = None,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="For each namespace.")] = 100,
+    after: Annotated[str | None, option("TOKEN", "Go on from where a listing stopped.")] = None,
+    address: Address = None,
+    json: Json = False,
+) -> None:
+    """List records, without their results."""
+    request = pb.ListRequest(
+        key=key,
+        key_hash=key_hash and key_hash.strip(),
+        scope=scope,
+        in_doubt=state is ListedState.IN_DOUBT,
+        held=state is ListedState.HELD,
+        older_than=_duration("--older-than", older_than),
+        newer_than=_duration("--newer-than", newer_than),
+        page_token=after and after.strip(),
+    )
+    if state and not (request.in_doubt or request.held):
+        request.MergeFrom(pb.ListRequest(state=f"STATE_{state.name}"))
+    with connect(address) as admin:
+        found = _list(admin, admin.namespaces(namespace), request, limit)
+    if json:
+        entries = [views.as_dict(entry) for entry in found.entries]
+        print_json({"entries": entries, "corrupt_ids": found.corrupt_ids, "more": found.more})
+        return
+    if found.entries:
+        views.print_entries(found.entries)
+    else:
+        note("No records match so far." if found.more else "No records match.")
+    _report_corrupt(found)
+    for name, token in found.more.items():
+        note(f"There may be more. Go on with: --namespace {name} --after {token}")
+
+
+def stats(namespace: Namespaces = None, address: Address = None, json: Json = False) -> None:
+    """Count records by state. A count after "~" is estimated from a sample."""
+    with connect(address) as admin:
+        counted = {
+            name: admin.call("Stats", pb.StatsRequest(namespace=name))
+            for name in admin.namespaces(namespace)
+        }
+    if json:
+        print_json({name: views.as_dict(counts) for name, counts in counted.items()})
+    else:
+        views.print_stats(counted)
+
+
+def hash_key(key: Key) -> None:
+    """Print the hash that logs and traces show in place of a key. It needs no server."""
+    if key != key.strip().strip('"'):
+        note("The quotes or white space around this key count as part of it.")
+    say(key_digest(key).hex())
+
+
+def _find(admin: Admin, namespaces: list[str], key: str, scope: str | None) -> _Found:
+    if scope is None:
+        return _list(admin, namespaces, pb.ListRequest(key=key), _PAGE_SIZE)
+    # Read directly: a listing would walk all the scopes that share the key.
+    asked = (pb.HistoryRequest(namespace=name, scope=scope, key=key) for name in namespaces)
+    entries = (admin.call("History", request).entry for request in asked)
+    return _Found([entry for entry in entries if entry.record.attempt])
+
+
+def _list(admin: Admin, namespaces: list[str], wanted: pb.ListRequest, limit: int) -> _Found:
+    found = _Found()
+    for name in namespaces:
+        request = pb.ListRequest(namespace=name)
+        request.MergeFrom(wanted)
+        left, rows = limit, 0
+        while True:
+            request.page_size = min(left, _PAGE_SIZE)
+            page: pb.ListResponse = admin.call("List", request)
+            found.entries += page.entries
+            found.corrupt_ids += page.corrupt_ids
+            left, rows = left - len(page.entries), rows + page.rows_read
+            request.page_token = page.next_page_token
+            if not page.next_page_token:
+                break
+            if not left or rows >= _ROWS_PER_LIST:
+                found.more[name] = page.next_page_token
+                break
+    found.entries.sort(key=lambda entry: (entry.namespace, entry.since.ToMicroseconds()))
+    return found
+
+
+def _report_corrupt(found: _Found) -> None:
+    for record_id in found.corrupt_ids:
+        note(f"The row with id {record_id} is corrupt.")
+
+
+def _duration(flag: str, text: str | None) -> Duration | None:
+    if text is None:
+        return None
+    from semel_server.config.spans import parse_span
+
+    duration = Duration()
+    try:
+        duration.FromMicroseconds(parse_span(text))
+    except ValueError as error:
+        raise CommandError(f"{flag}: {error}") from None
+    return duration

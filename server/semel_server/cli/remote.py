@@ -1,0 +1,84 @@
+"""How the admin commands reach a server, and the options that they share."""
+
+import getpass
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import grpc
+import typer
+
+from semel.channel import Endpoint, error_from_rpc
+from semel.errors import SemelError
+from semel.v1 import admin_pb2 as pb
+from semel.v1.admin_pb2_grpc import AdminServiceStub
+from semel_server.cli.output import CommandError, note, option
+
+_TIMEOUT = 60.0
+
+Address = Annotated[
+    str | None, option("HOST:PORT", "The server. [default: SEMEL_ADDRESS, or 127.0.0.1:50051]")
+]
+Namespaces = Annotated[
+    str | None, option("NAME", "[default: SEMEL_NAMESPACE, or all that your token may use]")
+]
+Namespace = Annotated[str | None, option("NAME", "[default: SEMEL_NAMESPACE, or default]")]
+Operator = Annotated[str | None, option("NAME", "Who decided. [default: your login name]")]
+Reason = Annotated[str, option("TEXT", "Why. It is kept in the record's history.")]
+Key = Annotated[str, typer.Argument(metavar="KEY", help="The idempotency key.", show_default=False)]
+
+
+class Admin:
+    def __init__(self, endpoint: Endpoint, channel: grpc.Channel) -> None:
+        self._endpoint = endpoint
+        self._stub = AdminServiceStub(channel)
+
+    def call(self, method: str, request: object) -> Any:
+        send = getattr(self._stub, method)
+        try:
+            return send(request, timeout=_TIMEOUT, metadata=self._endpoint.metadata)
+        except grpc.RpcError as failure:
+            error = error_from_rpc(failure)
+            raise CommandError(f"{error}{self._advice(error)}") from None
+
+    def namespaces(self, given: str | None) -> list[str]:
+        """The namespace that was named, or else all that this server can answer for."""
+        if chosen := namespace_or_none(given):
+            return [chosen]
+        found: pb.NamespacesResponse = self.call("Namespaces", pb.NamespacesRequest())
+        for it in found.namespaces:
+            if it.home:
+                note(f"Namespace {it.name} is left out: ask its home region, {it.home}.")
+        return [it.name for it in found.namespaces if not it.home]
+
+    def _advice(self, error: SemelError) -> str:
+        if error.reason == "UNAUTHENTICATED":
+            return " (set SEMEL_TOKEN to a token with the admin role)"
+        if error.reason == "UNAVAILABLE":
+            tls = "with TLS" if self._endpoint.secure else "without TLS"
+            return f" (tried {self._endpoint.address} {tls}; see SEMEL_ADDRESS and SEMEL_TLS_CA)"
+        return ""
+
+
+@contextmanager
+def connect(address: str | None) -> Iterator[Admin]:
+    """Tokens and TLS come only from variables: other users can read a command's arguments."""
+    try:
+        endpoint = Endpoint.from_environment(address and address.strip())
+        channel = endpoint.open()
+    except SemelError as error:
+        raise CommandError(str(error)) from None
+    with channel:
+        yield Admin(endpoint, channel)
+
+
+def namespace_or_none(given: str | None) -> str | None:
+    return (given or os.environ.get("SEMEL_NAMESPACE", "")).strip() or None
+
+
+def operator_name(given: str | None) -> str:
+    try:
+        return given or getpass.getuser()
+    except (KeyError, OSError):
+        raise CommandError("your user has no name here; say who you are with --operator") from None

@@ -1,0 +1,15 @@
+-- What `semel doctor` wants to know, in the order of the fields of `Facts`. It changes nothing.
+SELECT
+    pg_is_in_recovery(),
+    current_setting('fsync')::boolean,
+    current_setting('full_page_writes')::boolean,
+    current_setting('autovacuum')::boolean,
+    current_setting('synchronous_standby_names'),
+    -- A role outside pg_monitor sees each standby's row, but not its state.
+    (SELECT count(*) FROM pg_stat_replication WHERE sync_state IN ('sync', 'quorum')),
+    (SELECT count(*) FROM pg_stat_replication WHERE sync_state IS NULL),
+    -- A standby stamps its replies by its own clock, so one from the future shows a fast clock.
+    (SELECT coalesce(max(extract(epoch FROM reply_time - clock_timestamp())), 0)::float8
+        FROM pg_stat_replication),
+    EXISTS (SELECT FROM pg_class WHERE oid = to_regclass('semel_records') AND relpersistence <> 'p'),
+    extract(epoch FROM clock_timestamp())::float8
