@@ -11,9 +11,13 @@ def pending(package: str, applied: int) -> list[tuple[int, str]]:
         (int(script.name.partition("_")[0]), script.read_text("utf-8"))
         for script in (files(package) / "migrations").iterdir()
     )
-    if applied > scripts[-1][0]:
+    require_known(applied, scripts[-1][0])
+    return [(number, sql) for number, sql in scripts if number > applied]
+
+
+def require_known(applied: int, latest: int) -> None:
+    if applied > latest:
         raise ConfigError(
             f"store: its schema is at version {applied}, but this release of Semel knows only"
-            f" {scripts[-1][0]}; upgrade Semel"
+            f" {latest}; upgrade Semel"
         )
-    return [(number, sql) for number, sql in scripts if number > applied]

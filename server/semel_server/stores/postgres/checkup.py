@@ -6,11 +6,10 @@ from importlib.resources import files
 from typing import NamedTuple
 
 import psycopg
-from psycopg.conninfo import make_conninfo
 
 from semel_server.errors import StoreError
 from semel_server.stores.postgres import schema
-from semel_server.stores.postgres.connect import connect, conninfo, describe
+from semel_server.stores.postgres.connect import Hosts, describe
 
 _TIMEOUT = 10.0
 
@@ -39,12 +38,12 @@ class Checkup(NamedTuple):
 
 async def check_up(url: str) -> Checkup:
     """Prefers the primary among several hosts, but takes a standby so as to say that it is one."""
-    info = conninfo(url)
+    hosts = Hosts(url)
     sql = (files("semel_server.stores.postgres") / "checkup.sql").read_bytes()
     try:
-        connection = await connect(info)
+        connection = await hosts.connect()
     except StoreError:
-        connection = await connect(make_conninfo(info, target_session_attrs="any"))
+        connection = await hosts.connect(target="any")
     try:
         async with connection, asyncio.timeout(_TIMEOUT):
             sent = time.time()

@@ -1,11 +1,10 @@
 """Bringing a database's schema up to date."""
 
 import psycopg
-from psycopg.rows import TupleRow
 
 from semel_server.errors import ConfigError, StoreError
 from semel_server.stores import migrations
-from semel_server.stores.postgres.connect import connect, describe
+from semel_server.stores.postgres.connect import Connection, Hosts, describe
 
 # A transaction's lock, not a session's, so that it works behind a pooler. The number is "semel".
 _LOCK = "SELECT pg_advisory_xact_lock(495622645100)"
@@ -15,7 +14,7 @@ _LEDGER = (
 )
 
 
-async def pending(connection: psycopg.AsyncConnection[TupleRow]) -> list[tuple[int, str]]:
+async def pending(connection: Connection) -> list[tuple[int, str]]:
     """The migrations that the database still needs."""
     applied = 0
     cursor = await connection.execute("SELECT to_regclass('semel_migrations') IS NOT NULL")
@@ -25,10 +24,10 @@ async def pending(connection: psycopg.AsyncConnection[TupleRow]) -> list[tuple[i
     return migrations.pending("semel_server.stores.postgres", applied)
 
 
-async def migrate(info: str) -> None:
+async def migrate(hosts: Hosts) -> None:
     """Apply pending migrations in one transaction. Servers that start together take turns."""
     try:
-        async with await connect(info) as connection:
+        async with await hosts.connect() as connection:
             # Checked first, so that a role without the right to create tables can serve.
             if not await pending(connection):
                 return

@@ -10,24 +10,40 @@ from collections.abc import Sequence
 import psycopg
 from psycopg import pq
 from psycopg.pq.abc import PGresult
-from psycopg.rows import TupleRow
 
 from semel_server.errors import StoreError
 from semel_server.stores.base import TIMEOUT
-from semel_server.stores.postgres.connect import describe
+from semel_server.stores.postgres.connect import Connection, describe
+from semel_server.stores.watchdog import Watchdog
 
-# lock_not_available, deadlock_detected and serialization_failure
-_CONTENTION = (b"55P03", b"40P01", b"40001")
+_READ_COMMITTED = b"SET transaction_isolation = 'read committed'"
 
 
 class ContentionError(StoreError):
     """The statement was rolled back because of another transaction. The session is sound."""
 
 
+class IsolationError(StoreError):
+    """The statement was rolled back because it ran above READ COMMITTED. The session is sound."""
+
+
+class SilenceError(StoreError):
+    """The server did not answer in time. The session is closed."""
+
+
+# lock_not_available, deadlock_detected and serialization_failure
+_ROLLBACKS: dict[bytes | None, type[StoreError]] = {
+    b"55P03": ContentionError,
+    b"40P01": ContentionError,
+    b"40001": IsolationError,
+}
+
+
 class Session:
     """Runs one statement at a time, in autocommit, with binary parameters and results."""
 
-    def __init__(self, connection: psycopg.AsyncConnection[TupleRow]) -> None:
+    def __init__(self, connection: Connection, host: int) -> None:
+        self.host = host
         self.closed = False
         self._connection = connection
         self._pq = connection.pgconn
@@ -36,18 +52,30 @@ class Session:
         self._reply: asyncio.Future[PGresult] | None = None
         self._result: PGresult | None = None
         self._warning = ""
+        self._pipelined = False
         connection.add_notice_handler(self._on_notice)
         # Read while idle too, to learn at once when the server goes away.
         self._loop.add_reader(self._socket, self._on_readable)
 
-    async def run(self, sql: bytes, params: Sequence[bytes | None]) -> PGresult:
-        """The statement's rows, once it has committed."""
+    async def run(self, sql: bytes, params: Sequence[bytes | None], isolate: bool) -> PGresult:
+        """The statement's rows, once it has committed.
+
+        `isolate` forces READ COMMITTED, in the same round trip and with no setting that outlives
+        the transaction. Once it has been passed, it holds for the rest of the session.
+        """
         reply: asyncio.Future[PGresult] = self._loop.create_future()
         self._reply = reply
-        timer = self._loop.call_later(TIMEOUT, self.close, f"no answer in {TIMEOUT:g} s")
+        timer = Watchdog(TIMEOUT, self._give_up)
         self._warning = ""
         try:
+            if isolate and not self._pipelined:
+                self._pq.enter_pipeline_mode()
+                self._pipelined = True
+            if self._pipelined:
+                self._pq.send_query_params(_READ_COMMITTED, None)
             self._pq.send_query_params(sql, params, None, [1] * len(params), 1)
+            if self._pipelined:
+                self._pq.pipeline_sync()
             if self._pq.flush():
                 self._loop.add_writer(self._socket, self._on_writable)
         except psycopg.Error as error:
@@ -64,19 +92,22 @@ class Session:
             return result
         message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or b"connection lost"
         cause = f"Postgres: {self._warning or message.decode(errors='replace')}"
-        if result.error_field(pq.DiagnosticField.SQLSTATE) in _CONTENTION:
-            raise ContentionError(cause)
+        if rollback := _ROLLBACKS.get(result.error_field(pq.DiagnosticField.SQLSTATE)):
+            raise rollback(cause)
         self.close()  # it may have become a standby
         raise StoreError(cause)
 
-    def close(self, cause: str = "connection closed") -> None:
+    def close(self, cause: str = "connection closed", kind: type[StoreError] = StoreError) -> None:
         if not self.closed:
             self.closed = True
             self._loop.remove_reader(self._socket)
             self._loop.remove_writer(self._socket)
             self._pq.finish()
         if self._reply is not None and not self._reply.done():
-            self._reply.set_exception(StoreError(f"Postgres: {cause}"))
+            self._reply.set_exception(kind(f"Postgres: {cause}"))
+
+    def _give_up(self) -> None:
+        self.close(f"no answer in {TIMEOUT:g} s", SilenceError)
 
     def _on_notice(self, notice: psycopg.errors.Diagnostic) -> None:
         if notice.severity_nonlocalized == "WARNING":
@@ -92,12 +123,20 @@ class Session:
     def _on_readable(self) -> None:
         try:
             self._pq.consume_input()
+            # In a pipeline None ends each statement, and two in a row mean that nothing is due.
+            ended = False
             while not self._pq.is_busy():
                 result = self._pq.get_result()
                 if result is None:
-                    self._deliver()
-                    return
-                self._result = result  # a failed commit follows the rows, and replaces them
+                    if not self._pipelined:
+                        return self._deliver()
+                    if ended:
+                        return None
+                elif result.status == pq.ExecStatus.PIPELINE_SYNC:
+                    return self._deliver()
+                elif result.status != pq.ExecStatus.PIPELINE_ABORTED:
+                    self._result = result  # a failed commit follows the rows, and replaces them
+                ended = result is None
         except psycopg.Error as error:
             self.close(describe(error))
 

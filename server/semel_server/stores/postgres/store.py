@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from psycopg.pq.abc import PGresult
 
-from semel_server.errors import StoreError
 from semel_server.record import ID_BYTES
 from semel_server.stores.base import PAGE_BYTES, Page, Row, Write
-from semel_server.stores.postgres.connect import connect, conninfo
+from semel_server.stores.postgres.connect import Hosts
+from semel_server.stores.postgres.pool import Pool
 from semel_server.stores.postgres.schema import migrate
-from semel_server.stores.postgres.session import ContentionError, Session
+from semel_server.stores.postgres.session import ContentionError
 
 # After a locked row has stalled a write, writes pass over locked rows for this many seconds.
 _SKIP_LOCKED_FOR = 2.0
@@ -25,22 +25,20 @@ _ROOM = _int8(PAGE_BYTES)
 
 
 class PostgresStore:
-    """Holds one connection for each call that has overlapped; the engine bounds those."""
-
     def __init__(self, url: str) -> None:
-        self.conninfo = conninfo(url)
-        self._idle: list[Session] = []
+        self._hosts = Hosts(url)
+        self._pool = Pool(self._hosts)
         self._skip_locked_until = 0.0
 
     async def open(self) -> None:
-        await migrate(self.conninfo)
+        await migrate(self._hosts)
 
     async def close(self) -> None:
-        self._drop_idle()
+        self._pool.close()
 
     async def read(self, ids: Sequence[bytes]) -> Page:
         return _page(
-            await self._run(b"SELECT * FROM semel_read($1, $2)", _array(_BYTEA, ids), _ROOM)
+            await self._pool.run(b"SELECT * FROM semel_read($1, $2)", _array(_BYTEA, ids), _ROOM)
         )
 
     async def write(
@@ -59,10 +57,10 @@ class PostgresStore:
         )
         skip_locked = time.monotonic() < self._skip_locked_until
         try:
-            result = await self._run(sql, *params, _TRUE if skip_locked else _FALSE)
+            result = await self._pool.commit(sql, *params, _TRUE if skip_locked else _FALSE)
         except ContentionError:
             self._skip_locked_until = time.monotonic() + _SKIP_LOCKED_FOR
-            result = await self._run(sql, *params, _TRUE)
+            result = await self._pool.commit(sql, *params, _TRUE)
         reply = _value(result, 0, 0)
         now = int.from_bytes(reply[:8])
         if len(reply) == 8 + ID_BYTES * len(ids):
@@ -73,13 +71,13 @@ class PostgresStore:
     async def scan(self, after: bytes, before: bytes, limit: int, *, open_only: bool) -> Page:
         sql = b"SELECT * FROM semel_scan($1, $2, $3, $4, $5)"
         only = _TRUE if open_only else _FALSE
-        return _page(await self._run(sql, after, before, _int8(limit), only, _ROOM))
+        return _page(await self._pool.run(sql, after, before, _int8(limit), only, _ROOM))
 
     async def due(self, limit: int) -> Page:
-        return _page(await self._run(b"SELECT * FROM semel_due($1, $2)", _int8(limit), _ROOM))
+        return _page(await self._pool.run(b"SELECT * FROM semel_due($1, $2)", _int8(limit), _ROOM))
 
     async def notes(self) -> tuple[int, dict[str, str]]:
-        result = await self._run(b"SELECT * FROM semel_read_notes()")
+        result = await self._pool.run(b"SELECT * FROM semel_read_notes()")
         return int.from_bytes(_value(result, 0, 1)), {
             _value(result, row, 0).decode(): _value(result, row, 1).decode()
             for row in range(1, result.ntuples)
@@ -88,37 +86,9 @@ class PostgresStore:
     async def put_note(self, name: str, value: str, expected: str | None) -> bool:
         old = None if expected is None else expected.encode()
         sql = b"SELECT semel_put_note($1, $2, $3)"
-        return _value(await self._run(sql, name.encode(), value.encode(), old), 0, 0) == _TRUE
-
-    async def _run(self, sql: bytes, *params: bytes | None) -> PGresult:
-        session = self._take_idle() or await self._connect()
-        try:
-            return await session.run(sql, params)
-        finally:
-            if session.closed:
-                self._drop_idle()  # they lead to the same server
-            else:
-                self._idle.append(session)
-
-    async def _connect(self) -> Session:
-        try:
-            return Session(await connect(self.conninfo))
-        except StoreError:
-            # The server may only be out of connections, and one of ours may be free by now.
-            if session := self._take_idle():
-                return session
-            raise
-
-    def _take_idle(self) -> Session | None:
-        while self._idle:
-            session = self._idle.pop()
-            if not session.closed:
-                return session
-        return None
-
-    def _drop_idle(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        return (
+            _value(await self._pool.commit(sql, name.encode(), value.encode(), old), 0, 0) == _TRUE
+        )
 
 
 def _array(element_type: int, values: Sequence[bytes | None]) -> bytes:

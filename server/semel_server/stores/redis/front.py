@@ -1,26 +1,36 @@
 """The Redis front: a cache of opaque values in which every failure is a miss."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Sequence
-from importlib.resources import files
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from redis.asyncio import Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.exceptions import OutOfMemoryError, RedisError
+from redis.exceptions import AskError
 
-from semel_server.errors import ConfigError
+from semel_server.errors import ConfigError, StoreError
+from semel_server.limits import RESULT_BYTES
 from semel_server.stores.base import PAGE_BYTES
+from semel_server.stores.redis.cluster import Cluster
+from semel_server.stores.redis.master import Master
+from semel_server.stores.redis.node import Command, MisconfiguredError, Node, script
+from semel_server.stores.redis.url import parse
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
-# In seconds. One call waits this out; then the front is skipped until a probe gets through.
+# In seconds. One call waits out TIMEOUT; then its node is skipped until a probe gets through.
 TIMEOUT = 0.25
+PROBE_TIMEOUT = 1.0
 PROBE_INTERVAL = 0.5
+
+_GET = script("front_get")
+_PUT = script("front_put")
+# A replica refuses the first, and a Cluster node the second. Neither leaves anything behind.
+_MASTER_PROBE: list[Command] = [
+    ("DEL", "semel:probe"),
+    ("EVAL", _GET, 2, "semel:probe", "semel:probe2", 0),
+]
+_CLUSTER_PROBE: list[Command] = [("PING",)]
 
 
 class Entry(NamedTuple):
@@ -30,60 +40,162 @@ class Entry(NamedTuple):
     overwrite: bool
 
 
-def _script(name: str) -> str:
-    return (files("semel_server.stores.redis") / "lua" / f"{name}.lua").read_text("utf-8")
-
-
 class RedisFront:
+    """`up` says whether Redis is being asked: in a Cluster, whether any master is."""
+
     def __init__(self, url: str) -> None:
-        try:
-            self._redis = Redis.from_url(url, retry=Retry(NoBackoff(), 1), socket_timeout=None)
-        except ValueError:
-            raise ConfigError("redis: not a valid redis:// or rediss:// URL") from None
-        self.up = True
-        self._get = self._redis.register_script(_script("front_get"))
-        self._put = self._redis.register_script(_script("front_put"))
-        self._probe: asyncio.Task[None] | None = None
+        location = parse(url, "redis")
+        self._redis = Cluster(location) if location.topology == "cluster" else Master(location)
+        self.up = False
+        self._healthy: set[Node] = set()
+        # The names of the nodes whose loss has been logged. "" stands for finding any node at all.
+        self._reported: set[str] = set()
+        self._suspect = asyncio.Event()
+        self._watcher: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
-        """Start without Redis if it is down: losing it must never stop a server."""
-        await self.get([b"semel:probe"])
+        """Start without Redis if it is down, but not if it turns the URL or the login away."""
+        failures = await self._check()
+        for error in failures.values():
+            if isinstance(error, MisconfiguredError):
+                await self._redis.close()
+                raise ConfigError(f"redis: {error}")
+        self._report(failures)
+        self._watcher = asyncio.create_task(self._watch())
 
     async def close(self) -> None:
-        if self._probe is not None:
-            self._probe.cancel()
-        await self._redis.aclose()
+        if self._watcher is not None:
+            self._watcher.cancel()
+            await asyncio.wait([self._watcher])
+        self._set_healthy(set())
+        await self._redis.close()
 
     async def get(self, keys: Sequence[bytes]) -> list[bytes]:
-        """A value for each key, empty for a miss."""
-        values: list[bytes] = await self._call(lambda: self._get(keys, [PAGE_BYTES])) or []
+        """A value for each key, empty for a miss. Past about PAGE_BYTES in all, the rest miss."""
+        if isinstance(self._redis, Cluster):
+            return await self._get_from_cluster(self._redis, keys)
+        if len(keys) == 1:
+            (value,) = await self._call(self._redis.node, [(b"GET", keys[0])])
+            return [value if isinstance(value, bytes) else b""]
+        command: Command = (b"EVAL", _GET, len(keys), *keys, PAGE_BYTES)
+        (reply,) = await self._call(self._redis.node, [command])
+        values = reply if isinstance(reply, list) else []
         return values + [b""] * (len(keys) - len(values))
 
     async def put(self, entries: Sequence[Entry]) -> None:
-        args = [a for e in entries for a in (e.value, e.lifetime_ms, int(e.overwrite))]
-        await self._call(lambda: self._put([entry.key for entry in entries], args))
+        if isinstance(self._redis, Cluster):
+            await self._spread(self._redis, [(entry.key, _set(entry)) for entry in entries])
+        elif len(entries) == 1:
+            await self._call(self._redis.node, [_set(entries[0])])
+        else:
+            keys = [entry.key for entry in entries]
+            args = [a for e in entries for a in (e.value, e.lifetime_ms, int(e.overwrite))]
+            await self._call(self._redis.node, [(b"EVAL", _PUT, len(keys), *keys, *args)])
 
-    async def _call(self, command: Callable[[], Awaitable[T]]) -> T | None:
-        if not self.up:
-            return None
-        try:
-            async with asyncio.timeout(TIMEOUT):
-                return await command()
-        except OutOfMemoryError:
-            return None  # a full Redis still serves what it holds
-        except (RedisError, OSError) as error:
-            if self.up:
-                self.up = False
-                log.warning("redis_down", extra={"cause": type(error).__name__})
-                self._probe = asyncio.create_task(self._await_recovery())
-            return None
+    async def _get_from_cluster(self, cluster: Cluster, keys: Sequence[bytes]) -> list[bytes]:
+        """No script can span slots, so each key gets a share of the page, and a few get more."""
+        share = PAGE_BYTES // max(len(keys), 1)
+        starts = await self._spread(cluster, [(k, (b"GETRANGE", k, 0, share - 1)) for k in keys])
+        values = [start if isinstance(start, bytes) else b"" for start in starts]
+        if cut := [i for i, value in enumerate(values) if len(value) == share]:
+            again = cut[: PAGE_BYTES // RESULT_BYTES]
+            wholes = await self._spread(cluster, [(keys[i], (b"GET", keys[i])) for i in again])
+            for i in cut:
+                values[i] = b""
+            for i, whole in zip(again, wholes, strict=True):
+                values[i] = whole if isinstance(whole, bytes) else b""
+        return values
 
-    async def _await_recovery(self) -> None:
-        while not self.up:
+    async def _spread(self, cluster: Cluster, commands: list[tuple[bytes, Command]]) -> list[Any]:
+        """Send each key's command to its master, and follow one MOVED or ASK."""
+        replies = await self._pipeline([(cluster.owner(key), command) for key, command in commands])
+        if moved := [i for i, reply in enumerate(replies) if isinstance(reply, AskError)]:
+            self._suspect.set()
+            redirected: list[tuple[Node | None, Command]] = []
+            for i in moved:
+                node = cluster.masters.get(replies[i].node_addr)
+                redirected += [(node, (b"ASKING",)), (node, commands[i][1])]
+            for i, reply in zip(moved, (await self._pipeline(redirected))[1::2], strict=True):
+                replies[i] = reply
+        return replies
+
+    async def _pipeline(self, commands: list[tuple[Node | None, Command]]) -> list[Any]:
+        positions: dict[Node, list[int]] = {}
+        for i, (node, _) in enumerate(commands):
+            if node is not None:
+                positions.setdefault(node, []).append(i)
+        calls = [self._call(node, [commands[i][1] for i in at]) for node, at in positions.items()]
+        batches = [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
+        replies: list[Any] = [None] * len(commands)
+        for at, batch in zip(positions.values(), batches, strict=True):
+            for i, reply in zip(at, batch, strict=True):
+                replies[i] = reply
+        return replies
+
+    async def _call(self, node: Node, commands: list[Command]) -> list[Any]:
+        """An error reply does not make a node down: a full Redis still serves what it holds."""
+        if node in self._healthy:
             try:
+                return await node.call(commands, TIMEOUT)
+            except StoreError as error:
+                self._set_healthy(self._healthy - {node})
+                self._report_loss(node.name, error)
+                self._suspect.set()
+        return [None] * len(commands)
+
+    async def _watch(self) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(PROBE_INTERVAL):
-                    await self._get([b"semel:probe"], [0])
-                self.up = True
-            except (RedisError, OSError):
-                await asyncio.sleep(PROBE_INTERVAL)
-        log.info("redis_up")
+                    await self._suspect.wait()
+            self._suspect.clear()
+            try:
+                self._report(await self._check())
+            except Exception:
+                log.exception("redis_probe_failed")
+            await asyncio.sleep(PROBE_INTERVAL if self.up else 0)
+
+    async def _check(self) -> dict[str, StoreError]:
+        """Find the masters and probe them. Returns what is wrong, by node."""
+        try:
+            await self._redis.locate()
+        except StoreError as error:
+            return {"": error}
+        if isinstance(self._redis, Cluster):
+            nodes, probe = list(self._redis.masters.values()), _CLUSTER_PROBE
+        else:
+            nodes, probe = [self._redis.node], _MASTER_PROBE
+        self._set_healthy(self._healthy.intersection(nodes))
+        failures = {}
+
+        async def check(node: Node) -> None:
+            try:
+                await node.ask(probe, PROBE_TIMEOUT)
+                self._set_healthy(self._healthy | {node})
+            except StoreError as error:
+                self._set_healthy(self._healthy - {node})
+                failures[node.name] = error
+
+        await asyncio.gather(*map(check, nodes))
+        return failures
+
+    def _set_healthy(self, nodes: set[Node]) -> None:
+        self._healthy = nodes
+        self.up = bool(nodes)
+
+    def _report(self, failures: dict[str, StoreError]) -> None:
+        for name, error in failures.items():
+            self._report_loss(name, error)
+        if self._reported and not failures:
+            self._reported.clear()
+            log.info("redis_up")
+
+    def _report_loss(self, name: str, error: StoreError) -> None:
+        if name not in self._reported:
+            self._reported.add(name)
+            log.warning("redis_down", extra={"cause": str(error)})
+
+
+def _set(entry: Entry) -> Command:
+    command = (b"SET", entry.key, entry.value, b"PX", entry.lifetime_ms)
+    return command if entry.overwrite else (*command, b"NX")

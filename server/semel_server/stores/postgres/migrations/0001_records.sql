@@ -21,6 +21,7 @@ INSERT INTO semel_notes VALUES ('identity', replace(gen_random_uuid()::text, '-'
 -- The server's statements are functions. They keep their plans and settings without prepared
 -- statements or session state, so they work unchanged behind a pooler in transaction mode.
 -- Sequential and bitmap scans are off because a plan made on an empty table would keep them.
+-- Each has a lock timeout, or a locked table would collect the backends of abandoned calls.
 
 CREATE FUNCTION semel_now() RETURNS bigint LANGUAGE sql STABLE AS $$
     SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint
@@ -39,7 +40,7 @@ CREATE FUNCTION semel_read(ids bytea[], room bigint)
 RETURNS TABLE (id bytea, version bigint, body bytea)
 LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
-SET jit = off
+SET jit = off SET lock_timeout = '1s'
 AS $$
 BEGIN
     version := semel_now();
@@ -57,7 +58,7 @@ CREATE FUNCTION semel_scan(after bytea, before bytea, most bigint, open_only boo
 RETURNS TABLE (id bytea, version bigint, body bytea)
 LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_custom_plan
-SET jit = off
+SET jit = off SET lock_timeout = '1s'
 AS $$
 BEGIN
     version := semel_now();
@@ -76,7 +77,7 @@ END $$;
 CREATE FUNCTION semel_due(most bigint, room bigint)
 RETURNS TABLE (id bytea, version bigint, body bytea)
 LANGUAGE plpgsql STABLE
-SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '1s'
 AS $$
 DECLARE
     now bigint := semel_now();
@@ -174,14 +175,14 @@ END $$;
 
 -- The time comes first, as a row without a name.
 CREATE FUNCTION semel_read_notes() RETURNS TABLE (name bytea, value bytea)
-LANGUAGE sql STABLE AS $$
+LANGUAGE sql STABLE SET lock_timeout = '1s' AS $$
     SELECT NULL, int8send(semel_now())
     UNION ALL
     SELECT convert_to(n.name, 'UTF8'), convert_to(n.value, 'UTF8') FROM semel_notes n
 $$;
 
 CREATE FUNCTION semel_put_note(note text, new_value text, expected text) RETURNS boolean
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET lock_timeout = '1s' AS $$
 BEGIN
     PERFORM semel_commit_durably();
     IF expected IS NULL THEN

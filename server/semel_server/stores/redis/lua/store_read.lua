@@ -1,0 +1,2 @@
+-- ARGV[3..] are ids.
+return page(ARGV, 3)

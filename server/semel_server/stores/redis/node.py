@@ -1,0 +1,145 @@
+"""Held connections to one Redis process.
+
+These are redis-py's bare connections. Its clients add a pool checkout, retries and five-second
+timeouts to each call, and its Cluster client stalls every key while one node is away.
+"""
+
+import asyncio
+import ssl
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib.resources import files
+from typing import Any
+
+import hiredis
+from redis import exceptions
+from redis.asyncio import Connection, SSLConnection
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from semel_server.errors import StoreError
+from semel_server.stores.redis.url import Address
+from semel_server.stores.watchdog import Watchdog
+
+Command = tuple[bytes | int | str, ...]
+
+_pack: Callable[[Any], bytes] = hiredis.pack_command
+_BARE = {
+    "protocol": 2,
+    "driver_info": None,
+    "socket_timeout": None,
+    "socket_connect_timeout": None,
+    "retry": Retry(NoBackoff(), 0),
+}
+# The codes with which a Redis that is set up rightly refuses calls for a while.
+_PASSING = ("BUSY", "CLUSTERDOWN", "MASTERDOWN", "MISCONF", "NOREPLICAS", "OOM", "READONLY")
+
+
+class MisconfiguredError(StoreError):
+    """Redis is there, but the URL or the login is wrong for it. Waiting will not help."""
+
+
+def script(*names: str) -> bytes:
+    """Lua files, joined, without comments. Sent whole with EVAL, they never meet NOSCRIPT."""
+    folder = files("semel_server.stores.redis") / "lua"
+    text = b"".join((folder / f"{name}.lua").read_bytes() for name in names)
+    lines = (line.strip() for line in text.splitlines())
+    return b"\n".join(line for line in lines if not line.startswith(b"--"))
+
+
+def most_telling(errors: Iterable[StoreError]) -> StoreError:
+    return max(errors, key=lambda error: isinstance(error, MisconfiguredError))
+
+
+class Node:
+    """Holds one connection for each call that has overlapped. It never sends a command twice."""
+
+    def __init__(self, address: Address, options: Mapping[str, Any], kind: str = "Redis") -> None:
+        self.address = address
+        self.name = f"{kind} at {address[0]}:{address[1]}"
+        self._options = options
+        self._idle: list[Connection] = []
+        self._generation = 0
+
+    async def call(self, commands: Sequence[Command], seconds: float) -> list[Any]:
+        """A reply to each command, an error reply as a ResponseError. Or else StoreError."""
+        generation = self._generation
+        connection = self._idle.pop() if self._idle else self._new_connection()
+        request = b"".join(map(_pack, commands))
+        replies: list[Any] = []
+        try:
+            async with asyncio.timeout(None) as timeout:
+                watchdog = Watchdog(seconds, lambda: timeout.reschedule(0))
+                try:
+                    if await _is_stale(connection):
+                        await connection.disconnect(nowait=True)
+                    # This connects first, if it has to.
+                    await connection.send_packed_command(request, check_health=False)
+                    for _ in commands:
+                        try:
+                            replies.append(await connection.read_response())
+                        except exceptions.ResponseError as error:
+                            replies.append(error)
+                finally:
+                    watchdog.cancel()
+        except BaseException as error:
+            # A reply may still come, and must not be taken for the next call's.
+            await connection.disconnect(nowait=True)
+            if not isinstance(error, (exceptions.RedisError, OSError)):
+                raise
+            await self.disconnect()
+            if isinstance(error, TimeoutError):
+                raise StoreError(f"{self.name}: no answer in {seconds:g} s") from None
+            raise self.failure(error) from None
+        if generation == self._generation:
+            self._idle.append(connection)
+        else:
+            await connection.disconnect(nowait=True)
+        return replies
+
+    async def ask(self, commands: Sequence[Command], seconds: float) -> list[Any]:
+        """Like `call`, but an error reply raises StoreError too."""
+        replies = await self.call(commands, seconds)
+        for reply in replies:
+            if isinstance(reply, exceptions.ResponseError):
+                if isinstance(reply, exceptions.ReadOnlyError):
+                    await self.disconnect()  # its name may lead to the new master by now
+                raise self.failure(reply)
+        return replies
+
+    async def disconnect(self) -> None:
+        """Close every connection, those in use as their calls end. A later call makes a new one."""
+        self._generation += 1
+        while self._idle:
+            await self._idle.pop().disconnect(nowait=True)
+
+    def failure(self, error: Exception) -> StoreError:
+        if isinstance(error, exceptions.AuthenticationError):
+            hint = " (see sentinel_password)" if self.name.startswith("Sentinel") else ""
+            return MisconfiguredError(f"{self.name}: wrong or missing user or password{hint}")
+        if isinstance(error.__cause__, ssl.SSLCertVerificationError):
+            problem = error.__cause__.verify_message
+            return MisconfiguredError(f"{self.name}: its certificate is not trusted: {problem}")
+        if isinstance(error, (exceptions.AskError, exceptions.ClusterCrossSlotError)):
+            return MisconfiguredError(f"{self.name}: it is a Cluster node; see redis+cluster://")
+        if isinstance(error, exceptions.InvalidResponse):
+            return MisconfiguredError(f"{self.name}: what answers there is not Redis")
+        # Redis quotes the arguments of a command that it does not know, even those of AUTH.
+        message = f"{self.name}: {' '.join(str(error).partition(', with args')[0].split())}"
+        if isinstance(error, exceptions.ResponseError):
+            code = error.status_code or str(error).partition(" ")[0]
+            if code not in _PASSING:
+                return MisconfiguredError(message)
+        return StoreError(message)
+
+    def _new_connection(self) -> Connection:
+        kind = SSLConnection if "ssl_check_hostname" in self._options else Connection
+        options: dict[str, Any] = {**_BARE, **self._options}
+        return kind(host=self.address[0], port=self.address[1], **options)
+
+
+async def _is_stale(connection: Connection) -> bool:
+    """Whether Redis closed the connection while it was idle. This makes no system call."""
+    try:
+        return connection.is_connected and await connection.can_read()
+    except exceptions.ConnectionError:
+        return True

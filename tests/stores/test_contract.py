@@ -1,0 +1,206 @@
+"""What every store must do."""
+
+import asyncio
+import time
+
+import pytest
+
+from semel_server.limits import FOREVER, MIB, SECOND
+from semel_server.stores.base import IDENTITY, PAGE_BYTES
+from tests.stores.rows import HIGHEST, LOWEST, delete, insert, numbers, read, replace, rid, write
+from tests.support.redis import Redis
+from tests.support.redis_topologies import Sentinel
+
+KINDS = ["sqlite", "postgres", "pgbouncer", "serializable", "redis", "sentinel"]
+
+
+@pytest.fixture(scope="module")
+def own_redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def own_sentinel(certificates):
+    with Sentinel(password="p@ss/word", tls=certificates) as servers:
+        yield servers
+
+
+@pytest.fixture(params=KINDS)
+def url(request, tmp_path):
+    get = request.getfixturevalue
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/semel.db"
+    if request.param in ("redis", "sentinel"):
+        server = get(f"own_{request.param}")
+        server.flush()
+        return server.url
+    database = get("database")
+    if request.param == "serializable":
+        name = database.rpartition("/")[2]
+        get("postgres").sql(f"ALTER DATABASE {name} SET default_transaction_isolation=serializable")
+    return database if request.param == "postgres" else get("pgbouncer").reroute(database)
+
+
+@pytest.fixture
+async def store(open_store, url):
+    return await open_store(url)
+
+
+async def test_writes_are_guarded(store):
+    assert await read(store, 1, 2, 3) == {}
+    assert (
+        await write(store, insert(1, b"a"), insert(2, b"b"), insert(3, b"c"), version=10) == set()
+    )
+
+    wrong = [insert(1), replace(2, 9), delete(3, 11), replace(4, 10), delete(5, 10)]
+    assert await write(store, *wrong, version=20) == {1, 2, 3, 4, 5}
+    assert await read(store, 1, 2, 3, 4, 5) == {1: (10, b"a"), 2: (10, b"b"), 3: (10, b"c")}
+
+    mixed = [insert(1), replace(2, 10, b"B"), delete(3, 10), insert(4, b"d")]
+    assert await write(store, *mixed, version=30) == {1}
+    assert await read(store, 1, 2, 3, 4) == {1: (10, b"a"), 2: (30, b"B"), 4: (30, b"d")}
+
+    assert await write(store, replace(2, 10), insert(3, b"again"), version=40) == {2}
+    assert await read(store, 3) == {3: (40, b"again")}
+
+
+async def test_bytes_and_versions_come_back_exactly(store):
+    bodies = [b"", b"\x00", bytes(range(256)), b"\r\n$-1\r\n'", b"\xff" * (MIB + 70_000)]
+    version = 2**62 + 1  # a double cannot tell it from its neighbours
+    await write(store, *[insert(n, body) for n, body in enumerate(bodies)], version=version)
+    assert await read(store, *range(5)) == {n: (version, body) for n, body in enumerate(bodies)}
+    assert await write(store, replace(0, version - 1), replace(1, version, b""), version=5) == {0}
+    assert await read(store, 1) == {1: (5, b"")}
+
+
+async def test_a_late_write_changes_nothing(store):
+    await write(store, insert(1), insert(2))
+    now, _ = await store.notes()
+    writes = [replace(1, 1), delete(2, 1), insert(3)]
+    _, lost = await store.write(writes, 2, now - 1)
+    assert lost == {rid(1), rid(2), rid(3)}
+    assert await read(store, 1, 2, 3) == {1: (1, b"body"), 2: (1, b"body")}
+    _, lost = await store.write(writes, 2, now + 60 * SECOND)
+    assert lost == set()
+
+
+async def test_every_call_gives_the_time_in_microseconds(store):
+    calls = [
+        lambda: store.read([rid(1)]),
+        lambda: store.write([insert(1)], 1, FOREVER),
+        lambda: store.scan(LOWEST, HIGHEST, 1, open_only=False),
+        lambda: store.due(1),
+        store.notes,
+    ]
+    for call in calls:
+        before = time.time_ns() // 1000
+        now = (await call())[0]
+        assert before - 1 <= now <= time.time_ns() // 1000 + 1
+
+
+async def test_scan_is_ordered_by_bytes_and_bounded(store):
+    ids = [1, 2, 0x7F << 248, 0x80 << 248, 2**256 - 1]
+    await write(store, *[insert(n) for n in ids])
+
+    async def scan(after, before, limit=10):
+        return numbers(await store.scan(after, before, limit, open_only=False))
+
+    assert await scan(LOWEST, HIGHEST) == ids
+    assert await scan(LOWEST, HIGHEST, 2) == ids[:2]
+    assert await scan(rid(1), rid(ids[4])) == ids[1:4]
+    assert await scan(b"\x7f", b"\x80") == [ids[2]]
+    assert await scan(rid(2), rid(2)) == []
+
+
+async def test_the_indexes_follow_each_write(store):
+    async def indexes():
+        everything = await store.scan(LOWEST, HIGHEST, 3, open_only=False)
+        opened = await store.scan(LOWEST, HIGHEST, 2, open_only=True)
+        return numbers(everything), numbers(opened), numbers(await store.due(2))
+
+    now, _ = await store.notes()
+    first = [insert(1, reap_at=now - 1, open=True), insert(2, reap_at=now - 2, open=True)]
+    await write(store, *first, insert(3, reap_at=now + 600 * SECOND), insert(4, reap_at=now))
+    assert await indexes() == ([1, 2, 3], [1, 2], [2, 1])
+
+    await write(store, insert(3, reap_at=1, open=True), replace(4, 7, reap_at=1, open=True))
+    assert await indexes() == ([1, 2, 3], [1, 2], [2, 1])
+
+    changes = [delete(1, 1), replace(2, 1), replace(3, 1, reap_at=5, open=True)]
+    await write(store, *changes, version=2)
+    assert await indexes() == ([2, 3, 4], [3], [3, 4])
+    assert numbers(await store.due(10)) == [3, 4]
+
+
+async def test_a_page_ends_with_the_row_that_passes_its_size(store):
+    fit = PAGE_BYTES // MIB
+    for n in range(fit + 3):
+        await write(store, insert(n, bytes(MIB), reap_at=n + 1))
+    ids = [rid(n) for n in range(fit + 3)]
+    scanned = await store.scan(LOWEST, HIGHEST, 99, open_only=False)
+    for page in (await store.read(ids), scanned, await store.due(99)):
+        assert (numbers(page), page.cut) == (list(range(fit + 1)), True)
+    exact = await store.read(ids[:fit])
+    assert (len(exact.rows), exact.cut) == (fit, False)
+
+
+async def test_a_full_group(store):
+    everything = range(2000)
+    assert await write(store, *[insert(n) for n in everything[::2]]) == set()
+    assert await write(store, *[insert(n) for n in everything], version=2) == set(everything[::2])
+    assert list(await read(store, *everything)) == list(everything)
+
+
+async def test_notes_are_guarded(store):
+    name, value = "keys/é'\"", "naïve ✓"
+    assert not await store.put_note(name, "x", "absent")
+    assert not await store.put_note(name, "x", "")
+    assert await store.put_note(name, "", None)
+    assert not await store.put_note(name, "x", None)
+    assert await store.put_note(name, value, "")
+    assert not await store.put_note(name, "x", "")
+    _, notes = await store.notes()
+    assert notes == {IDENTITY: notes[IDENTITY], name: value}
+
+
+async def test_servers_that_start_together_open_one_store(open_store, url):
+    stores = await asyncio.gather(*[open_store(url) for _ in range(6)])
+    await write(stores[0], insert(1))
+    stores.append(await open_store(url))
+    (identity,) = {(await store.notes())[1][IDENTITY] for store in stores}
+    assert len(identity) == 32
+    assert await read(stores[-1], 1) == {1: (1, b"body")}
+
+
+async def test_each_race_has_one_winner(open_store, url):
+    stores = [await open_store(url) for _ in range(3)] * 2
+    keys = range(40)
+
+    async def race(make, version):
+        tries = [
+            write(store, *[make(n, bytes([i])) for n in keys], version=version)
+            for i, store in enumerate(stores)
+        ]
+        losses = await asyncio.gather(*tries)
+        rows = await read(stores[0], *keys)
+        for n in keys:
+            winners = [bytes([i]) for i, lost in enumerate(losses) if n not in lost]
+            assert [(version, winner) for winner in winners] == [rows[n]]
+
+    await race(insert, 1)
+    for old in range(1, 8):
+        await race(lambda n, body, old=old: replace(n, old, body), old + 1)
+    notes = await asyncio.gather(*[store.put_note("n", "v", None) for store in stores])
+    assert sum(notes) == 1
+
+
+async def test_a_cancelled_call_leaves_no_reply_for_the_next(store):
+    await write(store, insert(1, b"one"), insert(2, b"two"))
+    for turns in range(1, 12):
+        task = asyncio.create_task(read(store, 1))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        assert await read(store, 2) == {2: (1, b"two")}
