@@ -8,6 +8,7 @@ from semel_server.config import Config
 from semel_server.config.model import split_address
 from semel_server.errors import ConfigError
 from semel_server.limits import MIB
+from semel_server.rpc.admission import LONGEST_QUEUE
 from semel_server.rpc.tls import Certificates
 
 _OPTIONS = {
@@ -23,9 +24,10 @@ _OPTIONS = {
     "grpc.keepalive_timeout_ms": 20_000,
     "grpc.keepalive_permit_without_calls": 1,
     "grpc.http2.min_ping_interval_without_data_ms": 4_000,
-    # Past these the core sheds calls as CANCELLED, before admission can choose among them.
-    "grpc.server.max_pending_requests": 20_000,
-    "grpc.server.max_pending_requests_hard_limit": 30_000,
+    # Refusing a lone operation costs Python about half as much as serving it, so a flood of them
+    # must end in the core, which can only say CANCELLED. Admission sheds from a shorter queue.
+    "grpc.server.max_pending_requests": LONGEST_QUEUE * 12 // 10,
+    "grpc.server.max_pending_requests_hard_limit": LONGEST_QUEUE * 13 // 10,
 }
 
 
