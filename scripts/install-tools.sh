@@ -35,9 +35,9 @@ done <<<"$TOOLS"
 
 install_from_debian() {
   # Debian starts a service as it installs it, unless this file forbids that.
-  local policy=/usr/sbin/policy-rc.d
+  policy=/usr/sbin/policy-rc.d
   if [[ ! -e $policy ]]; then
-    trap "$as_root rm -f $policy" EXIT
+    trap '$as_root rm -f $policy' EXIT
     printf '#!/bin/sh\nexit 101\n' | $as_root install -m 755 /dev/stdin $policy
   fi
   $as_root apt-get update -qq
@@ -57,8 +57,17 @@ as_root=$([[ $EUID == 0 ]] || echo sudo)
 can_be_root() { [[ $EUID == 0 ]] || { have sudo && { [[ -t 0 ]] || sudo -n true 2>/dev/null; }; }; }
 
 # With these the Go example builds offline. Without them Go downloads its modules.
-if have apt-get && can_be_root && [[ ! -d /usr/share/gocode/src/google.golang.org/grpc ]]; then
-  missing+=("Go's gRPC libraries") debian+=(golang-google-grpc-dev golang-google-protobuf-dev)
+# gRPC's package would settle for protobuf 1.3, which panics on a oneof in current stubs.
+if have apt-get && can_be_root; then
+  for package in golang-google-grpc-dev golang-github-golang-protobuf-1-5-dev; do
+    if [[ $(dpkg-query --show --showformat '${db:Status-Status}' $package 2>&1) != installed ]]; then
+      missing+=("$package") debian+=("$package")
+    fi
+  done
+fi
+# Under root, the Dockerfile's test needs a Python that another user can run.
+if have apt-get && [[ $EUID == 0 ]] && ! /usr/bin/python3 -c 'import ensurepip' 2>/dev/null; then
+  missing+=(python3-venv) debian+=(python3-venv)
 fi
 
 [[ ${#missing[@]} == 0 ]] && exit

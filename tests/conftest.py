@@ -5,6 +5,8 @@ from contextlib import ExitStack
 import pytest
 
 from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
+from semel_server.background import BackgroundServer
+from semel_server.config import Config
 from tests.support.certificates import Certificates
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
@@ -20,6 +22,7 @@ BACKENDS = {
         "store": get("postgres").create_database(),
         "redis": get("redis").url,
     },
+    "redis-store": lambda get: {"store": get("module_redis").url},
 }
 
 
@@ -31,6 +34,13 @@ def postgres():
 
 @pytest.fixture(scope="session")
 def redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def module_redis():
+    """A Redis that nothing else flushes or fills, to serve as a store."""
     with Redis() as server:
         yield server
 
@@ -94,9 +104,6 @@ def server_settings():
 @pytest.fixture(scope="module")
 def grpc_server(storage, server_settings):
     """Replaces pytest-grpc's synchronous server with the real one, on a thread."""
-    from semel_server.background import BackgroundServer
-    from semel_server.config import Config
-
     config = Config(listen="127.0.0.1:0", ops_listen="127.0.0.1:0", **storage, **server_settings)
     with BackgroundServer(config) as server:
         yield server
