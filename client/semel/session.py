@@ -8,6 +8,7 @@ from functools import partial
 from semel import process, wire
 from semel.channel import Endpoint, StrPath, setting
 from semel.errors import InvalidArgumentError
+from semel.exchange import Exchange
 from semel.model import Span
 from semel.renewer import Renewer
 from semel.transport import Transport
@@ -92,8 +93,9 @@ class BaseClient:
                 else:
                     endpoint = self._endpoint()
                     endpoint.credentials()  # A bad path fails here, in the caller.
+                    transport = Transport(partial(Exchange, endpoint))
                     self._opened = Session(
-                        Transport(endpoint), namespace, self._timeout, self._record_timeout
+                        transport, namespace, self._timeout, self._record_timeout
                     )
                 _opened_clients.add(self)
             return self._opened

@@ -17,11 +17,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from semel import limits
 from semel.call import Call
-from semel.channel import Endpoint
 from semel.errors import SemelError
 from semel.exchange import Answer, Exchange
 
@@ -38,17 +38,18 @@ _inherited: list[Exchange] = []
 
 
 class Transport:
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
+    def __init__(self, new_exchange: Callable[[], Exchange]) -> None:
+        self._new_exchange = new_exchange
         self._reset()
 
     def _reset(self) -> None:
-        self._exchange = Exchange(self._endpoint)
+        self._exchange = self._new_exchange()
         self._lock = threading.Lock()
         self._work = threading.Condition(self._lock)
         self._quiet = threading.Condition(self._lock)
         self._queue: deque[Call[Any]] = deque()
-        self._to_park: deque[Call[Any]] = deque()
+        self._to_park: list[Call[Any]] = []
+        self._parking = False
         self._delayed: list[tuple[float, int, Call[Any]]] = []
         self._order = itertools.count()
         self._flights: list[float] = []  # When each RPC in a lane began, oldest first.
@@ -73,7 +74,7 @@ class Transport:
                 if len(self._queue) == 1:
                     self._wake()
         if alone:
-            self._fly([call], now, min(call.try_seconds, call.deadline - now))
+            self._fly_alone(call, now)
         if not call.done:
             self.wait(call)
 
@@ -162,8 +163,13 @@ class Transport:
         if self._idle_senders:
             self._work.notify()
         else:
-            threading.Thread(target=self._serve, name="semel-sender", daemon=True).start()
-            self._sender_coming = True
+            try:
+                threading.Thread(target=self._serve, name="semel-sender", daemon=True).start()
+            except RuntimeError:  # The interpreter is exiting. A busy sender will get to it.
+                if not self._flights:
+                    raise
+            else:
+                self._sender_coming = True
 
     def _serve(self) -> None:
         with self._lock:
@@ -186,12 +192,13 @@ class Transport:
                     calls, timeout = self._take(now)
                     self._flights.append(now)
                     self._wake()
-                    return lambda: self._fly(calls, now, timeout)
-                elif self._to_park:
-                    call = self._to_park.popleft()
-                    self._parks += 1
+                    return partial(self._fly_for_others, calls, now, timeout)
+                elif self._to_park and not self._parking:
+                    calls, self._to_park = self._to_park, []
+                    self._parks += len(calls)
+                    self._parking = True
                     self._wake()
-                    return lambda: self._park(call, now)
+                    return partial(self._park_all, calls)
                 elif self._queue:
                     due = min(due, lane)
                 elif rested and not self._delayed:
@@ -225,23 +232,34 @@ class Transport:
                 longest = own
         return calls, timeout
 
-    def _fly(self, calls: list[Call[Any]], began: float, timeout: float) -> None:
-        for call in calls:
-            call.sent_at = began
+    def _fly_alone(self, call: Call[Any], now: float) -> None:
+        call.sent_at = now
         try:
-            answers = self._exchange.send(calls, timeout)
-        except BaseException as error:
-            if threading.current_thread().name == "semel-sender":
-                self._settle(calls, [_unexpected(error) for _ in calls], began)
-                return
+            answers = self._exchange.send([call], min(call.try_seconds, call.deadline - now))
+        except BaseException:
             # A signal handler has interrupted the caller. Its Complete must still go out.
             with self._lock:
-                self._flights.remove(began)
-                self._queue.extend(calls)
+                self._flights.remove(now)
+                self._queue.append(call)
                 self._wake()
                 self._quiet.notify_all()
             raise
-        self._settle(calls, answers, began)
+        self._settle([call], answers, now)
+
+    def _fly_for_others(self, calls: list[Call[Any]], now: float, timeout: float) -> None:
+        for call in calls:
+            call.sent_at = now
+        try:
+            answers = self._exchange.send(calls, timeout)
+        except Exception as error:
+            answers = [_unexpected(error) for _ in calls]
+        self._settle(calls, answers, now)
+
+    def _park_all(self, calls: list[Call[Any]]) -> None:
+        for call in calls:
+            self._park(call, time.monotonic())
+        with self._lock:
+            self._parking = False
 
     def _park(self, call: Call[Any], now: float) -> None:
         def landed(answer: Answer) -> None:

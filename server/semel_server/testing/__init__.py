@@ -1,0 +1,1 @@
+"""Test support for applications that use the Python client. pytest imports this on every run."""

@@ -1,0 +1,92 @@
+"""The real server, in this process, with a clock that tests can move."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
+
+from semel import wire
+from semel.channel import Endpoint
+from semel.model import Span
+from semel.session import Session, redirect
+from semel.transport import Transport
+from semel_server.background import BackgroundServer
+from semel_server.config import Config
+from semel_server.config.model import DEFAULT_NAMESPACE, NamespaceConfig
+from semel_server.stores.sqlite import SqliteStore
+from semel_server.testing.faults import Faults, FaultyExchange
+
+_TIMEOUT = 30.0
+
+
+class Sandbox:
+    """Inside `with`, every Client and AsyncClient in the process talks to a new, empty server.
+
+    That includes clients and decorated functions made earlier. Their addresses, tokens and TLS
+    settings are not used. Their namespaces are created on first use.
+    """
+
+    def __init__(self) -> None:
+        self._offset = 0
+        self._faults = Faults()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            path = Path(stack.enter_context(TemporaryDirectory(prefix="semel-"))) / "semel.db"
+            url = f"sqlite:///{path}"
+            config = Config(listen="127.0.0.1:0", ops_listen="127.0.0.1:0", store=url)
+            store = SqliteStore(str(path), clock=lambda: time.time_ns() // 1000 + self._offset)
+            self._background = stack.enter_context(BackgroundServer(config, {url: store}))
+            self._sessions = stack.enter_context(ExitStack())
+            stack.enter_context(redirect(self._session))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    @property
+    def address(self) -> str:
+        return self._background.address
+
+    def configure(self, namespace: str, **settings: str) -> None:
+        """Sets a namespace's `lease`, `retention`, `tombstone` or `on_unknown`, as in the TOML."""
+        routes = self._background.server.routes
+        policy = NamespaceConfig.model_validate(settings).policy(namespace)
+        routes[namespace] = replace(routes[DEFAULT_NAMESPACE], policy=policy)
+
+    def advance(self, span: Span) -> None:
+        """Moves the server's clock forward, so that leases lapse and records expire."""
+        self._offset += round(wire.seconds("span", span) * 1e6)
+        for engine in self._background.server.engines:
+            self._background.call(engine.link.refresh())
+
+    @contextmanager
+    def outage(self) -> Iterator[None]:
+        """Inside the block, every call fails at once with UnavailableError."""
+        before, self._faults.outage = self._faults.outage, True
+        try:
+            yield
+        finally:
+            self._faults.outage = before
+
+    @contextmanager
+    def lose_results(self) -> Iterator[None]:
+        """Work that ends inside the block leaves an unknown outcome, as if its process died."""
+        before, self._faults.lose_results = self._faults.lose_results, True
+        try:
+            yield
+        finally:
+            self._faults.lose_results = before
+
+    def _session(self, namespace: str) -> Session:
+        if namespace not in self._background.server.routes:
+            self.configure(namespace)
+        transport = Transport(partial(FaultyExchange, Endpoint(self.address), self._faults))
+        session = Session(transport, namespace, _TIMEOUT, _TIMEOUT)
+        self._sessions.callback(session.close)
+        return session

@@ -1,0 +1,94 @@
+import time
+
+import pytest
+
+import semel
+from semel import State
+
+
+class Rejected(Exception):
+    pass
+
+
+def consume(side, scope, messages, handler, **options):
+    options = {"on_unknown": "hold", "retry_on": ConnectionError, "final_on": Rejected, **options}
+    deliveries = side.consume(
+        "ship", messages, handler, key=lambda message: message["id"], scope=scope, **options
+    )
+    assert [delivery.message for delivery in deliveries] == messages
+    return [(delivery.status, delivery.action) for delivery in deliveries]
+
+
+def test_each_outcome_says_what_to_tell_the_broker(side, key):
+    handled = []
+    errors = {"retry": ConnectionError, "reject": Rejected, "crash": KeyError}
+
+    def handle(message):
+        handled.append(semel.current().key)
+        if message["id"] in errors:
+            raise errors[message["id"]]
+
+    side.claim("busy", operation="ship", scope=key, json_payload='{"id": "busy"}')
+    messages = [{"id": name} for name in ("ok", "ok", "retry", "reject", "crash", "busy", "a\n")]
+    messages += [{"id": "ok", "changed": True}, {"no id": 1}]
+    rest = [
+        ("in_progress", "redeliver"),
+        ("invalid", "dead_letter"),
+        ("mismatch", "dead_letter"),
+        ("invalid", "dead_letter"),
+    ]
+    middle = [("duplicate", "ack"), ("failed", "redeliver"), ("rejected", "dead_letter")]
+    first = [("done", "ack"), *middle, ("failed", "redeliver"), *rest]
+    assert consume(side, key, messages, handle) == first
+    again = [("duplicate", "ack"), *middle, ("held", "dead_letter"), *rest]
+    assert consume(side, key, messages, handle) == again
+    assert handled == ["ok", "retry", "reject", "crash", "retry"]
+
+
+def test_waiting_messages_keep_their_leases(side, key):
+    states = []
+
+    def handle(message):
+        if message["id"] == 0:
+            time.sleep(2)
+            states.append(side.lookup(49, operation="ship", scope=key).state)
+
+    messages = [{"id": number} for number in range(50)]
+    assert consume(side, key, messages, handle, lease=1) == [("done", "ack")] * 50
+    assert states == [State.STARTED]
+
+
+def test_ordered_stops_at_a_gap_and_releases_the_rest(side, key):
+    handled, failures = [], [ConnectionError()]
+
+    def handle(message):
+        if message["id"] == 1 and failures:
+            raise failures.pop()
+        handled.append(message["id"])
+
+    messages = [{"id": number} for number in (0, 1, 2, 0)]
+    outcomes = consume(side, key, messages, handle, ordered=True)
+    assert [status for status, _ in outcomes] == ["done", "failed", "not_started", "not_started"]
+    outcomes = consume(side, key, messages, handle, ordered=True)
+    assert ({action for _, action in outcomes}, handled) == ({"ack"}, [0, 1, 2])
+
+
+def test_an_interrupt_releases_what_never_started(service, key):
+    def handle(message):
+        if message["id"] == 1:
+            raise KeyboardInterrupt
+
+    with semel.Client(service.address) as client:
+        with pytest.raises(KeyboardInterrupt):
+            consume(client, key, [{"id": number} for number in range(3)], handle)
+        states = [client.lookup(n, operation="ship", scope=key, wait=20).state for n in range(3)]
+    assert states == [State.COMPLETED, State.UNKNOWN, State.FAILED]
+
+
+def test_an_outage_stops_new_work_and_acknowledges_finished_work(
+    make_side, make_proxy, service, key
+):
+    proxy = make_proxy(service.address)
+    side = make_side(proxy.address, timeout=1, record_timeout=0.3)
+    assert consume(side, key, [{"id": 1}], lambda _: proxy.cut()) == [("unrecorded", "ack")]
+    assert consume(side, key, [{"id": 2}], pytest.fail) == [("unavailable", "redeliver")]

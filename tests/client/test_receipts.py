@@ -1,0 +1,184 @@
+"""Receipts, on every library."""
+
+from datetime import timedelta
+
+import psycopg
+import pytest
+
+import semel
+from semel import State
+from tests.client.ledgers import LEDGERS, Psycopg
+from tests.support.waiting import eventually
+
+
+class Declined(Exception):
+    pass
+
+
+def raising(error):
+    def then():
+        raise error
+
+    return then
+
+
+@pytest.fixture(params=LEDGERS)
+def ledger(request, books, service):
+    def make(address=service.address, url=books, **options):
+        return request.param(url, address, final_on=Declined, **options)
+
+    return make
+
+
+def test_a_payment_commits_once_and_replays(ledger, client, key, rows):
+    assert [ledger().pay(key)] == [ledger().pay(key, pytest.fail)] == rows()
+    assert client.lookup(key, operation="pay").state is State.COMPLETED
+
+
+def test_an_exception_rolls_back_and_the_retry_runs(ledger, client, key, rows):
+    with pytest.raises(KeyError):
+        ledger().pay(key, raising(KeyError()))
+    assert (rows(), client.lookup(key, operation="pay").state) == ([], State.UNKNOWN)
+    assert [ledger().pay(key)] == rows()
+
+
+def test_a_paused_owner_gets_its_successors_result(ledger, make_proxy, service, key, rows, threads):
+    proxy, answers = make_proxy(service.address), []
+
+    def pause():
+        proxy.cut()
+        answers.append(threads.submit(ledger().pay, key).result())
+        proxy.heal()
+
+    assert [ledger(proxy.address, lease=0.2).pay(key, pause)] == answers == rows()
+
+
+def test_a_paused_owner_cannot_commit_after_a_final_failure(
+    ledger, make_proxy, service, key, rows, threads
+):
+    proxy = make_proxy(service.address)
+
+    def pause():
+        proxy.cut()
+        successor = threads.submit(ledger().pay, key, raising(Declined("no funds")))
+        assert isinstance(successor.exception(), Declined)
+        proxy.heal()
+
+    with pytest.raises(semel.StoredError, match="no funds"):
+        ledger(proxy.address, lease=0.2).pay(key, pause)
+    with pytest.raises(semel.StoredError, match="no funds"):
+        ledger().pay(key)
+    assert rows() == []
+
+
+@pytest.fixture
+def forgetful(make_server):
+    """A server that has no record of what the shared one did."""
+    return make_server().address
+
+
+def test_receipts_outlive_their_records(books, service, forgetful, key, rows):
+    first = Psycopg(books, service.address).pay(key)
+    assert [Psycopg(books, forgetful).pay(key, pytest.fail)] == [first] == rows()
+    Psycopg(books, service.address).pay(key + "-other")
+    with pytest.raises(semel.MismatchError):
+        Psycopg(books, forgetful).pay(key + "-other", pytest.fail, amount=99)
+
+
+def test_committed_work_is_returned_when_semel_is_down(books, make_proxy, service, key, rows):
+    proxy = make_proxy(service.address)
+    first = Psycopg(books, proxy.address, lease=0.2).pay(key, proxy.cut)
+    assert [Psycopg(books, service.address).pay(key, pytest.fail)] == [first] == rows()
+
+
+@pytest.fixture
+def at_commit(postgres, books, key):
+    """Has Postgres run a statement while it commits this test's row, until the result is called."""
+
+    def install(statement):
+        postgres.sql(
+            f"""CREATE FUNCTION f{key}() RETURNS trigger LANGUAGE plpgsql
+                AS 'BEGIN {statement}; RETURN NULL; END';
+                CREATE CONSTRAINT TRIGGER t{key} AFTER INSERT ON ledger INITIALLY DEFERRED
+                FOR EACH ROW WHEN (NEW.payment = '{key}') EXECUTE FUNCTION f{key}()""",
+            url=books,
+        )
+        return lambda: postgres.sql(f"DROP TRIGGER t{key} ON ledger", url=books)
+
+    return install
+
+
+def test_a_refused_commit_is_not_a_success(ledger, at_commit, client, key, rows):
+    remove = at_commit("RAISE integrity_constraint_violation")
+    with pytest.raises(Exception, match="integrity_constraint_violation"):
+        ledger().pay(key)
+    assert (rows(), client.lookup(key, operation="pay").result) == ([], None)
+    remove()
+    assert [ledger().pay(key)] == rows()
+
+
+def test_a_commit_whose_reply_is_lost_is_found_by_the_retry(
+    ledger, at_commit, postgres, books, make_proxy, client, key, rows, threads
+):
+    at_commit("PERFORM pg_advisory_xact_lock(1)")
+    proxy = make_proxy(postgres.address)
+    waiting = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
+    with psycopg.connect(books) as gate:
+        gate.execute("SELECT pg_advisory_xact_lock(1)")
+        first = threads.submit(ledger(url=proxy.reroute(books), retry_on=Exception).pay, key)
+        eventually(lambda: postgres.sql(waiting))
+        proxy.cut()
+        assert first.exception() is not None
+        assert client.lookup(key, operation="pay").state is State.UNKNOWN
+        retry = threads.submit(ledger().pay, key, pytest.fail)
+        eventually(lambda: client.lookup(key, operation="pay").attempt == 2)
+    assert [retry.result()] == rows()
+
+
+def test_the_row_format_is_pinned(postgres, books, service):
+    number = Psycopg(books, service.address).pay("pinned")
+    query = "SELECT encode(id, 'hex'), namespace, scope, fingerprint, version, result"
+    body = str(number).encode()
+    assert postgres.sql(f"{query} FROM semel_receipts WHERE key = 'pinned'", url=books) == [
+        (
+            "6a46b9bc7b1a4347e5482dd6c302f3b3b1e911d32d6bdcfdd6abf45a80b5113b",
+            "default",
+            "pay",
+            "v1:c5db8315b86c9f231d8ccef93fe894e5dbf4dcaec7170275f9351cb478d87316",
+            1,
+            bytes([0x1A, len(body)]) + body,
+        )
+    ]
+
+
+def test_workers_can_create_the_table_together(database, postgres, threads):
+    def create(_):
+        with psycopg.connect(database) as connection:
+            semel.receipts.create_table(connection)
+
+    list(threads.map(create, range(8)))
+    assert postgres.sql("SELECT count(*) FROM semel_receipts", url=database) == [(0,)]
+
+
+async def test_pruning_takes_only_old_receipts_of_one_namespace(database, postgres):
+    async with await psycopg.AsyncConnection.connect(database) as connection:
+        await semel.receipts.acreate_table(connection)
+        await connection.execute(
+            """INSERT INTO semel_receipts
+               SELECT int4send(n), CASE WHEN n <= 10 THEN 'refunds' ELSE 'payments' END, '', n, '',
+                      1, '', now() - CASE WHEN n > 12010 THEN '1 day' ELSE interval '9 days' END
+               FROM generate_series(1, 12015) n"""
+        )
+        week = timedelta(days=7)
+        assert (
+            await semel.receipts.aprune(connection, namespace="payments", older_than=week) == 12000
+        )
+    with psycopg.connect(database) as connection:
+        assert semel.receipts.prune(connection, namespace="refunds", older_than=week) == 10
+    assert postgres.sql("SELECT count(*) FROM semel_receipts", url=database) == [(5,)]
+
+
+def test_a_missing_table_stops_the_work_and_frees_the_key(database, service, client, key):
+    with pytest.raises(psycopg.errors.UndefinedTable, match="semel_receipts"):
+        Psycopg(database, service.address).pay(key)
+    assert client.lookup(key, operation="pay").state is State.FAILED

@@ -1,0 +1,282 @@
+"""What replays give back, and which arguments count as the same."""
+
+from __future__ import annotations
+
+import enum
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta, timezone
+from decimal import Decimal
+from typing import Any, NamedTuple, TypedDict
+from uuid import UUID
+
+import msgspec
+import pydantic
+import pytest
+
+import semel
+from semel import Result, keys
+from semel.arguments import Arguments
+from semel.fingerprint import json_fingerprint
+from semel.payload import fingerprint_value
+from semel.results import Codec, from_exception
+from tests.support.programs import ROOT
+
+ID = UUID(int=7)
+NOON = datetime(2030, 1, 2, 12, tzinfo=UTC)
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+@dataclass
+class Charge:
+    id: UUID
+    amount: Decimal
+    tags: frozenset[str] = frozenset()
+
+
+@dataclass
+class Refund:
+    id: UUID
+    amount: Decimal
+
+
+@dataclass
+class Subclass(Charge):
+    extra: int = 1
+
+
+@dataclass(eq=False)
+class Unequal:
+    number: int
+
+
+class Model(pydantic.BaseModel):
+    order_id: UUID = pydantic.Field(alias="orderId")
+    at: datetime = NOON
+    tags: set[str] = set()
+
+
+class Login(pydantic.BaseModel):
+    password: pydantic.SecretStr
+    hidden: int = pydantic.Field(default=0, exclude=True)
+
+
+@dataclass
+class Holder:
+    models: list[Model] = field(default_factory=list)
+
+
+class Point(NamedTuple):
+    x: int
+
+
+class Shape(TypedDict):
+    on: date
+
+
+class Struct(msgspec.Struct):
+    colour: Colour
+
+
+REPLAYS = [
+    *[(Any, value) for value in (0, False, "", [], None, {}, (), 0.0, b"\xff", 10**30)],
+    *[(type(value), value) for value in (0, False, "", [], None, b"\xff", ID, NOON, Colour.RED)],
+    (float, 1),
+    (float, float("inf")),
+    (Decimal, Decimal("1.10")),
+    (Sequence[int], (1, 2)),
+    (dict, {"amount": Decimal("1.10"), "at": NOON, 1: {ID}, "span": timedelta(1, 2, 3)}),
+    (dict[str, Any], {"pair": (1, 2)}),
+    (Charge, Charge(ID, Decimal("1.10"), frozenset("ab"))),
+    (list[Charge], [Charge(ID, Decimal(1))]),
+    (Charge | None, None),
+    (Charge | Refund, Refund(ID, Decimal(1))),
+    (Charge | Refund, Charge(ID, Decimal(1))),
+    (Model, Model(orderId=ID)),
+    (Model | None, Model(orderId=ID, tags={"a"})),
+    (Holder, Holder([Model(orderId=ID)])),
+    (Point, Point(1)),
+    (Shape, {"on": date(2030, 1, 2)}),
+    (Struct, Struct(Colour.RED)),
+]
+
+
+def returning(side, key, annotation, value):
+    runs = []
+
+    def function():
+        runs.append(1)
+        return value
+
+    function.__annotations__["return"] = annotation
+    return side.idempotent("value", key=lambda: key, on_unknown="hold")(function), runs
+
+
+@pytest.mark.parametrize(("annotation", "value"), REPLAYS)
+def test_a_replay_has_the_first_value_and_type(side, key, annotation, value):
+    function, runs = returning(side, key, annotation, value)
+    assert function() is value
+    replayed = function()
+    assert (replayed, type(replayed), runs) == (value, type(value), [1])
+    assert isinstance(value, Charge | Model | Holder) or repr(replayed) == repr(value)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (Any, object()),
+        (Any, Charge(ID, Decimal(1))),
+        (Charge, Subclass(ID, Decimal(1))),
+        (Login, Login(password="secret")),
+        (str, "\ud800"),
+        pytest.param(str, "x" * 2_000_000, id="large"),
+    ],
+)
+def test_what_cannot_be_rebuilt_is_omitted_and_never_wrong(side, key, annotation, value):
+    function, runs = returning(side, key, annotation, value)
+    assert function() is value
+    with pytest.raises(semel.ResultOmittedError):
+        function()
+    assert runs == [1]
+
+
+def test_annotations_may_be_strings_and_name_local_classes(service, key):
+    @dataclass
+    class Local:
+        number: int
+
+    with semel.Client(service.address) as client:
+
+        @client.idempotent("local", key=lambda: key, on_unknown="hold")
+        def local(unused: Undefined = None) -> Local:  # noqa: F821
+            return Local(1)
+
+        @client.idempotent("undefined", key=lambda: key, on_unknown="hold")
+        def undefined() -> Undefined: ...  # noqa: F821
+
+        assert local() == local() == Local(1)
+        with pytest.raises(TypeError, match="Undefined"):
+            undefined()
+        assert client.lookup(key, operation="undefined").state is semel.State.ABSENT
+
+
+def test_a_class_without_equality_replays():
+    codec = Codec("test", Unequal)
+    assert codec.decode(codec.encode(Unequal(3))).number == 3
+
+
+def test_a_result_that_no_longer_fits_is_refused():
+    with pytest.raises(semel.ResultOmittedError, match="amount"):
+        Codec("test", Charge).decode(Result(body=b'{"id": "%s"}' % str(ID).encode()))
+
+
+def test_stored_formats_are_pinned():
+    tagged = b'["tuple",[["Decimal","1.10"],["dict",[[1,["bytes","/w=="]]]],["float","0.5"]]]'
+    for annotation, value, stored in [
+        (Point, Point(1), Result(body=b"[1]")),
+        (int | str, "a", Result(0, (("semel-type", "str"),), b'"a"')),
+        (
+            Any,
+            (Decimal("1.10"), {1: b"\xff"}, 0.5),
+            Result(0, (("semel-format", "tagged/1"),), tagged),
+        ),
+    ]:
+        codec = Codec("test", annotation)
+        assert (codec.encode(value), codec.decode(stored)) == (stored, value)
+    error = b'{"type":"ValueError","message":"no","data":{}}'
+    assert from_exception(ValueError("no")) == Result(
+        0, (("semel-format", "error/1"),), error, failed=True
+    )
+
+
+def test_downstream_keys_match_the_documented_vectors():
+    page = (ROOT / "docs/reference/client-formats.md").read_text()
+    table = page.split("| Downstream key |")[1].split("\n\n")[0].splitlines()[2:]
+    vectors = [[cell.strip(" `") for cell in row.split("|")[1:-1]] for row in table]
+    assert len(vectors) == 4
+    for *names, expected in vectors:
+        assert keys.downstream_key(*names) == expected
+
+
+RICH = {
+    "id": ID,
+    "on": date(2030, 1, 2),
+    "at": NOON,
+    "span": timedelta(seconds=1.5),
+    "raw": b"",
+    "charge": Charge(ID, Decimal("1.10"), frozenset("abcdef")),
+    "model": Model(orderId=ID, tags=set("abcdef")),
+    "by_number": {1: Colour.RED},
+}
+RICH_JSON = """{
+    "id": "ID", "on": "2030-01-02", "at": "2030-01-02T12:00:00+00:00", "span": 1.5,
+    "raw": {"sha256": "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"},
+    "charge": {"id": "ID", "amount": 1.1, "tags": ["a", "b", "c", "d", "e", "f"]},
+    "model": {"order_id": "ID", "at": "2030-01-02T12:00:00+00:00",
+              "tags": ["a", "b", "c", "d", "e", "f"]},
+    "by_number": {"1": "red"}
+}""".replace("ID", str(ID))
+
+
+@pytest.mark.parametrize("seed", ["1", "2"])
+def test_fingerprints_are_pinned_and_the_same_in_every_process(seed):
+    code = "from tests.client.test_values import *; print(fingerprint_value('payload', RICH))"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=ROOT, env=os.environ | {"PYTHONHASHSEED": seed}, text=True
+    )
+    assert printed.strip() == json_fingerprint(RICH_JSON)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        (Decimal("1.0"), Decimal("1.00"), True),
+        (NOON, NOON.astimezone(timezone(timedelta(hours=2))), True),
+        ({"a": 1, "b": 2}, {"b": 2, "a": 1}, True),
+        (2**53, 2**53 + 1, False),
+        (1, True, False),
+        (1, "1", False),
+        (Login(password="a"), Login(password="b"), False),
+        (Login(password="a"), Login(password="a", hidden=1), False),
+        (pydantic.HttpUrl("http://a.test"), pydantic.HttpUrl("http://b.test"), False),
+    ],
+)
+def test_which_values_are_the_same(one, other, same):
+    assert (fingerprint_value("x", one) == fingerprint_value("x", other)) is same
+
+
+def test_the_payload_is_the_arguments_that_are_not_defaults():
+    def charge(order, amount=1, *rest, trace=None, **extra): ...
+
+    arguments = Arguments(charge)
+    fingerprinter = arguments.fingerprinter(["trace", "order.sent_at", "span"])
+
+    def of(*args, **kwargs):
+        return fingerprinter(arguments.bind(args, kwargs))
+
+    assert {
+        of({"id": 1}),
+        of(order={"id": 1, "sent_at": 5}),
+        of({"id": 1}, 1.0),
+        of({"id": 1}, amount=1, trace=object(), span=object()),
+    } == {json_fingerprint('{"order": {"id": 1}}')}
+    assert len({of(0), of(0, True), of(0, 2), of(0, 1, 2), of(0, rest=[2]), of(0, x=2)}) == 6
+
+
+def test_an_argument_that_is_not_data_is_refused_before_the_claim(side, key):
+    loop = []
+    loop.append(loop)
+    options = {"key": lambda key: key, "on_unknown": "hold"}
+    charge = side.idempotent("charge", **options)(lambda key, gateway: 1)
+    for value in (object(), float("nan"), loop, {1: 0, "1": 0}, iter([1])):
+        with pytest.raises(semel.InvalidArgumentError, match="argument 'gateway'"):
+            charge(key, value)
+    assert side.lookup(key, operation="charge").state is semel.State.ABSENT
+    charge = side.idempotent("charge", payload=lambda key: key, **options)(lambda key, gateway: 1)
+    assert charge(key, object()) == charge(key, object()) == 1
