@@ -37,7 +37,8 @@ class IdempotencyServiceStub(object):
     scope      The tenant, account or operation. 0 to 512 characters, no control characters.
     key        The idempotency key. 1 to 255 characters, no control characters.
 
-    Any request may be sent again after a timeout, UNAVAILABLE or RESOURCE_EXHAUSTED.
+    Any request may be sent again after a timeout, UNAVAILABLE, RESOURCE_EXHAUSTED, or a CANCELLED
+    that you did not ask for.
 
     An error is a gRPC status with a google.rpc.ErrorInfo detail in the domain "semel":
 
@@ -108,7 +109,8 @@ class IdempotencyServiceServicer(object):
     scope      The tenant, account or operation. 0 to 512 characters, no control characters.
     key        The idempotency key. 1 to 255 characters, no control characters.
 
-    Any request may be sent again after a timeout, UNAVAILABLE or RESOURCE_EXHAUSTED.
+    Any request may be sent again after a timeout, UNAVAILABLE, RESOURCE_EXHAUSTED, or a CANCELLED
+    that you did not ask for.
 
     An error is a gRPC status with a google.rpc.ErrorInfo detail in the domain "semel":
 
@@ -227,7 +229,8 @@ class IdempotencyService(object):
     scope      The tenant, account or operation. 0 to 512 characters, no control characters.
     key        The idempotency key. 1 to 255 characters, no control characters.
 
-    Any request may be sent again after a timeout, UNAVAILABLE or RESOURCE_EXHAUSTED.
+    Any request may be sent again after a timeout, UNAVAILABLE, RESOURCE_EXHAUSTED, or a CANCELLED
+    that you did not ask for.
 
     An error is a gRPC status with a google.rpc.ErrorInfo detail in the domain "semel":
 
