@@ -207,7 +207,7 @@ def replace_the_response(get_response):
 
 @pytest.mark.parametrize("framework", ["django-wsgi", "django-asgi"])
 def test_a_stream_that_another_middleware_drops_does_not_keep_its_key(open_site, monkeypatch):
-    monkeypatch.setattr(door, "GRACE_SECONDS", 0.5)
+    monkeypatch.setattr(door, "GRACE_SECONDS", 2)
     site = open_site(Answer(200, [b"a", b"b", b"c"]), outer=[f"{__name__}.replace_the_response"])
     assert site.post().text == "replaced"
     eventually(lambda: site.state() is State.COMPLETED)
