@@ -1,0 +1,1 @@
+"""Semel's promises under faults, overload and a long load."""

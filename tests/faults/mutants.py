@@ -1,0 +1,78 @@
+"""Servers with a safeguard taken out, which the checker must catch.
+
+python -m tests.faults.mutants NAME serve ...
+"""
+
+import asyncio
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from semel_server import rules
+from semel_server.__main__ import main
+from semel_server.commands import Abandon, Command, Finish, Renew
+from semel_server.errors import StoreError
+from semel_server.record import Record
+from semel_server.stores.base import Write
+from semel_server.stores.postgres import PostgresStore
+
+_decide = rules.decide
+_write = PostgresStore.write
+
+Written = tuple[int, set[bytes]]
+
+
+def no_token_check() -> None:
+    """Any token passes for the current one."""
+
+    def decide(stored: Record | None, command: Command, *times: Any) -> rules.Decision:
+        if stored and stored.token and isinstance(command, (Finish, Abandon, Renew)):
+            command = replace(command, token=stored.token)
+        return _decide(stored, command, *times)
+
+    rules.decide = decide  # type: ignore[assignment]
+
+
+def no_version_guard() -> None:
+    """A write replaces whichever version the row has. The unique key still guards inserts."""
+
+    async def write(store: PostgresStore, writes: Sequence[Write], *rest: Any) -> Written:
+        rows = (await store.read([w.id for w in writes])).rows
+        blind = [
+            replace(w, expected=rows[w.id].version) if w.expected and w.id in rows else w
+            for w in writes
+        ]
+        return await _write(store, blind, *rest)
+
+    PostgresStore.write = write  # type: ignore[assignment]
+
+
+def reply_before_commit() -> None:
+    """A write whose guards hold is confirmed at once, and committed just afterwards."""
+    commits: set[asyncio.Task[None]] = set()
+
+    async def commit(store: PostgresStore, writes: Sequence[Write], *rest: Any) -> None:
+        with suppress(StoreError):
+            await _write(store, writes, *rest)
+
+    async def write(store: PostgresStore, writes: Sequence[Write], *rest: Any) -> Written:
+        now, rows, _ = await store.read([w.id for w in writes])
+        lost = {w.id for w in writes if w.expected != (rows[w.id].version if w.id in rows else 0)}
+        task = asyncio.create_task(commit(store, writes, *rest))
+        commits.add(task)
+        task.add_done_callback(commits.discard)
+        return now, lost
+
+    PostgresStore.write = write  # type: ignore[assignment]
+
+
+MUTANTS: dict[str, Callable[[], None]] = {
+    mutate.__name__: mutate for mutate in (no_token_check, no_version_guard, reply_before_commit)
+}
+
+if __name__ == "__main__":
+    MUTANTS[sys.argv.pop(1)]()
+    main()

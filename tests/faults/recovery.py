@@ -1,0 +1,93 @@
+"""Finds out when service is back after a fault, and whether every key can be ended after all."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import grpc
+
+from semel.v1 import idempotency_pb2 as pb
+from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
+from tests.faults.history import Key, Kind, Recorder, Request, Status
+from tests.faults.sender import CHANNEL_OPTIONS, Sender
+from tests.support.waiting import eventually
+
+# In seconds. Past this, service counts as gone for good.
+PATIENCE = 60
+_PROBE_TIMEOUT = 10
+_KEYS_PER_BATCH = 500
+
+
+class Probe:
+    """Keeps its connections through the faults, as a caller would."""
+
+    def __init__(self, addresses: Sequence[str], cleanup: ExitStack) -> None:
+        channels = [grpc.insecure_channel(address, CHANNEL_OPTIONS) for address in addresses]
+        self._stubs = [IdempotencyServiceStub(cleanup.enter_context(c)) for c in channels]
+
+    def time_to_service(self) -> float:
+        """Seconds until every server has granted a new key and stored its result."""
+        started = time.monotonic()
+        waiting = list(self._stubs)
+
+        def all_serve() -> bool:
+            while waiting and _serves(waiting[-1]):
+                waiting.pop()
+            return not waiting
+
+        eventually(all_serve, PATIENCE, ignoring=grpc.RpcError, what="service to come back")
+        return time.monotonic() - started
+
+
+def _serves(stub: IdempotencyServiceStub) -> bool:
+    key = uuid.uuid4().hex
+    grant = stub.Claim(pb.ClaimRequest(key=key, fingerprint="probe"), timeout=_PROBE_TIMEOUT)
+    if grant.outcome != pb.OUTCOME_ACQUIRED:
+        return False
+    stub.Complete(pb.CompleteRequest(key=key, token=grant.token), timeout=_PROBE_TIMEOUT)
+    return True
+
+
+async def end_every_key(addresses: Sequence[str], keys: Iterable[Key], history: Path) -> None:
+    """Reconcile each key until it replays or has expired. The checker reports any that do not."""
+    recorder = Recorder(history)
+    sender = Sender(addresses, recorder)
+    left = list(keys)
+    give_up_at = time.monotonic() + PATIENCE
+    while left and time.monotonic() < give_up_at:
+        shares = [left[i : i + _KEYS_PER_BATCH] for i in range(0, len(left), _KEYS_PER_BATCH)]
+        before, left = len(left), []
+        for number, share in enumerate(shares):
+            left += await _advance(sender, number % sender.servers, share)
+        if len(left) < before:
+            give_up_at = time.monotonic() + PATIENCE
+        await asyncio.sleep(0.2)
+    await sender.close()
+    recorder.close()
+
+
+async def _advance(sender: Sender, server: int, keys: list[Key]) -> list[Key]:
+    """Bring each key a step nearer its end, and return those that were not yet there."""
+    found = await sender.together(server, [Request(Kind.LOOKUP, key) for key in keys], PATIENCE)
+    claims = [
+        Request(
+            Kind.CLAIM,
+            key,
+            lease=5,
+            fingerprint=record.fingerprint or "usual",
+            attempt_id=uuid.uuid4().hex,
+            on_unknown="reconcile",
+        )
+        for key, record in zip(keys, found, strict=True)
+    ]
+    answers = dict(zip(keys, await sender.together(server, claims, PATIENCE), strict=True))
+    if completes := [
+        Request(Kind.COMPLETE, key, answer.token, f"reconciled/{uuid.uuid4().hex}")
+        for key, answer in answers.items()
+        if answer.status is Status.ACQUIRED
+    ]:
+        await sender.together(server, completes, PATIENCE)
+    return [key for key in keys if answers[key].status not in (Status.REPLAY, Status.EXPIRED)]

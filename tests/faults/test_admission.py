@@ -1,0 +1,63 @@
+"""Whom admission sheds once the queue before it is long. Its other limits are in test_overload."""
+
+import pytest
+
+from semel_server.errors import Refusal
+from semel_server.rpc import admission as module
+from semel_server.rpc.admission import BYTES_PER_UNIT, LONGEST_QUEUE, Admission
+from semel_server.rpc.jobs import Job
+
+
+@pytest.fixture
+def admission():
+    return Admission()
+
+
+@pytest.fixture
+def late(monkeypatch):
+    monkeypatch.setattr(module, "LONGEST_DELAY", 0)
+
+
+def admits(admission, kind="claim", namespace="loud", size=0):
+    try:
+        admission.leave(admission.enter([Job(kind, None, namespace)], size))
+    except Refusal:
+        return False
+    return True
+
+
+def served(admission, offered, **options):
+    return sum(admits(admission, **options) for _ in range(offered))
+
+
+def test_a_late_queue_is_served_up_to_its_limit_and_then_only_to_owners(admission, late):
+    with admission.measuring():
+        assert served(admission, LONGEST_QUEUE + 100) == LONGEST_QUEUE
+        assert not admits(admission, "lookup")
+        assert all(admits(admission, kind) for kind in ("complete", "fail", "renew"))
+    assert admits(admission)
+
+
+def test_bytes_count_towards_the_queue(admission, late):
+    with admission.measuring():
+        assert served(admission, 200, size=99 * BYTES_PER_UNIT) == LONGEST_QUEUE // 100
+
+
+def test_a_long_queue_that_moves_quickly_is_served_whole(admission, monkeypatch):
+    monkeypatch.setattr(module, "LONGEST_DELAY", 3600)
+    with admission.measuring():
+        assert served(admission, 2 * LONGEST_QUEUE) == 2 * LONGEST_QUEUE
+
+
+def test_another_namespace_is_served_until_it_too_is_crowding(admission, late):
+    with admission.measuring():
+        served(admission, LONGEST_QUEUE)
+        assert served(admission, LONGEST_QUEUE, namespace="quiet") == LONGEST_QUEUE // 2 + 1
+
+
+def test_parking_is_bounded_in_count_and_bytes(admission, monkeypatch):
+    monkeypatch.setattr(module, "MAX_PARKED", 2)
+    with admission.parking(module.MAX_PARKED_BYTES) as first, admission.parking(1) as too_large:
+        assert (first, too_large) == (True, False)
+    with admission.parking(1), admission.parking(1) as second, admission.parking(1) as third:
+        assert (second, third) == (True, False)

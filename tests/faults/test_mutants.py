@@ -1,0 +1,26 @@
+"""The harness catches a server that lacks a safeguard. `make chaos` runs it on the real one."""
+
+import pytest
+
+from tests.faults.chaos import Plan, run
+from tests.faults.mutants import MUTANTS
+
+# For each mutant: faults that open its window wide, and rules that it must then break.
+CASES = {
+    "no_token_check": (["owners_paused"], {"one_valid_token"}),
+    "no_version_guard": (
+        ["postgres_replies_delayed", "owners_paused"],
+        {"one_grant_per_attempt", "no_grant_after_a_finish"},
+    ),
+    "reply_before_commit": (["postgres_requests_dropped", "server_killed"], {"no_result_lost"}),
+}
+
+
+@pytest.mark.parametrize("mutant", MUTANTS)
+def test_the_checker_reports_a_mutant(mutant):
+    faults, rules = CASES[mutant]
+
+    report = run(Plan(mutant=mutant, only=faults, faults=2, operations=8000), print)
+
+    print(report)
+    assert rules <= {violation.rule for violation in report.violations}

@@ -1,0 +1,274 @@
+"""A server with more work than it can do. Speed is measured by `tests.faults.overload`."""
+
+import asyncio
+import gc
+import uuid
+from collections import Counter
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from semel.v1 import idempotency_pb2 as pb
+from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
+from semel_server.app import Server
+from semel_server.config import Config
+from semel_server.engine.ticket import Ticket
+from semel_server.limits import MIB, SECOND
+from semel_server.rpc import admission as limits
+from semel_server.stores.sqlite import SqliteStore
+from tests.faults.flood import Connection, call_headers
+from tests.support.server import http_get
+from tests.support.waiting import eventually_async
+
+OPTIONS = [("grpc.enable_http_proxy", 0)]
+SHARE = limits.CAPACITY // 2
+
+
+class GatedStore(SqliteStore):
+    """Its writes wait while the gate is shut."""
+
+    def __init__(self, path):
+        super().__init__(path)
+        self.gate = asyncio.Event()
+        self.gate.set()
+
+    async def write(self, *arguments):
+        await self.gate.wait()
+        return await super().write(*arguments)
+
+
+def config(path, **settings):
+    return Config(
+        listen="127.0.0.1:0",
+        ops_listen="127.0.0.1:0",
+        store=f"sqlite:///{path}/semel.db",
+        namespaces={"loud": {"lease": "1h"}, "quiet": {}},
+        **settings,
+    )
+
+
+@pytest.fixture
+async def store(tmp_path):
+    return GatedStore(str(tmp_path / "semel.db"))
+
+
+@pytest.fixture
+async def server(tmp_path, store):
+    settings = config(tmp_path)
+    async with Server(settings, {settings.store: store}) as server:
+        yield server
+        store.gate.set()
+
+
+@pytest.fixture
+async def channel(server):
+    async with grpc.aio.insecure_channel(server.address, OPTIONS) as channel:
+        yield channel
+
+
+@pytest.fixture
+def stub(channel):
+    return IdempotencyServiceStub(channel)
+
+
+def claim(namespace="loud", **fields):
+    fields = {"key": uuid.uuid4().hex, "fingerprint": "f", **fields}
+    return pb.ClaimRequest(namespace=namespace, **fields)
+
+
+def claims(count, **fields):
+    return pb.BatchRequest(operations=[pb.Operation(claim=claim(**fields)) for _ in range(count)])
+
+
+async def own(stub):
+    """The fields that name a new key and prove its ownership."""
+    request = claim()
+    return {"namespace": "loud", "key": request.key, "token": (await stub.Claim(request)).token}
+
+
+async def in_flight(server, units):
+    admission = server.dispatcher.admission
+    await eventually_async(lambda: admission.in_flight == units, 120, what=f"{units} in flight")
+
+
+async def fill_share(server, store, stub):
+    """Stall the store with all the Claims that one namespace may have. Returns their calls."""
+    store.gate.clear()
+    calls = [stub.Batch(claims(512)) for _ in range(SHARE // 512)]
+    await in_flight(server, SHARE)
+    return calls
+
+
+async def assert_shed(call):
+    with pytest.raises(grpc.aio.AioRpcError) as caught:
+        await call
+    assert caught.value.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
+    assert caught.value.details().startswith("OVERLOADED: ")
+
+
+async def test_too_many_claims_are_shed_and_leave_no_record(server, store, stub):
+    admitted = await fill_share(server, store, stub)
+    surplus = claim()
+
+    await assert_shed(stub.Claim(surplus))
+    await assert_shed(stub.Batch(claims(10)))
+
+    store.gate.set()
+    replies = [reply for response in await asyncio.gather(*admitted) for reply in response.replies]
+    assert Counter(reply.claim.outcome for reply in replies) == {pb.OUTCOME_ACQUIRED: SHARE}
+    again = await stub.Claim(surplus)
+    assert (again.outcome, again.attempt) == (pb.OUTCOME_ACQUIRED, 1)
+
+
+async def test_too_many_bytes_are_shed(server, store, stub):
+    cost = 1 + MIB // limits.BYTES_PER_UNIT
+    fitting = -(-limits.CAPACITY // cost)
+    result = pb.Result(body=bytes(MIB))
+    completes = [pb.CompleteRequest(**await own(stub), result=result) for _ in range(fitting + 1)]
+    store.gate.clear()
+    admitted = [stub.Complete(request) for request in completes[:-1]]
+    await in_flight(server, fitting * cost)
+
+    await assert_shed(stub.Complete(completes[-1]))
+
+    store.gate.set()
+    await asyncio.gather(*admitted)
+    await stub.Complete(completes[-1])
+
+
+async def test_owners_are_served_while_claims_are_shed(server, store, stub):
+    renewing, completing, batching = [await own(stub) for _ in range(3)]
+    admitted = await fill_share(server, store, stub)
+    mixed = claims(1)
+    mixed.operations.add(complete=pb.CompleteRequest(**batching))
+
+    admitted += [
+        stub.Renew(pb.RenewRequest(**renewing)),
+        stub.Complete(pb.CompleteRequest(**completing)),
+        stub.Batch(mixed),
+    ]
+    await in_flight(server, SHARE + 3)
+
+    store.gate.set()
+    shed, served = (await asyncio.gather(*admitted))[-1].replies
+    assert (shed.error.code, shed.error.reason) == (8, "OVERLOADED")
+    assert served.HasField("complete")
+
+
+async def test_one_namespace_cannot_starve_another(server, store, stub):
+    admitted = await fill_share(server, store, stub)
+    await assert_shed(stub.Claim(claim("loud")))
+
+    admitted.append(stub.Batch(claims(1000, namespace="quiet")))
+    await in_flight(server, SHARE + 1000)
+
+    store.gate.set()
+    quiet = (await asyncio.gather(*admitted))[-1]
+    assert {reply.claim.outcome for reply in quiet.replies} == {pb.OUTCOME_ACQUIRED}
+
+
+async def test_probes_are_answered_while_shedding(server, store, stub, channel):
+    admitted = await fill_share(server, store, stub)
+
+    for path in ("/healthz", "/readyz"):
+        assert (await asyncio.to_thread(http_get, server.ops_address, path))[0] == 200
+    health = await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+    assert health.status == health.SERVING
+
+    store.gate.set()
+    await asyncio.gather(*admitted)
+
+
+@pytest.mark.parametrize("tls", [False, True], ids=["plain", "mutual TLS"])
+async def test_a_queue_inside_grpc_is_shed(tmp_path, certificates, monkeypatch, tls):
+    """Invalid Claims are never in progress, so only the queue can be the cause."""
+    monkeypatch.setattr(limits, "LONGEST_DELAY", 0)
+    files = {
+        "tls_cert": certificates.server.cert,
+        "tls_key": certificates.server.key,
+        "tls_client_ca": certificates.ca,
+    }
+    keys = (certificates.ca, certificates.client.key, certificates.client.cert)
+    credentials = grpc.ssl_channel_credentials(*(path.read_bytes() for path in keys))
+    flood = claims(1000, key="")
+
+    async with (
+        Server(config(tmp_path, **(files if tls else {}))) as server,
+        grpc.aio.secure_channel(server.address, credentials, OPTIONS)
+        if tls
+        else grpc.aio.insecure_channel(server.address, OPTIONS) as channel,
+    ):
+        stub = IdempotencyServiceStub(channel)
+
+        async def sheds():
+            codes = [await call.code() for call in [stub.Batch(flood) for _ in range(60)]]
+            return grpc.StatusCode.RESOURCE_EXHAUSTED in codes
+
+        await eventually_async(sheds, 120)
+        grant = await eventually_async(lambda: stub.Claim(claim()), ignoring=grpc.RpcError)
+        assert grant.outcome == pb.OUTCOME_ACQUIRED
+
+
+def traces(server):
+    """What a call could leave behind. Each one that reaches the engine makes a Ticket."""
+    gc.collect()
+    return Counter(
+        in_flight=server.dispatcher.admission.in_flight,
+        parked=server.dispatcher.admission.parked,
+        waiters=len(server.engines[0].waiters),
+        tasks=len(asyncio.all_tasks()),
+        tickets=sum(type(thing) is Ticket for thing in gc.get_objects()),
+    )
+
+
+async def assert_nothing_left(server, before):
+    async def clean():
+        await asyncio.sleep(0.2)
+        assert traces(server) <= before
+        return True
+
+    await eventually_async(clean, 60, ignoring=AssertionError)
+
+
+async def test_ten_thousand_waiters_leave_nothing_behind(server, stub, monkeypatch):
+    # On a slow machine the first would otherwise give up before the last had arrived.
+    monkeypatch.setattr("semel_server.limits.MAX_WAIT", 280 * SECOND)
+    owner = await own(stub)
+    before = traces(server)
+    host, _, port = server.address.rpartition(":")
+    connect = asyncio.get_running_loop().create_connection
+    staying, vanishing = [(await connect(Connection, host, int(port)))[1] for _ in range(2)]
+    admission, replies = server.dispatcher.admission, []
+    headers = call_headers("Claim", 300)
+    waiter = claim(key=owner["key"], wait={"seconds": 280}).SerializeToString()
+    for parked in range(2000, 10_001, 2000):
+        for connection in [staying, vanishing] * 1000:
+            connection.call(headers, waiter, replies.append)
+        await eventually_async(lambda n=parked: admission.parked == n, 60)
+
+    vanishing.close()
+    await eventually_async(lambda: admission.parked == 5000, 60)
+    await stub.Complete(pb.CompleteRequest(**owner, result=pb.Result(body=b"paid")))
+    await eventually_async(lambda: len(replies) == 5000, 60)
+    staying.close()
+
+    assert {pb.ClaimResponse.FromString(reply).result.body for reply in replies} == {b"paid"}
+    await assert_nothing_left(server, before)
+
+
+async def test_callers_that_vanish_during_a_commit_leave_nothing_behind(server, store, stub):
+    owner = await own(stub)
+    before = traces(server)
+    async with grpc.aio.insecure_channel(server.address, OPTIONS) as channel:
+        leaving = IdempotencyServiceStub(channel)
+        calls = await fill_share(server, store, leaving)
+        calls.append(leaving.Complete(pb.CompleteRequest(**owner)))
+        await in_flight(server, SHARE + 1)
+    await in_flight(server, 0)
+
+    store.gate.set()
+
+    await assert_nothing_left(server, before)
+    record = await stub.Lookup(pb.LookupRequest(namespace="loud", key=owner["key"]))
+    assert record.state == pb.STATE_COMPLETED
