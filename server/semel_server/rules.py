@@ -109,8 +109,16 @@ def _claim(record: Record | None, claim: Claim, now: int, serving_since: int) ->
         is_held(record, claim.policy, now)
         or (claim.on_unknown is OnUnknown.HOLD and in_doubt(record, now))
     ):
-        return None, Answer(Verdict.HELD, record, now)
+        return _hold(record, claim.policy, now)
     return _next_grant(record, claim, now)
+
+
+def _hold(record: Record, policy: Policy, now: int) -> Decision:
+    if record.hold or not policy.hold:
+        return None, Answer(Verdict.HELD, record, now)
+    # The namespace began to hold after the record's last write, whose deadlines would free the key.
+    held = replace(record, hold=True, expires_at=FOREVER, forget_at=FOREVER)
+    return held, Answer(Verdict.HELD, held, now)
 
 
 def _first_grant(claim: Claim, now: int) -> Decision:
