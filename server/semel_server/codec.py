@@ -54,5 +54,5 @@ def _decode(name: bytes, data: bytes, decoder: msgpack.Decoder[T]) -> T | None:
         return None
     try:
         return decoder.decode(packed)
-    except (DecodeError, UnicodeDecodeError):
+    except (DecodeError, UnicodeDecodeError, RecursionError):
         return None

@@ -20,6 +20,8 @@ _TABLES: dict[str | int, type[BaseModel]] = {
 _SETTINGS = [*(name for name in Config.model_fields if name not in _TABLES), "config"]
 # The client's variables, and those that Kubernetes sets for a Service whose name starts "semel".
 _NOT_THE_SERVERS = re.compile(r"address|namespace|token|tls|tls_ca|(.*_)?(port|service)(_.*)?")
+# Ignoring one of these would leave a default in force that the operator meant to change.
+_FILE_ONLY = {*_TABLES, "lease", "retention", "tombstone", "on_unknown"}
 
 
 def load(flags: Mapping[str, object], environ: Mapping[str, str]) -> Config:
@@ -41,6 +43,8 @@ def _variables(environ: Mapping[str, str]) -> dict[str, str]:
         name = variable.removeprefix("SEMEL_").lower()
         if not variable.startswith("SEMEL_") or _NOT_THE_SERVERS.fullmatch(name):
             continue
+        if name in _FILE_ONLY:
+            raise ConfigError(f"{variable}: this can be set only in the --config file")
         if name not in _SETTINGS:
             if meant := _closest(name, _SETTINGS):
                 raise ConfigError(
@@ -54,7 +58,11 @@ def _variables(environ: Mapping[str, str]) -> dict[str, str]:
 
 def _file(path: Path) -> dict[str, object]:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        text = path.read_text("utf-8-sig")
+        # More likely a failed write than a wish to drop every namespace and caller.
+        if not text.strip():
+            raise ConfigError(f"config: {path} is empty")
+        return tomllib.loads(text)
     except OSError as error:
         raise ConfigError(f"config: cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -68,11 +76,22 @@ def _explain(mistake: ErrorDetails) -> str:
     problem = mistake["msg"].removeprefix("Value error, ")
     if mistake["type"] == "extra_forbidden":
         section = _TABLES[location[0]] if len(location) > 1 else Config
-        meant = _closest(str(location[-1]), section.model_fields)
-        problem = f"unknown setting; did you mean {meant}?" if meant else "unknown setting"
+        problem = _unknown(str(location[-1]), section)
     elif mistake["type"] in ("model_type", "dict_type"):
         problem = f"must be a table, as in [{location[0]}.NAME]"
+    elif mistake["type"] == "missing":
+        problem = "must be set"
     return f"{'.'.join(map(str, location))}: {problem}" if location else problem
+
+
+def _unknown(name: str, section: type[BaseModel]) -> str:
+    if name in Config.model_fields and name not in _TABLES:
+        return "belongs at the top of the file, above the first [table]"
+    for table, model in _TABLES.items():
+        if name in model.model_fields:
+            return f"belongs under [{table}.NAME]"
+    meant = _closest(name, section.model_fields)
+    return f"unknown setting; did you mean {meant}?" if meant else "unknown setting"
 
 
 def _closest(name: str, names: Iterable[str]) -> str | None:

@@ -171,6 +171,9 @@ class Config(_Section):
     def _check_placement(self) -> Self:
         if self.regions and not self.region:
             raise ValueError("regions: set `region` to this server's own region")
+        for name in self.peers:
+            if self.region and name.lower() == self.region.lower():
+                raise ValueError(f"region: {self.region!r} differs from [regions.{name}] in case")
         if not self.served_namespaces:
             raise ValueError("with `region` set, at least one namespace must be configured")
         for name, namespace in self.namespaces.items():

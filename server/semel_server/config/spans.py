@@ -23,7 +23,9 @@ _LONGEST = 36_500 * DAY
 
 
 def parse_span(text: object) -> int:
-    """Microseconds, or ValueError. A bare number has no unit, and is refused."""
+    """Microseconds, or ValueError. Any bare number but zero is refused: it has no unit."""
+    if str(text).strip() == "0":
+        return 0
     if isinstance(text, str):
         # A capital M often means months, so it is not read as minutes.
         if re.search(r"[0-9]\s*M(?![A-Za-z])", text):

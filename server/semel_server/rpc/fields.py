@@ -34,18 +34,12 @@ def message(value: str) -> str:
 
 
 def lease(value: Duration) -> int:
-    span = _microseconds(value)
-    if not limits.MIN_LEASE <= span <= limits.MAX_LEASE:
-        raise invalid("lease must be 100 ms to 24 h")
-    return span
+    return _span(value, limits.MIN_LEASE, limits.MAX_LEASE, "lease must be 100 ms to 24 h")
 
 
 def wait(value: Duration) -> float:
     """In seconds."""
-    span = _microseconds(value)
-    if not 0 <= span <= limits.MAX_WAIT:
-        raise invalid("wait must be 0 to 60 s")
-    return span / limits.SECOND
+    return _span(value, 0, limits.MAX_WAIT, "wait must be 0 to 60 s") / limits.SECOND
 
 
 def result(value: pb.Result, *, failed: bool = False) -> Result:
@@ -74,5 +68,8 @@ def checkpoint(value: pb.Checkpoint) -> Checkpoint:
     return checked
 
 
-def _microseconds(value: Duration) -> int:
-    return value.seconds * limits.SECOND + value.nanos // 1000
+def _span(value: Duration, shortest: int, longest: int, rule: str) -> int:
+    nanoseconds = value.seconds * 1_000_000_000 + value.nanos
+    if not shortest * 1000 <= nanoseconds <= longest * 1000:
+        raise invalid(rule)
+    return nanoseconds // 1000
