@@ -1,0 +1,45 @@
+from functools import partial
+
+import pytest
+
+from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
+from tests.conftest import BACKENDS
+from tests.service.core.harness import Key, SteeredServer, connect
+
+
+@pytest.fixture(scope="module")
+def grpc_server(storage):
+    with SteeredServer(**storage) as server:
+        yield server
+
+
+@pytest.fixture
+def new_key(grpc_stub):
+    return partial(Key, grpc_stub)
+
+
+@pytest.fixture
+def key(new_key):
+    return new_key()
+
+
+@pytest.fixture
+def advance(grpc_server):
+    return grpc_server.advance
+
+
+@pytest.fixture
+def own_storage(request, backend):
+    """Like `storage`, for one test alone."""
+    return BACKENDS[backend](request.getfixturevalue)
+
+
+@pytest.fixture
+def start(closing):
+    """Starts another server in this process."""
+    return lambda *args, **options: closing(SteeredServer(*args, **options))
+
+
+@pytest.fixture
+def stub_for(closing):
+    return lambda server: IdempotencyServiceStub(closing(connect(server.address)))

@@ -1,0 +1,266 @@
+"""One key's calls over gRPC, and a store whose clock and timing a test can steer."""
+
+import asyncio
+import uuid
+from contextlib import contextmanager
+
+import grpc
+import pytest
+from google.protobuf.duration_pb2 import Duration
+from google.rpc import error_details_pb2, status_pb2
+
+from semel.v1 import idempotency_pb2 as pb
+from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
+from semel_server.background import BackgroundServer
+from semel_server.config import Config
+from semel_server.errors import StoreError
+from semel_server.record import record_id
+from semel_server.stores import store_for
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+KIB, MIB = 1024, 1024 * 1024
+DEADLINE = 60
+
+RETRYABLE, FINAL = pb.FAILURE_KIND_RETRYABLE, pb.FAILURE_KIND_FINAL
+UNKNOWN = pb.FAILURE_KIND_UNKNOWN
+
+NAMESPACES = {
+    "other": {},
+    "holding": {"on_unknown": "hold"},
+    "entities": {"retention": "forever"},
+    "events": {"retention": "1h", "tombstone": "0s"},
+    "sealed": {"retention": "1h", "tombstone": "forever"},
+    "slow": {"lease": "5m"},
+    "uncached": {"cache": "0s"},
+}
+
+_CODES = {code.value[0]: code for code in grpc.StatusCode}
+
+
+class Refused(Exception):
+    def __init__(self, code, reason, message):
+        super().__init__(f"{code.name} {reason}: {message}")
+        self.code, self.reason, self.message = code, reason, message
+
+    @classmethod
+    def of_rpc(cls, error):
+        """Reads the ErrorInfo, which every error of the server's own must carry."""
+        details = dict(error.trailing_metadata() or ()).get("grpc-status-details-bin")
+        if details is None:
+            return error
+        status = status_pb2.Status.FromString(details)
+        info = error_details_pb2.ErrorInfo()
+        assert status.details[0].Unpack(info)
+        assert (info.domain, _CODES[status.code]) == ("semel", error.code())
+        assert error.details().startswith(f"{info.reason}: ")
+        return cls(error.code(), info.reason, error.details().removeprefix(f"{info.reason}: "))
+
+    @classmethod
+    def of_reply(cls, reply):
+        return cls(_CODES[reply.error.code], reply.error.reason, reply.error.message)
+
+
+@contextmanager
+def refused(reason):
+    with pytest.raises(Refused) as caught:
+        yield caught
+    assert caught.value.reason == reason, caught.value
+
+
+def span(seconds):
+    duration = Duration()
+    duration.FromNanoseconds(round(seconds * 1e9))
+    return duration
+
+
+def seconds(message):
+    """A Duration or a Timestamp."""
+    return message.ToMicroseconds() / 1e6
+
+
+def attempt_id():
+    return uuid.uuid4().hex
+
+
+def connect(address):
+    # Without a pool of its own, a new channel would inherit an old one's reconnection backoff.
+    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+    return grpc.insecure_channel(address, options)
+
+
+def send(stub, operation, timeout=DEADLINE):
+    """Send an Operation as a call of its own."""
+    try:
+        return begin(stub, operation, timeout).result()
+    except grpc.RpcError as error:
+        raise Refused.of_rpc(error) from None
+
+
+def begin(stub, operation, timeout=DEADLINE):
+    kind = operation.WhichOneof("operation")
+    return getattr(stub, kind.title()).future(getattr(operation, kind), timeout=timeout)
+
+
+def batch(stub, *operations):
+    try:
+        return list(stub.Batch(pb.BatchRequest(operations=operations), timeout=DEADLINE).replies)
+    except grpc.RpcError as error:
+        raise Refused.of_rpc(error) from None
+
+
+class Operations:
+    """Makes one key's operations. Spans may be given in seconds."""
+
+    def __init__(self, namespace="", scope="", key=None):
+        self.triple = {"namespace": namespace, "scope": scope, "key": key or uuid.uuid4().hex}
+        self.id = record_id(namespace or "default", scope, self.triple["key"])
+
+    def claim(self, **fields):
+        payload = {} if "json_payload" in fields else {"fingerprint": "amount=10"}
+        return self.make("claim", **(payload | fields))
+
+    def complete(self, token, body=b"charged", **fields):
+        return self.make("complete", **({"token": token, "result": {"body": body}} | fields))
+
+    def fail(self, token, kind, **fields):
+        return self.make("fail", token=token, kind=kind, **fields)
+
+    def renew(self, token, **fields):
+        return self.make("renew", token=token, **fields)
+
+    def lookup(self, **fields):
+        return self.make("lookup", **fields)
+
+    def make(self, operation, /, **fields):
+        for name in ("lease", "wait"):
+            if isinstance(fields.get(name), int | float):
+                fields[name] = span(fields[name])
+        return pb.Operation(**{operation: self.triple | fields})
+
+
+class Key(Operations):
+    """Sends each operation at once. `op` makes them without sending."""
+
+    def __init__(self, stub, namespace="", scope="", key=None):
+        super().__init__(namespace, scope, key)
+        self.stub = stub
+        self.op = Operations(**self.triple)
+
+    def make(self, operation, /, **fields):
+        return send(self.stub, super().make(operation, **fields))
+
+    def via(self, stub):
+        return Key(stub, **self.triple)
+
+    def acquire(self, **fields):
+        grant = self.claim(**fields)
+        assert grant.outcome == pb.OUTCOME_ACQUIRED, grant
+        return grant.token
+
+    def finish(self, body=b"charged", **fields):
+        token = self.acquire(**fields)
+        self.complete(token, body)
+        return token
+
+    def replay(self, **fields):
+        answer = self.claim(**fields)
+        assert answer.outcome == pb.OUTCOME_REPLAY, answer
+        return answer.result.body
+
+
+class SteeredStore:
+    """A real store that can be moved ahead in time, cut off, or paused before a write.
+
+    Its reaper keeps to real time, so what a test sees after a jump was judged on reading.
+    """
+
+    def __init__(self, store):
+        self.ahead = 0
+        self.down = False
+        self.writes = []
+        self.reads = []
+        self.gate = asyncio.Event()
+        self.gate.set()
+        self._store = store
+
+    def __getattr__(self, name):
+        return getattr(self._store, name)
+
+    async def read(self, ids):
+        self._check()
+        self.reads.append(list(ids))
+        page = await self._store.read(ids)
+        return page._replace(now=page.now + self.ahead)
+
+    async def write(self, writes, version, deadline):
+        self._check()
+        self.writes.append([write.id for write in writes])
+        await self.gate.wait()
+        now, lost = await self._store.write(writes, version, deadline - self.ahead)
+        return now + self.ahead, lost
+
+    async def due(self, limit):
+        self._check()
+        page = await self._store.due(limit)
+        return page._replace(now=page.now + self.ahead)
+
+    async def notes(self):
+        self._check()
+        now, notes = await self._store.notes()
+        return now + self.ahead, notes
+
+    def _check(self):
+        if self.down:
+            raise StoreError("cut off by the test")
+
+
+class SteeredServer(BackgroundServer):
+    def __init__(self, store, redis=None, namespaces=NAMESPACES):
+        self.store = SteeredStore(store_for(store))
+        addresses = {"listen": "127.0.0.1:0", "ops_listen": "127.0.0.1:0"}
+        config = Config(**addresses, store=store, redis=redis, namespaces=namespaces)
+        super().__init__(config, {store: self.store})
+
+    def __enter__(self):
+        super().__enter__()
+        self.engine = self.server.engines[0]
+        self.channel = connect(self.address)
+        self.stub = IdempotencyServiceStub(self.channel)
+        return self
+
+    def __exit__(self, *exception):
+        self.channel.close()
+        super().__exit__(*exception)
+
+    def advance(self, seconds):
+        """Move the store's clock ahead."""
+
+        async def jump():
+            await self.engine.link.refresh()
+            self.store.ahead += round(seconds * 1e6)
+            await self.engine.link.refresh()
+
+        self.call(jump())
+
+    def run(self, function):
+        """Call a function on the server's loop."""
+
+        async def call():
+            return function()
+
+        return self.call(call())
+
+    def parked(self):
+        return self.run(lambda: len(self.engine.waiters))
+
+    def row(self, key):
+        """The key's stored version and bytes, or None."""
+        return self.call(self.store.read([key.id])).rows.get(key.id)
+
+    @contextmanager
+    def writes_paused(self):
+        self.run(self.store.gate.clear)
+        try:
+            yield
+        finally:
+            self.run(self.store.gate.set)

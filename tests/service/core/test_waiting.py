@@ -1,0 +1,93 @@
+"""Calls that park. Each waits a minute on a longer lease, so one that is not woken fails."""
+
+import pytest
+
+from semel.v1 import idempotency_pb2 as pb
+from tests.service.core.harness import HOUR, RETRYABLE, UNKNOWN, begin
+from tests.support.waiting import eventually
+
+SOON = 20
+
+
+@pytest.fixture(params=["the same server", "another server"])
+def owner(request, key, storage, start):
+    return key if request.param == "the same server" else key.via(start(**storage).stub)
+
+
+@pytest.fixture
+def park(grpc_server, grpc_stub):
+    def park(*operations):
+        calls = [begin(grpc_stub, operation, timeout=120) for operation in operations]
+        eventually(lambda: grpc_server.parked() == len(calls))
+        return calls
+
+    return park
+
+
+def test_waiters_get_the_result(key, owner, park):
+    token = owner.acquire(lease=HOUR)
+    claim, lookup = park(key.op.claim(wait=60), key.op.lookup(wait=60))
+    owner.renew(token, lease=HOUR)
+    owner.complete(token)
+    assert (claim.result(SOON).outcome, claim.result().result.body) == (
+        pb.OUTCOME_REPLAY,
+        b"charged",
+    )
+    assert lookup.result(SOON).result.body == b"charged"
+
+
+def test_after_a_failure_one_waiter_takes_over_and_the_rest_wait_on(key, owner, park):
+    token = owner.acquire(lease=HOUR)
+    calls = park(*[key.op.claim(wait=60, lease=HOUR)] * 5)
+    owner.fail(token, RETRYABLE)
+    winner = eventually(lambda: next((call for call in calls if call.done()), None), SOON)
+    key.complete(winner.result().token)
+    outcomes = sorted(call.result(SOON).outcome for call in calls)
+    assert outcomes == [pb.OUTCOME_ACQUIRED] + [pb.OUTCOME_REPLAY] * 4
+
+
+def test_a_waiter_learns_that_the_key_is_held(key, park):
+    token = key.acquire(lease=HOUR, on_unknown=pb.ON_UNKNOWN_HOLD)
+    (call,) = park(key.op.claim(wait=60))
+    key.fail(token, UNKNOWN)
+    assert call.result(SOON).outcome == pb.OUTCOME_HELD
+
+
+def test_a_lapse_wakes_waiters(new_key, grpc_stub):
+    claimed, watched = new_key(), new_key()
+    claimed.acquire(lease=0.5)
+    claim = begin(grpc_stub, claimed.op.claim(wait=60))
+    watched.acquire(lease=0.5)
+    lookup = begin(grpc_stub, watched.op.lookup(wait=60))
+    assert (claim.result(SOON).attempt, claim.result().previous_unknown) == (2, True)
+    assert lookup.result(SOON).state == pb.STATE_UNKNOWN
+
+
+def test_a_wait_that_runs_out_answers_as_things_stand(key):
+    key.acquire(lease=HOUR)
+    assert key.claim(wait=0.1).outcome == pb.OUTCOME_IN_PROGRESS
+    assert key.lookup(wait=0.1).state == pb.STATE_STARTED
+
+
+def test_a_wait_ends_before_the_calls_deadline(key, grpc_stub):
+    key.acquire(lease=HOUR)
+    claim = begin(grpc_stub, key.op.claim(wait=60), timeout=3)
+    lookup = begin(grpc_stub, key.op.lookup(wait=60), timeout=3)
+    assert claim.result().outcome == pb.OUTCOME_IN_PROGRESS
+    assert lookup.result().state == pb.STATE_STARTED
+
+
+def test_nothing_waits_for_a_key_that_is_not_in_progress(key, grpc_stub):
+    assert begin(grpc_stub, key.op.lookup(wait=60)).result(SOON).state == pb.STATE_ABSENT
+    key.acquire(lease=HOUR)
+    other = begin(grpc_stub, key.op.claim(wait=60, fingerprint="amount=99"))
+    assert other.result(SOON).outcome == pb.OUTCOME_MISMATCH
+
+
+def test_a_waiter_that_left_is_granted_nothing(key, park, grpc_server):
+    token = key.acquire(lease=HOUR)
+    (call,) = park(key.op.claim(wait=60))
+    call.cancel()
+    eventually(lambda: grpc_server.parked() == 0)
+    key.fail(token, RETRYABLE)
+    assert key.claim().attempt == 2

@@ -1,0 +1,166 @@
+"""Stored formats. Every later release must read these bytes, so never change them."""
+
+from zlib import crc32
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec import msgpack
+
+from semel_server import codec
+from semel_server.commands import Actor, Answer, Lookup, Policy, Verdict
+from semel_server.engine.cache import Cache
+from semel_server.engine.clock import StoreClock
+from semel_server.record import Action, Checkpoint, Event, Record, Result, Status, record_id
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
+
+NOW = 1_700_000_000_000_000
+ID = bytes.fromhex("37a8eec13bf8b157c4238eef7aee5aa722f55dcc395f5811f94401206bfa7b5d")
+# Every field is set, and no two neighbours are alike.
+RECORD = Record(
+    namespace="default",
+    scope="scope",
+    key="order-42",
+    fingerprint="v1:f",
+    status=Status.FINISHED,
+    attempt=3,
+    created_at=NOW - 2,
+    updated_at=NOW - 1,
+    expires_at=NOW + 10**11,
+    forget_at=NOW + 10**12,
+    token="token",
+    attempt_id="attempt",
+    lease=30_000_000,
+    lease_ends_at=NOW + 1,
+    previous_unknown=False,
+    hold=True,
+    result=Result(code=402, headers=(("a", "é"),), body=b"\0\xff", failed=True, omitted=False),
+    checkpoint=Checkpoint(sequence=7, data=b"step"),
+    message="declined",
+    revoked=((1, "old"),),
+    history=(Event(at=NOW, action=Action.REDACTED, attempt=2, who="ana", where="us", note="why"),),
+)
+RECORD_BYTES = bytes.fromhex(
+    "01f94369b3dc0015a764656661756c74a573636f7065a86f726465722d3432a476313a660203cf00060a2418"
+    "1e3ffecf00060a24181e3fffcf00060a3b60952800cf00060b0cecc35000a5746f6b656ea7617474656d7074"
+    "ce01c9c380cf00060a24181e4001c2c395cd01929192a161a2c3a9c40200ffc3c29207c40473746570a86465"
+    "636c696e6564919201a36f6c649196cf00060a24181e40000a02a3616e61a27573a3776879"
+)
+COPY_KEY = b"semel:0123456789abcdef0123456789abcdef:" + ID
+COPY_BYTES = bytes.fromhex(
+    "01a1f1a9e293cf00060a24181e4000cf00060a24eeb1e400dc0015a764656661756c74a0a0a476313a660203"
+    "cf00060a24181e3ffecf00060a24181e3fffcf00060a3b60952800cf00060b0cecc35000a0a0ce01c9c380cf"
+    "00060a24181e4001c2c395cd01929192a161a2c3a9c40200ffc3c29207c40473746570a86465636c696e6564"
+    "9090"
+)
+
+
+def test_record_ids():
+    assert record_id("default", "", "order-42") == ID
+    assert record_id("payments", "charge:acme", "clé 😀") == bytes.fromhex(
+        "df384ae9a9e42c13481b4aed573a1ce7ffe1fe700bc1c2ca829f5b5d1aba9136"
+    )
+
+
+def test_record_bytes():
+    assert codec.decode_record(ID, RECORD_BYTES) == RECORD
+    assert codec.encode(ID, RECORD) == RECORD_BYTES
+
+
+def test_enum_numbers():
+    statuses = "STARTED FINISHED RETRYABLE UNKNOWN TOMBSTONE"
+    actions = (
+        "GRANTED TAKEN_OVER COMPLETED FAILED_RETRYABLE FAILED_FINAL FAILED_UNKNOWN"
+        " LATE_COMPLETE_REFUSED RESOLVED_WITH_RESULT RESOLVED_AS_NOT_RUN REDACTED"
+    )
+    for enum, names in ((Status, statuses), (Action, actions)):
+        for number, name in enumerate(names.split(), 1):
+            assert enum[name] == number
+
+
+async def test_redis_copies_and_their_key():
+    class Front:
+        up = True
+
+        async def get(self, keys):
+            return []
+
+        async def put(self, entries):
+            self.entries = entries
+
+    front = Front()
+    cache = Cache(front, "0123456789abcdef" * 2, StoreClock(), lambda namespace: 0)
+    lookup = Lookup(ID, Policy("default"), "scope", "order-42", Actor("ana", "us"))
+    await cache.keep([(lookup, Answer(Verdict.LOOKUP, RECORD, NOW))])
+    assert [(entry.key, entry.value) for entry in front.entries] == [(COPY_KEY, COPY_BYTES)]
+    copy = codec.decode_copy(COPY_KEY, COPY_BYTES)
+    assert (copy.copied_at, copy.valid_until) == (NOW, NOW + 3_600_000_000)
+    assert (copy.record.fingerprint, copy.record.result) == ("v1:f", RECORD.result)
+
+
+def sealed(packed):
+    """Bytes with a right checksum, so that they reach the parser."""
+    return b"\x01" + crc32(ID + packed).to_bytes(4) + packed
+
+
+def test_a_field_that_a_later_release_adds_is_passed_over():
+    fields = msgpack.decode(RECORD_BYTES[5:])
+    assert codec.decode_record(ID, sealed(msgpack.encode([*fields, "new"]))) == RECORD
+
+
+def test_a_record_under_another_id_is_not_believed():
+    assert codec.decode_record(record_id("default", "", "order-43"), RECORD_BYTES) is None
+
+
+def test_every_flipped_bit_and_every_cut_is_noticed():
+    for position in range(len(RECORD_BYTES)):
+        assert codec.decode_record(ID, RECORD_BYTES[:position]) is None
+        for bit in range(8):
+            damaged = bytearray(RECORD_BYTES)
+            damaged[position] ^= 1 << bit
+            assert codec.decode_record(ID, bytes(damaged)) is None
+
+
+@pytest.mark.parametrize(
+    "extra", [b"\x91" * 500_000 + b"\x00", b"\xdd\xff\xff\xff\xff"], ids=["deep", "vast"]
+)
+def test_a_monstrous_extra_field_is_corruption(extra):
+    packed = b"\xdc\x00\x16" + RECORD_BYTES[8:] + extra
+    assert codec.decode_record(ID, sealed(packed)) is None
+
+
+times = st.integers(0, 2**63 - 1)
+text = st.text(max_size=8)
+records = st.builds(
+    Record,
+    *[text] * 4,
+    st.sampled_from(Status),
+    *[times] * 5,
+    result=st.none()
+    | st.builds(
+        Result,
+        st.integers(-(2**31), 2**31 - 1),
+        st.lists(st.tuples(text, text), max_size=3).map(tuple),
+        st.binary(),
+        st.booleans(),
+        st.booleans(),
+    ),
+    checkpoint=st.none() | st.builds(Checkpoint, times, st.binary()),
+    message=text,
+)
+
+
+@seeded
+@given(records)
+def test_any_record_comes_back_the_same(record):
+    assert codec.decode_record(ID, codec.encode(ID, record)) == record
+
+
+@seeded
+@given(st.integers(5, len(RECORD_BYTES)), st.integers(0, 8), st.binary(max_size=8))
+def test_no_bytes_make_the_decoder_raise(position, removed, added):
+    data = sealed(RECORD_BYTES[5:position] + added + RECORD_BYTES[position + removed :])
+    if record := codec.decode_record(ID, data):
+        assert codec.decode_record(ID, codec.encode(ID, record)) == record
+    assert codec.decode_copy(ID, data) is None

@@ -1,0 +1,347 @@
+"""Drives the rules through random histories of one key, beside a model written from the contract.
+
+The model shares no code with the rules. It keeps a list of attempts and never reaps, so reaping
+the real record must change no answer. The invariants state the promises without the model.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from math import inf
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import run_state_machine_as_test as run
+
+from semel_server import codec, rules
+from semel_server import commands as c
+from semel_server.commands import OnUnknown, Policy, Verdict
+from semel_server.limits import FOREVER, SECOND
+from semel_server.record import Checkpoint, Result
+
+GRANTS = {Verdict.MISS, Verdict.RETRY, Verdict.TAKEOVER}
+
+
+def spans(*seconds):
+    return st.sampled_from([FOREVER if s == inf else s * SECOND for s in seconds])
+
+
+policies = st.builds(
+    Policy,
+    namespace=st.just("n"),
+    retention=spans(100, 20, inf),
+    tombstone=spans(100, 0, inf),
+    hold=st.booleans(),
+)
+leases = spans(5, 1, 15)
+results = st.builds(Result, body=st.sampled_from([b"a", b"b"]))
+# Counted back from the newest token, so that most calls come from the owner.
+owners = st.sampled_from([1, 1, 1, 2, 3])
+
+
+@dataclass
+class Attempt:
+    token: str
+    attempt_id: str
+    lease: int
+    until: int
+    ending: str | None = None
+    revoked: bool = False
+
+
+@dataclass
+class Life:
+    """A key from its first grant until it is forgotten."""
+
+    fingerprint: str
+    attempts: list[Attempt] = field(default_factory=list)
+    # The attempts before this index have been resolved.
+    resolved: int = 0
+    hold: bool = False
+    result: Result | None = None
+    checkpoint: Checkpoint | None = None
+    expires: float = inf
+    forgotten: float = inf
+
+    @property
+    def last(self):
+        return self.attempts[-1]
+
+    def live(self, now):
+        return self.last.ending is None and now < self.last.until
+
+    def unaccounted(self):
+        """Whether some attempt may have acted, and no result says so."""
+        endings = {attempt.ending for attempt in self.attempts[self.resolved :]}
+        return self.result is None and bool(endings & {None, "unknown"})
+
+    def in_doubt(self, now):
+        return self.unaccounted() and not self.live(now)
+
+    def written(self, policy, now):
+        self.hold |= policy.hold
+        start = max(now, self.last.until) if self.last.ending is None else now
+        self.expires = inf if self.hold and self.unaccounted() else start + policy.retention
+        may_have_acted = self.unaccounted() or self.result or self.checkpoint
+        self.forgotten = self.expires + (policy.tombstone if may_have_acted else 0)
+
+
+class OneKey(RuleBasedStateMachine):
+    def __init__(self, seen):
+        super().__init__()
+        self.seen = seen
+        self.now = 1_000 * SECOND
+        self.regained = 0
+        self.stored = None
+        self.life = None
+        self.tokens = ["never granted"] * 3
+        # What callers have been told, for the invariants.
+        self.acknowledged = None
+        self.held = False
+
+    def command(self, kind, *fields):
+        return kind(b"id", self.policy, "", "key", c.Actor("who", "where"), *fields)
+
+    def ask(self, kind, *fields):
+        return rules.decide(self.stored, self.command(kind, *fields), self.now, self.regained)
+
+    def apply(self, kind, *fields):
+        changed, answer = self.ask(kind, *fields)
+        if changed is not None:
+            self.stored = codec.decode_record(b"id", codec.encode(b"id", changed))
+        self.seen[answer.verdict] += 1
+        if answer.verdict not in GRANTS | {Verdict.RESOLVED}:
+            self.check_a_resend_changes_no_result(answer, kind, fields)
+        return answer
+
+    def check_a_resend_changes_no_result(self, first, kind, fields):
+        _, again = self.ask(kind, *fields)
+        late = first.verdict is Verdict.LATE_COMPLETE
+        assert again.verdict is (Verdict.LEASE_LOST if late else first.verdict)
+        if first.record:
+            assert again.record.result == first.record.result
+            assert again.record.attempt == first.record.attempt
+
+    def retained(self):
+        return self.life if self.life and self.now < self.life.expires else None
+
+    def owned_by(self, token):
+        life = self.retained()
+        return life if life and life.last.token == token and not life.last.revoked else None
+
+    @initialize(policy=policies)
+    def configure(self, policy):
+        self.policy = policy
+
+    @rule(policy=policies)
+    def reconfigure(self, policy):
+        self.policy = policy
+
+    @rule(seconds=st.sampled_from([5, 1, 15, 20, 100]), short=st.booleans(), outage=st.booleans())
+    def time_passes(self, seconds, short, outage):
+        self.now += seconds * SECOND - short
+        if outage:
+            self.regained = self.now
+        if self.life and self.now >= self.life.forgotten:
+            self.life = None
+
+    @rule()
+    def reap(self):
+        if self.stored and rules.reap_at(self.stored) <= self.now:
+            self.stored = rules.as_of(self.stored, self.now)
+            assert self.stored is None or rules.reap_at(self.stored) > self.now
+            self.seen["reaped"] += 1
+
+    def expected_of_claim(self, fingerprint, attempt_id, on_unknown):
+        life = self.life
+        if life is None:
+            return Verdict.MISS
+        if self.now >= life.expires:
+            return Verdict.EXPIRED
+        if fingerprint != life.fingerprint:
+            return Verdict.MISMATCH
+        if life.result:
+            return Verdict.HIT
+        running = life.last.ending is None
+        if attempt_id and attempt_id == life.last.attempt_id:
+            return Verdict.RESENT if running else Verdict.LEASE_LOST
+        grace = self.now - self.regained < min(life.last.lease, 10 * SECOND)
+        if life.live(self.now) or (running and grace):
+            return Verdict.CONFLICT
+        hold = life.hold or self.policy.hold or on_unknown is OnUnknown.HOLD
+        if hold and life.in_doubt(self.now) and on_unknown is not OnUnknown.RECONCILE:
+            return Verdict.HELD
+        return Verdict.TAKEOVER if running else Verdict.RETRY
+
+    @rule(
+        fingerprint=st.sampled_from("fffg"),
+        lease=leases,
+        attempt_id=st.sampled_from(["", "a", "b"]),
+        on_unknown=st.sampled_from([OnUnknown.RETRY, *OnUnknown]),
+    )
+    def claim(self, fingerprint, lease, attempt_id, on_unknown):
+        token = f"token {len(self.tokens)}"
+        expected = self.expected_of_claim(fingerprint, attempt_id, on_unknown)
+        answer = self.apply(c.Claim, fingerprint, token, lease, attempt_id, on_unknown)
+        assert answer.verdict is expected
+        life, record = self.life, answer.record
+        if expected in GRANTS:
+            life = self.life = life or Life(fingerprint)
+            assert (record.token, record.previous_unknown) == (token, life.unaccounted())
+            life.attempts.append(Attempt(token, attempt_id, lease, self.now + lease))
+            life.hold |= on_unknown is not OnUnknown.RETRY
+            life.written(self.policy, self.now)
+            self.tokens.append(token)
+            self.held = False
+        elif expected is Verdict.RESENT:
+            assert record.token == life.last.token
+            self.extend(life, lease)
+        elif expected is Verdict.HELD and self.policy.hold:
+            life.written(self.policy, self.now)
+            self.held = True
+        elif expected is Verdict.HIT:
+            assert record.result == life.result
+
+    def extend(self, life, lease):
+        life.last.lease, life.last.until = lease, max(life.last.until, self.now + lease)
+        life.written(self.policy, self.now)
+        self.held = False
+
+    def store_result(self, life, result, answer):
+        life.result, life.checkpoint = result, None
+        life.written(self.policy, self.now)
+        self.acknowledged = result, answer.record.expires_at, answer.record.forget_at
+        self.held = False
+
+    @rule(owner=owners, result=results, final=st.booleans())
+    def finish(self, owner, result, final):
+        token, result = self.tokens[-owner], Result(body=result.body, failed=final)
+        life = self.owned_by(token)
+        answer = self.apply(c.Finish, token, result)
+        accepted = Verdict.FAILED if final else Verdict.COMPLETED
+        if life is None:
+            assert answer.verdict in (Verdict.LEASE_LOST, Verdict.LATE_COMPLETE)
+        elif life.last.ending is None or (life.last.ending == "unknown" and not final):
+            assert answer.verdict is accepted
+            life.last.ending = "result"
+            self.store_result(life, result, answer)
+        else:
+            same = life.result == result
+            assert answer.verdict is (accepted if same else Verdict.ALREADY_FINISHED)
+
+    @rule(owner=owners, ending=st.sampled_from(["retryable", "unknown"]))
+    def abandon(self, owner, ending):
+        life = self.owned_by(self.tokens[-owner])
+        verdict = self.apply(c.Abandon, self.tokens[-owner], ending == "unknown").verdict
+        if life is None:
+            assert verdict is Verdict.LEASE_LOST
+        elif life.last.ending is None:
+            assert verdict is Verdict.FAILED
+            life.last.ending = ending
+            life.written(self.policy, self.now)
+            self.held = False
+        else:
+            same = life.last.ending == ending
+            assert verdict is (Verdict.FAILED if same else Verdict.ALREADY_FINISHED)
+
+    @rule(owner=owners, lease=leases, sequence=st.none() | st.integers(0, 2))
+    def renew(self, owner, lease, sequence):
+        sent = None if sequence is None else Checkpoint(sequence, b"%d" % self.now)
+        life = self.owned_by(self.tokens[-owner])
+        verdict = self.apply(c.Renew, self.tokens[-owner], lease, sent).verdict
+        if life is None or life.last.ending:
+            assert verdict is (Verdict.ALREADY_FINISHED if life else Verdict.LEASE_LOST)
+            return
+        assert verdict is Verdict.RENEWED
+        if sent and not (life.checkpoint and sequence < life.checkpoint.sequence):
+            life.checkpoint = sent
+        self.extend(life, lease)
+
+    @rule(stale=st.sampled_from([0, 0, 1]), result=st.none() | results)
+    def resolve(self, stale, result):
+        life = self.retained()
+        answer = self.apply(c.Resolve, len(life.attempts) - stale if life else 1, result, "why")
+        if stale or not (life and life.in_doubt(self.now)):
+            assert answer.verdict is Verdict.NOT_IN_DOUBT
+            return
+        assert answer.verdict is Verdict.RESOLVED
+        life.resolved, life.last.ending, life.last.revoked = len(life.attempts), "resolved", True
+        life.written(self.policy, self.now)
+        self.held = False
+        if result:
+            self.store_result(life, result, answer)
+
+    @rule()
+    def redact(self):
+        life = self.retained()
+        verdict = self.apply(c.Redact, "why").verdict
+        assert verdict is (Verdict.REDACTED if life and life.result else Verdict.NOT_FINISHED)
+        if verdict is Verdict.REDACTED:
+            life.result = Result(failed=life.result.failed, omitted=True)
+            self.acknowledged = life.result, *self.acknowledged[1:]
+
+    @invariant()
+    def lookup_agrees_with_the_model(self):
+        changed, answer = self.ask(c.Lookup)
+        life, record = self.life, answer.record
+        assert changed is None
+        assert (record is None) == (life is None)
+        if life is None:
+            return
+        assert record.attempt == len(life.attempts)
+        deadlines = min(life.expires, FOREVER), min(life.forgotten, FOREVER)
+        assert (record.expires_at, record.forget_at) == deadlines
+        if self.retained():
+            assert (record.result, record.checkpoint) == (life.result, life.checkpoint)
+            assert rules.in_doubt(record, self.now) == life.in_doubt(self.now)
+            assert bool(answer.pending_for) == life.live(self.now)
+        else:
+            assert (record.result, record.checkpoint, record.token) == (None, None, "")
+
+    @invariant()
+    def one_owner(self):
+        lost = Verdict.LEASE_LOST
+        valid = {t for t in self.tokens if self.ask(c.Renew, t, SECOND)[1].verdict is not lost}
+        assert valid <= {self.tokens[-1]}
+
+    @invariant()
+    def one_result(self):
+        result, expires_at, forget_at = self.acknowledged or (None, 0, 0)
+        if self.now < expires_at:
+            assert self.ask(c.Lookup)[1].record.result == result
+        if self.now < forget_at:
+            for fingerprint in "fg":
+                probe = self.ask(c.Claim, fingerprint, "probe", SECOND, "a", OnUnknown.RECONCILE)
+                assert probe[1].verdict in (Verdict.HIT, Verdict.MISMATCH, Verdict.EXPIRED)
+
+    @invariant()
+    def nothing_is_stuck_and_nothing_is_guessed(self):
+        life = self.retained()
+        if life is None or life.result:
+            return
+        claim = self.command(c.Claim, life.fingerprint, "probe", SECOND, "", OnUnknown.RECONCILE)
+        later = max(self.now, life.last.until) if life.last.ending is None else self.now
+        _, answer = rules.decide(self.stored, claim, later)
+        assert answer.verdict in GRANTS
+        assert answer.record.previous_unknown == life.unaccounted()
+
+    @invariant()
+    def a_held_key_never_expires(self):
+        if self.held:
+            assert rules.as_of(self.stored, FOREVER - 1) == self.stored
+
+
+def test_the_rules_keep_their_promises():
+    seen = Counter()
+    run(
+        lambda: OneKey(seen),
+        settings=settings(
+            derandomize=True,
+            database=None,
+            deadline=None,
+            max_examples=500,
+            stateful_step_count=40,
+            suppress_health_check=list(HealthCheck),
+        ),
+    )
+    assert set(seen) == {*Verdict, "reaped"} - {Verdict.LOOKUP}, "some answer was never reached"
