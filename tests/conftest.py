@@ -22,7 +22,7 @@ BACKENDS = {
         "store": get("postgres").create_database(),
         "redis": get("redis").url,
     },
-    "redis-store": lambda get: {"store": get("module_redis").url},
+    "redis-store": lambda get: {"store": get("new_redis")().url},
 }
 
 
@@ -39,10 +39,10 @@ def redis():
 
 
 @pytest.fixture(scope="module")
-def module_redis():
-    """A Redis that nothing else flushes or fills, to serve as a store."""
-    with Redis() as server:
-        yield server
+def new_redis():
+    """Starts an empty Redis that lasts as long as the module, to serve as a store."""
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(Redis())
 
 
 @pytest.fixture(scope="session")

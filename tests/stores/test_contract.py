@@ -8,20 +8,13 @@ import pytest
 from semel_server.limits import FOREVER, MIB, SECOND
 from semel_server.stores.base import IDENTITY, PAGE_BYTES
 from tests.stores.rows import HIGHEST, LOWEST, delete, insert, numbers, read, replace, rid, write
-from tests.support.redis import Redis
 from tests.support.redis_topologies import Sentinel
 
 KINDS = ["sqlite", "postgres", "pgbouncer", "serializable", "redis", "sentinel"]
 
 
 @pytest.fixture(scope="module")
-def own_redis():
-    with Redis() as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def own_sentinel(certificates):
+def sentinel(certificates):
     with Sentinel(password="p@ss/word", tls=certificates) as servers:
         yield servers
 
@@ -31,10 +24,11 @@ def url(request, tmp_path):
     get = request.getfixturevalue
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/semel.db"
-    if request.param in ("redis", "sentinel"):
-        server = get(f"own_{request.param}")
-        server.flush()
-        return server.url
+    if request.param == "redis":
+        return get("make_redis")().url
+    if request.param == "sentinel":
+        get("sentinel").flush()
+        return get("sentinel").url
     database = get("database")
     if request.param == "serializable":
         name = database.rpartition("/")[2]
@@ -110,6 +104,7 @@ async def test_scan_is_ordered_by_bytes_and_bounded(store):
     assert await scan(LOWEST, HIGHEST, 2) == ids[:2]
     assert await scan(rid(1), rid(ids[4])) == ids[1:4]
     assert await scan(b"\x7f", b"\x80") == [ids[2]]
+    assert await scan(b"\x80", b"\x80" + b"\xff" * 43) == [ids[3]]
     assert await scan(rid(2), rid(2)) == []
 
 

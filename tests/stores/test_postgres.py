@@ -11,6 +11,7 @@ from semel_server.errors import ConfigError, StoreError
 from semel_server.limits import FOREVER
 from semel_server.stores import store_for
 from tests.stores.rows import HIGHEST, LOWEST, delete, insert, numbers, read, replace, rid, write
+from tests.support.pgbouncer import PgBouncer
 from tests.support.waiting import eventually_async
 
 WAITING = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
@@ -116,12 +117,14 @@ async def test_a_commit_that_fails_after_its_rows_is_an_error(postgres, url, ope
     assert await read(store, 1) == {}
 
 
+@pytest.mark.parametrize("pooled", [False, True], ids=["direct", "pgbouncer"])
 async def test_a_dead_standby_acknowledges_nothing_and_uses_up_no_connections(
-    make_postgres, closing, open_store
+    make_postgres, closing, open_store, pooled
 ):
     primary = make_postgres({"synchronous_commit": "off"})
     standby = closing(primary.standby())
-    store = await open_store(primary.url())
+    url = closing(PgBouncer(primary)).reroute(primary.url()) if pooled else primary.url()
+    store = await open_store(url)
     await write(store, insert(0))
     standby.stop()
 
@@ -136,7 +139,7 @@ async def test_a_dead_standby_acknowledges_nothing_and_uses_up_no_connections(
         writes = [write(store, insert(n)) for n in range(first, first + 3)]
         for outcome in await asyncio.gather(*writes, return_exceptions=True):
             assert isinstance(outcome, StoreError)
-    for server in (store, await open_store(primary.url())):
+    for server in (store, await open_store(url)):
         with pytest.raises(StoreError, match="waiting for a synchronous standby"):
             await server.put_note("name", "value", None)
     assert primary.sql(WAITING)[0][0] <= 4
