@@ -9,10 +9,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+
+_STILL = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE)
 
 
 def watch(pid: int) -> None:
@@ -33,8 +36,9 @@ def freeze_tree(root: psutil.Process) -> list[psutil.Process]:
     with suppress(psutil.NoSuchProcess):
         root.suspend()
         frozen.append(root)
-        while root.status() not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE):
-            os.sched_yield()
+        deadline = time.monotonic() + 10
+        while root.status() not in _STILL and time.monotonic() < deadline:
+            time.sleep(0.001)
         for child in root.children():
             frozen += freeze_tree(child)
     return frozen
