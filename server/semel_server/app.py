@@ -15,6 +15,7 @@ from semel_server.ops import PLAIN, OpsServer, Page
 from semel_server.rpc import transport
 from semel_server.rpc.access import Access
 from semel_server.rpc.admin import AdminService
+from semel_server.rpc.backlog import watch_backlog
 from semel_server.rpc.dispatch import Dispatcher
 from semel_server.rpc.idempotency import add_idempotency_service
 from semel_server.rpc.methods import Methods
@@ -96,6 +97,10 @@ class Server:
         add_peer_service(methods, self.dispatcher, self.routes, config)
         await self._add_standard_services(methods.services)
         self.address = transport.listen(self._grpc, config)
+        tls = config.tls_cert is not None
+        await cleanup.enter_async_context(
+            watch_backlog(self._grpc, self.address, self.dispatcher.admission, tls=tls)
+        )
         if self.front is not None:
             await self.front.open()
         await self._grpc.start()

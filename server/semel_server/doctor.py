@@ -142,19 +142,20 @@ def _clock(checkup: Checkup) -> Finding:
 async def _front(url: str) -> Finding:
     try:
         front = RedisFront(url)
+        try:
+            await front.open()
+            if front.up:
+                return Finding("ok", "connection", "Redis answers")
+        finally:
+            await front.close()
     except ConfigError as error:
-        return Finding("failure", "connection", str(error).removeprefix("redis: "), "Fix --redis.")
-    try:
-        await front.open()
-        if front.up:
-            return Finding("ok", "connection", "Redis answers")
-    finally:
-        await front.close()
+        advice = "Correct the URL. A server will not start with it."
+        return Finding("failure", "connection", str(error).removeprefix("redis: "), advice)
     return Finding(
         "warning",
         "connection",
         "Redis does not answer, so every retry goes to the store",
-        "Check its address, password and TLS. Answers stay correct without it.",
+        "Check that it runs, and its address and TLS. Answers stay correct without it.",
     )
 
 

@@ -21,6 +21,8 @@ _CLOSE_TIMEOUT = 2.0
 # Encoding holds the interpreter's lock, so it is done a little at a time.
 _LINES_PER_WRITE = 2000
 
+# How gRPC reports a caller that left just as its reply was sent, which timeouts make routine.
+_CALLER_LEFT = "ExecuteBatchError raised in core by servicer method"
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _encode_lines = msgspec.json.Encoder().encode_lines
 
@@ -87,6 +89,8 @@ class _Handler(logging.Handler):
         if record.name.startswith("semel_server"):
             line["event"] = record.getMessage()
             line |= {name: _plain(it) for name, it in vars(record).items() if name not in _STANDARD}
+        elif str(record.msg).startswith(_CALLER_LEFT):
+            return
         else:
             # A library may quote values: in its arguments, in a repr, or on later lines.
             opening = re.split(r"[\n(<'\"]", str(record.msg), maxsplit=1)[0]

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from semel_server.cli import read, repair, serve, tokens
+from semel_server.cli import bench, read, repair, serve, tokens
 from semel_server.cli.output import CommandError, note
 from semel_server.errors import ConfigError
 
@@ -26,6 +26,7 @@ app.command()(read.stats)
 app.command()(repair.resolve)
 app.command()(repair.redact)
 app.command("hash")(read.hash_key)
+app.command()(bench.bench)
 
 
 def run() -> None:

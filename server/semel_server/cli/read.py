@@ -18,6 +18,8 @@ _FULL_RECORDS = 10
 # One `list` reads about this many rows of a namespace, and then says how to go on.
 _ROWS_PER_LIST = 100_000
 _PAGE_SIZE = 250
+# No key holds these, so they came with the paste.
+_LINE_ENDS = "\r\n\t"
 
 AnyScope = Annotated[str | None, option("TEXT", "Only this scope. [default: any]")]
 
@@ -48,6 +50,7 @@ def lookup(
     json: Json = False,
 ) -> None:
     """Show a key's record and history. It is found in any namespace and scope."""
+    key = key.strip(_LINE_ENDS)
     if not key:
         raise CommandError("KEY must not be empty")
     with connect(address) as admin:
@@ -95,8 +98,12 @@ def list_records(
     newer_than: Annotated[str | None, option("SPAN", "In that state at most this long.")] = None,
     scope: AnyScope = None,
     key: Annotated[str | None, option("KEY", "Only this key.", "--key")] = None,
-    key_hash: Annotated[str | None, option("HEX", "Only the key that logs show as this.")] = None,
-    limit: Annotated[int, typer.Option(min=1, metavar="N", help="For each namespace.")] = 100,
+    key_hash: Annotated[
+        list[str] | None, option("HEX", "Only the key that logs show as this. May be repeated.")
+    ] = None,
+    limit: Annotated[
+        int, typer.Option(min=1, metavar="N", help="For each namespace and --key-hash.")
+    ] = 100,
     after: Annotated[str | None, option("TOKEN", "Go on from where a listing stopped.")] = None,
     address: Address = None,
     json: Json = False,
@@ -104,7 +111,6 @@ def list_records(
     """List records, without their results."""
     request = pb.ListRequest(
         key=key,
-        key_hash=key_hash and key_hash.strip(),
         scope=scope,
         in_doubt=state is ListedState.IN_DOUBT,
         held=state is ListedState.HELD,
@@ -115,7 +121,12 @@ def list_records(
     if state and not (request.in_doubt or request.held):
         request.MergeFrom(pb.ListRequest(state=f"STATE_{state.name}"))
     with connect(address) as admin:
-        found = _list(admin, admin.namespaces(namespace), request, limit)
+        namespaces = admin.namespaces(namespace)
+        found = _Found()
+        for digits in sorted({digits.strip().lower() for digits in key_hash or [""]}):
+            request.key_hash = digits
+            _collect(found, admin, namespaces, request, limit)
+    found.entries.sort(key=lambda entry: (entry.namespace, entry.since.ToMicroseconds()))
     if json:
         entries = [views.as_dict(entry) for entry in found.entries]
         print_json({"entries": entries, "corrupt_ids": found.corrupt_ids, "more": found.more})
@@ -144,6 +155,7 @@ def stats(namespace: Namespaces = None, address: Address = None, json: Json = Fa
 
 def hash_key(key: Key) -> None:
     """Print the hash that logs and traces show in place of a key. It needs no server."""
+    key = key.strip(_LINE_ENDS)
     if key != key.strip().strip('"'):
         note("The quotes or white space around this key count as part of it.")
     say(key_digest(key).hex())
@@ -151,15 +163,18 @@ def hash_key(key: Key) -> None:
 
 def _find(admin: Admin, namespaces: list[str], key: str, scope: str | None) -> _Found:
     if scope is None:
-        return _list(admin, namespaces, pb.ListRequest(key=key), _PAGE_SIZE)
+        found = _Found()
+        _collect(found, admin, namespaces, pb.ListRequest(key=key), _PAGE_SIZE)
+        return found
     # Read directly: a listing would walk all the scopes that share the key.
     asked = (pb.HistoryRequest(namespace=name, scope=scope, key=key) for name in namespaces)
     entries = (admin.call("History", request).entry for request in asked)
     return _Found([entry for entry in entries if entry.record.attempt])
 
 
-def _list(admin: Admin, namespaces: list[str], wanted: pb.ListRequest, limit: int) -> _Found:
-    found = _Found()
+def _collect(
+    found: _Found, admin: Admin, namespaces: list[str], wanted: pb.ListRequest, limit: int
+) -> None:
     for name in namespaces:
         request = pb.ListRequest(namespace=name)
         request.MergeFrom(wanted)
@@ -174,10 +189,8 @@ def _list(admin: Admin, namespaces: list[str], wanted: pb.ListRequest, limit: in
             if not page.next_page_token:
                 break
             if not left or rows >= _ROWS_PER_LIST:
-                found.more[name] = page.next_page_token
+                found.more.setdefault(name, page.next_page_token)
                 break
-    found.entries.sort(key=lambda entry: (entry.namespace, entry.since.ToMicroseconds()))
-    return found
 
 
 def _report_corrupt(found: _Found) -> None:

@@ -1,5 +1,6 @@
 """The admin calls: who may make them, where, and what they leave in the logs."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from semel_server.commands import Actor, Answer, Command, Lookup, Redact, Resolv
 from semel_server.config.model import DEFAULT_NAMESPACE
 from semel_server.engine.committer import UNAVAILABLE
 from semel_server.engine.group import CORRUPT
+from semel_server.engine.link import HEARTBEAT
 from semel_server.engine.ticket import Outcome
 from semel_server.errors import Reason, Refusal, StoreError
 from semel_server.observer import Observer
@@ -117,6 +119,14 @@ class AdminService:
     ) -> Message | Refusal:
         named = target(request, route.policy, _actor(call, request.operator))
         command = Redact(*named, _reason(request.reason))
+        # Not even a caller's leaving may come between erasing a result and voiding its copies.
+        reply = await asyncio.shield(self._erase(route, command, call))
+        if not isinstance(reply, Refusal) and route.engine.cache_for("") is not None:
+            # Other servers learn at their next heartbeat that older copies are void.
+            await asyncio.sleep(2 * HEARTBEAT)
+        return reply
+
+    async def _erase(self, route: Route, command: Redact, call: Call) -> Message | Refusal:
         return self._reply(pb.RedactResponse(), command, await route.engine.redact(command), call)
 
     def _reply(

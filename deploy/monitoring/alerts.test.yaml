@@ -1,0 +1,169 @@
+# Shows each alert quiet, then firing: promtool test rules deploy/monitoring/alerts.test.yaml
+rule_files: [alerts.yaml]
+
+tests:
+  - interval: 1m
+    input_series:
+      - series: semel_store_up{store="main", instance="a"}
+        values: 1x9 0x9
+      - series: semel_store_up{store="main", instance="b"}
+        values: 1x19
+    alert_rule_test:
+      - {alertname: SemelStoreDown, eval_time: 10m}
+      - alertname: SemelStoreDown
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: page, store: main}
+            exp_annotations:
+              summary: Store main does not answer, so no key in it is granted.
+
+  - interval: 1m
+    input_series:
+      - series: semel_refusals_total{reason="STORE_UNAVAILABLE"}
+        values: 0 0 50x17 50+10x10
+    alert_rule_test:
+      - {alertname: SemelStoreNotCommitting, eval_time: 5m}
+      - alertname: SemelStoreNotCommitting
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: Calls keep failing because a store does not confirm them.
+
+  - interval: 1m
+    input_series:
+      - series: idempotency_late_complete_total{namespace="payments"}
+        values: 0x9 1x9
+    alert_rule_test:
+      - {alertname: SemelWorkRanTwice, eval_time: 9m}
+      - alertname: SemelWorkRanTwice
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: page, namespace: payments}
+            exp_annotations:
+              summary: An owner in payments finished its work after it lost the key.
+
+  - interval: 1m
+    input_series:
+      - series: semel_refusals_total{reason="OVERLOADED"}
+        values: 0 0 50x17 50+10x10
+    alert_rule_test:
+      - {alertname: SemelOverloaded, eval_time: 7m}
+      - alertname: SemelOverloaded
+        eval_time: 28m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: Servers are shedding calls.
+
+  - interval: 1m
+    input_series:
+      - series: idempotency_open_record_age_seconds{namespace="payments", state="held"}
+        values: 0+60x10
+    alert_rule_test:
+      - {alertname: SemelRecordsHeld, eval_time: 4m}
+      - alertname: SemelRecordsHeld
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: ticket, namespace: payments}
+            exp_annotations:
+              summary: A key in payments has been held for over 5 minutes.
+
+  - interval: 1m
+    input_series:
+      - series: idempotency_open_record_age_seconds{namespace="payments", state="in_progress"}
+        values: 0+60x20
+      - series: idempotency_open_record_age_seconds{namespace="payments", state="in_doubt"}
+        values: 5000+60x20
+    alert_rule_test:
+      - {alertname: SemelRecordsStuck, eval_time: 14m}
+      - alertname: SemelRecordsStuck
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: ticket, namespace: payments}
+            exp_annotations:
+              summary: An attempt in payments has been running for over 15 minutes.
+
+  - interval: 1m
+    input_series:
+      - series: idempotency_cache_hit_total{namespace="payments", tier="redis"}
+        values: 0+300x89 27000+3000x20
+    alert_rule_test:
+      - {alertname: SemelReplaySurge, eval_time: 89m}
+      - alertname: SemelReplaySurge
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {severity: ticket, namespace: payments}
+            exp_annotations:
+              summary: Replays in payments are at over three times their earlier rate.
+
+  - interval: 1m
+    input_series:
+      - series: idempotency_decisions_total{namespace="payments", decision="MISS"}
+        values: 0+1000x40
+      - series: idempotency_decisions_total{namespace="payments", decision="MISMATCH"}
+        values: 0+1x19 20+50x20
+      - series: idempotency_mismatch_total{namespace="payments"}
+        values: 0+1x19 20+50x20
+    alert_rule_test:
+      - {alertname: SemelMismatchRate, eval_time: 19m}
+      - alertname: SemelMismatchRate
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: ticket, namespace: payments}
+            exp_annotations:
+              summary: Over 1% of Claims in payments reuse a key with another payload.
+
+  - interval: 1m
+    input_series:
+      - series: idempotency_retry_retention_left_ratio_bucket{namespace="payments", le="0.1"}
+        values: 0x9 2x9
+      - series: idempotency_retry_retention_left_ratio_bucket{namespace="payments", le="+Inf"}
+        values: 0+100x19
+    alert_rule_test:
+      - {alertname: SemelRetriesNearRetentionEnd, eval_time: 9m}
+      - alertname: SemelRetriesNearRetentionEnd
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: ticket, namespace: payments}
+            exp_annotations:
+              summary: Retries in payments come in the last tenth of retention, or later.
+
+  - interval: 1m
+    input_series:
+      - series: semel_redis_up
+        values: 1x9 0x9
+    alert_rule_test:
+      - {alertname: SemelRedisDown, eval_time: 13m}
+      - alertname: SemelRedisDown
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: Redis does not answer, so the store takes every retry.
+
+  - interval: 1m
+    input_series:
+      - series: semel_reaper_lag_seconds{store="main"}
+        values: 0+60x30
+    alert_rule_test:
+      - {alertname: SemelReaperBehind, eval_time: 20m}
+      - alertname: SemelReaperBehind
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {severity: ticket, store: main}
+            exp_annotations:
+              summary: Store main keeps expired rows for over 10 minutes.
+
+  - interval: 1m
+    input_series:
+      - series: semel_log_lines_dropped_total
+        values: 0x9 500x9
+    alert_rule_test:
+      - {alertname: SemelLogLinesDropped, eval_time: 9m}
+      - alertname: SemelLogLinesDropped
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: Log lines are lost because standard error does not take them.

@@ -1,0 +1,92 @@
+# Prometheus alert rules for Semel. docs/how-to/runbook.md says what to do about each.
+# Every replica counts the open records of the whole store, so those gauges take max, not sum.
+groups:
+  - name: semel
+    rules:
+      - alert: SemelStoreDown
+        expr: min by (store) (semel_store_up) == 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: Store {{ $labels.store }} does not answer, so no key in it is granted.
+
+      # A primary that has lost its synchronous standby still answers reads, and so looks up.
+      - alert: SemelStoreNotCommitting
+        expr: sum(rate(semel_refusals_total{reason="STORE_UNAVAILABLE"}[2m])) > 0
+        for: 3m
+        labels: {severity: page}
+        annotations:
+          summary: Calls keep failing because a store does not confirm them.
+
+      - alert: SemelWorkRanTwice
+        expr: sum by (namespace) (increase(idempotency_late_complete_total[15m])) > 0
+        labels: {severity: page}
+        annotations:
+          summary: An owner in {{ $labels.namespace }} finished its work after it lost the key.
+
+      - alert: SemelOverloaded
+        expr: sum(rate(semel_refusals_total{reason="OVERLOADED"}[2m])) > 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: Servers are shedding calls.
+
+      - alert: SemelRecordsHeld
+        expr: max by (namespace) (idempotency_open_record_age_seconds{state="held"}) > 300
+        labels: {severity: ticket}
+        annotations:
+          summary: A key in {{ $labels.namespace }} has been held for over 5 minutes.
+
+      - alert: SemelRecordsStuck
+        expr: max by (namespace) (idempotency_open_record_age_seconds{state="in_progress"}) > 900
+        labels: {severity: ticket}
+        annotations:
+          summary: An attempt in {{ $labels.namespace }} has been running for over 15 minutes.
+
+      - alert: SemelReplaySurge
+        expr: >
+          sum by (namespace) (rate(idempotency_cache_hit_total[5m])) > 1
+          > 3 * sum by (namespace) (rate(idempotency_cache_hit_total[1h] offset 15m))
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: Replays in {{ $labels.namespace }} are at over three times their earlier rate.
+
+      - alert: SemelMismatchRate
+        expr: >
+          sum by (namespace) (rate(idempotency_mismatch_total[5m]))
+          / sum by (namespace) (rate(idempotency_decisions_total{
+              decision=~"MISS|RETRY|TAKEOVER|HIT|CONFLICT|MISMATCH|EXPIRED|HELD"}[5m]))
+          > 0.01
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: Over 1% of Claims in {{ $labels.namespace }} reuse a key with another payload.
+
+      - alert: SemelRetriesNearRetentionEnd
+        expr: >
+          sum by (namespace) (increase(idempotency_retry_retention_left_ratio_bucket{le="0.1"}[1h]))
+          > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: Retries in {{ $labels.namespace }} come in the last tenth of retention, or later.
+
+      - alert: SemelRedisDown
+        expr: min(semel_redis_up) == 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: Redis does not answer, so the store takes every retry.
+
+      - alert: SemelReaperBehind
+        expr: max by (store) (semel_reaper_lag_seconds) > 600
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: Store {{ $labels.store }} keeps expired rows for over 10 minutes.
+
+      - alert: SemelLogLinesDropped
+        expr: sum(increase(semel_log_lines_dropped_total[15m])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: Log lines are lost because standard error does not take them.

@@ -1,0 +1,98 @@
+"""`semel doctor` against real deployments, sound and unsound."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from semel_server.config import Config
+from semel_server.doctor import examine
+from semel_server.stores.postgres import checkup
+from tests.support.waiting import eventually
+
+
+def complaints(**settings):
+    report = asyncio.run(examine(Config(**settings)))
+    found = {
+        (s, f.check): f for s, findings in report.items() for f in findings if f.status != "ok"
+    }
+    assert all(finding.advice for finding in found.values())
+    return {
+        f"{subject}, {check}": f"{f.status}: {f.detail}" for (subject, check), f in found.items()
+    }
+
+
+def doctor(*arguments):
+    command = [sys.executable, "-m", "semel_server", "doctor", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def test_it_follows_a_deployment_from_unsound_to_sound_and_back(
+    make_postgres, make_redis, closing, semel
+):
+    primary, redis = make_postgres(), make_redis()
+    url = primary.url()
+    assert set(complaints(store=url)) == {"store main, standby", "store main, migrations"}
+    assert primary.sql("SELECT to_regclass('semel_migrations')") == [(None,)]
+
+    semel("migrate", "--store", url)
+    primary.sql("CREATE ROLE plain LOGIN; GRANT SELECT ON semel_migrations TO plain")
+    standby = closing(primary.standby())
+    done = doctor("--store", url, "--redis", redis.url)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "1 synchronous" in done.stdout
+    assert "is a standby" in complaints(store=standby.url())["store main, connection"]
+    assert (
+        "may not see" in complaints(store=url.replace("postgres@", "plain@"))["store main, standby"]
+    )
+
+    standby.stop()
+    redis.stop()
+    eventually(lambda: complaints(store=url))
+    done = doctor("--store", url, "--redis", redis.url, "--json")
+    assert (done.returncode, done.stderr) == (1, "")
+    assert {
+        (it["subject"], it["check"], it["status"]) for it in json.loads(done.stdout) if it["advice"]
+    } == {("store main", "standby", "failure"), ("redis", "connection", "warning")}
+
+    primary.stop()
+    assert "cannot connect" in complaints(store=url)["store main, connection"]
+
+
+def test_unsafe_settings_are_found_in_every_store(make_postgres, database, semel):
+    unsafe = make_postgres({"fsync": "off", "full_page_writes": "off", "autovacuum": "off"})
+    semel("migrate", "--store", unsafe.url())
+    unsafe.sql("ALTER TABLE semel_records SET UNLOGGED")
+    found = complaints(store=database, namespaces={"refunds": {"store": unsafe.url()}})
+    assert found["store refunds, fsync"].startswith("failure: off")
+    for check in ("fsync", "full_page_writes", "autovacuum", "table"):
+        assert f"store refunds, {check}" in found
+        assert f"store main, {check}" not in found
+
+
+@pytest.mark.parametrize(("offset", "word"), [(-90, "ahead of"), (90, "behind")])
+def test_clock_skew(database, monkeypatch, offset, word):
+    monkeypatch.setattr(checkup, "time", SimpleNamespace(time=lambda: time.time() + offset))
+    assert f"s {word} this machine" in complaints(store=database)["store main, clock"]
+
+
+def test_redis_as_the_store_is_called_what_it_is(make_redis):
+    assert "only as durable" in complaints(store=make_redis().url)["store main, durability"]
+
+
+def test_a_wrong_redis_password_is_a_failure(database, make_redis):
+    url = make_redis({"requirepass": "right"}).url.replace("right", "mistaken")
+    assert complaints(store=database, redis=url)["redis, connection"].startswith("failure")
+
+
+def test_an_open_port_and_a_missing_file(tmp_path, certificates):
+    store = f"sqlite:///{tmp_path}/semel.db"
+    found = complaints(store=store, listen="0.0.0.0:50051", insecure=True)  # nothing listens
+    assert set(found) == {"store main, file", "server, callers", "server, tls"}
+    assert list(tmp_path.iterdir()) == []
+    mismatched = {"tls_cert": certificates.server.cert, "tls_key": certificates.client.key}
+    assert complaints(store=store, **mismatched)["server, tls"].startswith("failure")
