@@ -63,6 +63,10 @@ class Call(Generic[T]):
         self.timeout = min(self.timeout, timeout)
         self.restart_clock(time.monotonic())
 
+    def stop_waiting(self) -> None:
+        """The caller has gone, so the next answer is the last."""
+        self.wait_until = 0.0
+
     def result(self) -> T:
         if self.error is not None:
             raise self.error

@@ -96,7 +96,10 @@ def _blocking(
     def method(self: BaseClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
         session = self._session()
         call = build(session, *args, **kwargs)
-        session.transport.run(call)
+        try:
+            session.transport.run(call)
+        finally:
+            call.stop_waiting()
         return call.result()
 
     return method
@@ -112,7 +115,7 @@ def _suspending(
         try:
             await session.transport.run_async(call)
         finally:
-            call.wait_until = 0.0  # Nobody waits on behalf of a cancelled caller.
+            call.stop_waiting()
         return call.result()
 
     return method

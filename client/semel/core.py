@@ -111,7 +111,7 @@ class Core(Work):
                 self._token = claim.response.token
                 self._end_later(self._fail_call("retryable", None, "never started"))
 
-        claim.wait_until = 0.0
+        claim.stop_waiting()
         self._session.transport.when_done(claim, release)
 
     def _complete_call(self, result: Result) -> Call[None]:

@@ -183,9 +183,7 @@ def check_function(driver: Driver, function: Callable[..., Any]) -> None:
 
 
 def _on_unknown(given: str | None, finds_out: bool) -> OnUnknown:
-    if finds_out:
-        if given is not None:
-            raise TypeError("reconcile= and receipt= settle unknown outcomes: drop on_unknown=")
+    if finds_out and given in (None, "retry", "hold"):
         return "reconcile"
     if given == "retry":
         return "retry"

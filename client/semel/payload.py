@@ -75,10 +75,10 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
     if hasattr(kind, "__attrs_attrs__"):
         return _fields([field.name for field in kind.__attrs_attrs__])
     # A pydantic dump would mask secrets, drop excluded fields and list sets in hash order.
-    if hasattr(kind, "__pydantic_fields__"):
+    if hasattr(kind, "__pydantic_root_model__"):
         if kind.__pydantic_root_model__:
             return lambda model: plain(model.root)
-        declared = _fields(list(kind.__pydantic_fields__))
+        declared = _fields(list(kind.model_fields))
         return lambda model: declared(model) | _mapping(model.__pydantic_extra__ or {})
     if hasattr(kind, "get_secret_value"):
         return lambda secret: plain(secret.get_secret_value())

@@ -39,7 +39,7 @@ class Renewer:
         self.reset()
 
     def reset(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._leases: set[Lease] = set()
         self._running = False
@@ -76,10 +76,11 @@ class Renewer:
             while True:
                 now = time.monotonic()
                 # Leases that are nearly due go along, so that a batch is renewed as a batch.
-                due = [lease for lease in self._leases if lease.due - lease.seconds / 12 <= now]
+                leases = list(self._leases)
+                due = [lease for lease in leases if lease.due - lease.seconds / 12 <= now]
                 for lease in due:
                     lease.due = math.inf  # Until this renewal is answered.
-                self._wakes_at = min((lease.due for lease in self._leases), default=math.inf)
+                self._wakes_at = min((lease.due for lease in leases), default=math.inf)
                 if due:
                     return due
                 if self._wakes_at == math.inf:

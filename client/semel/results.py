@@ -4,11 +4,13 @@ A body is plain JSON, rebuilt from the function's return annotation. Any other f
 with its version, in the header `semel-format`. Nothing stored is ever imported or executed.
 """
 
+import dataclasses
 import logging
 import types
 import typing
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -49,15 +51,12 @@ class Codec:
         if value is None:
             return _NULL
         equal = None
-        try:
-            body = serial.encode(value)
-        except Exception:
-            pass
-        else:
+        for encode in (serial.encode, serial.encode_by_name):
             for name, decode in self._decoders:
                 try:
+                    body = encode(value)
                     rebuilt = decode(body)
-                    if not _equal(rebuilt, value, body):
+                    if not _equal(rebuilt, value):
                         continue
                 except Exception:
                     continue
@@ -121,11 +120,27 @@ def _members(annotation: Any) -> list[Any]:
     return [types.NoneType if annotation is None else annotation]
 
 
-def _equal(rebuilt: Any, value: Any, body: bytes) -> bool:
-    if rebuilt == value:
+def _equal(one: Any, other: Any) -> bool:
+    """`==`, and also what it misses: classes without equality, and the hour that repeats."""
+    if one == other:
         return True
-    kind: Any = type(value)
-    return kind.__eq__ is object.__eq__ and type(rebuilt) is kind and serial.encode(rebuilt) == body
+    if type(one) is not type(other):
+        return False
+    if isinstance(one, datetime):
+        return one.isoformat() == other.isoformat()
+    if isinstance(one, list | tuple):
+        return len(one) == len(other) and all(map(_equal, one, other))
+    if isinstance(one, dict):
+        return one.keys() == other.keys() and all(_equal(one[key], other[key]) for key in one)
+    if dataclasses.is_dataclass(one):
+        names = [field.name for field in dataclasses.fields(one)]
+    elif isinstance(one, msgspec.Struct):
+        names = list(one.__struct_fields__)
+    elif hasattr(one, "__pydantic_private__"):
+        names = ["__dict__", "__pydantic_private__", "__pydantic_extra__"]
+    else:
+        return False
+    return all(_equal(getattr(one, name), getattr(other, name)) for name in names)
 
 
 def from_exception(error: BaseException) -> Result:

@@ -1,13 +1,14 @@
 """JSON for whatever msgspec knows, and for pydantic models without importing pydantic."""
 
+from functools import partial
 from typing import Any
 
 import msgspec
 
 
-def _encode_other(value: Any) -> Any:
+def _encode_other(by_alias: bool, value: Any) -> Any:
     if hasattr(value, "model_dump_json"):
-        return msgspec.Raw(value.model_dump_json(by_alias=True, round_trip=True))
+        return msgspec.Raw(value.model_dump_json(by_alias=by_alias, round_trip=True))
     raise TypeError(f"{type(value).__qualname__} cannot be stored as JSON")
 
 
@@ -19,7 +20,9 @@ def _decode_other(kind: Any, value: Any) -> Any:
     raise TypeError(f"{kind!r} cannot be rebuilt from JSON")
 
 
-encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
+encode = msgspec.json.Encoder(enc_hook=partial(_encode_other, True)).encode
+# A model that has only serialization aliases reads its fields by name.
+encode_by_name = msgspec.json.Encoder(enc_hook=partial(_encode_other, False)).encode
 
 
 def decoder(kind: Any) -> msgspec.json.Decoder[Any]:

@@ -14,23 +14,16 @@ import heapq
 import itertools
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from semel import limits
 from semel.call import Call
 from semel.errors import SemelError
 from semel.exchange import Answer, Exchange
+from semel.lanes import Flight, Lanes
 
-# RPCs in flight before calls start to queue. With two, the server works on one Batch while the
-# client reads the other.
-_LANES = 2
-# When RPCs are slow, as over a long link or to a stalled replica, one more lane opens after
-# this long, the next after twice this long, and so on.
-_EXTRA_LANE_SECONDS = 0.02
 _IDLE_SECONDS = 30.0
 
 # Closing or freeing a parent's channel in a child would disturb the parent's connections.
@@ -44,15 +37,15 @@ class Transport:
 
     def _reset(self) -> None:
         self._exchange = self._new_exchange()
-        self._lock = threading.Lock()
+        # Reentrant, because the garbage collector can end an abandoned attempt at any point.
+        self._lock = threading.RLock()
         self._work = threading.Condition(self._lock)
         self._quiet = threading.Condition(self._lock)
-        self._queue: deque[Call[Any]] = deque()
+        self._lanes = Lanes()
         self._to_park: list[Call[Any]] = []
         self._parking = False
         self._delayed: list[tuple[float, int, Call[Any]]] = []
         self._order = itertools.count()
-        self._flights: list[float] = []  # When each RPC in a lane began, oldest first.
         self._parks = 0
         self._unfinished = 0
         self._idle_senders = 0
@@ -65,16 +58,16 @@ class Transport:
         """Blocks until the call is done. A lone call is sent on this thread."""
         with self._lock:
             self._unfinished += 1
-            alone = not (self._flights or self._queue or self._paused)
+            lanes = self._lanes
+            flight = None
+            alone = not (lanes.flights or lanes.queue or self._paused)
+            lanes.queue.append(call)
             if alone:
-                now = time.monotonic()
-                self._flights.append(now)
-            else:
-                self._queue.append(call)
-                if len(self._queue) == 1:
-                    self._wake()
-        if alone:
-            self._fly_alone(call, now)
+                flight = lanes.take(time.monotonic())
+            elif len(lanes.queue) in (1, lanes.worth_sending()):
+                self._wake()
+        if flight is not None:
+            self._fly_alone(flight)
         if not call.done:
             self.wait(call)
 
@@ -84,7 +77,7 @@ class Transport:
         future = call.future = loop.create_future()
         with self._lock:
             self._unfinished += 1
-            self._queue.append(call)
+            self._lanes.queue.append(call)
         # Calls made in one turn of the loop leave together at the start of the next.
         if self._flushing is not loop:
             self._flushing = loop
@@ -95,7 +88,7 @@ class Transport:
         """Sends the calls in the background."""
         with self._lock:
             self._unfinished += len(calls)
-            self._queue.extend(calls)
+            self._lanes.queue.extend(calls)
             self._wake()
 
     def wait(self, call: Call[Any]) -> None:
@@ -133,7 +126,7 @@ class Transport:
     def pause(self, timeout: float) -> None:
         with self._lock:
             self._paused = True
-            self._watch(lambda: not (self._flights or self._parks), timeout)
+            self._watch(lambda: not (self._lanes.flights or self._parks), timeout)
 
     def resume(self) -> None:
         with self._lock:
@@ -158,7 +151,7 @@ class Transport:
 
     def _wake(self) -> None:
         """Makes sure that a sender will look at what is waiting. The lock is held."""
-        if not (self._queue or self._to_park or self._delayed) or self._sender_coming:
+        if not (self._lanes.queue or self._to_park or self._delayed) or self._sender_coming:
             return
         if self._idle_senders:
             self._work.notify()
@@ -166,7 +159,7 @@ class Transport:
             try:
                 threading.Thread(target=self._serve, name="semel-sender", daemon=True).start()
             except RuntimeError:  # The interpreter is exiting. A busy sender will get to it.
-                if not self._flights:
+                if not self._lanes.flights:
                     raise
             else:
                 self._sender_coming = True
@@ -184,22 +177,21 @@ class Transport:
                 now = time.monotonic()
                 while self._delayed and self._delayed[0][0] <= now:
                     call = heapq.heappop(self._delayed)[2]
-                    (self._to_park if call.parked else self._queue).append(call)
+                    (self._to_park if call.parked else self._lanes.queue).append(call)
                 due = self._delayed[0][0] if self._delayed else now + _IDLE_SECONDS
                 if self._paused:
                     due = now + _IDLE_SECONDS
-                elif self._queue and (lane := self._next_lane()) <= now:
-                    calls, timeout = self._take(now)
-                    self._flights.append(now)
+                elif self._lanes.queue and (lane := self._lanes.next_opening()) <= now:
+                    flight = self._lanes.take(now)
                     self._wake()
-                    return partial(self._fly_for_others, calls, now, timeout)
+                    return partial(self._fly_for_others, flight)
                 elif self._to_park and not self._parking:
                     calls, self._to_park = self._to_park, []
                     self._parks += len(calls)
                     self._parking = True
                     self._wake()
                     return partial(self._park_all, calls)
-                elif self._queue:
+                elif self._lanes.queue:
                     due = min(due, lane)
                 elif rested and not self._delayed:
                     return None
@@ -208,52 +200,25 @@ class Transport:
                 self._idle_senders -= 1
                 rested = self._exchange.closed or (not woken and due - now > _IDLE_SECONDS / 2)
 
-    def _next_lane(self) -> float:
-        extra = len(self._flights) - _LANES + 1
-        return self._flights[-1] + extra * _EXTRA_LANE_SECONDS if extra > 0 else 0.0
-
-    def _take(self, now: float) -> tuple[list[Call[Any]], float]:
-        """Takes one RPC's calls. It ends by the earliest deadline, so none needs a timer."""
-        queue = self._queue
-        first = queue.popleft()
-        calls, size = [first], first.size
-        timeout = longest = min(first.try_seconds, first.deadline - now)
-        while queue and len(calls) < limits.BATCH_OPERATIONS:
-            call = queue[0]
-            size += call.size
-            own = min(call.try_seconds, call.deadline - now)
-            # A call that is short of time must not cut the others' try short.
-            if size > limits.BATCH_BYTES or not longest / 1.5 <= own <= timeout * 1.5:
-                break
-            calls.append(queue.popleft())
-            if own < timeout:
-                timeout = own
-            elif own > longest:
-                longest = own
-        return calls, timeout
-
-    def _fly_alone(self, call: Call[Any], now: float) -> None:
-        call.sent_at = now
+    def _fly_alone(self, flight: Flight) -> None:
         try:
-            answers = self._exchange.send([call], min(call.try_seconds, call.deadline - now))
+            answers = self._exchange.send(flight.calls, flight.timeout)
         except BaseException:
             # A signal handler has interrupted the caller. Its Complete must still go out.
             with self._lock:
-                self._flights.remove(now)
-                self._queue.append(call)
+                self._lanes.flights.remove(flight)
+                self._lanes.queue.extend(flight.calls)
                 self._wake()
                 self._quiet.notify_all()
             raise
-        self._settle([call], answers, now)
+        self._settle(flight.calls, answers, flight)
 
-    def _fly_for_others(self, calls: list[Call[Any]], now: float, timeout: float) -> None:
-        for call in calls:
-            call.sent_at = now
+    def _fly_for_others(self, flight: Flight) -> None:
         try:
-            answers = self._exchange.send(calls, timeout)
+            answers = self._exchange.send(flight.calls, flight.timeout)
         except Exception as error:
-            answers = [_unexpected(error) for _ in calls]
-        self._settle(calls, answers, now)
+            answers = [_unexpected(error) for _ in flight.calls]
+        self._settle(flight.calls, answers, flight)
 
     def _park_all(self, calls: list[Call[Any]]) -> None:
         for call in calls:
@@ -271,14 +236,14 @@ class Transport:
         except Exception as error:
             landed(_unexpected(error))
 
-    def _settle(self, calls: list[Call[Any]], answers: list[Answer], flight: float | None) -> None:
+    def _settle(self, calls: list[Call[Any]], answers: list[Answer], flight: Flight | None) -> None:
         now = time.monotonic()
         finished = []
         with self._lock:
             if flight is None:
                 self._parks -= 1
             else:
-                self._flights.remove(flight)
+                self._lanes.flights.remove(flight)
             for call, answer in zip(calls, answers, strict=True):
                 refused = isinstance(answer, SemelError)
                 due = call.refused(answer, now) if refused else call.answered(answer, now)

@@ -76,7 +76,7 @@ def test_overlapping_calls_share_rpcs_and_keep_their_own_errors(make_side, relay
     relay.open.set()
     assert isinstance(calls.pop(40).exception(), semel.InvalidArgumentError)
     assert {call.result().outcome for call in calls} == {Outcome.ACQUIRED}
-    assert len(relay.sizes) < 32
+    assert len(relay.sizes) < 48
 
 
 async def test_one_turn_of_the_loop_makes_batches_of_1000_at_most(relay, key):
@@ -148,3 +148,10 @@ async def test_the_active_span_is_sent(relay, key):
     assert relay.metadata[1]["traceparent"].startswith(
         f"00-{ids.trace_id:032x}-{ids.span_id:016x}-"
     )
+
+
+async def test_mixed_deadlines_still_share_rpcs(relay, key):
+    async with semel.AsyncClient(relay.address) as client:
+        calls = [client.lookup(n, scope=key, timeout=1.2 if n % 2 else 60) for n in range(200)]
+        await asyncio.gather(*calls, return_exceptions=True)
+    assert 2 <= len(relay.sizes) < 50

@@ -308,7 +308,7 @@ def generator(key):
     [
         (semel.Client, plain, {"on_unknown": None}, "on_unknown"),
         (semel.Client, plain, {"on_unknown": "reconcile"}, "on_unknown"),
-        (semel.Client, plain, {"reconcile": plain}, "drop on_unknown"),
+        (semel.Client, plain, {"reconcile": coroutine}, "AsyncClient"),
         (semel.Client, plain, {"key": "key"}, "key="),
         (semel.Client, plain, {"key": lambda a, b: a}, "key="),
         (semel.Client, plain, {"ignore": ["kye"]}, "kye"),

@@ -12,6 +12,7 @@ from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Any, NamedTuple, TypedDict
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import msgspec
 import pydantic
@@ -62,6 +63,10 @@ class Model(pydantic.BaseModel):
     tags: set[str] = set()
 
 
+class Renamed(pydantic.BaseModel):
+    order_id: int = pydantic.Field(serialization_alias="orderId")
+
+
 class Login(pydantic.BaseModel):
     password: pydantic.SecretStr
     hidden: int = pydantic.Field(default=0, exclude=True)
@@ -101,6 +106,7 @@ REPLAYS = [
     (Model, Model(orderId=ID)),
     (Model | None, Model(orderId=ID, tags={"a"})),
     (Holder, Holder([Model(orderId=ID)])),
+    (Renamed, Renamed(order_id=1)),
     (Point, Point(1)),
     (Shape, {"on": date(2030, 1, 2)}),
     (Struct, Struct(Colour.RED)),
@@ -169,6 +175,13 @@ def test_annotations_may_be_strings_and_name_local_classes(service, key):
 def test_a_class_without_equality_replays():
     codec = Codec("test", Unequal)
     assert codec.decode(codec.encode(Unequal(3))).number == 3
+
+
+def test_a_time_in_the_hour_that_repeats_replays():
+    at = datetime(2030, 10, 27, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Paris"))
+    codec = Codec("test", Holder)
+    replayed = codec.decode(codec.encode(Holder([Model(orderId=ID, at=at)])))
+    assert replayed.models[0].at.timestamp() == at.timestamp()
 
 
 def test_a_result_that_no_longer_fits_is_refused():

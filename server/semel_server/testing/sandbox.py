@@ -18,9 +18,10 @@ from semel_server.background import BackgroundServer
 from semel_server.config import Config
 from semel_server.config.model import DEFAULT_NAMESPACE, NamespaceConfig
 from semel_server.stores.sqlite import SqliteStore
+from semel_server.telemetry.recorder import NamespaceCounts
 from semel_server.testing.faults import Faults, FaultyExchange
 
-_TIMEOUT = 30.0
+_TIMEOUT = 10.0
 
 
 class Sandbox:
@@ -55,9 +56,10 @@ class Sandbox:
 
     def configure(self, namespace: str, **settings: str) -> None:
         """Sets a namespace's `lease`, `retention`, `tombstone` or `on_unknown`, as in the TOML."""
-        routes = self._background.server.routes
+        server = self._background.server
         policy = NamespaceConfig.model_validate(settings).policy(namespace)
-        routes[namespace] = replace(routes[DEFAULT_NAMESPACE], policy=policy)
+        server.recorder.namespaces.setdefault(namespace, NamespaceCounts())
+        server.routes[namespace] = replace(server.routes[DEFAULT_NAMESPACE], policy=policy)
 
     def advance(self, span: Span) -> None:
         """Moves the server's clock forward, so that leases lapse and records expire."""
