@@ -23,6 +23,9 @@ ROUNDS = 20
 POSTGRES = {"autovacuum": "off", "checkpoint_timeout": "1h", "max_wal_size": "10GB"}
 QUIET = ["--log-level", "warning"]
 
+_FIRST_CALL = "WAL of a first call, pages already changed"
+_WHOLE_LIFE = "WAL of a first call and its tombstone"
+
 
 def first_calls(client: semel.Client, count: int) -> None:
     """Claim and complete new UUID keys, with results that do not compress."""
@@ -72,7 +75,7 @@ def records(postgres: Postgres, count: int) -> dict[str, float]:
             first_calls(client, count // ROUNDS)
             database.run("VACUUM semel_records")
         sizes = database.sizes("Postgres record")
-        sizes["WAL of a first call, pages already changed"] = (database.wal() - wal) / count
+        sizes[_FIRST_CALL] = (database.wal() - wal) / count
         sizes["Redis copy"] = (_memory(redis) - memory) / _keys(redis)
         # So few keys seldom share a page of the primary key, as in a table far larger than this.
         database.run("CHECKPOINT")
@@ -95,7 +98,7 @@ def tombstones(postgres: Postgres, count: int) -> dict[str, float]:
             first_calls(client, count // ROUNDS)
             eventually(lambda: not database.number(unreaped), 120, what="the reaper")
             database.run("VACUUM semel_records")
-    life = {"WAL of a first call and its tombstone": (database.wal() - wal) / count}
+    life = {_WHOLE_LIFE: (database.wal() - wal) / count}
     return database.sizes("Postgres tombstone") | life
 
 
@@ -124,6 +127,7 @@ def main() -> None:
     count = max(parser.parse_args().records // ROUNDS, 1) * ROUNDS
     with Postgres(POSTGRES) as postgres:
         sizes = records(postgres, count) | tombstones(postgres, count) | redis_store(count)
+    sizes["WAL of a tombstone"] = sizes.pop(_WHOLE_LIFE) - sizes[_FIRST_CALL]
     print(f"| Of {count:,} keys, each | Bytes |\n|---|---:|")
     for name, size in sorted(sizes.items()):
         print(f"| {name} | {size:,.0f} |")

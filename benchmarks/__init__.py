@@ -1,0 +1,1 @@
+"""Semel measured beside its peers. docs/explanation/performance.md gives the method."""

@@ -1,0 +1,120 @@
+"""The two kinds of process that make load: a Python worker, and pgbench."""
+
+import json
+import re
+import resource
+import select
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+import psycopg
+
+from benchmarks.daemons import python
+from benchmarks.drivers import RESULT_BYTES
+from benchmarks.rows import PEERS, Load
+from benchmarks.stacks import cpu_seconds
+from semel_server.loadgen import random_result
+from tests.support import janitor
+from tests.support.daemon import run
+from tests.support.programs import program
+
+_PATIENCE = 120
+
+
+class Callers(Protocol):
+    def warm(self, load: Load, seconds: float) -> None: ...
+
+    def measure(self, load: Load, seconds: float) -> dict[str, float]: ...
+
+    def cpu_seconds(self) -> float: ...
+
+
+@contextmanager
+def callers(system: str, driver: str, address: str) -> Iterator[Callers]:
+    """On a clean exit, checks that the system did the work that it was credited with."""
+    if system == "pgbench":
+        pgbench = _Pgbench(address)
+        yield pgbench
+        pgbench.verify()
+        return
+    command = [*python("benchmarks.worker", peer=system in PEERS), system, driver, address]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        janitor.watch(process.pid)
+        try:
+            worker = _Worker(f"{system} {driver}", process)
+            yield worker
+            worker.ask("verify")
+        finally:
+            process.kill()
+
+
+class _Worker:
+    def __init__(self, name: str, process: subprocess.Popen[str]) -> None:
+        self._name = name
+        self._process = process
+
+    def warm(self, load: Load, seconds: float) -> None:
+        self.ask("warm", load.callers, load.replay, seconds, seconds=seconds)
+
+    def measure(self, load: Load, seconds: float) -> dict[str, float]:
+        return dict(self.ask("measure", load.callers, load.replay, seconds, seconds=seconds))
+
+    def cpu_seconds(self) -> float:
+        return cpu_seconds(self._process.pid)
+
+    def ask(self, *request: object, seconds: float = 0) -> Any:
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests is not None and replies is not None
+        with suppress(BrokenPipeError):
+            print(json.dumps(request), file=requests, flush=True)
+        if not select.select([replies], [], [], seconds + _PATIENCE)[0]:
+            raise TimeoutError(f"{self._name}: the callers stopped answering")
+        if not (reply := replies.readline()):
+            raise RuntimeError(f"{self._name}: the callers failed, as printed above")
+        return json.loads(reply)
+
+
+class _Pgbench:
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._calls = 0
+        with psycopg.connect(url) as connection:
+            connection.execute("CREATE TABLE calls (id bigint PRIMARY KEY, result text)")
+
+    def warm(self, load: Load, seconds: float) -> None:
+        self._run(load, "--transactions=5")
+
+    def measure(self, load: Load, seconds: float) -> dict[str, float]:
+        return self._run(load, f"--time={max(1, round(seconds))}")
+
+    def cpu_seconds(self) -> float:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    def verify(self) -> None:
+        with psycopg.connect(self._url) as connection:
+            [(stored,)] = connection.execute("SELECT count(result) FROM calls").fetchall()
+        if stored < self._calls:
+            raise RuntimeError(f"pgbench reported {self._calls} calls and stored {stored}")
+
+    def _run(self, load: Load, length: str) -> dict[str, float]:
+        output = run(
+            Path(program("postgres")).resolve().with_name("pgbench"),
+            "--no-vacuum",
+            "--protocol=prepared",
+            f"--file={Path(__file__).with_name('sql') / 'pgbench.sql'}",
+            f"--define=result={random_result(RESULT_BYTES + 2)}",
+            f"--client={load.callers}",
+            f"--jobs={min(load.callers, 2)}",
+            length,
+            self._url,
+        )
+        [calls] = re.findall(r"actually processed: (\d+)", output)
+        [rate] = re.findall(r"tps = ([\d.]+)", output)
+        self._calls += int(calls)
+        return {"calls": int(calls), "rate": float(rate)}

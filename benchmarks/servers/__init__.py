@@ -1,0 +1,1 @@
+"""Small servers that the benchmark runs as `python -m benchmarks.servers.NAME PORT ...`."""
