@@ -4,6 +4,7 @@ import pytest
 
 import semel
 from semel_server.errors import ConfigError, StoreError
+from semel_server.limits import SECOND
 from semel_server.stores import store_for
 from tests.stores.rows import HIGHEST, LOWEST, delete, insert, read, replace, write
 from tests.support.redis_topologies import Sentinel
@@ -120,3 +121,36 @@ def test_a_server_survives_a_restart_of_redis_and_fails_closed_after_a_flush(
 async def test_a_redis_that_saves_nothing_is_reported(make_redis, open_store, caplog):
     await open_store(make_redis().url)
     assert "store_not_durable" in caplog.messages
+
+
+async def test_the_documented_acl_is_enough(make_redis, open_store):
+    server = make_redis()
+    rules = [
+        "on",
+        ">p",
+        "~semel:store:*",
+        "+info",
+        "+time",
+        "+eval",
+        "+select",
+        "+@read",
+        "+@write",
+    ]
+    server.client.execute_command("ACL", "SETUSER", "app", *rules)
+    store = await open_store(f"redis://app:p@{server.address}/1")
+    assert await write(store, insert(1, reap_at=1, open=True)) == set()
+    assert len((await store.due(9)).rows) == 1
+    assert await write(store, delete(1, 1)) == set()
+
+
+async def test_a_frozen_redis_fails_each_call_and_a_thawed_one_voids_its_writes(
+    make_redis, open_store
+):
+    server = make_redis()
+    store = await open_store(server.url)
+    now, _ = await store.notes()
+    server.freeze()
+    with pytest.raises(StoreError, match="no answer in 2 s"):
+        await store.write([insert(1)], 1, now + SECOND)
+    server.thaw()
+    assert await write(store, insert(1)) == set()

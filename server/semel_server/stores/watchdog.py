@@ -15,9 +15,10 @@ class Watchdog:
     one counts short ticks. A tick that comes late counts for little, so the wait is still bounded.
     """
 
-    __slots__ = ("_due", "_expire", "_left", "_loop", "_timer")
+    __slots__ = ("_due", "_expire", "_left", "_loop", "_timer", "expired")
 
     def __init__(self, seconds: float, expire: Callable[[], object]) -> None:
+        self.expired = False
         self._left = seconds
         self._expire = expire
         self._loop = asyncio.get_running_loop()
@@ -35,4 +36,5 @@ class Watchdog:
         if self._left > _TICK / 10:
             self._arm()
         else:
+            self.expired = True
             self._expire()

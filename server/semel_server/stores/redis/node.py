@@ -66,30 +66,33 @@ class Node:
         connection = self._idle.pop() if self._idle else self._new_connection()
         request = b"".join(map(_pack, commands))
         replies: list[Any] = []
+        task = asyncio.current_task()
+        assert task is not None
+        watchdog = Watchdog(seconds, task.cancel)
         try:
-            async with asyncio.timeout(None) as timeout:
-                watchdog = Watchdog(seconds, lambda: timeout.reschedule(0))
+            if await _is_stale(connection):
+                await connection.disconnect(nowait=True)
+            # This connects first, if it has to.
+            await connection.send_packed_command(request, check_health=False)
+            for _ in commands:
                 try:
-                    if await _is_stale(connection):
-                        await connection.disconnect(nowait=True)
-                    # This connects first, if it has to.
-                    await connection.send_packed_command(request, check_health=False)
-                    for _ in commands:
-                        try:
-                            replies.append(await connection.read_response())
-                        except exceptions.ResponseError as error:
-                            replies.append(error)
-                finally:
-                    watchdog.cancel()
+                    replies.append(await connection.read_response())
+                except exceptions.ResponseError as error:
+                    replies.append(error)
         except BaseException as error:
+            watchdog.cancel()
+            timed_out = watchdog.expired and not task.uncancel()
             # A reply may still come, and must not be taken for the next call's.
             await connection.disconnect(nowait=True)
-            if not isinstance(error, (exceptions.RedisError, OSError)):
+            if timed_out:
+                failure = StoreError(f"{self.name}: no answer in {seconds:g} s")
+            elif isinstance(error, (exceptions.RedisError, OSError)):
+                failure = self.failure(error)
+            else:
                 raise
             await self.disconnect()
-            if isinstance(error, TimeoutError):
-                raise StoreError(f"{self.name}: no answer in {seconds:g} s") from None
-            raise self.failure(error) from None
+            raise failure from None
+        watchdog.cancel()
         if generation == self._generation:
             self._idle.append(connection)
         else:
