@@ -13,9 +13,11 @@ from semel.v1 import idempotency_pb2 as pb
 from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
 from semel_server.background import BackgroundServer
 from semel_server.config import Config
+from semel_server.engine.committer import MAX_GROUPS
 from semel_server.errors import StoreError
 from semel_server.record import record_id
 from semel_server.stores import store_for
+from tests.support.waiting import eventually
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 KIB, MIB = 1024, 1024 * 1024
@@ -253,6 +255,9 @@ class SteeredServer(BackgroundServer):
     def parked(self):
         return self.run(lambda: len(self.engine.waiters))
 
+    def in_flight(self):
+        return self.server.dispatcher.admission.in_flight
+
     def row(self, key):
         """The key's stored version and bytes, or None."""
         return self.call(self.store.read([key.id])).rows.get(key.id)
@@ -264,3 +269,12 @@ class SteeredServer(BackgroundServer):
             yield
         finally:
             self.run(self.store.gate.set)
+
+    def occupy_every_group(self):
+        """With writes paused, leave no room to start another statement. Returns those calls."""
+        self.store.writes.clear()
+        calls = []
+        while len(calls) < MAX_GROUPS:
+            calls.append(begin(self.stub, Operations().claim()))
+            eventually(lambda: len(self.store.writes) == len(calls))
+        return calls

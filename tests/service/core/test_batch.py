@@ -1,10 +1,8 @@
 """Batch, group commit, and callers that go away."""
 
-import grpc
 import pytest
 
 from semel.v1 import idempotency_pb2 as pb
-from semel_server.engine.committer import MAX_GROUPS
 from tests.service.core.harness import (
     FINAL,
     KIB,
@@ -25,20 +23,6 @@ def summary(reply):
     if kind == "lookup":
         return pb.State.Name(reply.lookup.state).removeprefix("STATE_")
     return reply.error.reason if kind == "error" else kind
-
-
-def in_flight(server):
-    return server.server.dispatcher.admission.in_flight
-
-
-def occupy_every_group(server, stub):
-    """With writes paused, leaves the server no room to start another statement."""
-    server.store.writes.clear()
-    calls = []
-    while len(calls) < MAX_GROUPS:
-        calls.append(begin(stub, Operations().claim()))
-        eventually(lambda: len(server.store.writes) == len(calls))
-    return calls
 
 
 def test_an_empty_batch_has_no_replies(grpc_stub):
@@ -130,9 +114,9 @@ def test_a_batch_is_one_statement(grpc_server, grpc_stub):
 @pytest.mark.parametrize("backend", ["sqlite", "postgres"], indirect=True)
 def test_calls_that_arrive_during_a_statement_share_the_next(grpc_server, grpc_stub):
     with grpc_server.writes_paused():
-        first = occupy_every_group(grpc_server, grpc_stub)
+        first = grpc_server.occupy_every_group()
         calls = [begin(grpc_stub, Operations().claim()) for _ in range(50)]
-        eventually(lambda: in_flight(grpc_server) == len(first) + 50)
+        eventually(lambda: grpc_server.in_flight() == len(first) + 50)
         assert not any(call.done() for call in first + calls), "a reply came before its commit"
     assert {call.result().outcome for call in first + calls} == {pb.OUTCOME_ACQUIRED}
     assert max(map(len, grpc_server.store.writes)) >= 50
@@ -142,24 +126,23 @@ def test_calls_that_arrive_during_a_statement_share_the_next(grpc_server, grpc_s
 def test_a_cancelled_complete_is_still_written(grpc_server, grpc_stub, key, queued):
     token = key.acquire()
     with grpc_server.writes_paused():
-        others = occupy_every_group(grpc_server, grpc_stub) if queued else []
+        others = grpc_server.occupy_every_group() if queued else []
         call = begin(grpc_stub, key.op.complete(token))
-        eventually(lambda: in_flight(grpc_server) == len(others) + 1)
+        eventually(lambda: grpc_server.in_flight() == len(others) + 1)
         call.cancel()
-        eventually(lambda: in_flight(grpc_server) == len(others))
+        eventually(lambda: grpc_server.in_flight() == len(others))
     assert key.replay(wait=30) == b"charged"
     assert all(other.result().token for other in others)
 
 
-def test_a_claim_that_timed_out_during_its_commit_is_recovered_by_a_resend(
-    grpc_server, grpc_stub, key
-):
+def test_a_claim_cancelled_during_its_commit_is_recovered_by_a_resend(grpc_server, grpc_stub, key):
     attempt = attempt_id()
     grpc_server.store.writes.clear()
     with grpc_server.writes_paused():
-        call = begin(grpc_stub, key.op.claim(attempt_id=attempt), timeout=0.5)
+        call = begin(grpc_stub, key.op.claim(attempt_id=attempt))
         eventually(lambda: grpc_server.store.writes)
-        assert call.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+        call.cancel()
+        eventually(lambda: grpc_server.in_flight() == 0)
     grant = key.claim(attempt_id=attempt)
     assert (grant.outcome, grant.attempt, grant.previous_unknown) == (pb.OUTCOME_ACQUIRED, 1, False)
     assert key.claim().outcome == pb.OUTCOME_IN_PROGRESS
@@ -167,10 +150,10 @@ def test_a_claim_that_timed_out_during_its_commit_is_recovered_by_a_resend(
 
 def test_a_claim_cancelled_while_it_queued_takes_nothing(grpc_server, grpc_stub, key):
     with grpc_server.writes_paused():
-        others = occupy_every_group(grpc_server, grpc_stub)
+        others = grpc_server.occupy_every_group()
         call = begin(grpc_stub, key.op.claim())
-        eventually(lambda: in_flight(grpc_server) == len(others) + 1)
+        eventually(lambda: grpc_server.in_flight() == len(others) + 1)
         call.cancel()
-        eventually(lambda: in_flight(grpc_server) == len(others))
+        eventually(lambda: grpc_server.in_flight() == len(others))
     assert all(other.result().token for other in others)
     assert key.claim().attempt == 1

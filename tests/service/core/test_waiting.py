@@ -36,6 +36,16 @@ def test_waiters_get_the_result(key, owner, park):
     assert lookup.result(SOON).result.body == b"charged"
 
 
+def test_a_waiter_decided_in_the_same_statement_as_the_complete_is_woken(key, grpc_server):
+    token = key.acquire(lease=HOUR)
+    with grpc_server.writes_paused():
+        calls = grpc_server.occupy_every_group()
+        for operation in (key.op.claim(wait=60), key.op.lookup(wait=60), key.op.complete(token)):
+            calls.append(begin(key.stub, operation))
+            eventually(lambda: grpc_server.in_flight() == len(calls))
+    assert [call.result(SOON).result.body for call in calls[-3:-1]] == [b"charged"] * 2
+
+
 def test_after_a_failure_one_waiter_takes_over_and_the_rest_wait_on(key, owner, park):
     token = owner.acquire(lease=HOUR)
     calls = park(*[key.op.claim(wait=60, lease=HOUR)] * 5)
