@@ -83,14 +83,18 @@ class _Pgbench:
     def __init__(self, url: str) -> None:
         self._url = url
         self._calls = 0
+        self._rate = 0.0
         with psycopg.connect(url) as connection:
             connection.execute("CREATE TABLE calls (id bigint PRIMARY KEY, result text)")
 
     def warm(self, load: Load, seconds: float) -> None:
-        self._run(load, "--transactions=5")
+        self._rate = 0.0
+        for _ in range(2):
+            self._rate = self.measure(load, seconds / 2)["rate"]
 
     def measure(self, load: Load, seconds: float) -> dict[str, float]:
-        return self._run(load, f"--time={max(1, round(seconds))}")
+        # A count, because --time takes whole seconds and spends part of them on connecting.
+        return self._run(load, max(10, round(self._rate * seconds / load.callers)))
 
     def cpu_seconds(self) -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -102,7 +106,7 @@ class _Pgbench:
         if stored < self._calls:
             raise RuntimeError(f"pgbench reported {self._calls} calls and stored {stored}")
 
-    def _run(self, load: Load, length: str) -> dict[str, float]:
+    def _run(self, load: Load, transactions: int) -> dict[str, float]:
         output = run(
             Path(program("postgres")).resolve().with_name("pgbench"),
             "--no-vacuum",
@@ -111,7 +115,7 @@ class _Pgbench:
             f"--define=result={random_result(RESULT_BYTES + 2)}",
             f"--client={load.callers}",
             f"--jobs={min(load.callers, 2)}",
-            length,
+            f"--transactions={transactions}",
             self._url,
         )
         [calls] = re.findall(r"actually processed: (\d+)", output)

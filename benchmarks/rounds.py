@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from benchmarks import stacks
 from benchmarks.callers import Callers, callers
 from benchmarks.fill import filled
-from benchmarks.rows import CALLERS, Entry, Load
+from benchmarks.rows import CALLERS, SWEEP, Entry, Load
 from tests.support.postgres import Postgres
 
 # One round's figures for one load. CPU time is in microseconds a call, under "cpu_ROLE".
@@ -33,13 +33,20 @@ class Measurements:
     def best(self, entry: Entry) -> Load:
         return self._fastest(entry, entry.candidates())
 
+    def worth_trying(self, load: Load) -> bool:
+        """Past the usual number of callers, only if the rate has not already peaked."""
+        if load.callers <= CALLERS:
+            return True
+        rates = {n: self.trial[replace(load, callers=n)] for n in SWEEP if n <= CALLERS}
+        return rates[CALLERS] >= 0.9 * max(rates.values())
+
     def _fastest(self, entry: Entry, candidates: list[Load]) -> Load:
         tried = [load for load in candidates if load in self.trial]
         return max(tried, key=self.trial.__getitem__, default=entry.load)
 
 
 def planned_seconds(entries: Collection[Entry], rounds: int, seconds: float, sweep: bool) -> float:
-    """About how long `measure` keeps load on. A best that proves to be 64 callers is skipped."""
+    """About how long `measure` keeps load on. The trial may rule some of it out."""
     swept = {entry.load: entry for entry in entries if entry.sweep and sweep}
     trials = sum(len(entry.candidates()) for entry in swept.values())
     loads = len({entry.load for entry in entries}) + len(swept)
@@ -52,8 +59,9 @@ def measure(
     found = Measurements()
     if sweep:
         candidates = {load for entry in entries for load in entry.candidates()}
-        trial = _pass("Trial", sorted(candidates), min(seconds, _TRIAL_SECONDS), {}, progress)
-        found.trial = {load: sample["rate"] for load, sample in trial}
+        promising = filter(found.worth_trying, sorted(candidates))
+        for load, sample in _pass("Trial", promising, min(seconds, _TRIAL_SECONDS), {}, progress):
+            found.trial[load] = sample["rate"]
     loads = sorted({pick(entry) for entry in entries for pick in (found.usual, found.best)})
     with ExitStack() as closing:
         clusters = {}
