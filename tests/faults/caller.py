@@ -34,7 +34,7 @@ class Caller(Daemon):
     @property
     def answered(self) -> int:
         """Operations decided so far, over all its starts. It lags, and never runs ahead."""
-        return sum(int(path.read_text() or 0) for path in self.directory.glob("*.count"))
+        return sum(int(path.read_text()) for path in self.directory.glob("*.count"))
 
     def command(self) -> list[str]:
         self._starts += 1
@@ -62,8 +62,10 @@ async def _main(orders: Orders) -> None:
     loop.add_signal_handler(signal.SIGTERM, stop.set)
     loop.add_signal_handler(TOGGLE_DUPLICATES, toggle_duplicates)
     running = asyncio.create_task(workload.run(stop))
+    draft = Path("draft")
     while not running.done():
-        Path(f"{orders.seed}.count").write_text(str(recorder.answered))
+        draft.write_text(str(recorder.answered))
+        draft.replace(f"{orders.seed}.count")
         await asyncio.wait([running], timeout=0.5)
     await running
     await sender.close()

@@ -5,10 +5,13 @@ could never offer several times the server's capacity.
 """
 
 import asyncio
+import re
 import struct
 from collections import deque
 from collections.abc import Callable
 from typing import cast
+
+import grpc
 
 # Gets the response's bytes, or else the name of the status.
 OnReply = Callable[[bytes | str], None]
@@ -22,6 +25,8 @@ _FIRST_WINDOW, _LARGEST_WINDOW = 65_535, 2**31 - 1
 _LARGEST_FRAME = 16_384
 # The status that gRPC gives a call whose stream is reset with each of these codes.
 _RESETS = {7: "UNAVAILABLE", 8: "CANCELLED", 11: "RESOURCE_EXHAUSTED"}
+_STATUSES = {code.value[0]: code.name for code in grpc.StatusCode}
+_STATUS_HEADER = re.compile(rb"grpc-status[\x01\x02](\d+)")
 _frame_header = struct.Struct("!IBI")
 
 
@@ -96,9 +101,10 @@ class Connection(asyncio.Protocol):
             if stream in self._bodies:
                 self._end(stream, self._bodies[stream][5:])
             else:
-                self._end(stream, "RESOURCE_EXHAUSTED" if b"OVERLOADED" in payload else "ERROR")
+                (code,) = _STATUS_HEADER.findall(payload)
+                self._end(stream, _STATUSES[int(code)])
         elif kind == _RST_STREAM:
-            self._end(stream, _RESETS.get(int.from_bytes(payload), "ERROR"))
+            self._end(stream, _RESETS.get(int.from_bytes(payload), "INTERNAL"))
         elif kind == _WINDOW_UPDATE and not stream:
             self._window += int.from_bytes(payload)
             self._flush()

@@ -16,7 +16,7 @@ from tests.faults.flood import Connection, call_headers
 DEADLINE = 10.0
 _RESEND_AFTER = 0.1
 _CONNECTIONS = 4
-_SERIAL = b"#" * 12
+_SERIAL = "#" * 12
 _RESULT = pb.Result(code=201, body=b"ok")
 
 
@@ -38,7 +38,7 @@ class Load:
         self._scope = uuid.uuid4().hex[:4]
         claims = [
             pb.ClaimRequest(
-                namespace=namespace, scope=self._scope, key=_SERIAL + b"%d" % i, fingerprint="f"
+                namespace=namespace, scope=self._scope, key=f"{_SERIAL}{i}", fingerprint="f"
             )
             for i in range(size)
         ]
@@ -77,7 +77,7 @@ class Load:
             random.choice(self._connections).call(headers, request, on_reply)
 
     def _claim(self, done: Callable[[], None]) -> None:
-        serial = b"%012d" % next(self._serials)
+        serial = f"{next(self._serials):012}"
 
         def on_reply(reply: bytes | str) -> None:
             if isinstance(reply, str):
@@ -88,15 +88,17 @@ class Load:
                 tokens = [one.claim.token for one in pb.BatchResponse.FromString(reply).replies]
             else:
                 tokens = [pb.ClaimResponse.FromString(reply).token]
-            granted = {serial + b"%d" % i: token for i, token in enumerate(tokens) if token}
+            granted = {f"{serial}{i}": token for i, token in enumerate(tokens) if token}
             self.claims["OK"] += len(granted)
             if self.size > 1:
                 self.claims.update(_errors(reply))
             self._complete(granted, done)
 
-        self._call("Claim", self._claim_template.replace(_SERIAL, serial), on_reply)
+        self._call(
+            "Claim", self._claim_template.replace(_SERIAL.encode(), serial.encode()), on_reply
+        )
 
-    def _complete(self, granted: dict[bytes, str], done: Callable[[], None]) -> None:
+    def _complete(self, granted: dict[str, str], done: Callable[[], None]) -> None:
         if not granted:
             done()
             return

@@ -51,10 +51,11 @@ def no_version_guard() -> None:
 
 
 def reply_before_commit() -> None:
-    """A write whose guards hold is confirmed at once, and committed just afterwards."""
+    """A write whose guards hold is confirmed at once, and sent to Postgres 10 ms later."""
     commits: set[asyncio.Task[None]] = set()
 
     async def commit(store: PostgresStore, writes: Sequence[Write], *rest: Any) -> None:
+        await asyncio.sleep(0.01)
         with suppress(StoreError):
             await _write(store, writes, *rest)
 

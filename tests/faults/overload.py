@@ -46,14 +46,18 @@ async def measure(server: SemelServer, size: int, factor: float, seconds: float)
         Load(server.address, "loud", size) as loud,
         Load(server.address, "quiet", 1) as quiet,
     ):
-        offers = asyncio.gather(loud.offer(capacity * factor), quiet.offer(QUIET_RATE))
+        offers = [
+            asyncio.create_task(loud.offer(capacity * factor)),
+            asyncio.create_task(quiet.offer(QUIET_RATE)),
+        ]
         await asyncio.sleep(FILLING)
         for counter in (loud.claims, loud.completes, quiet.claims):
             counter.clear()
         started = time.monotonic()
         slowest_probe, memory = await asyncio.to_thread(_watch, server, seconds)
         elapsed = time.monotonic() - started
-        offers.cancel()
+        for offer in offers:
+            offer.cancel()
     useful, answered = loud.completes["OK"] / elapsed, loud.claims.total() / elapsed
     print(
         f"{size} operations a call\n"
