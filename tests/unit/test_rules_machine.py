@@ -35,6 +35,8 @@ policies = st.builds(
 )
 leases = spans(5, 1, 15)
 results = st.builds(Result, body=st.sampled_from([b"a", b"b"]))
+endings = st.sampled_from(["retryable", "unknown"])
+sequences = st.none() | st.integers(0, 2)
 # Counted back from the newest token, so that most calls come from the owner.
 owners = st.sampled_from([1, 1, 1, 2, 3])
 
@@ -129,9 +131,14 @@ class OneKey(RuleBasedStateMachine):
         life = self.retained()
         return life if life and life.last.token == token and not life.last.revoked else None
 
-    @initialize(policy=policies)
-    def configure(self, policy):
+    @initialize(policy=policies, sequence=sequences, ending=st.none() | endings)
+    def begin(self, policy, sequence, ending):
+        """Start some way in: few purely random histories get as far."""
         self.policy = policy
+        self.claim("f", 5 * SECOND, "a", OnUnknown.RETRY)
+        self.renew(1, 5 * SECOND, sequence)
+        if ending:
+            self.abandon(1, ending)
 
     @rule(policy=policies)
     def reconfigure(self, policy):
@@ -229,7 +236,7 @@ class OneKey(RuleBasedStateMachine):
             same = life.result == result
             assert answer.verdict is (accepted if same else Verdict.ALREADY_FINISHED)
 
-    @rule(owner=owners, ending=st.sampled_from(["retryable", "unknown"]))
+    @rule(owner=owners, ending=endings)
     def abandon(self, owner, ending):
         life = self.owned_by(self.tokens[-owner])
         verdict = self.apply(c.Abandon, self.tokens[-owner], ending == "unknown").verdict
@@ -244,7 +251,7 @@ class OneKey(RuleBasedStateMachine):
             same = life.last.ending == ending
             assert verdict is (Verdict.FAILED if same else Verdict.ALREADY_FINISHED)
 
-    @rule(owner=owners, lease=leases, sequence=st.none() | st.integers(0, 2))
+    @rule(owner=owners, lease=leases, sequence=sequences)
     def renew(self, owner, lease, sequence):
         sent = None if sequence is None else Checkpoint(sequence, b"%d" % self.now)
         life = self.owned_by(self.tokens[-owner])
