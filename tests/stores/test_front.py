@@ -5,13 +5,14 @@ import time
 
 import pytest
 
+import semel
 from semel_server.errors import ConfigError
 from semel_server.limits import MIB
 from semel_server.stores.base import PAGE_BYTES
 from semel_server.stores.redis.front import TIMEOUT, Entry, RedisFront
 from tests.support.certificates import Certificates
 from tests.support.redis_topologies import Cluster, Sentinel, Standalone
-from tests.support.waiting import eventually_async
+from tests.support.waiting import eventually, eventually_async
 
 PASSWORD = "s3cret/p@ss+word"
 KEYS = [b"key:%d" % n for n in range(60)]
@@ -23,6 +24,18 @@ def entries(keys, overwrite=False):
 
 def values(keys):
     return [entry.value for entry in entries(keys)]
+
+
+@pytest.fixture(autouse=True)
+def set_timeout(monkeypatch):
+    """On a crowded machine Redis itself can be late, and a test would see the miss."""
+
+    def set_timeout(seconds):
+        monkeypatch.setattr("semel_server.stores.redis.front.TIMEOUT", seconds)
+        monkeypatch.setattr("semel_server.stores.redis.front.PROBE_TIMEOUT", 4 * seconds)
+
+    set_timeout(10)
+    return set_timeout
 
 
 @pytest.fixture(
@@ -113,8 +126,9 @@ async def test_a_full_redis_still_serves(front, servers):
             master.client.config_set("maxmemory", 0)
 
 
-async def test_a_frozen_redis_is_skipped_until_it_thaws(front, servers):
+async def test_a_frozen_redis_is_skipped_until_it_thaws(front, servers, set_timeout):
     await front.put(entries(KEYS))
+    set_timeout(TIMEOUT)
     masters = servers.masters
     try:
         for master in masters:
@@ -131,8 +145,9 @@ async def test_a_frozen_redis_is_skipped_until_it_thaws(front, servers):
     await eventually_async(lambda: only_right_answers(front, backwards))
 
 
-async def test_a_busy_event_loop_is_not_blamed_on_redis(front):
+async def test_a_busy_event_loop_is_not_blamed_on_redis(front, set_timeout):
     await front.put(entries(KEYS))
+    set_timeout(TIMEOUT)
     for turns in (1, 2, 3):
         call = asyncio.create_task(front.get(KEYS))
         for _ in range(turns):
@@ -174,6 +189,24 @@ async def test_a_url_for_another_topology_stops_the_start(servers):
             url = f"redis{'s' * bool(options)}{kind.scheme}://{login}{where}?{'&'.join(options)}"
             with pytest.raises(ConfigError, match=r"\Aredis: .*\Z"):
                 await RedisFront(url).open()
+
+
+def test_a_server_replays_from_it(servers, make_server, closing):
+    server = make_server(redis=servers.url)
+    client = closing(semel.Client(server.address))
+    results = {f"order-{n}": semel.Result(body=b"receipt %d" % n) for n in range(20)}
+    for key, result in results.items():
+        client.complete(key, client.claim(key, fingerprint="f").token, result)
+
+    def replayed_from_redis():
+        for key, result in results.items():
+            assert client.claim(key, fingerprint="f").result == result
+        hits = [event for event in server.events("decision") if event.get("tier") == "redis"]
+        return len({event["key_hash"] for event in hits}) == len(results)
+
+    eventually(replayed_from_redis)
+    assert server.stop() == 0
+    assert "s3cret" not in server.log()
 
 
 async def only_right_answers(front, keys=KEYS):
