@@ -61,7 +61,11 @@ class Decider:
                 slot.races_lost += 1
                 continue
             _, record, answers = planned[slot.id]
-            _settle(slot, answers, version)
+            # An answer that a later step has outdated gets no version, so its waiter wakes.
+            for answer in answers:
+                if answer.record is record:
+                    answer.version = version
+            slot.outcomes = list(answers)
             slot.changed = True
             self._remember(slot.id, version, record)
 
@@ -95,7 +99,9 @@ class Decider:
                 continue
             answers = self._plan(slot, version, record, now, planned)
             if slot.id not in planned:
-                _settle(slot, answers, version)
+                for answer in answers:
+                    answer.version = version
+                slot.outcomes = list(answers)
 
     def _plan(
         self,
@@ -128,9 +134,3 @@ class Decider:
 def write_of(record_id: bytes, expected: int, record: Record) -> Write:
     body = codec.encode(record_id, record)
     return Write(record_id, expected, body, rules.reap_at(record), rules.is_open(record))
-
-
-def _settle(slot: Slot, answers: list[Answer], version: int) -> None:
-    for answer in answers:
-        answer.version = version
-    slot.outcomes = list(answers)
