@@ -39,6 +39,7 @@ class Link:
         self.serving_since = 0
         self._observer = observer
         self._last_contact = float("-inf")
+        self._last_warning = float("-inf")
         self._suspect = asyncio.Event()
 
     async def read(self, ids: Sequence[bytes]) -> Page:
@@ -108,7 +109,8 @@ class Link:
             reply = await call
         except StoreError as error:
             self._observer.store_called(name, time.monotonic() - sent, False)
-            if self.up and not self._suspect.is_set():
+            if self.up and sent - self._last_warning > HEARTBEAT:
+                self._last_warning = time.monotonic()
                 log.warning("store_call_failed", extra={"store": self.name, "cause": str(error)})
             self._last_contact = float("-inf")
             self._suspect.set()
