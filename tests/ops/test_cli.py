@@ -135,6 +135,7 @@ def test_stats(api, semel):
         ("list --state stuck", "stuck"),
         ("list --older-than 10", "is not a duration"),
         ("list --namespace paymnets", "is not configured"),
+        ("list --key-hash ''", "must not be empty"),
         ("lookup ''", "must not be empty"),
         ("lookup \udcff", "UTF-8"),
         ("stats --address http://127.0.0.1", "host:port"),
@@ -161,6 +162,21 @@ def test_errors_say_what_to_set(api, semel, monkeypatch, make_proxy):
     down = make_proxy(os.environ["SEMEL_ADDRESS"])
     down.cut()
     assert f"tried {down.address} without TLS" in semel("stats", "--address", down.address).err
+
+
+def test_a_store_that_is_down_does_not_hide_the_others(
+    postgres, database, make_proxy, tmp_path, closing, connect, semel
+):
+    proxy = make_proxy(postgres.address)
+    namespaces = {"apart": {"store": proxy.reroute(database)}}
+    server = closing(serve(store=f"sqlite:///{tmp_path}/semel.db", namespaces=namespaces))
+    connect(server).finish("k")
+    proxy.cut()
+    for command in (["lookup", "k"], ["list"], ["stats"]):
+        done = semel(*command, "--address", server.address)
+        assert done.status == 1
+        assert "default" in done.out
+        assert "namespace apart is left out: STORE_UNAVAILABLE" in done.err
 
 
 def test_token_prints_configuration_that_loads(semel):

@@ -12,6 +12,9 @@ import pytest
 from semel_server.config import Config
 from semel_server.doctor import examine
 from semel_server.stores.postgres import checkup
+from tests.support.daemon import run
+from tests.support.postgres import Postgres
+from tests.support.programs import program
 from tests.support.waiting import eventually
 
 
@@ -78,6 +81,17 @@ def test_unsafe_settings_are_found_in_every_store(make_postgres, database, semel
 def test_clock_skew(database, monkeypatch, offset, word):
     monkeypatch.setattr(checkup, "time", SimpleNamespace(time=lambda: time.time() + offset))
     assert f"s {word} this machine" in complaints(store=database)["store main, clock"]
+
+
+def test_a_standby_whose_clock_is_ahead_of_the_primarys(closing):
+    # The `faketime` command would not pass signals on, so its library is loaded directly.
+    library = run(program("faketime"), "-f", "+0", "printenv", "LD_PRELOAD").strip()
+    primary = Postgres()
+    primary.env |= {"LD_PRELOAD": library, "FAKETIME": "-90s"}
+    closing(primary)
+    assert "behind this machine" in complaints(store=primary.url())["store main, clock"]
+    closing(primary.standby(synchronous=False))
+    eventually(lambda: "a standby is" in complaints(store=primary.url())["store main, clock"])
 
 
 def test_redis_as_the_store_is_called_what_it_is(make_redis):

@@ -7,6 +7,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from semel import Client
 from semel.v1 import idempotency_pb2 as pb
+from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
 from tests.ops.collector import Collector, attributes
 from tests.ops.helpers import metric, refusal
 from tests.support.programs import ROOT
@@ -90,6 +91,23 @@ def test_callers_cannot_add_series_and_every_metric_is_documented(
     )
     reference = (ROOT / "docs/reference/telemetry.md").read_text()
     assert served == set(re.findall(r"^\| `((?:semel|idempotency)_\w+)` \| [cgh]", reference, re.M))
+
+
+def test_a_write_whose_caller_has_left_is_still_logged(
+    postgres, database, make_proxy, make_server, connect
+):
+    proxy = make_proxy(postgres.address)
+    server = make_server(proxy.reroute(database))
+    api = connect(server)
+    request = pb.CompleteRequest(key="k", token=api.start(key="k"))
+    proxy.delay(replies=1)
+    call = IdempotencyServiceStub(api.channel).Complete.future(request)
+    eventually(lambda: postgres.sql("SELECT 1 FROM semel_records WHERE NOT open", url=database))
+    call.cancel()
+    eventually(lambda: "COMPLETED" in server.log())
+    proxy.heal()
+    server.stop()
+    assert [line["decision"] for line in server.events("decision")] == ["MISS", "COMPLETED"]
 
 
 def test_a_quiet_log_level_keeps_only_what_matters(make_server, connect):

@@ -1,5 +1,6 @@
 """`semel lookup`, `list`, `stats` and `hash`: the commands that only read."""
 
+from copy import copy
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated
@@ -18,8 +19,6 @@ _FULL_RECORDS = 10
 # One `list` reads about this many rows of a namespace, and then says how to go on.
 _ROWS_PER_LIST = 100_000
 _PAGE_SIZE = 250
-# No key holds these, so they came with the paste.
-_LINE_ENDS = "\r\n\t"
 
 AnyScope = Annotated[str | None, option("TEXT", "Only this scope. [default: any]")]
 
@@ -50,9 +49,7 @@ def lookup(
     json: Json = False,
 ) -> None:
     """Show a key's record and history. It is found in any namespace and scope."""
-    key = key.strip(_LINE_ENDS)
-    if not key:
-        raise CommandError("KEY must not be empty")
+    key = _pasted(key)
     with connect(address) as admin:
         namespaces = admin.namespaces(namespace)
         found = _find(admin, namespaces, key, scope)
@@ -69,22 +66,7 @@ def lookup(
             )
         if found.more:
             note("The key is in more scopes than these. `semel list --key` shows them all.")
-        if len(found.entries) > _FULL_RECORDS and not json:
-            views.print_entries(found.entries)
-            note("Choose one with --namespace and --scope to see its history.")
-            return
-        histories = [
-            admin.call("History", pb.HistoryRequest(namespace=e.namespace, scope=e.scope, key=key))
-            for e in found.entries
-        ]
-    if json:
-        print_json([views.as_dict(history) for history in histories])
-        return
-    for position, history in enumerate(histories):
-        if position:
-            say()
-            say("-" * 72)
-        views.print_history(history)
+        _show(admin, found.entries, json)
 
 
 def list_records(
@@ -109,8 +91,10 @@ def list_records(
     json: Json = False,
 ) -> None:
     """List records, without their results."""
+    if key_hash and not all(digits.strip() for digits in key_hash):
+        raise CommandError("--key-hash must not be empty")
     request = pb.ListRequest(
-        key=key,
+        key=None if key is None else _pasted(key),
         scope=scope,
         in_doubt=state is ListedState.IN_DOUBT,
         held=state is ListedState.HELD,
@@ -123,9 +107,92 @@ def list_records(
     with connect(address) as admin:
         namespaces = admin.namespaces(namespace)
         found = _Found()
-        for digits in sorted({digits.strip().lower() for digits in key_hash or [""]}):
-            request.key_hash = digits
-            _collect(found, admin, namespaces, request, limit)
+        for name in namespaces:
+            with admin.skipping(name, namespaces):
+                for digits in sorted({digits.strip().lower() for digits in key_hash or [""]}):
+                    request.namespace, request.key_hash = name, digits
+                    _collect(found, admin, request, limit)
+        _show_list(found, json)
+
+
+def stats(namespace: Namespaces = None, address: Address = None, json: Json = False) -> None:
+    """Count records by state. A count after "~" is estimated from a sample."""
+    with connect(address) as admin:
+        counted = {}
+        namespaces = admin.namespaces(namespace)
+        for name in namespaces:
+            with admin.skipping(name, namespaces):
+                counted[name] = admin.call("Stats", pb.StatsRequest(namespace=name))
+        if json:
+            print_json({name: views.as_dict(counts) for name, counts in counted.items()})
+        else:
+            views.print_stats(counted)
+
+
+def hash_key(key: Key) -> None:
+    """Print the hash that logs and traces show in place of a key. It needs no server."""
+    key = _pasted(key)
+    if key != key.strip().strip('"'):
+        note("The quotes or white space around this key count as part of it.")
+    say(key_digest(key).hex())
+
+
+def _pasted(key: str) -> str:
+    """No key holds a line break or a tab, so those came with the paste."""
+    if key := key.strip("\r\n\t"):
+        return key
+    raise CommandError("the key must not be empty")
+
+
+def _find(admin: Admin, namespaces: list[str], key: str, scope: str | None) -> _Found:
+    found = _Found()
+    for name in namespaces:
+        with admin.skipping(name, namespaces):
+            if scope is None:
+                _collect(found, admin, pb.ListRequest(namespace=name, key=key), _PAGE_SIZE)
+                continue
+            # Read directly: a listing would walk all the scopes that share the key.
+            history = admin.call("History", pb.HistoryRequest(namespace=name, scope=scope, key=key))
+            if history.entry.record.attempt:
+                found.entries.append(history.entry)
+    return found
+
+
+def _collect(found: _Found, admin: Admin, wanted: pb.ListRequest, limit: int) -> None:
+    request = copy(wanted)
+    rows = 0
+    while True:
+        request.page_size = min(limit, _PAGE_SIZE)
+        page: pb.ListResponse = admin.call("List", request)
+        found.entries += page.entries
+        found.corrupt_ids += page.corrupt_ids
+        limit, rows = limit - len(page.entries), rows + page.rows_read
+        request.page_token = page.next_page_token
+        if not page.next_page_token:
+            return
+        if not limit or rows >= _ROWS_PER_LIST:
+            found.more.setdefault(request.namespace, page.next_page_token)
+            return
+
+
+def _show(admin: Admin, entries: list[pb.Entry], json: bool) -> None:
+    if len(entries) > _FULL_RECORDS and not json:
+        views.print_entries(entries)
+        note("Choose one with --namespace and --scope to see its history.")
+        return
+    asked = (pb.HistoryRequest(namespace=e.namespace, scope=e.scope, key=e.key) for e in entries)
+    histories = [admin.call("History", request) for request in asked]
+    if json:
+        print_json([views.as_dict(history) for history in histories])
+        return
+    for position, history in enumerate(histories):
+        if position:
+            say()
+            say("-" * 72)
+        views.print_history(history)
+
+
+def _show_list(found: _Found, json: bool) -> None:
     found.entries.sort(key=lambda entry: (entry.namespace, entry.since.ToMicroseconds()))
     if json:
         entries = [views.as_dict(entry) for entry in found.entries]
@@ -138,59 +205,6 @@ def list_records(
     _report_corrupt(found)
     for name, token in found.more.items():
         note(f"There may be more. Go on with: --namespace {name} --after {token}")
-
-
-def stats(namespace: Namespaces = None, address: Address = None, json: Json = False) -> None:
-    """Count records by state. A count after "~" is estimated from a sample."""
-    with connect(address) as admin:
-        counted = {
-            name: admin.call("Stats", pb.StatsRequest(namespace=name))
-            for name in admin.namespaces(namespace)
-        }
-    if json:
-        print_json({name: views.as_dict(counts) for name, counts in counted.items()})
-    else:
-        views.print_stats(counted)
-
-
-def hash_key(key: Key) -> None:
-    """Print the hash that logs and traces show in place of a key. It needs no server."""
-    key = key.strip(_LINE_ENDS)
-    if key != key.strip().strip('"'):
-        note("The quotes or white space around this key count as part of it.")
-    say(key_digest(key).hex())
-
-
-def _find(admin: Admin, namespaces: list[str], key: str, scope: str | None) -> _Found:
-    if scope is None:
-        found = _Found()
-        _collect(found, admin, namespaces, pb.ListRequest(key=key), _PAGE_SIZE)
-        return found
-    # Read directly: a listing would walk all the scopes that share the key.
-    asked = (pb.HistoryRequest(namespace=name, scope=scope, key=key) for name in namespaces)
-    entries = (admin.call("History", request).entry for request in asked)
-    return _Found([entry for entry in entries if entry.record.attempt])
-
-
-def _collect(
-    found: _Found, admin: Admin, namespaces: list[str], wanted: pb.ListRequest, limit: int
-) -> None:
-    for name in namespaces:
-        request = pb.ListRequest(namespace=name)
-        request.MergeFrom(wanted)
-        left, rows = limit, 0
-        while True:
-            request.page_size = min(left, _PAGE_SIZE)
-            page: pb.ListResponse = admin.call("List", request)
-            found.entries += page.entries
-            found.corrupt_ids += page.corrupt_ids
-            left, rows = left - len(page.entries), rows + page.rows_read
-            request.page_token = page.next_page_token
-            if not page.next_page_token:
-                break
-            if not left or rows >= _ROWS_PER_LIST:
-                found.more.setdefault(name, page.next_page_token)
-                break
 
 
 def _report_corrupt(found: _Found) -> None:

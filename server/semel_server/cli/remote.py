@@ -33,6 +33,7 @@ class Admin:
     def __init__(self, endpoint: Endpoint, channel: grpc.Channel) -> None:
         self._endpoint = endpoint
         self._stub = AdminServiceStub(channel)
+        self.incomplete = False
 
     def call(self, method: str, request: object) -> Any:
         send = getattr(self._stub, method)
@@ -52,6 +53,17 @@ class Admin:
                 note(f"Namespace {it.name} is left out: ask its home region, {it.home}.")
         return [it.name for it in found.namespaces if not it.home]
 
+    @contextmanager
+    def skipping(self, namespace: str, among: list[str]) -> Iterator[None]:
+        """One namespace's store may be down. That must not hide what the others hold."""
+        try:
+            yield
+        except CommandError as error:
+            if len(among) == 1:
+                raise
+            note(f"semel: namespace {namespace} is left out: {error}")
+            self.incomplete = True
+
     def _advice(self, error: SemelError) -> str:
         if error.reason == "UNAUTHENTICATED":
             return " (set SEMEL_TOKEN to a token with the admin role)"
@@ -70,7 +82,10 @@ def connect(address: str | None) -> Iterator[Admin]:
     except SemelError as error:
         raise CommandError(str(error)) from None
     with channel:
-        yield Admin(endpoint, channel)
+        admin = Admin(endpoint, channel)
+        yield admin
+    if admin.incomplete:
+        raise typer.Exit(1)
 
 
 def namespace_or_none(given: str | None) -> str | None:
