@@ -4,9 +4,6 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-# The same places as in tests/support/programs.py.
-PATH="$PWD/.tools/conda/bin:$PATH:$(printf '%s:' /usr/lib/postgresql/*/bin)/usr/sbin"
-
 #  program           Debian              conda-forge         Homebrew
 TOOLS='
   redis-server       redis-server        redis-server        redis
@@ -15,7 +12,10 @@ TOOLS='
   prometheus         prometheus          prometheus          prometheus
   promtool           prometheus          prometheus          prometheus
   faketime           faketime            libfaketime         libfaketime
-  git                git                 git                 git
+  curl               curl                curl                curl
+  git                curl               curl                curl                curl
+  git                 curl               curl                curl                curl
+  git                 git
   kubectl            kubernetes-client   kubernetes-client   kubernetes-cli
   node               nodejs              nodejs              node
   npm                npm                 nodejs              node
@@ -24,68 +24,81 @@ TOOLS='
   protoc-gen-go-grpc protoc-gen-go-grpc  protoc-gen-go-grpc  protoc-gen-go-grpc
 '
 
+# With the first two, the Go example builds offline. gRPC's package alone would settle for
+# protobuf 1.3, which panics on a oneof. The Dockerfile's test needs the third when run as root.
+DEBIAN_LIBRARIES=(golang-google-grpc-dev golang-github-golang-protobuf-1-5-dev python3-venv)
+POLICY=/usr/sbin/policy-rc.d
+
 have() { command -v "$1" >/dev/null; }
 
-missing=() debian=() conda=() brew=()
-while read -r program from_debian from_conda from_brew; do
-  if [[ -n $program ]] && ! have "$program"; then
-    missing+=("$program") debian+=("$from_debian") conda+=("$from_conda") brew+=("$from_brew")
-  fi
-done <<<"$TOOLS"
+# Lists what is missing, by each registry's names. It looks where tests/support/programs.py does.
+survey() {
+  local places
+  places="$PWD/.tools/conda/bin:$PATH:$(printf '%s:' /usr/lib/postgresql/*/bin)/usr/sbin"
+  missing=() debian=() conda=() brew=()
+  while read -r program from_debian from_conda from_brew; do
+    if [[ -n $program ]] && ! PATH=$places have "$program"; then
+      missing+=("$program") debian+=("$from_debian") conda+=("$from_conda") brew+=("$from_brew")
+    fi
+  done <<<"$TOOLS"
+}
 
 install_from_debian() {
+  local package known=()
+  for package in "${DEBIAN_LIBRARIES[@]}"; do
+    [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>&1) == installed ]] || debian+=("$package")
+  done
+  [[ ${#debian[@]} == 0 ]] && return
+  echo "Installing what the tests need: ${debian[*]}" >&2
+
   # Debian starts a service as it installs it, unless this file forbids that.
-  policy=/usr/sbin/policy-rc.d
-  if [[ ! -e $policy ]]; then
-    trap '$as_root rm -f $policy' EXIT
-    printf '#!/bin/sh\nexit 101\n' | $as_root install -m 755 /dev/stdin $policy
+  if [[ ! -e $POLICY ]]; then
+    trap '$as_root rm -f $POLICY' EXIT
+    printf '#!/bin/sh\nexit 101\n' | $as_root tee $POLICY >/dev/null
+    $as_root chmod 755 $POLICY
   fi
   $as_root apt-get update -qq
+  # Not every release has them all: Ubuntu has no kubectl.
+  for package in "${debian[@]}"; do
+    [[ -z $(apt-cache madison "$package") ]] || known+=("$package")
+  done
   $as_root env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -qq --yes --no-install-recommends "${debian[@]}"
-  # Nor should they start at the next boot.
-  if [[ -d /run/systemd/system ]]; then
-    for package in "${debian[@]}"; do
-      case $package in
-        redis-server | postgresql | pgbouncer | prometheus) $as_root systemctl disable "$package" ;;
-      esac
-    done
-  fi
+    apt-get install -qq --yes --no-install-recommends "${known[@]}"
+
+  # Nor should the services start at the next boot.
+  [[ -d /run/systemd/system ]] || return 0
+  for package in "${known[@]}"; do
+    case $package in
+      redis-server | postgresql | pgbouncer | prometheus) $as_root systemctl disable "$package" ;;
+    esac
+  done
 }
 
 as_root=$([[ $EUID == 0 ]] || echo sudo)
 can_be_root() { [[ $EUID == 0 ]] || { have sudo && { [[ -t 0 ]] || sudo -n true 2>/dev/null; }; }; }
 
-# With these the Go example builds offline. Without them Go downloads its modules.
-# gRPC's package would settle for protobuf 1.3, which panics on a oneof in current stubs.
-if have apt-get && can_be_root; then
-  for package in golang-google-grpc-dev golang-github-golang-protobuf-1-5-dev; do
-    if [[ $(dpkg-query --show --showformat '${db:Status-Status}' $package 2>&1) != installed ]]; then
-      missing+=("$package") debian+=("$package")
-    fi
-  done
-fi
-# Under root, the Dockerfile's test needs a Python that another user can run.
-if have apt-get && [[ $EUID == 0 ]] && ! /usr/bin/python3 -c 'import ensurepip' 2>/dev/null; then
-  missing+=(python3-venv) debian+=(python3-venv)
-fi
-
-[[ ${#missing[@]} == 0 ]] && exit
-echo "The tests need: ${missing[*]}" >&2
-
+survey
 if have apt-get && can_be_root; then
   install_from_debian
-elif manager=$(type -P micromamba mamba conda | head -n 1 || true) && [[ -n $manager ]]; then
-  verb=$([[ -d .tools/conda ]] && echo install || echo create)
-  "$manager" "$verb" --yes --prefix "$PWD/.tools/conda" --override-channels -c conda-forge "${conda[@]}"
-else
-  echo "Run this, then try again:" >&2
-  if have apt-get; then
-    echo "  sudo apt-get install --no-install-recommends ${debian[*]}" >&2
-  elif have brew; then
-    echo "  brew install ${brew[*]}" >&2
-  else
-    echo "  conda create --prefix .tools/conda -c conda-forge ${conda[*]}" >&2
-  fi
-  exit 1
+  survey
 fi
+[[ ${#missing[@]} == 0 ]] && exit
+
+echo "The tests need: ${missing[*]}" >&2
+for manager in micromamba mamba conda; do
+  if have $manager; then
+    verb=$([[ -d .tools/conda ]] && echo install || echo create)
+    $manager "$verb" --yes --prefix "$PWD/.tools/conda" --override-channels -c conda-forge "${conda[@]}"
+    exit
+  fi
+done
+
+echo "Run this, then try again:" >&2
+if have apt-get && ! can_be_root; then
+  echo "  sudo make tools" >&2
+elif have brew; then
+  echo "  brew install ${brew[*]}" >&2
+else
+  echo "  conda create --prefix .tools/conda -c conda-forge ${conda[*]}" >&2
+fi
+exit 1
