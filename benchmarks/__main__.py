@@ -1,6 +1,7 @@
 """`python -m benchmarks`."""
 
 import json
+import sys
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from benchmarks import chart, peers, report, results, scenario
+from benchmarks import chart, isolation, peers, report, results, scenario
 from benchmarks import rounds as measuring
 from benchmarks.rows import PEERS, SYSTEMS, table
 from tests.support.programs import ROOT
@@ -61,6 +62,7 @@ def main(
             peers.install_libraries()
         if "restate" in needed:
             peers.install_restate()
+            _isolate()
         found = measuring.measure(entries, rounds, seconds, sweep, progress)
         outcome = scenario.run(rate, scenario_seconds, progress) if with_scenario else None
 
@@ -79,6 +81,16 @@ def main(
     (output / "chart.svg").write_text(chart.svg(summary.rows), encoding="utf-8")
     print(text)
     typer.echo(f"Wrote results.json, results.md and chart.svg to {output}", err=True)
+
+
+def _isolate() -> None:
+    try:
+        isolation.keep_to_loopback()
+    except OSError as error:
+        sys.exit(
+            "Restate calls GitHub at start, so it runs only in a loopback-only network namespace,"
+            f" which cannot be made here: {error}. Leave Restate out of --systems."
+        )
 
 
 def _some(option: str, text: str, known: Collection[str]) -> set[str]:

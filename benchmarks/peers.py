@@ -13,9 +13,9 @@ HOME = ROOT / ".tools" / "bench"
 PYTHON = HOME / "python" / "bin" / "python"
 
 _PINS = Path(__file__).with_name("peers.txt")
-_PROCESSOR = "arm64" if platform.machine() in ("aarch64", "arm64") else "x64"
+_PROCESSOR = "arm64" if platform.machine() == "aarch64" else "x64"
 # The binary's own package. The wrapper around it depends on an install-time analytics script.
-_RESTATE_PACKAGE = f"@restatedev/restate-server-{sys.platform}-{_PROCESSOR}"
+_RESTATE_PACKAGE = f"@restatedev/restate-server-linux-{_PROCESSOR}"
 _NPM = HOME / f"restate-{RESTATE_VERSION}"
 RESTATE = _NPM / "node_modules" / _RESTATE_PACKAGE / "bin" / "restate-server"
 
@@ -38,8 +38,8 @@ def install_libraries() -> None:
 def install_restate() -> None:
     if RESTATE.exists():
         return
-    if shutil.which("npm") is None:
-        sys.exit("Restate's server comes from npm. Install npm, or leave Restate out of --systems.")
+    if sys.platform != "linux" or shutil.which("npm") is None:
+        sys.exit("The Restate rows need Linux and npm. Without them, leave it out of --systems.")
     options = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-package-lock"]
     run("npm", "install", *options, "--prefix", _NPM, f"{_RESTATE_PACKAGE}@{RESTATE_VERSION}")
 
