@@ -13,9 +13,7 @@ TOOLS='
   promtool           prometheus          prometheus          prometheus
   faketime           faketime            libfaketime         libfaketime
   curl               curl                curl                curl
-  git                curl               curl                curl                curl
-  git                 curl               curl                curl                curl
-  git                 git
+  git                git                 git                 git
   kubectl            kubernetes-client   kubernetes-client   kubernetes-cli
   node               nodejs              nodejs              node
   npm                npm                 nodejs              node

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import grpc
-from semel.channel import Endpoint
 
+from semel.channel import Endpoint
 from semel.v1 import peer_pb2, peer_pb2_grpc
 from semel_server.config.model import Config, RegionConfig
 from semel_server.errors import ConfigError
