@@ -29,7 +29,7 @@ def main(
     rows: Annotated[str, typer.Option(help=f"Some of: {', '.join(_ROWS)}.")] = "all",
     systems: Annotated[str, typer.Option(help=f"Some of: {', '.join(SYSTEMS)}.")] = "all",
     rounds: Annotated[int, typer.Option(min=1, max=25, help="Times to measure each load.")] = 3,
-    seconds: Annotated[float, typer.Option(min=0.1, max=60, help="Of each measurement.")] = 3,
+    seconds: Annotated[float, typer.Option(min=0.1, max=60, help="Of each measurement.")] = 2.5,
     sweep: Annotated[bool, typer.Option(help="Also find each peer's best concurrency.")] = True,
     records: Annotated[
         int, typer.Option(min=100, max=50_000_000, help="The scale row's larger table.")

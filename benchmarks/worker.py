@@ -18,6 +18,8 @@ from semel_server import loadgen
 from semel_server.loadgen import RETRY_WINDOW, Ledger, Tally
 
 _PATIENCE = 60
+# Callers that make the keys to replay, however few will replay them.
+_STOCKERS = 16
 
 
 class Worker:
@@ -28,7 +30,7 @@ class Worker:
 
     def warm(self, callers: int, replay: bool, seconds: float) -> None:
         if replay and self._ledger.keys < RETRY_WINDOW:
-            self._drive(callers, False, _PATIENCE, RETRY_WINDOW - self._ledger.keys)
+            self._drive(_STOCKERS, False, _PATIENCE, RETRY_WINDOW - self._ledger.keys)
         # A few calls for every caller, however slow, so that pools have opened their connections.
         self._drive(callers, replay, _PATIENCE, 3 * callers // self._driver.units)
         self._drive(callers, replay, seconds)
