@@ -1,7 +1,7 @@
 """Decides which waiting calls share the next RPC, and when it may leave. No I/O.
 
 Two RPCs are normally in flight at most, so that the server works on one while the client reads
-the other. An RPC costs far more than an operation in it, so the two are kept similar in size.
+the other. An RPC costs far more than an operation in it, so a small one does not follow a large one.
 """
 
 from collections import deque
@@ -11,8 +11,6 @@ from typing import Any
 from semel import limits
 from semel.call import Call
 
-# A crowd of this size is split over both lanes, or client and server would only take turns.
-_CROWD = 32
 # When RPCs are slow, as over a long link or to a stalled replica, one more lane opens after
 # this long, the next after twice this long, and so on.
 _SLOW_SECONDS = 0.02
@@ -46,15 +44,13 @@ class Lanes:
     def take(self, now: float) -> Flight:
         """Starts a flight. It ends by its calls' earliest deadline, so none needs a timer."""
         queue = self.queue
-        most = len(queue)
-        if most >= _CROWD and not self.flights:
-            most //= 2
+        most = min(len(queue), limits.BATCH_OPERATIONS)
         first = queue.popleft()
         first.sent_at = now
         calls, size = [first], first.size
         timeout = longest = min(first.try_seconds, first.deadline - now)
         passed_over = []
-        for _ in range(min(most, limits.BATCH_OPERATIONS) - 1):
+        for _ in range(most - 1):
             if size + queue[0].size > limits.BATCH_BYTES:
                 break
             call = queue.popleft()
