@@ -1,7 +1,7 @@
 """Decides which waiting calls share the next RPC, and when it may leave. No I/O.
 
 Two RPCs are normally in flight at most, so that the server works on one while the client reads
-the other. An RPC costs far more than an operation in it, so a small one does not follow a large one.
+the other. An RPC costs far more than an operation in it, so a large one gets no tiny follower.
 """
 
 from collections import deque

@@ -127,7 +127,7 @@ def _equal(one: Any, other: Any) -> bool:
     if type(one) is not type(other):
         return False
     if isinstance(one, datetime):
-        return one.isoformat() == other.isoformat()
+        return one.isoformat() == datetime.isoformat(other)
     if isinstance(one, list | tuple):
         return len(one) == len(other) and all(map(_equal, one, other))
     if isinstance(one, dict):
