@@ -129,3 +129,8 @@ class Connection(asyncio.Protocol):
             ]
         if frames and not self._transport.is_closing():
             self._transport.write(b"".join(frames))
+
+
+async def connect(address: str) -> Connection:
+    host, _, port = address.rpartition(":")
+    return (await asyncio.get_running_loop().create_connection(Connection, host, int(port)))[1]

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Self
 
 from semel.v1 import idempotency_pb2 as pb
-from tests.faults.flood import Connection, call_headers
+from tests.faults.flood import Connection, call_headers, connect
 
 # In seconds. The deadline is the Python client's default.
 DEADLINE = 10.0
@@ -46,10 +46,7 @@ class Load:
         self._claim_template = (batch if size > 1 else claims[0]).SerializeToString()
 
     async def __aenter__(self) -> Self:
-        host, _, port = self._address.rpartition(":")
-        connect = asyncio.get_running_loop().create_connection
-        for _ in range(_CONNECTIONS):
-            self._connections.append((await connect(Connection, host, int(port)))[1])
+        self._connections = [await connect(self._address) for _ in range(_CONNECTIONS)]
         return self
 
     async def __aexit__(self, *exception: object) -> None:

@@ -4,7 +4,9 @@ import pytest
 
 from semel_server.errors import Refusal
 from semel_server.rpc import admission as module
-from semel_server.rpc.admission import BYTES_PER_UNIT, LONGEST_QUEUE, Admission
+from semel_server.rpc import backlog
+from semel_server.rpc.admission import BYTES_PER_UNIT, Admission
+from semel_server.rpc.backlog import LONGEST_QUEUE, MOST_REFUSED_CALLS
 from semel_server.rpc.jobs import Job
 
 
@@ -15,7 +17,7 @@ def admission():
 
 @pytest.fixture
 def late(monkeypatch):
-    monkeypatch.setattr(module, "LONGEST_DELAY", 0)
+    monkeypatch.setattr(backlog, "LONGEST_DELAY", 0)
 
 
 def admits(admission, kind="claim", namespace="loud", size=0):
@@ -31,7 +33,7 @@ def served(admission, offered, **options):
 
 
 def test_a_late_queue_is_served_up_to_its_limit_and_then_only_to_owners(admission, late):
-    with admission.measuring():
+    with admission.backlog.round():
         assert served(admission, LONGEST_QUEUE + 100) == LONGEST_QUEUE
         assert not admits(admission, "lookup")
         assert all(admits(admission, kind) for kind in ("complete", "fail", "renew"))
@@ -39,20 +41,37 @@ def test_a_late_queue_is_served_up_to_its_limit_and_then_only_to_owners(admissio
 
 
 def test_bytes_count_towards_the_queue(admission, late):
-    with admission.measuring():
+    with admission.backlog.round():
         assert served(admission, 200, size=99 * BYTES_PER_UNIT) == LONGEST_QUEUE // 100
 
 
 def test_a_long_queue_that_moves_quickly_is_served_whole(admission, monkeypatch):
-    monkeypatch.setattr(module, "LONGEST_DELAY", 3600)
-    with admission.measuring():
+    monkeypatch.setattr(backlog, "LONGEST_DELAY", 3600)
+    with admission.backlog.round():
         assert served(admission, 2 * LONGEST_QUEUE) == 2 * LONGEST_QUEUE
 
 
 def test_another_namespace_is_served_until_it_too_is_crowding(admission, late):
-    with admission.measuring():
+    with admission.backlog.round():
         served(admission, LONGEST_QUEUE)
-        assert served(admission, LONGEST_QUEUE, namespace="quiet") == LONGEST_QUEUE // 2 + 1
+        half = LONGEST_QUEUE // 2
+        assert served(admission, half + 100, namespace="quiet") == half + 1
+
+
+def test_the_next_round_spreads_its_refusals_and_a_short_one_ends_them(admission, late):
+    large = {"size": 99 * BYTES_PER_UNIT}
+    with admission.backlog.round():
+        served(admission, 4 * LONGEST_QUEUE // 100, **large)
+    with admission.backlog.round():
+        assert [admits(admission, **large) for _ in range(8)] == [True, False, False, False] * 2
+        assert admits(admission, namespace="quiet")
+    with admission.backlog.round():
+        assert served(admission, 8, **large) == 8
+
+
+def test_refusing_small_calls_never_takes_all_the_time(admission, late):
+    with admission.backlog.round():
+        assert served(admission, 2 * LONGEST_QUEUE) == 2 * LONGEST_QUEUE - MOST_REFUSED_CALLS
 
 
 def test_parking_is_bounded_in_count_and_bytes(admission, monkeypatch):

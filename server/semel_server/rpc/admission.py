@@ -1,22 +1,17 @@
 """Bounds the work in progress and the queue before it, in count and bytes, and sheds the rest."""
 
-import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from semel_server.errors import Reason, Refusal
 from semel_server.limits import MIB
+from semel_server.rpc.backlog import Backlog
 from semel_server.rpc.jobs import Job
 
 # Work is counted in operations, and each this many bytes of request count as one more.
-BYTES_PER_UNIT = 8192
+BYTES_PER_UNIT = 4096
 # How much may be in progress.
-CAPACITY = 8192
-# A queue is shed past this much work, if it is also this many seconds long. So a burst that is
-# small or soon over is served whole.
-LONGEST_QUEUE = 10_000
-LONGEST_DELAY = 1.0
+CAPACITY = 16_384
 MAX_PARKED = 20_000
 MAX_PARKED_BYTES = 64 * MIB
 
@@ -28,33 +23,28 @@ _OWNERS_CALLS = frozenset(["complete", "fail", "renew"])
 class Admission:
     """Sheds new Claims and Lookups first, and from the busiest namespaces first.
 
-    When a store is slow, work piles up in progress. A namespace may start more only while it holds
-    less than is free, so it takes about half of the capacity at most. The rest is left to the
-    others, and to owners, whose Complete, Fail and Renew are admitted while there is any room.
+    A namespace may start new work only while it holds less than is free, so it takes about half
+    of the capacity at most. The rest is left to the others, and to owners, whose Complete, Fail
+    and Renew are admitted while there is any room.
 
-    When the processor is the limit, work piles up inside gRPC instead, out of sight. `measuring`
-    is how that queue is seen.
+    When the processor is the limit, calls pile up inside gRPC before they count as in progress.
+    `backlog` says whose new work to shed then.
     """
 
     def __init__(self) -> None:
         self.in_flight = 0
         self.parked = 0
-        self.calls = 0
+        self.backlog = Backlog()
         self._parked_bytes = 0
         self._held: dict[str, int] = {}
-        # While the queue is being measured: since when, and the work admitted from it so far.
-        self._marked_at: float | None = None
-        self._dequeued = 0
-        self._shares: Counter[str] = Counter()
 
     def enter(self, jobs: list[Job], size: int) -> dict[str, int]:
         """Give OVERLOADED to the jobs that do not fit. Pass what this returns to `leave`.
 
         If none fits the whole call is refused, which costs far less than an error for each.
         """
-        self.calls += 1
         cost = 1 + size // (BYTES_PER_UNIT * len(jobs))
-        crowding = self._crowding() if self._dequeued >= LONGEST_QUEUE else ()
+        crowding = self.backlog.to_shed()
         free = CAPACITY - self.in_flight
         held = self._held
         taken: dict[str, int] = {}
@@ -70,14 +60,12 @@ class Admission:
                 taken[namespace] = mine + cost
             else:
                 job.outcome = OVERLOADED
+        self.backlog.dequeued(cost * len(jobs), taken)
         if not taken:
             raise Refusal(OVERLOADED.reason, OVERLOADED.message)
         self.in_flight = CAPACITY - free
         for namespace, units in taken.items():
             held[namespace] = held.get(namespace, 0) + units
-            if self._marked_at is not None:
-                self._shares[namespace] += units
-                self._dequeued += units
         return taken
 
     def leave(self, taken: dict[str, int]) -> None:
@@ -86,17 +74,6 @@ class Admission:
             self.in_flight -= units
             if left := held.pop(namespace) - units:
                 held[namespace] = left
-
-    @contextmanager
-    def measuring(self) -> Iterator[None]:
-        """Spans the time that a marker spends in the queue. What enters meanwhile was before it."""
-        self._marked_at = time.monotonic()
-        try:
-            yield
-        finally:
-            self._marked_at = None
-            self._dequeued = 0
-            self._shares.clear()
 
     @contextmanager
     def parking(self, size: int) -> Iterator[bool]:
@@ -108,10 +85,3 @@ class Admission:
         finally:
             self.parked -= 1
             self._parked_bytes -= size
-
-    def _crowding(self) -> set[str]:
-        """Once the queue is late: the namespaces that have had over half as much as the busiest."""
-        if self._marked_at is None or time.monotonic() - self._marked_at < LONGEST_DELAY:
-            return set()
-        most = max(self._shares.values())
-        return {namespace for namespace, units in self._shares.items() if 2 * units > most}

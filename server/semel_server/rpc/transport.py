@@ -8,7 +8,7 @@ from semel_server.config import Config
 from semel_server.config.model import split_address
 from semel_server.errors import ConfigError
 from semel_server.limits import MIB
-from semel_server.rpc.admission import LONGEST_QUEUE
+from semel_server.rpc.backlog import LONGEST_QUEUE
 from semel_server.rpc.tls import Certificates
 
 _OPTIONS = {
@@ -28,6 +28,8 @@ _OPTIONS = {
     # must end in the core, which can only say CANCELLED. Admission sheds from a shorter queue.
     "grpc.server.max_pending_requests": LONGEST_QUEUE * 12 // 10,
     "grpc.server.max_pending_requests_hard_limit": LONGEST_QUEUE * 13 // 10,
+    # In seconds. A longer queue would serve only callers that are about to give up.
+    "grpc.server_max_unrequested_time_in_server": 8,
 }
 
 
