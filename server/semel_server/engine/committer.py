@@ -22,6 +22,11 @@ GROUP_BYTES = 4 * MIB
 # One group is in flight at a time, unless it has taken PATIENCE seconds or the next one is full.
 MAX_GROUPS = 4
 PATIENCE = 0.005
+# gRPC hands single calls over too slowly to fill a group during one statement, which costs as much
+# as a dozen operations in it. So once several calls have queued, a small group gathers for as long
+# as every tick brings another, up to PATIENCE. One caller, or two, never wait for this.
+SMALL_GROUP = 32
+TICK = 0.001
 # A key that keeps losing is locked or fought over. It pauses between tries, then gives up.
 QUICK_RACES = 3
 MAX_RACES = 25
@@ -50,12 +55,15 @@ class Committer:
         self._behind: dict[bytes, list[Step]] = {}
         self._groups = 0
         self._last_start = 0.0
+        # How many calls have arrived since then.
+        self._calls = 0
         self._timer: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[None]] = set()
 
     def submit(self, steps: list[Step]) -> None:
         for step in steps:
             self._enqueue(step)
+        self._calls += bool(steps)
         self._pump()
 
     async def flush(self) -> None:
@@ -76,19 +84,27 @@ class Committer:
         """Start as many groups as are due."""
         while (queued := len(self._urgent) + len(self._ordinary)) and self._groups < MAX_GROUPS:
             now = time.monotonic()
-            if self._groups and queued < GROUP_KEYS and now - self._last_start < PATIENCE:
+            if now - self._last_start < PATIENCE and self._can_grow(queued):
                 if self._timer is None:
-                    self._timer = self._loop.call_later(PATIENCE, self._lose_patience)
+                    self._timer = self._loop.call_later(TICK, self._tick, self._calls)
                 return
             if slots := self._take():
                 self._groups += 1
                 self._last_start = now
+                self._calls = 0
                 task = self._loop.create_task(self._run(slots))
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
 
-    def _lose_patience(self) -> None:
+    def _can_grow(self, queued: int) -> bool:
+        if self._groups:
+            return queued < GROUP_KEYS
+        return self._calls > 1 and queued < SMALL_GROUP
+
+    def _tick(self, calls_before: int) -> None:
         self._timer = None
+        if self._calls == calls_before and not self._groups:
+            self._calls = 0
         self._pump()
 
     def _take(self) -> list[Slot]:

@@ -62,6 +62,10 @@ class Methods:
         }
         generic = grpc.method_handlers_generic_handler(service.full_name, handlers)
         self._server.add_generic_rpc_handlers([generic])
+        # gRPC's core keeps a queue for each registered method, so owners never wait behind Claims.
+        # The other methods must stay unregistered, to share their queue with the backlog's marker.
+        owners = {name: handlers[name] for name in handlers.keys() & {"Complete", "Fail", "Renew"}}
+        self._server.add_registered_method_handlers(service.full_name, owners)
         self.services.append(service.full_name)
 
     def _wrap(
