@@ -44,29 +44,18 @@ class PostgresStore:
     async def write(
         self, writes: Sequence[Write], version: int, deadline: int
     ) -> tuple[int, set[bytes]]:
-        sql = b"SELECT semel_write($1, $2, $3, $4, $5, $6, $7, $8)"
-        ids = [write.id for write in writes]
-        params = (
-            _array(_BYTEA, ids),
-            _array(_INT8, [_int8(write.expected) for write in writes]),
-            _array(_BYTEA, [write.body for write in writes]),
-            _array(_INT8, [_int8(write.reap_at) for write in writes]),
-            _array(_BOOL, [_TRUE if write.open else _FALSE for write in writes]),
-            _int8(version),
-            _int8(deadline),
-        )
         skip_locked = time.monotonic() < self._skip_locked_until
         try:
-            result = await self._pool.commit(sql, *params, _TRUE if skip_locked else _FALSE)
+            result = await self._pool.commit(*_statement(writes, version, deadline, skip_locked))
         except ContentionError:
             self._skip_locked_until = time.monotonic() + _SKIP_LOCKED_FOR
-            result = await self._pool.commit(sql, *params, _TRUE)
+            result = await self._pool.commit(*_statement(writes, version, deadline, True))
         reply = _value(result, 0, 0)
         now = int.from_bytes(reply[:8])
-        if len(reply) == 8 + ID_BYTES * len(ids):
+        if len(reply) == 8 + ID_BYTES * len(writes):
             return now, set()
         written = (reply[at : at + ID_BYTES] for at in range(8, len(reply), ID_BYTES))
-        return now, set(ids).difference(written)
+        return now, {write.id for write in writes}.difference(written)
 
     async def scan(self, after: bytes, before: bytes, limit: int, *, open_only: bool) -> Page:
         sql = b"SELECT * FROM semel_scan($1, $2, $3, $4, $5)"
@@ -89,6 +78,35 @@ class PostgresStore:
         return (
             _value(await self._pool.commit(sql, name.encode(), value.encode(), old), 0, 0) == _TRUE
         )
+
+
+def _statement(
+    writes: Sequence[Write], version: int, deadline: int, skip_locked: bool
+) -> tuple[bytes, *tuple[bytes, ...]]:
+    """The SQL of a write, then its parameters."""
+    first = writes[0]
+    if len(writes) == 1 and first.body is not None and not skip_locked:
+        return (
+            b"SELECT semel_write_one($1, $2, $3, $4, $5, $6, $7)",
+            first.id,
+            _int8(first.expected),
+            first.body,
+            _int8(first.reap_at),
+            _TRUE if first.open else _FALSE,
+            _int8(version),
+            _int8(deadline),
+        )
+    return (
+        b"SELECT semel_write($1, $2, $3, $4, $5, $6, $7, $8)",
+        _array(_BYTEA, [write.id for write in writes]),
+        _array(_INT8, [_int8(write.expected) for write in writes]),
+        _array(_BYTEA, [write.body for write in writes]),
+        _array(_INT8, [_int8(write.reap_at) for write in writes]),
+        _array(_BOOL, [_TRUE if write.open else _FALSE for write in writes]),
+        _int8(version),
+        _int8(deadline),
+        _TRUE if skip_locked else _FALSE,
+    )
 
 
 def _array(element_type: int, values: Sequence[bytes | None]) -> bytes:

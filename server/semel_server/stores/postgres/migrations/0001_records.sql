@@ -173,6 +173,31 @@ BEGIN
     RETURN reply;
 END $$;
 
+-- semel_write for one insert or replace. A lone caller is spared the arrays, a third of its cost.
+CREATE FUNCTION semel_write_one(
+    row_id bytea, expected bigint, new_body bytea, new_reap_at bigint, new_open boolean,
+    new_version bigint, deadline bigint
+) RETURNS bytea LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET lock_timeout = '100ms'
+AS $$
+DECLARE
+    now bigint := semel_now();
+    setting text := semel_commit_durably();
+BEGIN
+    IF now > deadline THEN
+        RETURN int8send(now);
+    ELSIF expected = 0 THEN
+        INSERT INTO semel_records (id, version, body, reap_at, open)
+        VALUES (row_id, new_version, new_body, new_reap_at, new_open)
+        ON CONFLICT DO NOTHING;
+    ELSE
+        UPDATE semel_records
+        SET version = new_version, body = new_body, reap_at = new_reap_at, open = new_open
+        WHERE id = row_id AND version = expected;
+    END IF;
+    RETURN CASE WHEN FOUND THEN int8send(now) || row_id ELSE int8send(now) END;
+END $$;
+
 -- The time comes first, as a row without a name.
 CREATE FUNCTION semel_read_notes() RETURNS TABLE (name bytea, value bytea)
 LANGUAGE sql STABLE SET lock_timeout = '1s' AS $$
