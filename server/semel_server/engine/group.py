@@ -8,7 +8,7 @@ from semel_server import codec, rules
 from semel_server.commands import Abandon, Answer, Claim, Finish, Renew
 from semel_server.engine.link import Link
 from semel_server.engine.ticket import Outcome, Step
-from semel_server.errors import Reason, Refusal
+from semel_server.errors import Reason, Refusal, StoreError
 from semel_server.record import Record, Status
 from semel_server.stores.base import Write
 
@@ -43,18 +43,25 @@ class Decider:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._hints: OrderedDict[bytes, tuple[int, Record]] = OrderedDict()
+        # A store that can be read but not written still has replays to give.
+        self._writes_fail = False
 
     async def run(self, slots: list[Slot]) -> None:
         """Give outcomes to slots, which are sorted by id. Any left without must go again."""
         now = self._link.clock.now()
         planned: _Plans = {}
-        unknown = [slot for slot in slots if slot.must_read or not self._guess(slot, now, planned)]
+        unknown = [slot for slot in slots if not self._guess(slot, now, planned)]
         if unknown:
             await self._read(unknown, planned)
         if not planned:
             return
         writers = [slot for slot in slots if slot.id in planned]
-        version, lost = await self._link.write([planned[slot.id][0] for slot in writers], now)
+        try:
+            version, lost = await self._link.write([planned[slot.id][0] for slot in writers], now)
+        except StoreError:
+            self._writes_fail = True
+            raise
+        self._writes_fail = False
         for slot in writers:
             if slot.id in lost:
                 slot.must_read = True
@@ -70,6 +77,8 @@ class Decider:
             self._remember(slot.id, version, record)
 
     def _guess(self, slot: Slot, now: int, planned: _Plans) -> bool:
+        if slot.must_read or self._writes_fail:
+            return False
         first = slot.steps[0].command
         hint = self._hints.get(slot.id)
         if hint is None:

@@ -51,6 +51,21 @@ def test_a_locked_row_holds_up_no_other_key(database, start):
     assert locked.replay() == beside.replay() == b"charged"
 
 
+def test_a_store_that_refuses_writes_still_replays(database, start, postgres):
+    server = start(database)
+    finished, new = Key(server.stub), Key(server.stub)
+    finished.finish()
+    postgres.sql(
+        "ALTER TABLE semel_records ADD CONSTRAINT full_disk CHECK (false) NOT VALID", url=database
+    )
+    with refused("STORE_UNAVAILABLE"):
+        new.claim()
+    assert finished.replay() == b"charged"
+
+    postgres.sql("ALTER TABLE semel_records DROP CONSTRAINT full_disk", url=database)
+    assert new.claim().attempt == 1
+
+
 def test_sqlite_keeps_all_that_it_acknowledged_through_sigkill(make_server, stub_for):
     server = make_server()
     stub = stub_for(server)
