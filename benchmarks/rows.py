@@ -114,7 +114,7 @@ def table(records: int) -> dict[str, Row]:
         "batch": Row(
             "First calls in batches of 500",
             (
-                _entry("semel", "batches", callers=4),
+                _entry("semel", "batches", callers=8),
                 _peer("pgbench", Target("≥", 2, against_best=True)),
             ),
         ),

@@ -1,7 +1,6 @@
 """Many low-level operations, sent together."""
 
 import time
-from collections import Counter
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec
@@ -49,12 +48,12 @@ class BaseBatch:
         entries, self._entries = self._entries, []
         # A key's second operation waits for its first, so that resends cannot reorder them.
         waves: dict[int, list[Call[Any]]] = {}
-        seen: Counter[tuple[str, str]] = Counter()
+        seen: dict[tuple[str, str], int] = {}
         for entry in entries:
             if isinstance(entry, Call):
                 name = (entry.request.scope, entry.request.key)
-                waves.setdefault(seen[name], []).append(entry)
-                seen[name] += 1
+                turn = seen[name] = seen.get(name, 0) + 1
+                waves.setdefault(turn, []).append(entry)
         transport = self._session.transport
         for wave in waves.values():
             now = time.monotonic()

@@ -47,7 +47,9 @@ class Call(Generic[T]):
         self.method = method
         self.request = request
         self.parse = parse
-        self.size: int = request.ByteSize() + _FRAMING_BYTES
+        # As it goes into a Batch, where it never waits.
+        self.data: bytes = request.SerializeToString()
+        self.size = len(self.data) + _FRAMING_BYTES
         if self.size > limits.BATCH_BYTES:
             raise InvalidArgumentError(f"a {method} request may take 4 MiB at most")
         self.timeout = timeout

@@ -28,7 +28,7 @@ class Exchange:
         batch = pb.BatchRequest()
         add = batch.operations.add
         for call in calls:
-            add(**{call.method: call.request})
+            getattr(add(), call.method).MergeFromString(call.data)
         response = self._unary("batch", batch, first, timeout)
         if isinstance(response, SemelError):
             return [_copy(response) for _ in calls]

@@ -20,12 +20,13 @@ _FAILURE_KINDS = {
     "final": pb.FAILURE_KIND_FINAL,
     "unknown": pb.FAILURE_KIND_UNKNOWN,
 }
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LONGEST_SPAN = 10 * 365 * 86400
 
 
 def seconds(name: str, span: Span) -> float:
     value = span.total_seconds() if isinstance(span, timedelta) else span
-    if not isinstance(value, int | float) or not 0 <= value <= _LONGEST_SPAN:
+    if not isinstance(value, (int, float)) or not 0 <= value <= _LONGEST_SPAN:
         raise InvalidArgumentError(f"{name} must be seconds or a timedelta, from 0 up: {span!r}")
     return value
 
@@ -44,6 +45,10 @@ def on_unknown_value(name: str) -> pb.OnUnknown:
 
 
 def _message(kind: Any, /, **fields: Any) -> Any:
+    return _build(kind, fields)
+
+
+def _build(kind: Any, fields: dict[str, Any]) -> Any:
     try:
         return kind(**fields)
     except (TypeError, ValueError):
@@ -60,7 +65,8 @@ def _request(kind: Any, namespace: str, scope: str, key: str, /, **fields: Any) 
         raise InvalidArgumentError(f"key must have 1 to {limits.KEY_CHARACTERS} characters")
     if len(scope) > limits.SCOPE_CHARACTERS:
         raise InvalidArgumentError(f"scope may have {limits.SCOPE_CHARACTERS} characters at most")
-    return _message(kind, namespace=namespace, scope=scope, key=key, **fields)
+    fields["namespace"], fields["scope"], fields["key"] = namespace, scope, key
+    return _build(kind, fields)
 
 
 def _set_lease(request: Any, lease: Span | None) -> None:
@@ -195,7 +201,10 @@ def read_checkpoint(response: pb.ClaimResponse | pb.LookupResponse) -> Checkpoin
 
 
 def _read_time(response: Any, name: str) -> datetime | None:
-    return getattr(response, name).ToDatetime(UTC) if response.HasField(name) else None
+    if not response.HasField(name):
+        return None
+    time = getattr(response, name)
+    return _EPOCH + timedelta(0, time.seconds, time.nanos // 1000)
 
 
 def read_claim(response: pb.ClaimResponse) -> Claim:

@@ -21,6 +21,7 @@ from semel_server.record import Action, Event, Record, Result, Status
 MAX_GRACE = 10 * SECOND
 MAX_HISTORY = 32
 MAX_REVOKED = 16
+_OPEN = (Status.STARTED, Status.UNKNOWN)
 
 # The record to store, or None to store nothing, and the answer to give once it is stored.
 Decision = tuple[Record | None, Answer]
@@ -76,7 +77,7 @@ def is_live(record: Record, now: int) -> bool:
 
 def is_open(record: Record) -> bool:
     """Whether the record is in progress or in doubt."""
-    return record.previous_unknown or record.status in (Status.STARTED, Status.UNKNOWN)
+    return record.previous_unknown or record.status in _OPEN
 
 
 def in_doubt(record: Record, now: int) -> bool:

@@ -1,7 +1,8 @@
 """The commands of one call, on their way through the engine."""
 
 import asyncio
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from semel_server.commands import Answer, Command, Verdict
 from semel_server.errors import Reason, Refusal
@@ -42,7 +43,7 @@ class Ticket:
         return answer
 
 
-class Step(NamedTuple):
+class Step(Struct, gc=False):
     command: Command
     ticket: Ticket
     position: int

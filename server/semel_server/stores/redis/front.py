@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from redis.exceptions import AskError
 
 from semel_server.errors import ConfigError, StoreError
@@ -33,7 +34,7 @@ _MASTER_PROBE: list[Command] = [
 _CLUSTER_PROBE: list[Command] = [("PING",)]
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True, gc=False):
     key: bytes
     value: bytes
     lifetime_ms: int
