@@ -51,7 +51,7 @@ def call_headers(method: str, timeout: float) -> bytes:
 
 
 class Connection(asyncio.Protocol):
-    """Requests must fit in one frame."""
+    """A request must fit in the window with which every stream starts."""
 
     def __init__(self) -> None:
         self._stream = -1
@@ -63,7 +63,7 @@ class Connection(asyncio.Protocol):
 
     def call(self, headers: bytes, request: bytes, on_reply: OnReply) -> None:
         message = len(request).to_bytes(5) + request
-        assert len(message) <= _LARGEST_FRAME
+        assert len(message) <= _FIRST_WINDOW
         if not self._unsent:
             asyncio.get_running_loop().call_soon(self._flush)
         self._unsent.append((headers, message, on_reply))
@@ -123,10 +123,10 @@ class Connection(asyncio.Protocol):
             self._stream += 2
             self._window -= len(message)
             self._open[self._stream] = on_reply
-            frames += [
-                _frame(_HEADERS, _END_HEADERS, self._stream, headers),
-                _frame(_DATA, _END_STREAM, self._stream, message),
-            ]
+            frames.append(_frame(_HEADERS, _END_HEADERS, self._stream, headers))
+            while message:
+                part, message = message[:_LARGEST_FRAME], message[_LARGEST_FRAME:]
+                frames.append(_frame(_DATA, 0 if message else _END_STREAM, self._stream, part))
         if frames and not self._transport.is_closing():
             self._transport.write(b"".join(frames))
 

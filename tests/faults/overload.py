@@ -23,7 +23,7 @@ LEAST_SHARE = 0.8
 QUIET_RATE = 20
 # In seconds. Counting starts once the queue has had time to fill.
 WARM_UP = 2
-FILLING = 8
+FILLING = 12
 
 
 async def peak(server: SemelServer, size: int, seconds: float) -> float:
@@ -53,9 +53,11 @@ async def measure(server: SemelServer, size: int, factor: float, seconds: float)
         await asyncio.sleep(FILLING)
         for counter in (loud.claims, loud.completes, quiet.claims):
             counter.clear()
+        process = psutil.Process(server.pid)
+        process.cpu_percent()
         started = time.monotonic()
         slowest_probe, memory = await asyncio.to_thread(_watch, server, seconds)
-        elapsed = time.monotonic() - started
+        elapsed, busy = time.monotonic() - started, process.cpu_percent()
         for offer in offers:
             offer.cancel()
     useful, answered = loud.completes["OK"] / elapsed, loud.claims.total() / elapsed
@@ -68,6 +70,7 @@ async def measure(server: SemelServer, size: int, factor: float, seconds: float)
         f"  Completes        {_shares(loud.completes)}\n"
         f"  other namespace  {_shares(quiet.claims)}\n"
         f"  slowest probe    {slowest_probe * 1000:.0f} ms\n"
+        f"  server's CPU     {busy:.0f}% of a core\n"
         f"  most memory      {memory / 1e6:.0f} MB",
         flush=True,
     )
@@ -96,10 +99,10 @@ def main() -> int:
         "--sizes",
         type=int,
         nargs="+",
-        default=[200, 50, 1],
-        choices=range(1, 201),
+        default=[500, 100, 1],
+        choices=range(1, 501),
         metavar="N",
-        help="operations a call, up to 200; 1 means unary calls",
+        help="operations a call, up to 500; 1 means unary calls",
     )
     option("--factor", type=float, default=5, help="how many times the peak to offer")
     option("--seconds", type=float, default=20, help="how long to count under overload")

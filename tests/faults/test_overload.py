@@ -17,7 +17,7 @@ from semel_server.engine.ticket import Ticket
 from semel_server.limits import MIB, SECOND
 from semel_server.rpc import admission as limits
 from semel_server.stores.sqlite import SqliteStore
-from tests.faults.flood import Connection, call_headers
+from tests.faults.flood import call_headers, connect
 from tests.support.server import http_get
 from tests.support.waiting import eventually_async
 
@@ -183,7 +183,7 @@ async def test_probes_are_answered_while_shedding(server, store, stub, channel):
 @pytest.mark.parametrize("tls", [False, True], ids=["plain", "mutual TLS"])
 async def test_a_queue_inside_grpc_is_shed(tmp_path, certificates, monkeypatch, tls):
     """Invalid Claims are never in progress, so only the queue can be the cause."""
-    monkeypatch.setattr(limits, "LONGEST_DELAY", 0)
+    monkeypatch.setattr("semel_server.rpc.backlog.LONGEST_DELAY", 0)
     files = {
         "tls_cert": certificates.server.cert,
         "tls_key": certificates.server.key,
@@ -208,6 +208,20 @@ async def test_a_queue_inside_grpc_is_shed(tmp_path, certificates, monkeypatch, 
         await eventually_async(sheds, 120)
         grant = await eventually_async(lambda: stub.Claim(claim()), ignoring=grpc.RpcError)
         assert grant.outcome == pb.OUTCOME_ACQUIRED
+
+
+async def test_an_owner_does_not_queue_behind_a_flood_of_claims(server, stub):
+    owner = await own(stub)
+    connection, replies = await connect(server.address), []
+    for _ in range(1000):
+        connection.call(call_headers("Claim", 60), claim().SerializeToString(), replies.append)
+    complete = pb.CompleteRequest(**owner).SerializeToString()
+    connection.call(call_headers("Complete", 60), complete, lambda _: replies.append("completed"))
+
+    await eventually_async(lambda: "completed" in replies, 60)
+
+    connection.close()
+    assert replies.index("completed") < 900
 
 
 def traces(server):
@@ -236,14 +250,12 @@ async def test_ten_thousand_waiters_leave_nothing_behind(server, stub, monkeypat
     monkeypatch.setattr("semel_server.limits.MAX_WAIT", 280 * SECOND)
     owner = await own(stub)
     before = traces(server)
-    host, _, port = server.address.rpartition(":")
-    connect = asyncio.get_running_loop().create_connection
-    staying, vanishing = [(await connect(Connection, host, int(port)))[1] for _ in range(2)]
+    staying, vanishing = await connect(server.address), await connect(server.address)
     admission, replies = server.dispatcher.admission, []
     headers = call_headers("Claim", 300)
     waiter = claim(key=owner["key"], wait={"seconds": 280}).SerializeToString()
-    for parked in range(2000, 10_001, 2000):
-        for connection in [staying, vanishing] * 1000:
+    for parked in range(500, 10_001, 500):
+        for connection in [staying, vanishing] * 250:
             connection.call(headers, waiter, replies.append)
         await eventually_async(lambda n=parked: admission.parked == n, 60)
 
