@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ import psycopg
 from tests.faults.caller import TOGGLE_DUPLICATES
 from tests.faults.cluster import Cluster
 from tests.faults.tee import tee
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, run
+from tests.support.programs import program
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
@@ -182,7 +184,9 @@ def postgres_failed_over(cluster: Cluster, dice: Random) -> Iterator[None]:
     standby.kill()
     yield
     cluster.postgres.close()
-    standby.start().promote()
+    # Replaying the log can cancel any query on a standby, even a call to pg_promote().
+    pg_ctl = Path(program("postgres")).resolve().with_name("pg_ctl")
+    run(pg_ctl, "promote", "-D", standby.start().data, cwd=standby.directory, **standby.identity)
     cluster.postgres, cluster.standby = standby, None
     for node in cluster.nodes:
         node.to_postgres.target = standby.address
