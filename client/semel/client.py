@@ -223,6 +223,7 @@ class AsyncClient(BaseClient):
         **options: Unpack[consumer.Options],
     ) -> list[Delivery[M]]:
         """`Client.consume` for an async handler."""
+        decorator.refuse_generator(handler)
         run = Consumer(self._session(), SUSPENDING, operation, handler, **options)
         return await run.consume(messages)
 

@@ -191,7 +191,7 @@ class Consumer(Generic[M]):
             first = slot.first.delivery
             if attempt.fingerprint == slot.first.attempt.fingerprint:
                 slot.mark("duplicate" if first.status == "done" else first.status, first.error)
-            elif slot.first.attempt.number:  # Semel knows the key by the first one's payload.
+            elif slot.first.attempt.attempt:  # Semel knows the key by the first one's payload.
                 slot.mark("mismatch", errors.MismatchError(f"{attempt._name} has two payloads"))
             return
         if attempt.lease_lost:

@@ -13,6 +13,7 @@ from semel.errors import (
     OutcomeUnknownError,
     SemelError,
 )
+from semel.keys import key_hash
 from semel.model import FailureKind, Result
 from semel.policy import Policy
 from semel.renewer import Lease
@@ -30,6 +31,7 @@ class Core(Work):
     """The first result, if the operation had already finished. Then do no work."""
     ended = False
     """`complete` or `fail` has been called."""
+    _reconciling = False
 
     def __init__(
         self,
@@ -46,11 +48,11 @@ class Core(Work):
         self.fingerprint = fingerprint
 
     def __repr__(self) -> str:
-        return f"<attempt {self.number} at {self._name}>"
+        return f"<attempt {self.attempt} at {self._name}>"
 
     @property
     def _name(self) -> str:
-        return f"key {self.key!r} in scope {self.scope!r}"
+        return f"the key with hash {key_hash(self.key)} in scope {self.scope!r}"
 
     def _claim_call(self) -> Call[None]:
         policy = self._policy
@@ -79,8 +81,8 @@ class Core(Work):
         outcome = response.outcome
         if outcome == pb.OUTCOME_ACQUIRED:
             self._token = token = response.token
-            self.number = response.attempt
-            if self.number > 1:
+            self.attempt = response.attempt
+            if self.attempt > 1:
                 self.previous_unknown = response.previous_unknown
                 self.checkpoint = wire.read_checkpoint(response)
                 self._sequence = self.checkpoint.sequence if self.checkpoint else 0
@@ -89,7 +91,7 @@ class Core(Work):
             self._lease = Lease(seconds, call.sent_at, renew)
             self._session.renewer.keep(self._lease)
         elif outcome == pb.OUTCOME_REPLAY:
-            self.number = response.attempt
+            self.attempt = response.attempt
             self.replay = wire.read_result(response.result)
         elif outcome == pb.OUTCOME_IN_PROGRESS:
             retry_after = wire.read_seconds(response.retry_after)
@@ -160,7 +162,7 @@ class Core(Work):
 
     def _warn_unrecorded(self, error: SemelError) -> None:
         log.warning(
-            "The end of attempt %d at %s is not recorded: %s", self.number, self._name, error
+            "The end of attempt %d at %s is not recorded: %s", self.attempt, self._name, error
         )
 
     def _drop_lease(self) -> None:
@@ -176,9 +178,13 @@ class Core(Work):
             error.value = value
             raise
 
+    def _classify(self, error: BaseException) -> FailureKind:
+        # An error while finding out says nothing about what the earlier attempt did.
+        return "unknown" if self._reconciling else self._policy.classify(error)
+
     async def _raised(self, error: BaseException, kind: FailureKind | None = None) -> None:
         """Reports the work's exception. The caller raises it whether or not this lands."""
-        call = self._failure_call(error, kind or self._policy.classify(error))
+        call = self._failure_call(error, kind or self._classify(error))
         if not isinstance(error, Exception):
             self._end_later(call)  # Cancellation and exit do not wait.
             return

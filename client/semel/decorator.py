@@ -80,6 +80,11 @@ class Protected:
         self._operation = operation
         self._function = function
         self._bind = arguments.bind
+        if on_unknown == "hold" and receipt is not None and reconcile is None:
+            raise TypeError(
+                'with receipt=, a retry that finds no receipt runs the work, so on_unknown="hold" '
+                "cannot be kept: drop one of the two, or add reconcile="
+            )
         finds_out = reconcile is not None or receipt is not None
         self._policy = Policy(_on_unknown(on_unknown, finds_out), lease, wait, retry_on, final_on)
         self._key = arguments.selector("key", key)
@@ -157,6 +162,7 @@ class Protected:
         attempt._activate()
         try:
             if attempt.previous_unknown and self._reconcile is not None:
+                attempt._reconciling = True
                 found = await self._driver.invoke(self._reconcile, values)
                 if found is None and not codec.returns_none:
                     raise TypeError(
@@ -165,6 +171,7 @@ class Protected:
                     )
                 if found is not NOTHING_HAPPENED:
                     return found
+                attempt._reconciling = False
             return await self._driver.invoke(self._function, *args, **kwargs)
         finally:
             attempt._deactivate()
@@ -173,13 +180,17 @@ class Protected:
 def check_function(driver: Driver, function: Callable[..., Any]) -> None:
     if isinstance(function, classmethod | staticmethod):
         raise TypeError("put @classmethod or @staticmethod above @idempotent, not below it")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise TypeError("a generator does its work after it returns, so it cannot be protected")
+    refuse_generator(function)
     if inspect.iscoroutinefunction(function):
         if not driver.suspends:
             raise TypeError(f"{function!r} is async, so it needs semel.AsyncClient")
     elif driver.suspends and not inspect.iscoroutinefunction(inspect.unwrap(function)):
         raise TypeError(f"{function!r} is not async, so it needs semel.Client")
+
+
+def refuse_generator(function: Callable[..., Any]) -> None:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError("a generator does its work after it returns, so it cannot be protected")
 
 
 def _on_unknown(given: str | None, finds_out: bool) -> OnUnknown:

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from semel import MismatchError, SemelError
+from semel.keys import key_hash
 from semel.payload import fingerprint_value
 
 __all__ = ["Entry", "JournalError", "KeyJournal"]
@@ -81,7 +82,8 @@ class KeyJournal:
         if saved != fingerprint:
             raise MismatchError(
                 f"{name!r} was begun with another payload, which may have been sent with the key "
-                f"{key}. Find out what happened to it, and release it, before you change it."
+                f"whose hash is {key_hash(key)}. Find out what happened to it, and release it, "
+                "before you change it."
             )
         return Entry(name, key, datetime.fromisoformat(created_at), resumed=not added)
 

@@ -16,18 +16,25 @@ def wire_scope(operation: str, scope: str = "") -> str:
     if not operation:
         raise InvalidArgumentError("operation must not be empty")
     name = operation.replace("%", "%25").replace(":", "%3A")
-    return f"{name}:{scope}" if scope else name
+    return name + ":" + scope if scope else name
 
 
 def key_text(name: str, value: object) -> str:
     """Spells a key or a scope. Anything else, such as None, would put strangers on one record."""
-    if isinstance(value, str):
+    if type(value) is str:
         return value
+    if isinstance(value, str):
+        return "".join(value)  # A member of a str enum formats and hashes as its name.
     if isinstance(value, int) and not isinstance(value, bool):
         return str(int(value))
     if isinstance(value, uuid.UUID):
         return str(value)
     raise InvalidArgumentError(f"{name} must be a str, int or UUID, not {type(value).__name__}")
+
+
+def key_hash(key: str) -> str:
+    """What errors and logs show in place of a key. The server's logs and `semel hash` agree."""
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
 def digest(*parts: str) -> bytes:

@@ -93,7 +93,10 @@ def _fields(names: Sequence[str]) -> Callable[[Any], dict[str, Any]]:
 
 def _mapping(value: Mapping[Any, Any]) -> Any:
     # A multi-value mapping, such as a web form, shows only one value of each name in items().
-    read = getattr(value, "getlist", value.__getitem__)
+    read = value.__getitem__
+    if type(value) is not dict:
+        for name in ("getlist", "getall", "get_list"):
+            read = getattr(value, name, read)
     converted = {}
     for key in value:
         name = plain(key)

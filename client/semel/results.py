@@ -40,11 +40,13 @@ class Codec:
         members = _members(annotation)
         self._admits_none = any(member in (types.NoneType, Any, object) for member in members)
         self.returns_none = members == [types.NoneType]
-        for member in members:
+        names = [getattr(member, "__name__", "") for member in members]
+        for member, name in zip(members, names, strict=True):
             if member is not types.NoneType:
                 with suppress(TypeError, NameError):
-                    name = getattr(member, "__name__", "")
-                    self._decoders.append((name, serial.decoder(member).decode))
+                    # `list[Charge]` and `list[Refund]` are both called "list".
+                    distinct = name if names.count(name) == 1 else repr(member)
+                    self._decoders.append((distinct, serial.decoder(member).decode))
 
     def encode(self, value: object) -> Result:
         """Never raises: the work has run, and must be recorded as finished whatever it returned."""
@@ -52,10 +54,10 @@ class Codec:
             return _NULL
         equal = None
         for encode in (serial.encode, serial.encode_by_name):
-            for name, decode in self._decoders:
+            for name, _ in self._decoders:
                 try:
                     body = encode(value)
-                    rebuilt = decode(body)
+                    rebuilt = self._decode_json(body, name)
                     if not _equal(rebuilt, value):
                         continue
                 except Exception:

@@ -64,7 +64,8 @@ class Transport:
             lanes.queue.append(call)
             if alone:
                 flight = lanes.take(time.monotonic())
-            elif len(lanes.queue) in (1, lanes.worth_sending()):
+            # A loop that is yet to flush its calls may be the one that this call blocks.
+            elif self._flushing or len(lanes.queue) in (1, lanes.worth_sending()):
                 self._wake()
         if flight is not None:
             self._fly_alone(flight)

@@ -20,7 +20,7 @@ _current: ContextVar["Work | None"] = ContextVar("semel.current", default=None)
 class Work:
     """What running work may know and do. `semel.current()` returns it."""
 
-    number = 0
+    attempt = 0
     """Counts the key's grants from 1. It can serve as a fencing token."""
     previous_unknown = False
     """An earlier attempt may have acted."""

@@ -123,7 +123,7 @@ async def test_a_grant_for_a_cancelled_caller_is_given_back(relay, key):
 
         @client.idempotent("charge", key=lambda key: key, on_unknown="hold")
         async def charge(key: str) -> int:
-            return semel.current().number
+            return semel.current().attempt
 
         async def released():
             return (await client.lookup(key, operation="charge")).state is State.FAILED

@@ -92,3 +92,13 @@ def test_an_outage_stops_new_work_and_acknowledges_finished_work(
     side = make_side(proxy.address, timeout=1, record_timeout=0.3)
     assert consume(side, key, [{"id": 1}], lambda _: proxy.cut()) == [("unrecorded", "ack")]
     assert consume(side, key, [{"id": 2}], pytest.fail) == [("unavailable", "redeliver")]
+
+
+async def test_a_generator_is_refused_and_never_acknowledged(service, key):
+    async def handle(message):
+        yield message
+
+    async with semel.AsyncClient(service.address) as client:
+        with pytest.raises(TypeError, match="generator"):
+            await client.consume("ship", [key], handle, key=str, on_unknown="hold")
+        assert (await client.lookup(key, operation="ship")).state is State.ABSENT

@@ -1,4 +1,5 @@
 import asyncio
+import enum
 import threading
 import time
 import uuid
@@ -7,6 +8,7 @@ import pytest
 
 import semel
 from semel import State
+from semel_server.record import key_digest
 from tests.support.waiting import eventually, eventually_async
 
 
@@ -33,8 +35,9 @@ def test_a_burst_of_duplicates_runs_once(side, key, threads):
         return runs[-1]
 
     assert list(threads.map(lambda _: charge(key, 10), range(64))) == runs * 64
-    with pytest.raises(semel.MismatchError, match=key):
+    with pytest.raises(semel.MismatchError, match=key_digest(key).hex()) as caught:
         charge(key, 99)
+    assert key not in str(caught.value)
 
 
 def test_work_that_outlasts_three_leases_runs_once(side, key, threads):
@@ -251,6 +254,55 @@ def test_reconcile_runs_first_after_an_unknown_outcome(side, key, found, result,
         charge(key, 5)
     assert charge(key, 5) == charge(key, 5) == result
     assert (len(runs), len(asked), len({*runs, *asked})) == (run_count, 2, 1)
+
+
+def test_an_error_while_reconciling_leaves_the_key_held(side, key):
+    def reconcile(key):
+        raise Declined(403, card="lookup")
+
+    @protect(side, reconcile=reconcile, final_on=Declined)
+    def charge(key: str) -> str:
+        raise TimeoutError
+
+    for error in (TimeoutError, Declined, Declined):
+        with pytest.raises(error):
+            charge(key)
+    record = side.lookup(key, operation="charge")
+    assert (record.state, record.held, record.result) == (State.UNKNOWN, True, None)
+
+
+def test_a_receipt_cannot_promise_to_hold(client):
+    with pytest.raises(TypeError, match="cannot be kept"):
+        client.idempotent("pay", key=lambda key: key, receipt="db", on_unknown="hold")(
+            lambda db, key: None
+        )
+
+
+def test_a_str_enum_and_its_value_name_one_record(side, key):
+    tenants = enum.Enum("Tenant", {"ACME": "acme"}, type=str)
+    scopes = []
+
+    @protect(side, scope=lambda tenant: tenant)
+    def charge(key: str, tenant: str) -> None:
+        scopes.append(semel.current().scope)
+
+    charge(key, tenants.ACME)
+    charge(key, "acme")
+    assert scopes == ["charge:acme"] == [semel.wire_scope("charge", tenants.ACME)]
+
+
+async def test_a_blocking_checkpoint_does_not_wait_for_the_loop_that_it_blocks(service, key):
+    async with semel.AsyncClient(service.address) as client:
+        # With a day's lease no renewal comes along to send the checkpoint by chance.
+        @client.idempotent("charge", key=lambda key: key, on_unknown="hold", lease=86400)
+        async def charge(key: str) -> int:
+            queued = asyncio.create_task(client.lookup("another"))
+            await asyncio.sleep(0)
+            semel.current().save_checkpoint(7)
+            await queued
+            return semel.current().load_checkpoint(int)
+
+        assert await charge(key) == 7
 
 
 def test_the_next_attempt_resumes_from_the_checkpoint(side, key):

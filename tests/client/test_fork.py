@@ -3,14 +3,49 @@ import sys
 from pathlib import Path
 
 import pytest
+from celery import Celery
 
 import semel
+from tests.support.daemon import Daemon
+from tests.support.programs import ROOT
+
+
+class CeleryWorker(Daemon):
+    def command(self):
+        # Each child is replaced after two tasks, so the parent goes on forking.
+        pool = ["--pool=prefork", "--concurrency=2", "--max-tasks-per-child=2", "--without-mingle"]
+        return [
+            sys.executable,
+            "-m",
+            "celery",
+            "-A",
+            "tests.client.celery_app",
+            "worker",
+            "-l",
+            "info",
+            *pool,
+        ]
+
+    def ready(self):
+        return " ready." in self.log()
 
 
 @pytest.mark.parametrize("state", ["unused", "used", "busy"])
 def test_both_clients_work_in_parent_and_child(service, key, state):
     script = Path(__file__).with_name("forking.py")
     subprocess.run([sys.executable, script, service.address, key, state], check=True, timeout=200)
+
+
+def test_celery_prefork_runs_each_key_once(service, make_redis, closing, key):
+    broker = make_redis().url
+    env = {"BROKER": broker, "SEMEL_ADDRESS": service.address, "PYTHONPATH": str(ROOT)}
+    worker = closing(CeleryWorker("celery", env))
+    with Celery(broker=broker, backend=broker) as app:
+        tasks = [app.send_task("charge", [f"{key}-{n // 3}"]) for n in range(9)]
+        results = [tuple(task.get(timeout=120)) for task in tasks]
+    assert [len(set(results[at : at + 3])) for at in (0, 3, 6)] == [1, 1, 1]
+    assert len(set(results)) == 3
+    assert worker.pid not in {pid for _, pid in results}
 
 
 def test_an_ending_still_goes_out_when_the_process_exits(service, key):

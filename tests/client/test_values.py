@@ -11,12 +11,16 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Any, NamedTuple, TypedDict
+from urllib.parse import parse_qsl
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import httpx
 import msgspec
 import pydantic
 import pytest
+from starlette.datastructures import QueryParams
+from werkzeug.datastructures import MultiDict
 
 import semel
 from semel import Result, keys
@@ -293,3 +297,28 @@ def test_an_argument_that_is_not_data_is_refused_before_the_claim(side, key):
     assert side.lookup(key, operation="charge").state is semel.State.ABSENT
     charge = side.idempotent("charge", payload=lambda key: key, **options)(lambda key, gateway: 1)
     assert charge(key, object()) == charge(key, object()) == 1
+
+
+@dataclass
+class Paid:
+    id: str
+
+
+@dataclass
+class Refunded:
+    id: str
+    reason: str
+
+
+@pytest.mark.parametrize("value", [[Paid("p")], [Refunded("r", "duplicate")]])
+def test_members_of_a_union_that_share_a_name_are_told_apart(value):
+    codec = Codec("settle", list[Paid] | list[Refunded])
+    assert codec.decode(codec.encode(value)) == value
+
+
+@pytest.mark.parametrize(
+    "form", [httpx.QueryParams, QueryParams, lambda q: MultiDict(parse_qsl(q))]
+)
+def test_every_value_of_a_repeated_name_is_compared(form):
+    one, other = (fingerprint_value("form", form(f"a=1&a={last}&a=9")) for last in (2, 3))
+    assert one != other

@@ -13,6 +13,7 @@ import pytest
 
 from semel import MismatchError
 from semel.journal import Entry, JournalError, KeyJournal
+from semel.keys import key_hash
 
 spawn = multiprocessing.get_context("spawn")
 PAYMENT = {"amount": 1050, "currency": "EUR"}
@@ -52,7 +53,7 @@ def test_a_changed_payload_is_refused_and_the_entry_kept(path):
 
     journal = KeyJournal(path)
     entry = journal.begin("invoice-1", Payment(Decimal(10), 1), ignore_fields=["/at"])
-    with pytest.raises(MismatchError, match=entry.key):
+    with pytest.raises(MismatchError, match=key_hash(entry.key)):
         journal.begin("invoice-1", Payment(Decimal(99), 1), ignore_fields=["/at"])
     again = journal.begin("invoice-1", Payment(Decimal(10), 2), ignore_fields=["/at"])
     assert again.key == entry.key

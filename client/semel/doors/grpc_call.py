@@ -15,7 +15,7 @@ from semel import Result
 from semel.doors.door import Door, DoorOptions, Ending, Verdict
 from semel.doors.problems import Problem, Refusal
 from semel.fingerprint import FingerprintError, value_fingerprint
-from semel.limits import KEY_CHARACTERS, RESULT_BYTES
+from semel.limits import KEY_CHARACTERS
 
 Metadata = list[tuple[str, str | bytes]]
 
@@ -171,8 +171,7 @@ def _result(reply: Reply, serialize: Callable[[Any], bytes]) -> Result:
         body = serialize(reply.response)
         if isinstance(reply.response, Message) and body == reply.response.SerializeToString():
             headers.append(("type", reply.response.DESCRIPTOR.full_name))
-    result = Result(code=reply.code.value[0], headers=headers, body=body)
-    return result if result.size <= RESULT_BYTES else replace(result, body=b"", omitted=True)
+    return Result(code=reply.code.value[0], headers=headers, body=body)
 
 
 def _to_text(name: str, value: str | bytes) -> str:

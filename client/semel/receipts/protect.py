@@ -69,7 +69,7 @@ class ReceiptRun:
         receipt, and a commit that raised may have landed.
         """
         lost_race = isinstance(error, _Undo)
-        kind = "unknown" if lost_race else self._attempt._policy.classify(error)
+        kind = "unknown" if lost_race else self._attempt._classify(error)
         failure = wire.within_limits(results.from_exception(error)) if kind == "final" else None
         found = None
         try:

@@ -64,7 +64,7 @@ class Shop:
         answer = self.answers[min(self.runs, len(self.answers) - 1)]
         self.bodies.append(body)
         with contextlib.suppress(Exception):
-            self.attempts.append(semel.current().number)
+            self.attempts.append(semel.current().attempt)
         self.entered.set()
         if answer.gate:
             assert answer.gate.wait(30)

@@ -28,6 +28,7 @@ class Bank:
     def __init__(self, key, client, steps):
         self.key, self.client, self.steps = key, client, steps
         self.runs = 0
+        self.padding = ""
         self.entered, self.gate = threading.Event(), threading.Event()
         self.gate.set()
         self.channel = None
@@ -44,13 +45,13 @@ class Bank:
     def handle(self, _request, context):
         for name, *arguments in self.begin():
             getattr(context, name)(*arguments)
-        return StringValue(value=f"run {self.runs}")
+        return StringValue(value=f"run {self.runs}{self.padding}")
 
     async def handle_async(self, _request, context):
         for name, *arguments in await asyncio.to_thread(self.begin):
             if pending := getattr(context, name)(*arguments):
                 await pending
-        return StringValue(value=f"run {self.runs}")
+        return StringValue(value=f"run {self.runs}{self.padding}")
 
     def start(self, request=b"", *, method="Charge", user="ann", key=..., extra=()):
         metadata = [("user", user), ("idempotency-key", self.key if key is ... else key), *extra]
@@ -249,6 +250,14 @@ def test_an_omitted_response_is_an_error_and_never_an_empty_message(open_bank, c
     ) as first:
         first.complete(semel.Result(body=b"x" * (2**20 + 1)))
     assert (bank.call(), bank.runs) == ((StatusCode.ALREADY_EXISTS, "result-omitted"), 0)
+
+
+def test_a_response_too_large_to_store_is_sent_whole_and_never_run_again(open_bank):
+    bank = open_bank()
+    bank.padding = "x" * (1 << 20)
+    assert bank.call() == "run 1" + bank.padding
+    assert bank.call()[0] is StatusCode.ALREADY_EXISTS
+    assert bank.runs == 1
 
 
 def test_an_unreachable_service_does_not_run_the_handler(open_bank, make_proxy, grpc_addr):
