@@ -56,6 +56,15 @@ class Arguments:
                     *[values[name] for name in first], **{name: values[name] for name in rest}
                 )
         mine = self.parameters.values()
+        # From here on arguments go by position, so a name out of its place would get another's.
+        for position, parameter in enumerate(own):
+            name = parameter.name
+            known = parameter.kind in _POSITIONAL and name in self.parameters
+            if known and self._names.index(name) != position:
+                raise TypeError(
+                    f"{option}= takes the arguments in order, and {name!r} is out of place: "
+                    f"name only the parameters that it needs, as in `lambda {name}: ...`"
+                )
         try:
             signature.bind(
                 *[None for p in mine if p.kind in _POSITIONAL],

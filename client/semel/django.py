@@ -14,6 +14,7 @@ from django.http import (
     HttpRequest,
     HttpResponse,
     HttpResponseBase,
+    RawPostDataException,
     StreamingHttpResponse,
     UnreadablePostError,
 )
@@ -138,6 +139,11 @@ def _body(door: HttpDoor, request: HttpRequest) -> bytes:
         body = request.body
     except RequestDataTooBig:
         raise Refusal(Problem.BODY_TOO_LARGE, "It is over this site's upload limit.") from None
+    except RawPostDataException:
+        raise ImproperlyConfigured(
+            "Earlier middleware has used up the request's body, as reading request.POST does. "
+            "List Semel's middleware before it, or have it read request.body first."
+        ) from None
     except UnreadablePostError:
         raise Refusal(Problem.BODY_UNREADABLE, "The body ended early.") from None
     door.check_size(len(body))

@@ -26,6 +26,7 @@ _TAGGED = "tagged/1"
 _ERROR = "error/1"
 # Names the member of a union that the value belongs to.
 _MEMBER = "semel-type"
+_SCALARS = (str, int, float, bool, types.NoneType)
 _NULL = Result(body=b"null")
 _ERROR_MESSAGE_CHARACTERS = 10_000
 _ERROR_ATTRIBUTE_BYTES = 64 << 10
@@ -123,12 +124,10 @@ def _members(annotation: Any) -> list[Any]:
 
 
 def _equal(one: Any, other: Any) -> bool:
-    """`==`, and also what it misses: classes without equality, and the hour that repeats."""
-    if one == other:
-        return True
-    if type(one) is not type(other):
-        return False
-    if isinstance(one, datetime):
+    """Field by field, since a class may have no `==`, or leave fields out of it."""
+    if type(one) in _SCALARS or type(one) is not type(other):
+        return bool(one == other)
+    if isinstance(one, datetime):  # `==` never holds in the hour that repeats.
         return one.isoformat() == datetime.isoformat(other)
     if isinstance(one, list | tuple):
         return len(one) == len(other) and all(map(_equal, one, other))
@@ -141,7 +140,7 @@ def _equal(one: Any, other: Any) -> bool:
     elif hasattr(one, "__pydantic_private__"):
         names = ["__dict__", "__pydantic_private__", "__pydantic_extra__"]
     else:
-        return False
+        return bool(one == other)
     return all(_equal(getattr(one, name), getattr(other, name)) for name in names)
 
 

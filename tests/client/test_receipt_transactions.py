@@ -137,6 +137,28 @@ def test_work_cannot_end_its_own_transaction(open_account, state, key, rows, kin
     assert [account.pay(key)] == rows()
 
 
+@pytest.mark.parametrize("final_on", [(), Exception])
+@pytest.mark.parametrize("opened", [Session, sqlalchemy.Engine.connect])
+def test_work_cannot_commit_on_the_connection(books, client, key, rows, opened, final_on):
+    @client.idempotent("pay", key=lambda: key, receipt="db", final_on=final_on)
+    def pay(db) -> None:
+        db.execute(sqlalchemy.text(insert(key)))
+        (db.connection() if isinstance(db, Session) else db).commit()
+
+    engine = sqlalchemy.create_engine(alchemy_url(books))
+    for _ in range(2):
+        with opened(engine) as db, pytest.raises(semel.SemelError, match="must not commit"):
+            pay(db)
+    engine.dispose()
+    assert rows() == []
+
+
+def test_a_session_with_no_default_engine_is_refused(client, key):
+    pay = client.idempotent("pay", key=lambda: key, receipt="db")(lambda db: None)
+    with pytest.raises(semel.ReceiptError, match="bind="):
+        pay(Session())
+
+
 def test_a_rollback_asked_for_by_the_work_is_not_a_success(open_account, state, key, rows):
     def rollback():
         raise psycopg.Rollback

@@ -322,3 +322,23 @@ def test_members_of_a_union_that_share_a_name_are_told_apart(value):
 def test_every_value_of_a_repeated_name_is_compared(form):
     one, other = (fingerprint_value("form", form(f"a=1&a={last}&a=9")) for last in (2, 3))
     assert one != other
+
+
+def test_a_selector_whose_names_are_out_of_place_is_refused():
+    arguments = Arguments(lambda order_id, account, cents: None)
+    values = arguments.bind(("o-1", "ann", 5), {})
+    assert arguments.selector("scope", lambda order_id, account, *_: account)(values) == "ann"
+    for selector in (lambda account, *_: account, lambda account, other, cents: account):
+        with pytest.raises(TypeError, match="'account' is out of place"):
+            arguments.selector("scope", selector)
+
+
+@dataclass
+class Noted:
+    notes: dict = field(compare=False)
+
+
+def test_a_field_that_equality_ignores_is_never_replayed_changed():
+    codec = Codec("test", Noted)
+    assert codec.decode(codec.encode(Noted({"fee": "1.5"}))).notes == {"fee": "1.5"}
+    assert codec.encode(Noted({"fee": Decimal("1.5")})).omitted

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextvars import copy_context
 from typing import cast
 
 from django.http import StreamingHttpResponse
@@ -38,6 +39,8 @@ def record_stream(
 class _SyncRelay:
     def __init__(self, chunks: Iterator[bytes], run: Run) -> None:
         self._relay = Relay(chunks, run)
+        # Under ASGI the chunks are read elsewhere, where `semel.current()` would find nothing.
+        self._context = copy_context()
         self._finished = False
         self._if_unread = threading.Timer(door.GRACE_SECONDS, self.finish)
         self._if_unread.daemon = True
@@ -50,12 +53,12 @@ class _SyncRelay:
         self._if_unread.cancel()
         if self._finished:
             raise RuntimeError(_DROPPED)
-        return next(self._relay)
+        return self._context.run(next, self._relay)
 
     def finish(self) -> None:
         self._if_unread.cancel()
         self._finished = True
-        self._relay.close()
+        self._context.copy().run(self._relay.close)
 
 
 class _AsyncRelay:

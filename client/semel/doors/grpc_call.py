@@ -229,6 +229,12 @@ class Context:
     def reply(self, response: object) -> Reply:
         return replace(self._reply, response=response)
 
+    def add_callback(self, callback: Callable[[], object]) -> object:
+        # An aio server's own context has this only under another name.
+        if hasattr(self._context, "add_callback"):
+            return self._context.add_callback(callback)
+        return self._context.add_done_callback(lambda _: callback())
+
     def code(self) -> StatusCode:
         return self._reply.code
 

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from sqlalchemy import Connection, Engine, TextClause, event, text
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import SQLAlchemyError, UnboundExecutionError
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 
 from semel.errors import ReceiptError
@@ -45,7 +45,12 @@ class _SQLAlchemy(Database):
         return await self._async_handle.run_sync(lambda _: step()) if self.suspends else step()
 
     def _bind(self) -> Engine | Connection:
-        return self._handle.get_bind() if isinstance(self._handle, Session) else self._handle
+        try:
+            return self._handle.get_bind() if isinstance(self._handle, Session) else self._handle
+        except UnboundExecutionError:
+            raise ReceiptError(
+                "the session has no default engine: give it bind=, with the work's database"
+            ) from None
 
     def check(self) -> None:
         if (name := self._bind().dialect.name) != "postgresql":
@@ -70,7 +75,7 @@ class _SQLAlchemy(Database):
         bind = self._bind()
         return self._in_block() or (isinstance(bind, Connection) and bind.in_transaction())
 
-    def _begin(self) -> Any:
+    def _begin(self) -> tuple[Any, Connection]:
         handle = self._handle
         began = handle.begin_nested() if handle.in_transaction() else handle.begin()
         try:
@@ -80,27 +85,35 @@ class _SQLAlchemy(Database):
         except BaseException:
             began.rollback()
             raise
-        return began
+        return began, connection
 
     def _refuse_commit(self, handle: Session | Connection) -> None:
-        if isinstance(handle, Connection) or not handle.in_nested_transaction():
-            raise ReceiptError(
-                "work that has a receipt must not commit: use flush(), and it is committed "
-                "with the receipt when the function returns"
-            )
+        if isinstance(handle, Connection):
+            # SQLAlchemy takes a failed commit for a rollback, and would leave the writes pending.
+            handle.connection.rollback()
+        elif handle.in_nested_transaction():
+            return
+        raise ReceiptError(
+            "work that has a receipt must not commit: use flush(), and it is committed "
+            "with the receipt when the function returns"
+        )
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
         handle = self._handle
         in_block = self._in_block()
-        began = await self._run(self._begin)
-        moment = "before_commit" if isinstance(handle, Session) else "commit"
-        event.listen(handle, moment, self._refuse_commit)
+        began, connection = await self._run(self._begin)
+        guards: list[tuple[Session | Connection, str]] = [(connection, "commit")]
+        if isinstance(handle, Session):
+            guards.append((handle, "before_commit"))
+        for guard in guards:
+            event.listen(*guard, self._refuse_commit)
         try:
             try:
                 yield
             finally:
-                event.remove(handle, moment, self._refuse_commit)
+                for guard in guards:
+                    event.remove(*guard, self._refuse_commit)
             if not began.is_active:
                 raise ReceiptError("the work ended the transaction that its receipt belongs to")
             await self._run(began.commit)

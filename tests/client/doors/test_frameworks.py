@@ -9,7 +9,7 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.core.handlers.wsgi import WSGIHandler
 from django.db import connection, connections, transaction
-from django.http import HttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
 from django.test import RequestFactory, override_settings
 from django.urls import path
 from fastapi import BackgroundTasks, FastAPI
@@ -183,6 +183,28 @@ def test_django_refuses_to_run_inside_a_transaction(django_database, client, key
     with transaction.atomic(), pytest.raises(ImproperlyConfigured, match="inside a transaction"):
         middleware(RequestFactory().post("/", headers={"Idempotency-Key": key}))
     assert state(client, key) is State.ABSENT
+
+
+def test_django_names_the_cause_of_a_body_already_read(client, key):
+    middleware = semel.django.IdempotencyMiddleware(HttpResponse, client=client, **OPTIONS)
+    request = RequestFactory().post("/", {"amount": "1"}, headers={"Idempotency-Key": key})
+    assert request.POST["amount"] == "1"
+    with pytest.raises(ImproperlyConfigured, match="Earlier middleware"):
+        middleware(request)
+    assert state(client, key) is State.ABSENT
+
+
+async def test_a_blocking_django_stream_sees_its_attempt_under_asgi(client, key):
+    def chunks():
+        yield semel.current().key
+
+    async def view(_request):
+        return StreamingHttpResponse(chunks())
+
+    middleware = semel.django.IdempotencyMiddleware(view, client=client, **OPTIONS)
+    response = await middleware(RequestFactory().post("/", headers={"Idempotency-Key": key}))
+    assert await asyncio.to_thread(b"".join, response) == key.encode()
+    assert state(client, key) is State.COMPLETED
 
 
 def test_django_names_a_missing_setting(client):

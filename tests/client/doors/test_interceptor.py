@@ -126,7 +126,8 @@ def open_bank(request, closing, grpc_addr, key, client):
         bank = Bank(key, client, steps)
         if "reconcile" not in options:
             options.setdefault("on_unknown", "retry")
-        behavior = bank.handle_async if request.param == "aio" else bank.handle
+        bank.is_async = request.param == "aio"
+        behavior = bank.handle_async if bank.is_async else bank.handle
         port = closing(
             (serve if request.param == "sync" else serve_aio)(behavior, address, options)
         )
@@ -258,6 +259,15 @@ def test_a_response_too_large_to_store_is_sent_whole_and_never_run_again(open_ba
     assert bank.call() == "run 1" + bank.padding
     assert bank.call()[0] is StatusCode.ALREADY_EXISTS
     assert bank.runs == 1
+
+
+def test_a_handler_can_ask_to_hear_of_the_calls_end(open_bank):
+    ended = threading.Event()
+    bank = open_bank([("add_callback", ended.set)])
+    if bank.is_async:
+        bank.steps = [[("add_done_callback", lambda _: ended.set())]]
+    assert bank.call() == "run 1"
+    assert ended.wait(30)
 
 
 def test_an_unreachable_service_does_not_run_the_handler(open_bank, make_proxy, grpc_addr):
