@@ -59,7 +59,7 @@ class Call(Generic[T]):
 
     def restart_clock(self, now: float) -> None:
         self.wait_until = now + self.wait
-        self.deadline = self.wait_until + self.timeout
+        self.deadline = now + self.timeout  # The wait is added once there is something to wait for.
 
     def shorten(self, timeout: float) -> None:
         self.timeout = min(self.timeout, timeout)
@@ -87,6 +87,7 @@ class Call(Generic[T]):
         if now < self.wait_until and self._busy(response):
             due = self.sent_at + _PARK_SPACING if self.parked else now
             self.parked = True
+            self.deadline = self.wait_until + self.timeout
             return min(due, self.wait_until)
         if self.parked:
             self.sent_at = now  # A lease granted after a wait began just now.

@@ -1,7 +1,6 @@
 """Looks for what weakens a deployment's promises, and says what to do about it."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from semel_server.config import Config
@@ -12,6 +11,7 @@ from semel_server.rpc.tls import Certificates
 from semel_server.stores import store_for
 from semel_server.stores.postgres.checkup import Checkup, Facts, check_up
 from semel_server.stores.redis.front import RedisFront
+from semel_server.stores.sqlite import SqliteStore
 
 # In seconds. Well inside the margin by which a copy in Redis ends before its record.
 MAX_SKEW = 1.0
@@ -48,9 +48,9 @@ async def examine(config: Config) -> dict[str, list[Finding]]:
 async def _store(url: str) -> list[Finding]:
     if url.startswith(("postgresql://", "postgres://")):
         return list(_postgres(await check_up(url)))
-    if url.startswith("sqlite:///"):
-        return [_sqlite(Path(url.removeprefix("sqlite:///")).expanduser().absolute())]
     store = store_for(url)
+    if isinstance(store, SqliteStore):
+        return [_sqlite(store)]
     await store.open()  # refuses a Redis that evicts
     await store.close()
     return [
@@ -65,11 +65,13 @@ async def _store(url: str) -> list[Finding]:
     ]
 
 
-def _sqlite(path: Path) -> Finding:
-    if path.is_file():
-        return Finding("ok", "file", f"{path} serves this machine alone")
-    advice = "Give doctor the --store or --config of your servers, or their SEMEL_* variables."
-    return Finding("failure", "file", f"there is no SQLite file at {path}", advice)
+def _sqlite(store: SqliteStore) -> Finding:
+    try:
+        store.check()
+    except StoreError as error:
+        advice = "Give doctor the --store or --config of your servers, or their SEMEL_* variables."
+        return Finding("failure", "file", str(error), advice)
+    return Finding("ok", "file", f"{store.path} serves this machine alone")
 
 
 def _postgres(checkup: Checkup) -> Iterator[Finding]:

@@ -10,6 +10,7 @@ from semel_server.engine import Engine
 from semel_server.engine.link import Link
 from semel_server.errors import ConfigError, StoreError
 from semel_server.observer import Observer
+from semel_server.rpc.regions.agreement import forget_unwatched
 from semel_server.rpc.regions.moves import record_key_spaces
 from semel_server.rpc.routes import Route
 from semel_server.stores import store_for
@@ -63,6 +64,7 @@ async def make_routes(config: Config, engines: Mapping[str, Engine]) -> dict[str
         routes[name] = Route(namespace.policy(name), engine, remote, _decider(namespace, engine))
     try:
         await record_key_spaces(main.link, routes.values(), config.confirm_move)
+        await forget_unwatched(main.link, routes, config.peers)
     except StoreError as error:
         raise ConfigError(f"store: {error}") from None
     return routes

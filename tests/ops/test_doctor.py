@@ -108,5 +108,7 @@ def test_an_open_port_and_a_missing_file(tmp_path, certificates):
     found = complaints(store=store, listen="0.0.0.0:50051", insecure=True)  # nothing listens
     assert set(found) == {"store main, file", "server, callers", "server, tls"}
     assert list(tmp_path.iterdir()) == []
+    (tmp_path / "semel.db").write_text("some other file")
+    assert complaints(store=store)["store main, file"].startswith("failure")
     mismatched = {"tls_cert": certificates.server.cert, "tls_key": certificates.client.key}
     assert complaints(store=store, **mismatched)["server, tls"].startswith("failure")

@@ -81,6 +81,16 @@ def test_a_wait_happens_at_home_and_ends_before_the_deadline(regions):
         assert waiting.result().result.body == b"paid"
 
 
+def test_a_draining_server_answers_a_forwarded_wait(regions):
+    us, eu = regions
+    eu.claim("pay", "k", lease={"seconds": 600})
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(us.claim, "pay", "k", wait={"seconds": 60}, timeout=90)
+        eventually(lambda: "semel_parked 1" in eu.server.get("/metrics")[1])
+        assert us.server.stop() == 0
+        assert waiting.result().outcome == pb.OUTCOME_IN_PROGRESS
+
+
 def test_a_silent_home_is_unavailable_before_the_callers_deadline(regions):
     us, eu = regions
     eu.inbound.stall()

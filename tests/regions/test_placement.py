@@ -65,6 +65,17 @@ def test_a_home_grants_only_after_the_others_have_agreed_once(make_regions):
     assert us.claim("pay", "later").outcome == pb.OUTCOME_ACQUIRED
 
 
+def test_an_agreement_ends_when_its_namespace_is_dropped(start_regions):
+    us, eu = start_regions(placed('home = "us"'), "[namespaces.other]\nregional = true\n")
+    eventually(lambda: us.claim("pay", "k").attempt == 1, ignoring=grpc.RpcError)
+    first, us.server.config = us.server.config, eu.server.config
+    us.server.restart()
+    eu.server.stop()  # It could have taken the namespace meanwhile.
+    us.server.config = first
+    us.server.restart()
+    assert refusal(us.claim, "pay", "later") == NOT_AGREED
+
+
 def test_a_disagreement_outlasts_a_restart_and_ends_when_it_is_mended(start_regions):
     us, eu = start_regions(placed('home = "us"'), placed("regional = true"))
     eventually(lambda: refusal(us.claim, "pay", "k") == CONFLICT)

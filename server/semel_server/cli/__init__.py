@@ -1,6 +1,7 @@
 """The command line."""
 
 import io
+import re
 import sys
 
 import typer
@@ -33,6 +34,9 @@ def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        # The parser's own error would quote the argument, password and all.
+        if re.search(r"^[^\0]*://|\0--[\w-]+\s[^\0]*://", "\0".join(sys.argv[1:])):
+            raise ConfigError("give a command, then each option and its URL as two arguments")
         app(prog_name="semel")
     except (ConfigError, CommandError) as error:
         note(f"semel: {error}")

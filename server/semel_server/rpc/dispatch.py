@@ -1,10 +1,12 @@
 """Takes a call's jobs through admission, validation and routing to their outcomes."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from semel_server.commands import Answer
+from semel_server.engine.waiters import POLL_INTERVAL
 from semel_server.errors import Reason, Refusal
 from semel_server.limits import KIB
 from semel_server.observer import Observer
@@ -18,6 +20,8 @@ from semel_server.rpc.routes import Route, find_route
 
 # More JSON than this in one call is fingerprinted off the event loop.
 _INLINE_JSON = 64 * KIB
+# A forwarded call waits this many seconds at a time, so that this server can drain.
+_REMOTE_WAIT = 2.0
 
 
 class Dispatcher:
@@ -86,7 +90,7 @@ class Dispatcher:
             for job in jobs:
                 job.outcome = refusal
         elif route.remote:
-            # The home does the waiting, and the first answer is the last.
+            # A call that may wait is forwarded later, once it counts as parked.
             if not jobs[0].wait:
                 await self._regions.forward(route, jobs, call)
         else:
@@ -103,7 +107,18 @@ class Dispatcher:
             if isinstance(job.outcome, Answer):
                 job.outcome = await route.engine.wait(job.command, job.outcome, job.wait)
             else:
-                await self._regions.forward(route, [job], call)
+                await self._wait_at_home(route, job, call)
+
+    async def _wait_at_home(self, route: Route, job: Job, call: Call) -> None:
+        deadline = time.monotonic() + job.wait
+        while True:
+            left = max(deadline - time.monotonic(), 0.0)
+            job.wait, job.outcome = min(left, _REMOTE_WAIT), None
+            await self._regions.forward(route, [job], call)
+            if left <= _REMOTE_WAIT or route.engine.waiters.released or not job.in_progress_at_home:
+                return
+            # A home that is draining, or has too many waiters, answers at once.
+            await asyncio.sleep(POLL_INTERVAL)
 
     def _report(self, jobs: list[Job], call: Call) -> None:
         observer = self._observer

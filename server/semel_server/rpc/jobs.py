@@ -31,6 +31,13 @@ class Job(Struct, gc=False):
     # A Message is a response that the home region made.
     outcome: Answer | Refusal | Message | None = None
 
+    @property
+    def in_progress_at_home(self) -> bool:
+        answer = self.outcome
+        if isinstance(answer, pb.ClaimResponse):
+            return answer.outcome == pb.OUTCOME_IN_PROGRESS
+        return isinstance(answer, pb.LookupResponse) and answer.state == pb.STATE_STARTED
+
     def fill(self, response: Message) -> Refusal | None:
         """Write the outcome into this kind's response, unless it is an error."""
         outcome = self.outcome

@@ -12,6 +12,8 @@ def store_for(url: str) -> Store:
     if url.startswith(("postgresql://", "postgres://")):
         return PostgresStore(url)
     if url.startswith("sqlite:///"):
+        if "?" in url or "\0" in url:
+            raise ConfigError("store: an SQLite URL takes a path alone, with no parameters or NUL")
         return SqliteStore(url.removeprefix("sqlite:///"))
     if url.startswith("redis"):
         return RedisStore(url)

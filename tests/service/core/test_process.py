@@ -55,6 +55,13 @@ def only_line(done):
         ('store = "mysql://me:hunter2@{closed}/x"', "store: the URL must start with"),
         ('store = ""', "store: the URL must start with"),
         ('store = "sqlite:///absent/semel.db"', "store: cannot open"),
+        ('store = "sqlite:///semel.db?timeout=30"', "no parameters"),
+        ('store = "sqlite:///~nobody-at-all/semel.db"', "home directory"),
+        (
+            'region = "us"\nnamespaces.a.regional = true\n'
+            '[regions.eu]\naddress = "{closed}"\ntls_ca = "semel.toml"',
+            "regions.eu: tls_ca is not a PEM file",
+        ),
         ('store = "sqlite:///semel.toml"', "not a database"),
         ('[namespaces.a]\nstore = "postgresql://{closed}/x"', "namespaces.a.store: cannot connect"),
         ('redis = "me:hunter2@{closed}"', "redis: "),
@@ -64,6 +71,14 @@ def only_line(done):
 def test_a_mistake_gives_one_line(semel, tmp_path, text, named):
     (tmp_path / "semel.toml").write_text(text.format(closed=f"{HOST}:{free_port()}"))
     assert named in only_line(semel("serve", *ANY_PORTS, "--config", "semel.toml"))
+
+
+@pytest.mark.parametrize("words", [["{url}"], ["migrate", "--store {url}"]])
+def test_a_misplaced_url_is_not_echoed(semel, words):
+    url = "postgresql://me:hunter2@127.0.0.1:1/x"
+    line = only_line(semel(*(word.format(url=url) for word in words)))
+    assert "two arguments" in line
+    assert "hunter2" not in line
 
 
 @pytest.mark.parametrize("setting", ["listen", "ops_listen"])

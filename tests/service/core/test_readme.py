@@ -1,4 +1,4 @@
-"""The README's own grpcurl commands, sent through reflection to a fresh server."""
+"""The README's own commands and code, run against a fresh server, and the docs' links."""
 
 import json
 import os
@@ -43,3 +43,26 @@ def test_the_readme_claims_completes_and_replays(tool, make_server):
     replay = call(tool, claim_again, address)
     assert (replay["outcome"], replay["expiresAt"]) == ("OUTCOME_REPLAY", done["expiresAt"])
     assert replay["result"] == json.loads(complete[complete.index("-d") + 1])["result"]
+
+
+def test_the_readme_protects_a_function(make_server):
+    server = make_server()
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    names = {}
+    exec(code.replace(README_ADDRESS, server.address), names)
+    names["client"].close()
+    server.stop()
+    assert [line["decision"] for line in server.events("decision")] == ["MISS", "COMPLETED", "HIT"]
+
+
+def test_every_page_is_in_the_readme_and_every_link_leads_somewhere():
+    pages = sorted((ROOT / "docs").rglob("*.md"))
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in pages if f"({page.relative_to(ROOT)})" not in readme] == []
+    broken = [
+        (page.name, target)
+        for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *pages)
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", page.read_text())
+        if not (page.parent / target).exists()
+    ]
+    assert broken == []

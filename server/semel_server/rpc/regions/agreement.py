@@ -8,11 +8,13 @@ The agreement is stored, so that from then on the others may be down.
 import asyncio
 import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import product
 
 import grpc
 
 from semel_server.engine import Engine
+from semel_server.engine.link import Link
 from semel_server.errors import Reason, Refusal, StoreError
 from semel_server.rpc.regions.moves import has_moved
 from semel_server.rpc.regions.peer import Peer
@@ -81,7 +83,7 @@ class Agreement:
 
     def _view(self, peer: str, namespace: str) -> str | None:
         note = _note(peer, namespace)
-        return self._heard.get(note) or self._main.link.notes.get(note)
+        return self._heard.get(note) or self._main.link.notes.get(note) or None
 
     def _objection(self, route: Route) -> Refusal | None:
         name = route.policy.namespace
@@ -106,6 +108,14 @@ class Agreement:
                 " on who decides it",
             )
         return None
+
+
+async def forget_unwatched(link: Link, namespaces: Iterable[str], peers: Iterable[str]) -> None:
+    """Drop the agreements that this server will not keep up to date, lest a rollback trust them."""
+    watched = {_note(peer, namespace) for peer, namespace in product(peers, namespaces)}
+    for note, view in link.notes.items():
+        if note.startswith("view/") and view and note not in watched:
+            await link.put_note(note, "")
 
 
 def _note(peer: str, namespace: str) -> str:

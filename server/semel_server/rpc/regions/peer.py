@@ -8,6 +8,7 @@ from pathlib import Path
 import grpc
 
 from semel.channel import Endpoint
+from semel.errors import InvalidArgumentError
 from semel.v1 import peer_pb2, peer_pb2_grpc
 from semel_server.config.model import Config, RegionConfig
 from semel_server.errors import ConfigError
@@ -34,6 +35,8 @@ class Peer:
             self._connect(read_files(self._paths))
         except OSError as error:
             raise ConfigError(f"regions.{name}: cannot read {error.filename}") from None
+        except InvalidArgumentError as error:
+            raise ConfigError(f"regions.{name}: {error}") from None
 
     async def close(self) -> None:
         await self._channel.close()
@@ -53,7 +56,7 @@ class Peer:
 
     def reload_certificates(self) -> None:
         """Reconnect if the files have changed. Calls in flight end on the old channel."""
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, InvalidArgumentError):
             if (files := read_files(self._paths)) != self._files:
                 old = self._channel
                 self._connect(files)
@@ -62,6 +65,6 @@ class Peer:
                 closing.add_done_callback(self._retired.discard)
 
     def _connect(self, files: list[bytes | None]) -> None:
-        self._files = files
         self._channel: grpc.aio.Channel = self._endpoint.open_async()
+        self._files = files
         self._stub = peer_pb2_grpc.PeerServiceStub(self._channel)

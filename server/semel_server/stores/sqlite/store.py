@@ -6,6 +6,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
@@ -35,7 +36,10 @@ class SqliteStore:
     def __init__(self, path: str | os.PathLike[str], clock: Callable[[], int] = _system_time):
         if path in ("", ":memory:"):
             raise ConfigError("store: SQLite needs a file, as in sqlite:///semel.db")
-        self.path = Path(path).expanduser().absolute()
+        try:
+            self.path = Path(path).expanduser().absolute()
+        except RuntimeError:
+            raise ConfigError(f"store: cannot find the home directory in {path}") from None
         self._clock = clock
         self._thread = ThreadPoolExecutor(1, "semel-sqlite")
         self._db: sqlite3.Connection
@@ -45,6 +49,14 @@ class SqliteStore:
             await self._call(self._open)
         except (StoreError, OSError) as error:
             raise ConfigError(f"store: cannot open {self.path}: {error}") from None
+
+    def check(self) -> None:
+        """Raise StoreError unless the file is a store. It creates and changes nothing."""
+        try:
+            with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True)) as db:
+                db.execute("SELECT 1 FROM semel_records LIMIT 1")
+        except sqlite3.Error as error:
+            raise StoreError(f"there is no store at {self.path}: {error}") from None
 
     async def close(self) -> None:
         await self._call(self._db.close)
