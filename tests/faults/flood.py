@@ -1,7 +1,7 @@
 """Just enough of an HTTP/2 client to send unary gRPC calls faster than a server can answer.
 
-grpcio spends about as long making a call as the server spends on it, so on a small machine it
-could never offer several times the server's capacity.
+On a small machine, making the calls through grpcio would take the processor from the server that
+is being measured.
 """
 
 import asyncio

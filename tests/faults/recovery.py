@@ -18,6 +18,8 @@ from tests.support.waiting import eventually
 # In seconds. Past this, service counts as gone for good.
 PATIENCE = 60
 _PROBE_TIMEOUT = 10
+# Several times the longest lease. Keys are given up once none has ended for this long.
+_STUCK_AFTER = 20
 _KEYS_PER_BATCH = 500
 
 
@@ -56,14 +58,14 @@ async def end_every_key(addresses: Sequence[str], keys: Iterable[Key], history: 
     recorder = Recorder(history)
     sender = Sender(addresses, recorder)
     left = list(keys)
-    give_up_at = time.monotonic() + PATIENCE
+    give_up_at = time.monotonic() + _STUCK_AFTER
     while left and time.monotonic() < give_up_at:
         shares = [left[i : i + _KEYS_PER_BATCH] for i in range(0, len(left), _KEYS_PER_BATCH)]
         before, left = len(left), []
         for number, share in enumerate(shares):
             left += await _advance(sender, number % sender.servers, share)
         if len(left) < before:
-            give_up_at = time.monotonic() + PATIENCE
+            give_up_at = time.monotonic() + _STUCK_AFTER
         await asyncio.sleep(0.2)
     await sender.close()
     recorder.close()
