@@ -1,10 +1,12 @@
 """Bounds the work in progress and the queue before it, in count and bytes, and sheds the rest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from semel.v1.idempotency_pb2 import Operation
+from semel_server.config.model import DEFAULT_NAMESPACE
 from semel_server.errors import Reason, Refusal
-from semel_server.limits import MIB
+from semel_server.limits import BATCH_OPERATIONS, MIB
 from semel_server.rpc.backlog import Backlog
 from semel_server.rpc.jobs import Job
 
@@ -38,12 +40,25 @@ class Admission:
         self._parked_bytes = 0
         self._held: dict[str, int] = {}
 
+    def screen(self, operations: Sequence[Operation], size: int) -> None:
+        """Refuse a Batch of Claims that `enter` would refuse whole, without making its jobs."""
+        if not 0 < len(operations) <= BATCH_OPERATIONS:
+            return
+        named = operations[0].claim.namespace
+        namespace = named or DEFAULT_NAMESPACE
+        has_room = CAPACITY - self.in_flight > self._held.get(namespace, 0)
+        if has_room and namespace not in self.backlog.to_shed():
+            return
+        if {op.claim.namespace if op.HasField("claim") else None for op in operations} == {named}:
+            self.backlog.dequeued(len(operations) * _cost(len(operations), size), {})
+            raise Refusal(OVERLOADED.reason, OVERLOADED.message)
+
     def enter(self, jobs: list[Job], size: int) -> dict[str, int]:
         """Give OVERLOADED to the jobs that do not fit. Pass what this returns to `leave`.
 
         If none fits the whole call is refused, which costs far less than an error for each.
         """
-        cost = 1 + size // (BYTES_PER_UNIT * len(jobs))
+        cost = _cost(len(jobs), size)
         crowding = self.backlog.to_shed()
         free = CAPACITY - self.in_flight
         held = self._held
@@ -85,3 +100,8 @@ class Admission:
         finally:
             self.parked -= 1
             self._parked_bytes -= size
+
+
+def _cost(operations: int, size: int) -> int:
+    """The units of work in each operation of a call."""
+    return 1 + size // (BYTES_PER_UNIT * operations)

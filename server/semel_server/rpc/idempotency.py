@@ -23,6 +23,7 @@ def add_idempotency_service(methods: Methods, dispatcher: Dispatcher) -> None:
         return Method(OPERATIONS[kind][0], handle)
 
     async def batch(request: pb.BatchRequest, call: Call) -> bytes:
+        dispatcher.admission.screen(request.operations, call.size)
         jobs = jobs_for(request.operations, call.size)
         await dispatcher.run(jobs, call, may_wait=False)
         response = pb.BatchResponse()

@@ -7,7 +7,7 @@ import grpc
 from semel_server.config import Config
 from semel_server.config.model import split_address
 from semel_server.errors import ConfigError
-from semel_server.limits import MIB
+from semel_server.limits import KIB, MIB
 from semel_server.rpc.backlog import LONGEST_QUEUE
 from semel_server.rpc.tls import Certificates
 
@@ -16,6 +16,10 @@ _OPTIONS = {
     "grpc.so_reuseport": 0,
     # Above every limit of ours, so that the error for a large request can name the field.
     "grpc.max_receive_message_length": 16 * MIB,
+    # The core buffers a waiting call's request up to the flow-control window, before admission can
+    # count it. Probing would grow that window from 64 KiB to many MiB for every call.
+    "grpc.http2.bdp_probe": 0,
+    "grpc.http2.lookahead_bytes": 64 * KIB,
     # Clients look for new replicas only when a connection ends. The grace outlasts any wait.
     "grpc.max_connection_age_ms": 300_000,
     "grpc.max_connection_age_grace_ms": 90_000,
