@@ -11,7 +11,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from tests.support.daemon import run
+from tests.support.daemon import as_user, run
 from tests.support.janitor import scratch_directory
 from tests.support.programs import ROOT
 from tests.support.server import SemelServer
@@ -109,7 +109,7 @@ class Container(SemelServer):
             "SEMEL_OPS_LISTEN": self.ops_address,
         }
         if os.geteuid() == 0:
-            self.identity = {"user": image.uid, "group": image.gid, "extra_groups": []}
+            self.as_user = as_user(image.uid, image.gid)
         self.mount(files or {})
         self.log_file.touch()
         self.directory.chmod(0o555)
@@ -128,7 +128,7 @@ class Container(SemelServer):
 
     def execute(self, *command):
         """Run another program in the same surroundings."""
-        return run(*command, cwd=self.directory, env=self.env, **self.identity)
+        return run(*self.as_user, *command, cwd=self.directory, env=self.env)
 
     def close(self):
         self.directory.chmod(0o700)

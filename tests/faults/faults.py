@@ -186,7 +186,7 @@ def postgres_failed_over(cluster: Cluster, dice: Random) -> Iterator[None]:
     cluster.postgres.close()
     # Replaying the log can cancel any query on a standby, even a call to pg_promote().
     pg_ctl = Path(program("postgres")).resolve().with_name("pg_ctl")
-    run(pg_ctl, "promote", "-D", standby.start().data, cwd=standby.directory, **standby.identity)
+    run(*standby.as_user, pg_ctl, "promote", "-D", standby.start().data, cwd=standby.directory)
     cluster.postgres, cluster.standby = standby, None
     for node in cluster.nodes:
         node.to_postgres.target = standby.address

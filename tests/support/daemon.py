@@ -14,15 +14,17 @@ from typing import Any, ClassVar, Self
 import psutil
 
 from tests.support import janitor
+from tests.support.programs import program
 from tests.support.waiting import eventually
 
 
-def unprivileged() -> dict[str, Any]:
-    """Arguments for `subprocess` that run a program as `nobody` when the caller is root."""
-    if os.geteuid() != 0:
-        return {}
-    nobody = pwd.getpwnam("nobody")
-    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+def as_user(uid: int, gid: int) -> list[str | Path]:
+    """What goes before a command, for root to run it as another user.
+
+    `subprocess` can switch users too, but then it forks in full. That runs gRPC's fork handlers in
+    the child, which now and then crash it.
+    """
+    return [program("setpriv"), f"--reuid={uid}", f"--regid={gid}", "--clear-groups"]
 
 
 def run(*command: str | Path, **options: Any) -> str:
@@ -44,9 +46,11 @@ class Daemon(ABC):
         self.env = dict(env or {})
         self.directory = janitor.scratch_directory(name)
         self.log_file = self.directory / "output.log"
-        self.identity = unprivileged() if self.refuses_root else {}
-        if self.identity:
-            os.chown(self.directory, self.identity["user"], self.identity["group"])
+        self.as_user: list[str | Path] = []
+        if self.refuses_root and os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            self.as_user = as_user(nobody.pw_uid, nobody.pw_gid)
+            os.chown(self.directory, nobody.pw_uid, nobody.pw_gid)
         self._process: subprocess.Popen[bytes] | None = None
         self._frozen: list[psutil.Process] = []
 
@@ -77,14 +81,13 @@ class Daemon(ABC):
             inherited = {k: v for k, v in os.environ.items() if not k.startswith("SEMEL_")}
             with self.log_file.open("ab") as log:
                 self._process = subprocess.Popen(
-                    self.command(),
+                    [*self.as_user, *self.command()],
                     cwd=self.directory,
                     env=inherited | self.env,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
                     start_new_session=True,
-                    **self.identity,
                 )
             janitor.watch(self.pid)
         if wait:

@@ -135,7 +135,7 @@ class Postgres(Daemon):
         else:
             tool, arguments = "pg_basebackup", ["-d", self._primary.url(), "-R", "-c", "fast"]
         command = [_binary(tool), "-D", str(self.data), "--no-sync", *arguments]
-        run(*command, cwd=self.directory, **self.identity)
+        run(*self.as_user, *command, cwd=self.directory)
 
 
 def _binary(name: str) -> str:

@@ -107,7 +107,7 @@ def test_every_key_handed_out_survives_a_kill(path):
     assert {name: journal.begin(name, PAYMENT).key for name in sent} == sent
 
 
-def test_a_fork_while_another_thread_writes(path):
+def fork_while_writing(path):
     journal = KeyJournal(path)
     with ThreadPoolExecutor(1) as pool:
         writing = pool.submit(lambda: [journal.begin(str(n), PAYMENT) for n in range(30)])
@@ -120,7 +120,14 @@ def test_a_fork_while_another_thread_writes(path):
                     os._exit(0)
             os.waitpid(pid, 0)
         writing.result()
-    assert len(journal.pending()) == 35
+
+
+def test_a_fork_while_another_thread_writes(path):
+    # In a process of its own: other tests' gRPC threads make this one unsafe to fork.
+    parent = spawn.Process(target=fork_while_writing, args=(path,))
+    parent.start()
+    parent.join()
+    assert len(KeyJournal(path).pending()) == 35
 
 
 def test_format_1_opens(path):
