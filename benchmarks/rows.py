@@ -125,15 +125,8 @@ def table(records: int) -> dict[str, Row]:
         ),
         "lone": _lone("async", "tasks"),
         "lone-sync": _lone("sync", "threads"),
-        "middleware": Row(
-            "A 50 ms handler through the middleware",
-            (
-                _entry("semel", "http", callers=16),
-                _entry("bare", "http", Target("≤", 1.1, "p50_ms"), callers=16),
-            ),
-            "p50_ms",
-            "median ms",
-        ),
+        "middleware": _middleware("16 callers", 16),
+        "middleware-lone": _middleware("one caller", 1),
         "scale": Row(
             "First calls as the table grows",
             (
@@ -163,6 +156,14 @@ def _peer(system: str, *targets: Target, replay: bool = False) -> Entry:
         "pgbench": ("clients",),
     }[system]
     return Entry(Load(Setup(system), drivers[0], replay), targets, drivers)
+
+
+def _middleware(load: str, callers: int) -> Row:
+    entries = (
+        _entry("semel", "http", callers=callers),
+        _entry("bare", "http", Target("≤", 1.1, "p50_ms"), callers=callers),
+    )
+    return Row(f"A 50 ms handler through the middleware, {load}", entries, "p50_ms", "median ms")
 
 
 def _lone(style: str, driver: str) -> Row:
