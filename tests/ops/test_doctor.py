@@ -87,7 +87,8 @@ def test_a_standby_whose_clock_is_ahead_of_the_primarys(closing):
     # The `faketime` command would not pass signals on, so its library is loaded directly.
     library = run(program("faketime"), "-f", "+0", "printenv", "LD_PRELOAD").strip()
     primary = Postgres()
-    primary.env |= {"LD_PRELOAD": library, "FAKETIME": "-90s"}
+    # After any change of user: the library's semaphore belongs to whoever first loads it.
+    primary.as_user += [program("env"), f"LD_PRELOAD={library}", "FAKETIME=-90s"]
     closing(primary)
     assert "behind this machine" in complaints(store=primary.url())["store main, clock"]
     closing(primary.standby(synchronous=False))
