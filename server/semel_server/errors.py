@@ -32,6 +32,9 @@ class Refusal(Exception):
         self.message = message
 
 
+INTERNAL = Refusal(Reason.INTERNAL, "the server failed; its log has the cause")
+
+
 class ConfigError(Exception):
     """The server cannot start as configured. The message is one line, with no password."""
 

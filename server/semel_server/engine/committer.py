@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from itertools import islice
 from operator import attrgetter
 
 from semel_server.commands import Answer, Claim, Finish, Lookup, Renew
@@ -11,7 +12,7 @@ from semel_server.engine.cache import Cache
 from semel_server.engine.group import Decider, Slot
 from semel_server.engine.link import Link
 from semel_server.engine.ticket import Outcome, Step
-from semel_server.errors import Reason, Refusal, StoreError
+from semel_server.errors import INTERNAL, Reason, Refusal, StoreError
 from semel_server.limits import MIB
 from semel_server.observer import Observer
 
@@ -34,7 +35,6 @@ RACE_PAUSE = 0.005
 
 UNAVAILABLE = Refusal(Reason.STORE_UNAVAILABLE, "the store did not confirm; send the request again")
 _LOCKED = Refusal(Reason.STORE_UNAVAILABLE, "the key's row stayed locked; send the request again")
-_INTERNAL = Refusal(Reason.INTERNAL, "the server failed; its log has the cause")
 
 
 class Committer:
@@ -111,7 +111,7 @@ class Committer:
         slots: list[Slot] = []
         size = operations = 0
         for queue in (self._urgent, self._ordinary):
-            for slot in list(queue.values())[: GROUP_KEYS - len(slots)]:
+            for slot in list(islice(queue.values(), GROUP_KEYS - len(slots))):
                 if size > GROUP_BYTES:
                     break
                 del queue[slot.id]
@@ -144,7 +144,7 @@ class Committer:
             failure = UNAVAILABLE
         except Exception:
             log.exception("group_failed")
-            failure = _INTERNAL
+            failure = INTERNAL
         settled: list[tuple[Step, Outcome]] = []
         for slot in slots:
             if slot.outcomes is not None:

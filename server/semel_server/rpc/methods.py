@@ -12,7 +12,7 @@ from google.protobuf.message_factory import GetMessageClass
 from msgspec import Struct
 
 from semel_server.commands import Actor
-from semel_server.errors import Reason, Refusal
+from semel_server.errors import INTERNAL, Reason, Refusal
 from semel_server.observer import Observer
 from semel_server.rpc.access import Access, Caller, Role
 from semel_server.rpc.status import CODES, Context, abort
@@ -99,7 +99,7 @@ class Methods:
                 except Exception:
                     # gRPC would send the exception's text to the caller.
                     log.exception("rpc_failed", extra={"method": name})
-                    response = Refusal(Reason.INTERNAL, "the server failed; its log has the cause")
+                    response = INTERNAL
                     observer.refused(response, None)
                 status = "OK" if isinstance(response, bytes) else CODES[response.reason].name
             finally:
