@@ -122,14 +122,20 @@ class Census:
     """A namespace's open records, by OPEN_STATES. Those held are also among those in doubt."""
 
     counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(OPEN_STATES, 0))
-    # In microseconds.
-    oldest: dict[str, int] = field(default_factory=lambda: dict.fromkeys(OPEN_STATES, 0))
+    earliest: dict[str, int] = field(default_factory=dict)
+    # The time of the last read. Every age counts to it, whichever read found the record.
+    ended_at: int = 0
     # The count stopped at its budget, so these are lower bounds.
     partial: bool = False
 
-    def add(self, state: str, age: int) -> None:
+    def add(self, state: str, began_at: int) -> None:
         self.counts[state] += 1
-        self.oldest[state] = max(self.oldest[state], age)
+        self.earliest[state] = min(self.earliest.get(state, began_at), began_at)
+
+    @property
+    def oldest(self) -> dict[str, int]:
+        """The greatest age in each state, in microseconds."""
+        return {s: self.ended_at - self.earliest.get(s, self.ended_at) for s in OPEN_STATES}
 
 
 async def take_census(scanner: Scanner, link: Link, policy: Policy) -> Census:
@@ -137,13 +143,13 @@ async def take_census(scanner: Scanner, link: Link, policy: Policy) -> Census:
     rows = size = 0
     name = policy.namespace
     async for chunk in scanner.walk(link, name, slices(name), open_only=True):
-        now = chunk.now
+        census.ended_at = now = chunk.now
         for record in chunk.records.values():
             if record is not None and rules.is_open(record):
-                age = now - since(record, now)
-                census.add("in_progress" if rules.is_live(record, now) else "in_doubt", age)
+                began_at = since(record, now)
+                census.add("in_progress" if rules.is_live(record, now) else "in_doubt", began_at)
                 if rules.is_held(record, policy, now):
-                    census.add("held", age)
+                    census.add("held", began_at)
         rows, size = rows + chunk.rows, size + chunk.size
         if chunk.last is not None and (rows >= CENSUS_ROWS or size >= CENSUS_BYTES):
             census.partial = True

@@ -79,12 +79,22 @@ def test_stats_and_gauges_count_the_same_records(api, grpc_server):
     stats = api.stats()
     assert (stats.completed, stats.failed, stats.estimated, stats.partial) == (1, 3, False, False)
     assert (stats.in_progress.count, stats.in_doubt.count, stats.held.count) == (1, 4, 1)
-    assert timedelta() < stats.held.oldest.ToTimedelta() < stats.in_doubt.oldest.ToTimedelta()
+    assert stats.held.oldest.ToTimedelta() > timedelta()
     ops = grpc_server.server.ops_address
     where = {"namespace": api.namespace}
     eventually(lambda: metric(ops, "idempotency_open_records", state="in_doubt", **where) == 4)
     assert metric(ops, "idempotency_open_records", state="held", **where) == 1
     assert metric(ops, "idempotency_open_record_age_seconds", state="held", **where) > 0
+
+
+def test_the_oldest_record_is_the_oldest_whichever_is_read_first(api):
+    by_id = sorted(map(str, range(64)), key=lambda key: record_id(api.namespace, "", key))
+    api.doubt(by_id[0])
+    api.hold(by_id[-1])
+    began = {entry.key: entry.since.ToDatetime() for page in pages(api) for entry in page.entries}
+    stats = api.stats()
+    gap = stats.in_doubt.oldest.ToTimedelta() - stats.held.oldest.ToTimedelta()
+    assert gap == began[by_id[-1]] - began[by_id[0]]
 
 
 def test_age_counts_from_the_grant_and_not_from_a_renewal(api):
