@@ -18,6 +18,7 @@ from semel_server.rpc.admin import AdminService
 from semel_server.rpc.backlog import watch_backlog
 from semel_server.rpc.dispatch import Dispatcher
 from semel_server.rpc.idempotency import add_idempotency_service
+from semel_server.rpc.intake import Intake
 from semel_server.rpc.methods import Methods
 from semel_server.rpc.peer_service import add_peer_service
 from semel_server.rpc.regions import Regions
@@ -91,7 +92,8 @@ class Server:
 
         self._grpc = transport.new_server()
         where = "/".join(filter(None, [config.region, socket.gethostname()]))
-        methods = Methods(self._grpc, Access(config.callers), observer, where)
+        self.intake = Intake()
+        methods = Methods(self._grpc, Access(config.callers), self.intake, observer, where)
         add_idempotency_service(methods, self.dispatcher)
         AdminService(self.routes, scanner, observer).add_to(methods)
         add_peer_service(methods, self.dispatcher, self.routes, config)

@@ -1,6 +1,6 @@
 """Bounds the work in progress and the queue before it, in count and bytes, and sheds the rest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from semel.v1.idempotency_pb2 import Operation
@@ -46,8 +46,7 @@ class Admission:
             return
         named = operations[0].claim.namespace
         namespace = named or DEFAULT_NAMESPACE
-        has_room = CAPACITY - self.in_flight > self._held.get(namespace, 0)
-        if has_room and namespace not in self.backlog.to_shed():
+        if self._may_start(namespace, CAPACITY - self.in_flight, self.backlog.to_shed()):
             return
         if {op.claim.namespace if op.HasField("claim") else None for op in operations} == {named}:
             self.backlog.dequeued(len(operations) * _cost(len(operations), size), {})
@@ -69,7 +68,7 @@ class Admission:
             if (
                 free > 0
                 if job.kind in _OWNERS_CALLS
-                else namespace not in crowding and free > held.get(namespace, 0) + mine
+                else self._may_start(namespace, free - mine, crowding)
             ):
                 free -= cost
                 taken[namespace] = mine + cost
@@ -82,6 +81,9 @@ class Admission:
         for namespace, units in taken.items():
             held[namespace] = held.get(namespace, 0) + units
         return taken
+
+    def _may_start(self, namespace: str, free: int, crowding: Collection[str]) -> bool:
+        return namespace not in crowding and free > self._held.get(namespace, 0)
 
     def leave(self, taken: dict[str, int]) -> None:
         held = self._held

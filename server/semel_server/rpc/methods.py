@@ -15,6 +15,7 @@ from semel_server.commands import Actor
 from semel_server.errors import INTERNAL, Reason, Refusal
 from semel_server.observer import Observer
 from semel_server.rpc.access import Access, Caller, Role
+from semel_server.rpc.intake import Intake
 from semel_server.rpc.status import CODES, Context, abort
 
 log = logging.getLogger(__name__)
@@ -41,21 +42,28 @@ class Method(NamedTuple):
 
 
 class Methods:
-    """Adds services to a server. Requests are parsed only once their caller is known."""
+    """Adds services to a server. Requests are read only once their caller is known."""
 
     def __init__(
-        self, server: grpc.aio.Server, access: Access, observer: Observer, where: str
+        self,
+        server: grpc.aio.Server,
+        access: Access,
+        intake: Intake,
+        observer: Observer,
+        where: str,
     ) -> None:
         self.services: list[str] = []
         self._server = server
         self._access = access
         self._observer = observer
         self._where = where
+        self._intake = intake
 
     def add(self, service: ServiceDescriptor, methods: Mapping[str, Method]) -> None:
         """Every method in the proto must be given, and so must have a rule."""
+        # The wire is the same as for a unary handler, which would start only after the reading.
         handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
-            method.name: grpc.unary_unary_rpc_method_handler(
+            method.name: grpc.stream_unary_rpc_method_handler(
                 self._wrap(method, methods[method.name])
             )
             for method in service.methods
@@ -70,14 +78,15 @@ class Methods:
 
     def _wrap(
         self, descriptor: MethodDescriptor, method: Method
-    ) -> Callable[[bytes, Context], Awaitable[bytes]]:
+    ) -> Callable[[object, Context], Awaitable[bytes]]:
         name = f"{descriptor.containing_service.full_name}/{descriptor.name}"
         parse = GetMessageClass(descriptor.input_type).FromString
         malformed = f"the request is not a valid {descriptor.input_type.name}; is its text UTF-8?"
         role, handle = method
         access, observer, where = self._access, self._observer, self._where
+        read = self._intake.read
 
-        async def serve(data: bytes, context: Context) -> bytes:
+        async def serve(_: object, context: Context) -> bytes:
             started = time.monotonic()
             metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
             authorization = metadata.get("authorization", "")
@@ -87,6 +96,7 @@ class Methods:
             try:
                 try:
                     caller = access.admit(authorization, role)
+                    data = await read(context)
                     actor = Actor(caller.name, where)
                     call = Call(context, caller, actor, len(data), authorization, traceparent)
                     response = await handle(parse(data), call)
