@@ -6,7 +6,7 @@ import time
 import pytest
 
 from semel_server.limits import FOREVER, MIB, SECOND
-from semel_server.stores.base import IDENTITY, PAGE_BYTES
+from semel_server.stores.base import IDENTITY, INSTANCE, PAGE_BYTES
 from tests.stores.rows import HIGHEST, LOWEST, delete, insert, numbers, read, replace, rid, write
 from tests.support.redis_topologies import Sentinel
 
@@ -156,6 +156,7 @@ async def test_notes_are_guarded(store):
     assert await store.put_note(name, value, "")
     assert not await store.put_note(name, "x", "")
     _, notes = await store.notes()
+    notes.pop(INSTANCE, None)
     assert notes == {IDENTITY: notes[IDENTITY], name: value}
 
 

@@ -16,6 +16,7 @@ from semel_server.engine.waiters import Waiters
 from semel_server.errors import StoreError
 from semel_server.limits import SECOND
 from semel_server.observer import Observer
+from semel_server.stores.base import INSTANCE
 from semel_server.stores.redis.front import RedisFront
 
 
@@ -26,6 +27,7 @@ class Engine:
         self.link = link
         self.waiters = Waiters(link)
         self._front = front
+        self._observer = observer
         self._cache = self.cache_for("")
         self._committer = Committer(link, self._cache, observer, self.waiters.wake)
         self._chores = Chores(
@@ -39,20 +41,28 @@ class Engine:
     async def execute(self, commands: Sequence[Command]) -> list[Outcome]:
         """An outcome for each of one or more commands. Those on one key apply in order."""
         ticket = Ticket(len(commands))
+        outcomes = ticket.outcomes
         try:
-            if self._cache is not None:
-                for position, answer in (await self._cache.answer(commands)).items():
-                    ticket.settle(position, answer)
+            try:
+                if self._cache is not None:
+                    for position, answer in (await self._cache.answer(commands)).items():
+                        ticket.settle(position, answer)
+            except asyncio.CancelledError:
+                ticket.done.cancel()
+                raise
+            finally:
+                # Even for a caller that has gone: the commands may include a Complete.
+                steps = [Step(c, ticket, i) for i, c in enumerate(commands) if i not in outcomes]
+                self._committer.submit(steps)
+            await ticket.done
         except asyncio.CancelledError:
-            ticket.done.cancel()
+            ticket.abandon(partial(self._report_unheard, commands))
             raise
-        finally:
-            # Even for a caller that has gone: the commands may include a Complete.
-            outcomes = ticket.outcomes
-            steps = [Step(c, ticket, i) for i, c in enumerate(commands) if i not in outcomes]
-            self._committer.submit(steps)
-        await ticket.done
         return [outcomes[position] for position in range(len(commands))]
+
+    def _report_unheard(self, commands: Sequence[Command], position: int, outcome: Outcome) -> None:
+        if isinstance(outcome, Answer):
+            self._observer.decided(commands[position], outcome)
 
     async def wait(self, command: Command, outcome: Outcome, seconds: float) -> Outcome:
         """Decide a command again whenever its key may have stopped being in progress."""
@@ -80,8 +90,13 @@ class Engine:
         """The copies of this store's records, or of those that it holds for another region."""
         if self._front is None:
             return None
-        identity = f"{self.link.identity}/{home}" if home else self.link.identity
-        return Cache(self._front, identity, self.link.clock, self.redacted_until)
+        identity = self.link.identity + self.link.notes.get(INSTANCE, "")
+        return Cache(
+            self._front,
+            f"{identity}/{home}" if home else identity,
+            self.link.clock,
+            self.redacted_until,
+        )
 
     async def void_copies(self, namespace: str, until: int) -> None:
         while self.redacted_until(namespace) < until:

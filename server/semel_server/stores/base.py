@@ -13,6 +13,8 @@ TIMEOUT = 2.0
 PAGE_BYTES = 8 * MIB
 # The note that tells one store from every other. The first `open` draws it at random.
 IDENTITY = "identity"
+# A clone has its original's identity. A store that can tell the two apart does so in this note.
+INSTANCE = "instance"
 
 
 class Row(NamedTuple):

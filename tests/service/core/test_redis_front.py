@@ -38,7 +38,8 @@ def key(server):
 
 
 def copy_key(server, key):
-    return f"semel:{server.engine.link.identity}:".encode() + key.id
+    link = server.engine.link
+    return f"semel:{link.identity}{link.notes['instance']}:".encode() + key.id
 
 
 def from_redis(server, key):

@@ -198,12 +198,16 @@ BEGIN
     RETURN CASE WHEN FOUND THEN int8send(now) || row_id ELSE int8send(now) END;
 END $$;
 
--- The time comes first, as a row without a name.
+-- The time comes first, as a row without a name. The note 'instance' is made of object ids, which
+-- a standby shares and which a dump or a template does not carry over.
 CREATE FUNCTION semel_read_notes() RETURNS TABLE (name bytea, value bytea)
 LANGUAGE sql STABLE SET lock_timeout = '1s' AS $$
     SELECT NULL, int8send(semel_now())
     UNION ALL
     SELECT convert_to(n.name, 'UTF8'), convert_to(n.value, 'UTF8') FROM semel_notes n
+    UNION ALL
+    SELECT 'instance', convert_to(format('.%s.%s', d.oid, 'semel_notes'::regclass::oid), 'UTF8')
+    FROM pg_database d WHERE d.datname = current_database()
 $$;
 
 CREATE FUNCTION semel_put_note(note text, new_value text, expected text) RETURNS boolean
