@@ -171,8 +171,6 @@ class Committer:
                     await copied
         finally:
             for step, outcome in settled:
-                if step.ticket.done.cancelled() and isinstance(outcome, Answer):
-                    self._observer.decided(step.command, outcome)  # no call is left to report it
                 step.ticket.settle(step.position, outcome)
 
     def _retry(self, slot: Slot) -> None:

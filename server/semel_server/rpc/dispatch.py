@@ -43,21 +43,26 @@ class Dispatcher:
             return
         taken = self.admission.enter(jobs, call.size)
         try:
-            if call.size > _INLINE_JSON and _json_size(jobs) > _INLINE_JSON:
-                by_route = await asyncio.get_running_loop().run_in_executor(
-                    self._json_thread, self._decode, jobs, call, may_wait
-                )
-            else:
-                by_route = self._decode(jobs, call, may_wait)
-            if len(by_route) == 1:
-                await self._decide(*by_route.popitem(), call, relayed)
-            elif by_route:
-                await asyncio.gather(*(self._decide(*it, call, relayed) for it in by_route.items()))
+            try:
+                await self._decide_all(jobs, call, may_wait, relayed)
+            finally:
+                self.admission.leave(taken)
+            if jobs[0].wait:
+                await self._wait(jobs[0], call)
         finally:
-            self.admission.leave(taken)
-        if jobs[0].wait:
-            await self._wait(jobs[0], call)
-        self._report(jobs, call)
+            self._report(jobs, call)
+
+    async def _decide_all(self, jobs: list[Job], call: Call, may_wait: bool, relayed: bool) -> None:
+        if call.size > _INLINE_JSON and _json_size(jobs) > _INLINE_JSON:
+            by_route = await asyncio.get_running_loop().run_in_executor(
+                self._json_thread, self._decode, jobs, call, may_wait
+            )
+        else:
+            by_route = self._decode(jobs, call, may_wait)
+        if len(by_route) == 1:
+            await self._decide(*by_route.popitem(), call, relayed)
+        elif by_route:
+            await asyncio.gather(*(self._decide(*it, call, relayed) for it in by_route.items()))
 
     def _decode(self, jobs: list[Job], call: Call, may_wait: bool) -> dict[Route, list[Job]]:
         by_route: dict[Route, list[Job]] = {}
@@ -121,6 +126,7 @@ class Dispatcher:
             await asyncio.sleep(POLL_INTERVAL)
 
     def _report(self, jobs: list[Job], call: Call) -> None:
+        """A cancelled call may have jobs without an outcome. The engine reports those."""
         observer = self._observer
         for job in jobs:
             if isinstance(job.outcome, Refusal):
@@ -128,7 +134,7 @@ class Dispatcher:
             elif job.command is not None:
                 if isinstance(job.outcome, Answer):
                     observer.decided(job.command, job.outcome)
-                else:
+                elif job.outcome is not None:
                     observer.forwarded(job.command, self._routes[job.namespace].remote or "")
         call.outcomes = [job.outcome for job in jobs]
 
