@@ -8,8 +8,8 @@ from typing import Any, Unpack
 from semel import AsyncAttempt, AsyncClient, Result, SemelError
 from semel.decorator import Reconciled
 from semel.doors.accounts import Account
-from semel.doors.door import Ending, finding, require_client, resolved
-from semel.doors.http import Exchange, HttpDoor, HttpOptions
+from semel.doors.door import Ending, require_client, resolved
+from semel.doors.http import Exchange, HttpDoor, HttpOptions, reconciled
 from semel.doors.http_request import Request
 from semel.doors.http_response import Headers, Response, problem_response, replay
 from semel.doors.problems import Problem, Refusal, refusal_for
@@ -59,24 +59,25 @@ class IdempotencyMiddleware:
             return await self.app(scope, receive, send)
         async with AsyncExitStack() as stack:
             try:
-                attempt, body = await self._claim(scope, receive, stack)
+                attempt, request = await self._claim(scope, receive, stack)
             except Refusal as refusal:
                 return await _answer(problem_response(refusal), send)
             result = attempt.replay
             if result is None and attempt.previous_unknown and self._reconcile:
-                found: Finding = await resolved(self._reconcile(scope, body))
-                result = finding(found)
-                if result is not None:
-                    await Ending(None, result).record_async(attempt)
+                found: Finding = await resolved(self._reconcile(scope, request.body))
+                if ending := reconciled(found):
+                    await ending.record_async(attempt)
+                    result = ending.result
             if result is not None:
                 return await _answer(replay(result, _header(scope, b"accept-encoding") or ""), send)
             if extensions := scope.get("extensions"):
                 scope["extensions"] = {k: v for k, v in extensions.items() if k not in _BYPASSES}
-            await _Run(attempt, Exchange(self._door), body, receive, send).call(self.app, scope)
+            exchange = Exchange(self._door, request)
+            await _Run(attempt, exchange, request.body, receive, send).call(self.app, scope)
 
     async def _claim(
         self, scope: Scope, receive: Receive, stack: AsyncExitStack
-    ) -> tuple[AsyncAttempt, bytes]:
+    ) -> tuple[AsyncAttempt, Request]:
         door = self._door
         key = door.key(_header(scope, b"idempotency-key"))
         options = door.claim_options(await resolved(self._caller(scope)))
@@ -87,6 +88,7 @@ class IdempotencyMiddleware:
             query=scope.get("query_string", b"").decode("latin-1"),
             content_type=_header(scope, b"content-type") or "",
             body=await _read_body(door, receive),
+            host=_header(scope, b"host") or "",
         )
         if len(request.body) <= _FINGERPRINT_ON_LOOP_BYTES:
             fingerprint = request.fingerprint(door.ignore_fields)
@@ -94,9 +96,9 @@ class IdempotencyMiddleware:
             fingerprint = await asyncio.to_thread(request.fingerprint, door.ignore_fields)
         once = self._client.once(door.operation, key, fingerprint=fingerprint, **options)
         try:
-            return await stack.enter_async_context(once), request.body
+            return await stack.enter_async_context(once), request
         except SemelError as error:
-            raise refusal_for(error) from None
+            raise refusal_for(error, once) from None
 
 
 class _Run:

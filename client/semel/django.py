@@ -8,6 +8,7 @@ from typing import Any, cast
 from asgiref.sync import async_to_sync, iscoroutinefunction, markcoroutinefunction, sync_to_async
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured, RequestDataTooBig
+from django.core.handlers.asgi import ASGIRequest
 from django.core.handlers.wsgi import WSGIRequest
 from django.db import connections
 from django.http import (
@@ -21,8 +22,8 @@ from django.http import (
 
 from semel import Client
 from semel.doors.django_streams import record_stream
-from semel.doors.door import finding, outlast_disconnect, require_client, resolved
-from semel.doors.http import HttpDoor
+from semel.doors.door import outlast_disconnect, require_client, resolved
+from semel.doors.http import HttpDoor, reconciled
 from semel.doors.http_request import Request
 from semel.doors.http_response import Response, problem_response, replay
 from semel.doors.http_sync import Run, read_body
@@ -64,7 +65,12 @@ class IdempotencyMiddleware:
         header = request.META.get("HTTP_IDEMPOTENCY_KEY")
         if not self._door.covers(request.method or "", header, request):
             return cast(HttpResponseBase, self.get_response(request))
-        return self._guard_async(request) if self._is_async else self._guard(request, None)
+        if self._is_async:
+            return self._guard_async(request)
+        if isinstance(request, ASGIRequest):
+            # Later middleware is sync. A disconnect would still reach an async view through it.
+            return async_to_sync(self._guard_async)(request)
+        return self._guard(request, None)
 
     async def _guard_async(self, request: HttpRequest) -> HttpResponseBase:
         # Django gives each ASGI request a thread for its sync middleware. There `caller` can read
@@ -92,19 +98,20 @@ class IdempotencyMiddleware:
                 query=request.META.get("QUERY_STRING", ""),
                 content_type=request.META.get("CONTENT_TYPE", ""),
                 body=_body(door, request),
+                host=request.META.get("HTTP_HOST", ""),
             )
             options = door.claim_options(_wait(self._caller(request)))
             run = Run(self._client, door, key, options, parts)
         except Refusal as refusal:
             return _answer(problem_response(refusal))
         result = run.earlier_result(
-            lambda: finding(_wait(reconcile(request, parts.body))) if reconcile else None
+            lambda: reconciled(_wait(reconcile(request, parts.body))) if reconcile else None
         )
         if result is not None:
             return _answer(replay(result, request.META.get("HTTP_ACCEPT_ENCODING", "")))
         try:
             # ATOMIC_REQUESTS commits inside this call, and a failed commit comes back as a 500.
-            view = async_to_sync(self.get_response) if loop else self.get_response
+            view = async_to_sync(self.get_response) if self._is_async else self.get_response
             response: HttpResponse | StreamingHttpResponse = view(request)
             run.exchange.start(response.status_code, response.items())
             if response.streaming:

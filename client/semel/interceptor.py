@@ -13,16 +13,8 @@ import grpc
 from semel import AsyncClient, Client, SemelError
 from semel.doors.accounts import Account
 from semel.doors.door import finding, outlast_disconnect, require_client, resolved
-from semel.doors.grpc_call import (
-    Aborted,
-    AsyncContext,
-    Context,
-    GrpcDoor,
-    GrpcOptions,
-    Reply,
-    refuse,
-    replay,
-)
+from semel.doors.grpc_call import GrpcDoor, GrpcOptions, Reply, refuse, replay
+from semel.doors.grpc_context import Aborted, AsyncContext, Context
 from semel.doors.problems import Refusal, refusal_for
 
 __all__ = ["AsyncIdempotencyInterceptor", "IdempotencyInterceptor"]
@@ -81,7 +73,7 @@ class IdempotencyInterceptor(grpc.ServerInterceptor):
             try:
                 attempt = stack.enter_context(once)
             except SemelError as error:
-                raise refusal_for(error) from None
+                raise refusal_for(error, once) from None
             if attempt.replay is not None:
                 return replay(attempt.replay)
             held, response = Context(context), None
@@ -155,7 +147,7 @@ class AsyncIdempotencyInterceptor(grpc.aio.ServerInterceptor):
             try:
                 attempt = await stack.enter_async_context(once)
             except SemelError as error:
-                raise refusal_for(error) from None
+                raise refusal_for(error, once) from None
             if attempt.replay is not None:
                 return replay(attempt.replay)
             found = None

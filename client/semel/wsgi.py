@@ -10,11 +10,11 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from semel import Client, Result
 from semel.decorator import Reconciled
 from semel.doors.accounts import Account
-from semel.doors.door import finding, require_client, resolved
-from semel.doors.http import HttpDoor, HttpOptions
+from semel.doors.door import require_client, resolved
+from semel.doors.http import HttpDoor, HttpOptions, reconciled
 from semel.doors.http_request import Request
 from semel.doors.http_response import Headers, Response, problem_response, replay
-from semel.doors.http_sync import Relay, Run, read_body
+from semel.doors.http_sync import Relay, Run, read_body, rewind
 from semel.doors.problems import Refusal
 
 __all__ = ["IdempotencyMiddleware"]
@@ -50,25 +50,29 @@ class IdempotencyMiddleware:
             return self.app(environ, start_response)
         try:
             key = door.key(header)
-            account: object = self._caller(environ)
-            if inspect.isawaitable(account):
-                account = asyncio.run(resolved(account))
-            options = door.claim_options(account)
+            # Read first: `caller` may read the body too, to check its signature.
             request = Request(
                 method=environ["REQUEST_METHOD"],
                 path=environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", ""),
                 query=environ.get("QUERY_STRING", ""),
                 content_type=environ.get("CONTENT_TYPE", ""),
                 body=read_body(door, environ),
+                host=environ.get("HTTP_HOST", ""),
             )
-            run = Run(self._client, door, key, options, request)
+            account: object = self._caller(environ)
+            if inspect.isawaitable(account):
+                account = asyncio.run(resolved(account))
+            run = Run(self._client, door, key, door.claim_options(account), request)
         except Refusal as refusal:
             return _answer(problem_response(refusal), start_response)
         result = run.earlier_result(
-            lambda: finding(reconcile(environ, request.body)) if reconcile else None
+            lambda: (
+                reconciled(reconcile(environ, rewind(environ, request.body))) if reconcile else None
+            )
         )
         if result is not None:
             return _answer(replay(result, environ.get("HTTP_ACCEPT_ENCODING", "")), start_response)
+        rewind(environ, request.body)
         try:
             return Relay(self.app(environ, _recording(start_response, run)), run)
         except BaseException as error:

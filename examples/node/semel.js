@@ -62,13 +62,18 @@ export class Semel {
   /**
    * Runs `work` unless the key has a result, and returns `{ result, replayed }`.
    *
-   * `work(grant, signal)` returns a Result, with `failed` set for an error that should replay.
+   * `work(grant, signal)` returns a Result or nothing, with `failed` set for an error that should
+   * replay. A `body` that is a string is stored as UTF-8.
    * `signal` aborts when the key is no longer ours. If `work` throws anything but NothingHappened,
    * its outcome is unknown and `onUnknown` decides whether it may run again.
    */
-  async once({ namespace, scope, key, jsonPayload, onUnknown }, work) {
+  async once({ namespace = "", scope = "", key, jsonPayload, onUnknown }, work) {
     if (!onUnknown) throw new TypeError("onUnknown is required");
     const name = { namespace, scope, key };
+    // Protobuf would send every object as "[object Object]", and put strangers on one record.
+    for (const [field, value] of Object.entries({ ...name, jsonPayload })) {
+      if (typeof value !== "string") throw new TypeError(`${field} must be a string`);
+    }
     // One id for every resend, so that a grant whose reply was lost is given again.
     const claim = { ...name, jsonPayload, onUnknown, attemptId: randomUUID() };
     const grant = await this.#send("Claim", { ...claim, wait: { seconds: WAIT_SECONDS } });
@@ -82,7 +87,7 @@ export class Semel {
       if (!ended.signal.aborted) lost.abort(error);
     });
     try {
-      const result = await this.#run(owner, () => work(grant, lost.signal));
+      const result = await this.#run(owner, async () => asStored(await work(grant, lost.signal)));
       await this.#record(owner, result).catch((error) => {
         throw new NotRecorded(result, error);
       });
@@ -149,7 +154,14 @@ export class Semel {
   }
 }
 
-function fits({ body = "", headers = [] }) {
+/** Gives the first caller what a replay will give. Protobuf would read a string body as base64. */
+function asStored(result) {
+  const { code = 0, headers = [], body = "", failed = false, omitted = false } = result ?? {};
+  const pairs = headers.map(({ name, value }) => ({ name, value: String(value) }));
+  return { code, headers: pairs, body: Buffer.from(body), failed, omitted };
+}
+
+function fits({ body, headers }) {
   const parts = [body, ...headers.flatMap(({ name, value }) => [name, value])];
   const size = parts.reduce((sum, part) => sum + Buffer.byteLength(part), 0);
   return size <= 2 ** 20 && headers.length <= 1_000;

@@ -164,6 +164,37 @@ def test_a_retry_replays_and_another_payload_is_refused(job):
     assert job.runs == 1
 
 
+NODE_PROGRAM = """
+import { Semel } from "./semel.js";
+const [address, key] = process.argv.slice(1);
+const semel = new Semel(address);
+const once = (names, result) =>
+  semel.once({ key, jsonPayload: "{}", onUnknown: "ON_UNKNOWN_RETRY", ...names }, () => result);
+const text = { body: '{"payee": "Zoë"}', headers: [{ name: "count", value: 1 }] };
+for (const [scope, result] of [["text", text], ["nothing", undefined], [{ id: 1 }, text]]) {
+  for (const _ of [1, 2]) {
+    await once({ scope }, result).then(
+      ({ result, replayed }) => console.log(replayed, `${result.body}`),
+      (error) => console.log(error.message),
+    );
+  }
+}
+semel.close();
+"""
+
+
+def test_node_takes_the_values_that_javascript_gives(callers, server):
+    node, main = callers["node"]
+    options = ["--input-type=module", "-e", NODE_PROGRAM, server.address, uuid.uuid4().hex]
+    assert run(node, *options, cwd=main.parent).splitlines() == [
+        'false {"payee": "Zoë"}',
+        'true {"payee": "Zoë"}',
+        "false ",
+        "true ",
+        *["scope must be a string"] * 2,
+    ]
+
+
 def test_a_final_failure_replays(job):
     assert job.run("printf declined; exit 3") == Answer(3, b"declined", "ran")
     assert job.run("true") == Answer(3, b"declined", "replayed")

@@ -131,6 +131,12 @@ def test_any_body_has_a_fingerprint(content_type, at, damage):
     assert fingerprint(content_type, body[:at] + damage + body[at:]).startswith("http-v1:")
 
 
+def test_which_redirects_repeat_a_request():
+    request = Request("POST", "/pay", "b=2&a=1", "", b"", host="shop:8000")
+    assert request.is_at("https://SHOP/pay/?a=1&b=2")
+    assert not any(map(request.is_at, ["//bank/pay?b=2&a=1", "/pay", "//[", ""]))
+
+
 def test_hop_by_hop_headers_are_dropped_and_repeats_kept():
     kept = [("Link", "<a>"), ("Link", "<b>")]
     dropped = [("Connection", "close, X-Hop"), ("x-hop", "1"), ("SET-COOKIE", "a"), ("TE", "x")]

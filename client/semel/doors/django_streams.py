@@ -69,17 +69,22 @@ class _AsyncRelay:
     ) -> None:
         self._loop = loop
         self._queue: asyncio.Queue[bytes | BaseException] = asyncio.Queue(1)
-        self._read = self._finished = False
+        self._finished = False
+        self._if_unread: asyncio.TimerHandle
+        loop.call_soon_threadsafe(self._await_reader)
         self._pump = asyncio.run_coroutine_threadsafe(self._fill(chunks, run), loop)
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self
 
     async def __anext__(self) -> bytes:
-        self._read = True
         if self._finished:
             raise RuntimeError(_DROPPED)
-        item = await self._queue.get()
+        self._if_unread.cancel()
+        try:
+            item = await self._queue.get()
+        finally:
+            self._await_reader()
         if isinstance(item, BaseException):
             raise item
         return item
@@ -87,19 +92,19 @@ class _AsyncRelay:
     def finish(self) -> None:
         self._loop.call_soon_threadsafe(self._stop_relaying)
 
+    def _await_reader(self) -> None:
+        # Django does not close a response that it failed to send.
+        self._if_unread = self._loop.call_later(door.GRACE_SECONDS, self._stop_relaying)
+
     def _stop_relaying(self) -> None:
+        self._if_unread.cancel()
         self._finished = True
         if self._queue.full():
             self._queue.get_nowait()
         limit = self._loop.call_later(door.GRACE_SECONDS, self._pump.cancel)
         self._pump.add_done_callback(lambda _: limit.cancel())
 
-    def _finish_if_unread(self) -> None:
-        if not self._read:
-            self._stop_relaying()
-
     async def _fill(self, chunks: AsyncIterator[bytes], run: Run) -> None:
-        watchdog = self._loop.call_later(door.GRACE_SECONDS, self._finish_if_unread)
         try:
             async for chunk in chunks:
                 if ending := run.exchange.body(chunk, last=False):
@@ -113,8 +118,6 @@ class _AsyncRelay:
         except Exception as error:
             await asyncio.to_thread(run.stopped, error)
             await self._offer(error)
-        finally:
-            watchdog.cancel()
 
     async def _offer(self, item: bytes | BaseException) -> None:
         if self._finished:

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import time
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -20,6 +21,22 @@ Verdict = Literal["store", "retryable", "unknown"]
 # How long work may go on after its client has left, so that the retry finds a result. Without a
 # bound, an endless stream would keep its key and its worker for ever.
 GRACE_SECONDS = 60.0
+
+
+class Grace:
+    """Counts the time for which a client's leaving is hidden from the app."""
+
+    over = False
+    """The app has been told, so it may end early with an answer that only looks whole."""
+    _ends_at: float | None = None
+
+    def client_left(self) -> float:
+        """Note a disconnect, and return for how many more seconds to hide it."""
+        if self._ends_at is None:
+            self._ends_at = time.monotonic() + GRACE_SECONDS
+        remaining = max(0.0, self._ends_at - time.monotonic())
+        self.over = not remaining
+        return remaining
 
 
 class DoorOptions(TypedDict, total=False):
@@ -107,7 +124,7 @@ class Ending:
 def finding(value: T | Reconciled) -> T | None:
     """Return what `reconcile` found, or None if the app is to run. A missing return is an error."""
     if value is None:
-        raise TypeError("reconcile returned None: return a response or semel.NOTHING_HAPPENED")
+        raise TypeError("reconcile returned None: return what it found or semel.NOTHING_HAPPENED")
     return None if isinstance(value, Reconciled) else value
 
 

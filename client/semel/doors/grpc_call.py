@@ -3,8 +3,8 @@
 import base64
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from dataclasses import dataclass, field
+from typing import Any
 
 from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, Message
@@ -13,13 +13,13 @@ from grpc import StatusCode
 
 from semel import Result
 from semel.doors.door import Door, DoorOptions, Ending, Verdict
-from semel.doors.problems import Problem, Refusal
+from semel.doors.problems import Problem, Refusal, is_unsettled
 from semel.fingerprint import FingerprintError, value_fingerprint
 from semel.limits import KEY_CHARACTERS
 
 Metadata = list[tuple[str, str | bytes]]
 
-_CODES = {code.value[0]: code for code in StatusCode}
+CODES = {code.value[0]: code for code in StatusCode}
 _RETRYABLE = {
     StatusCode.UNAUTHENTICATED,
     StatusCode.PERMISSION_DENIED,
@@ -46,6 +46,7 @@ class Reply:
     details: str = ""
     initial: Metadata = field(default_factory=list)
     trailing: Metadata = field(default_factory=list)
+    cut_short: bool = False
 
 
 class GrpcOptions(DoorOptions, total=False):
@@ -94,11 +95,13 @@ class GrpcDoor(Door):
         return "grpc-" + value_fingerprint([method, payload])
 
     def ending(self, reply: Reply, serialize: Callable[[Any], bytes]) -> Ending:
+        if reply.cut_short:
+            return Ending("unknown", message="the handler was told that its client had left")
         code = reply.code
         verdict = self.classify(code) if self.classify else None
         if verdict is None:
-            retryable = code in _RETRYABLE
-            verdict = "retryable" if retryable else "unknown" if code in _UNKNOWN else "store"
+            unknown = code in _UNKNOWN or is_unsettled(reply.details)
+            verdict = "unknown" if unknown else "retryable" if code in _RETRYABLE else "store"
         failed = code is not StatusCode.OK
         return Ending.of(verdict, _result(reply, serialize), failed=failed, message=code.name)
 
@@ -182,7 +185,7 @@ def _to_text(name: str, value: str | bytes) -> str:
 def replay(result: Result) -> Reply:
     headers = dict(result.headers)
     reply = Reply(
-        code=_CODES.get(result.code, StatusCode.UNKNOWN), details=headers.get("details", "")
+        code=CODES.get(result.code, StatusCode.UNKNOWN), details=headers.get("details", "")
     )
     for header, text in result.headers:
         place, _, name = header.partition(":")
@@ -210,82 +213,3 @@ def refuse(refusal: Refusal) -> Reply:
     if refusal.retry_after is not None:
         reply.trailing.append(("grpc-retry-pushback-ms", str(round(refusal.retry_after * 1000))))
     return reply
-
-
-class Aborted(Exception):
-    """Unwinds a handler that called `abort`."""
-
-
-class Context:
-    """A handler's context that keeps its answer back until it has been recorded."""
-
-    def __init__(self, context: Any) -> None:
-        self._context = context
-        self._reply = Reply()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
-
-    def reply(self, response: object) -> Reply:
-        return replace(self._reply, response=response)
-
-    def add_callback(self, callback: Callable[[], object]) -> object:
-        # An aio server's own context has this only under another name.
-        if hasattr(self._context, "add_callback"):
-            return self._context.add_callback(callback)
-        return self._context.add_done_callback(lambda _: callback())
-
-    def code(self) -> StatusCode:
-        return self._reply.code
-
-    def details(self) -> str:
-        return self._reply.details
-
-    def trailing_metadata(self) -> Metadata:
-        return self._reply.trailing
-
-    def set_code(self, code: StatusCode | int) -> None:
-        self._reply.code = code if isinstance(code, StatusCode) else _CODES[code]
-
-    def set_details(self, details: str | bytes) -> None:
-        self._reply.details = details.decode() if isinstance(details, bytes) else details
-
-    def set_trailing_metadata(self, metadata: Iterable[Any] | None) -> None:
-        self._reply.trailing = [(name, value) for name, value in metadata or ()]
-
-    def send_initial_metadata(self, metadata: Iterable[Any] | None) -> Any:
-        self._reply.initial = [(name, value) for name, value in metadata or ()]
-
-    def abort(
-        self, code: StatusCode, details: str = "", trailing_metadata: Iterable[Any] = ()
-    ) -> NoReturn:
-        self.set_code(StatusCode.UNKNOWN if code is StatusCode.OK else code)
-        self.set_details(details or self._reply.details)
-        self.set_trailing_metadata(trailing_metadata or self._reply.trailing)
-        raise Aborted
-
-    def abort_with_status(self, status: Any) -> NoReturn:
-        self.abort(status.code, status.details, status.trailing_metadata)
-
-
-class AsyncContext(Context):
-    """The same for `async def` handlers, where the first abort settles the call."""
-
-    _aborted: Reply | None = None
-
-    def reply(self, response: object) -> Reply:
-        return self._aborted or super().reply(response)
-
-    async def send_initial_metadata(self, metadata: Iterable[Any] | None) -> None:
-        super().send_initial_metadata(metadata)
-
-    async def abort(  # type: ignore[override]
-        self, code: StatusCode, details: str = "", trailing_metadata: Iterable[Any] = ()
-    ) -> NoReturn:
-        try:
-            super().abort(code, details, trailing_metadata)
-        finally:
-            self._aborted = self.reply(None)
-
-    async def abort_with_status(self, status: Any) -> NoReturn:  # type: ignore[override]
-        await self.abort(status.code, status.details, status.trailing_metadata)

@@ -1,16 +1,15 @@
 """The decisions of the HTTP middleware, free of I/O and of any framework."""
 
-import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from semel import Result
-from semel.doors import door
-from semel.doors.door import Door, DoorOptions, Ending, Verdict
-from semel.doors.http_request import parse_key
+from semel import Result, wire
+from semel.decorator import Reconciled
+from semel.doors.door import Door, DoorOptions, Ending, Grace, Verdict, finding
+from semel.doors.http_request import Request, parse_key
 from semel.doors.http_response import Recorder
-from semel.doors.problems import Problem, Refusal
+from semel.doors.problems import Problem, Refusal, is_unsettled
 
 
 class HttpOptions(DoorOptions, total=False):
@@ -62,24 +61,46 @@ class HttpDoor(Door):
                 f"A request with an Idempotency-Key may have {self.max_body:,} bytes at most.",
             )
 
-    def ending(self, result: Result, message: str) -> Ending:
-        status = result.code
-        verdict = self.classify(status) if self.classify else None
+    def ending(self, request: Request, result: Result, message: str) -> Ending:
+        verdict = self.classify(result.code) if self.classify else None
         if verdict is None:
-            retryable = status in (401, 403, 429)
-            verdict = "retryable" if retryable else "unknown" if status >= 500 else "store"
-        return Ending.of(verdict, result, failed=status >= 400, message=message)
+            verdict = _default_verdict(request, result)
+        return Ending.of(verdict, result, failed=result.code >= 400, message=message)
 
 
-class Exchange:
+def _default_verdict(request: Request, result: Result) -> Verdict:
+    status = result.code
+    if status >= 500 or (status == 409 and is_unsettled(result.body.decode("latin-1"))):
+        return "unknown"
+    if status in (401, 403, 429):
+        return "retryable"
+    # Routers send these to add or drop a slash. A stored one would answer the request it asks for.
+    if status in (307, 308) and any(
+        name.lower() == "location" and request.is_at(value) for name, value in result.headers
+    ):
+        return "retryable"
+    return "store"
+
+
+def reconciled(value: Result | Reconciled) -> Ending | None:
+    """Return the ending that `reconcile` found, or None if the app is to run."""
+    result = finding(value)
+    if result is None:
+        return None
+    # Raises for what cannot be sent, which `complete` would store as an empty success.
+    wire.result_message(wire.within_limits(result))
+    failed = result.failed or result.code >= 400
+    return Ending.of("store", result, failed=failed, message="reconciled")
+
+
+class Exchange(Grace):
     """Follows one run of the app, and gives its ending once."""
 
-    def __init__(self, http: HttpDoor) -> None:
+    def __init__(self, http: HttpDoor, request: Request) -> None:
         self.ended = False
         self._door = http
+        self._request = request
         self._recorder: Recorder | None = None
-        self._give_up_at: float | None = None
-        self._interrupted = False
 
     def start(self, status: int, headers: Iterable[tuple[str, str]]) -> None:
         self._recorder = Recorder(status, headers)
@@ -93,9 +114,9 @@ class Exchange:
             return None
         result = self._recorder.result()
         # An app that was told of the disconnect may end its stream early and cleanly.
-        if result is None or (self._interrupted and not has_promised_length):
+        if result is None or (self.over and not has_promised_length):
             return self.stopped(None)
-        ending = self._door.ending(result, f"HTTP {result.code}")
+        ending = self._door.ending(self._request, result, f"HTTP {result.code}")
         self.ended = True
         return ending
 
@@ -110,15 +131,7 @@ class Exchange:
         if self._recorder is None and isinstance(error, Exception):
             # Flask and Django turn this into a 500 before the middleware sees it.
             try:
-                return self._door.ending(Result(code=500, omitted=True), message)
+                return self._door.ending(self._request, Result(code=500, omitted=True), message)
             except Exception as broken:
                 error.add_note(f"classify(500) also failed: {broken!r}")
         return Ending("unknown", message=message)
-
-    def client_left(self) -> float:
-        """Note a disconnect, and return for how many more seconds to hide it from the app."""
-        if self._give_up_at is None:
-            self._give_up_at = time.monotonic() + door.GRACE_SECONDS
-        remaining = max(0.0, self._give_up_at - time.monotonic())
-        self._interrupted = not remaining
-        return remaining

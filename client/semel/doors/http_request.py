@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from operator import itemgetter
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from semel.doors.problems import Problem, Refusal
 from semel.fingerprint import canonical_json, parse_pointers, value_fingerprint
@@ -54,15 +54,24 @@ class Request:
     query: str
     content_type: str
     body: bytes
+    host: str = ""  # Not compared: a retry may go to another replica or region.
+
+    def is_at(self, location: str) -> bool:
+        """Whether following a redirect to `location` would repeat this request."""
+        try:
+            url, host = urlsplit(location), urlsplit(f"//{self.host}").hostname
+        except ValueError:
+            return False
+        target = _target(unquote(url.path, "latin-1"), url.query)
+        return url.hostname in (None, host) and target == _target(self.path, self.query)
 
     def fingerprint(self, ignore_fields: Sequence[str]) -> str:
-        query = _by_name(parse_qsl(self.query, keep_blank_values=True, encoding="latin-1"))
         try:
             body = self._parsed_body(ignore_fields)
         except ValueError:
             body = None  # Malformed content is the app's to judge. Its bytes still identify it.
         body = body or ("bytes", sha256(self.body).hexdigest())
-        return "http-" + value_fingerprint([self.method, self.path, query, body])
+        return "http-" + value_fingerprint([self.method, *_target(self.path, self.query), body])
 
     def _parsed_body(self, ignore_fields: Sequence[str]) -> tuple[str, object] | None:
         media_type, options = parse_options_header(self.content_type)
@@ -85,6 +94,10 @@ class Request:
         paths = parse_pointers(ignore_fields)
         ignored = {path[0].encode().decode("latin-1") for path in paths if len(path) == 1}
         return "form", _by_name([field for field in fields if field[0] not in ignored])
+
+
+def _target(path: str, query: str) -> tuple[str, list[_Field]]:
+    return path.rstrip("/"), _by_name(parse_qsl(query, keep_blank_values=True, encoding="latin-1"))
 
 
 def _by_name(fields: Sequence[_Field]) -> list[_Field]:

@@ -28,8 +28,13 @@ def read_body(door: HttpDoor, environ: dict[str, Any]) -> bytes:
     door.check_size(len(body))
     if length not in (None, len(body)):
         raise Refusal(Problem.BODY_UNREADABLE, "The body is shorter than its Content-Length.")
+    return rewind(environ, bytes(body))
+
+
+def rewind(environ: dict[str, Any], body: bytes) -> bytes:
+    """Give the next reader the whole body."""
     environ["wsgi.input"] = io.BytesIO(body)
-    return bytes(body)
+    return body
 
 
 class Run:
@@ -38,27 +43,27 @@ class Run:
     def __init__(
         self, client: Client, door: HttpDoor, key: str, options: dict[str, Any], request: Request
     ) -> None:
-        self.exchange = Exchange(door)
+        self.exchange = Exchange(door, request)
         fingerprint = request.fingerprint(door.ignore_fields)
         self._once = client.once(door.operation, key, fingerprint=fingerprint, **options)
         try:
             self._attempt = self._once.__enter__()
         except SemelError as error:
-            raise refusal_for(error) from None
+            raise refusal_for(error, self._once) from None
 
-    def earlier_result(self, reconcile: Callable[[], Result | None]) -> Result | None:
+    def earlier_result(self, reconcile: Callable[[], Ending | None]) -> Result | None:
         """Return the result to replay and close the claim, or None if the app is to run."""
         result = self._attempt.replay
         if result is not None:
             self._once.__exit__(None, None, None)
         elif self._attempt.previous_unknown:
             try:
-                result = reconcile()
+                found = reconcile()
             except BaseException as error:
                 self.end(Ending("unknown", message=f"reconcile raised {type(error).__name__}"))
                 raise
-            if result is not None:
-                self.end(Ending(None, result))
+            self.end(found)
+            return found.result if found else None
         return result
 
     def body(self, chunk: bytes, *, last: bool) -> None:

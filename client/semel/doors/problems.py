@@ -2,10 +2,19 @@
 
 import enum
 import logging
+from contextlib import suppress
 
 from grpc import StatusCode
 
-from semel import ExpiredError, InProgressError, MismatchError, OutcomeUnknownError, SemelError
+from semel import (
+    ExpiredError,
+    InProgressError,
+    MismatchError,
+    OutcomeUnknownError,
+    SemelError,
+    current,
+)
+from semel.work import Work
 
 log = logging.getLogger("semel")
 
@@ -45,10 +54,21 @@ class Refusal(Exception):
         self.retry_after = retry_after
 
 
-def refusal_for(error: SemelError) -> Refusal:
+def is_unsettled(answer: str) -> bool:
+    """Whether an app is passing on another front door's word that it has no outcome yet."""
+    return Problem.IN_PROGRESS.title in answer or Problem.HELD.title in answer
+
+
+def refusal_for(error: SemelError, claim: Work) -> Refusal:
     """Explain why a claim was not granted."""
     match error:
         case InProgressError():
+            with suppress(LookupError):
+                if (current().scope, current().key) == (claim.scope, claim.key):
+                    raise RuntimeError(
+                        "Semel is installed twice on this request's path, and waits for itself. "
+                        "Remove one, or give each its own operation=."
+                    )
             return Refusal(Problem.IN_PROGRESS, "Send it again shortly.", error.retry_after)
         case OutcomeUnknownError():
             return Refusal(

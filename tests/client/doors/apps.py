@@ -168,8 +168,9 @@ def django_app(shop, address, options, handler):
 
     defaults = {"caller": lambda request: request.headers.get("X-User")}
     client = semel.Client(address, **options.pop("client_options", {}))
+    outer, inner = options.pop("outer", []), options.pop("inner", [])
     with override_settings(
-        MIDDLEWARE=[*options.pop("outer", []), "semel.django.IdempotencyMiddleware"],
+        MIDDLEWARE=[*outer, "semel.django.IdempotencyMiddleware", *inner],
         SEMEL_IDEMPOTENCY={"client": client, **defaults, **options},
     ):
         return Handler()

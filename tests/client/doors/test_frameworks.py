@@ -15,7 +15,7 @@ from django.urls import path
 from fastapi import BackgroundTasks, FastAPI
 from fastapi.responses import FileResponse
 from psycopg.conninfo import conninfo_to_dict
-from werkzeug import Response
+from werkzeug import Request, Response
 from werkzeug.test import create_environ, run_wsgi_app
 
 import semel
@@ -23,6 +23,7 @@ import semel.asgi
 import semel.django
 import semel.wsgi
 from semel import State
+from semel.doors import door
 
 OPTIONS = {"caller": lambda _: "ann", "on_unknown": "retry"}
 
@@ -128,6 +129,31 @@ def test_a_wsgi_app_that_starts_late_and_uses_write(client, key):
     assert closed == [True]
 
 
+def test_a_wsgi_caller_and_reconcile_may_read_the_body(client, key):
+    statuses = [502, 201]
+
+    def app(environ, start_response):
+        return Response(Request(environ).get_data(), statuses.pop(0))(environ, start_response)
+
+    guarded = semel.wsgi.IdempotencyMiddleware(
+        app,
+        client=client,
+        caller=lambda environ: Request(environ).get_data() == b"signed" and "ann",
+        reconcile=lambda environ, _: Request(environ).get_data() and semel.NOTHING_HAPPENED,
+    )
+    for status in [502, 201]:
+        body = {"CONTENT_LENGTH": "6", "wsgi.input": io.BytesIO(b"signed")}
+        assert call_wsgi(guarded, key, **body) == (status, b"signed", None)
+
+
+def test_middleware_inside_itself_is_named_as_the_cause(client, key):
+    inner = semel.wsgi.IdempotencyMiddleware(Response(), client=client, **OPTIONS)
+    with pytest.raises(RuntimeError, match="installed twice"):
+        call_wsgi(semel.wsgi.IdempotencyMiddleware(inner, client=client, **OPTIONS), key)
+    outer = semel.wsgi.IdempotencyMiddleware(inner, client=client, operation="outer", **OPTIONS)
+    assert call_wsgi(outer, key)[0] == 200
+
+
 def test_a_wsgi_app_that_raises(client, key):
     guarded = semel.wsgi.IdempotencyMiddleware(lambda *_: 1 / 0, client=client, **OPTIONS)
     with pytest.raises(ZeroDivisionError):
@@ -205,6 +231,27 @@ async def test_a_blocking_django_stream_sees_its_attempt_under_asgi(client, key)
     response = await middleware(RequestFactory().post("/", headers={"Idempotency-Key": key}))
     assert await asyncio.to_thread(b"".join, response) == key.encode()
     assert state(client, key) is State.COMPLETED
+
+
+async def test_a_django_stream_that_is_left_half_read_does_not_keep_its_key(
+    client, key, monkeypatch
+):
+    # Django does not close a response if `send` raises, as it may after a disconnect.
+    async def chunks():
+        for chunk in [b"a", b"b", b"c", b"d"]:
+            yield chunk
+
+    async def view(_request):
+        return StreamingHttpResponse(chunks())
+
+    monkeypatch.setattr(door, "GRACE_SECONDS", 0.5)
+    middleware = semel.django.IdempotencyMiddleware(view, client=client, **OPTIONS)
+    response = await middleware(RequestFactory().post("/", headers={"Idempotency-Key": key}))
+    reader = aiter(response)
+    assert await anext(reader) == b"a"
+    record = await asyncio.to_thread(client.lookup, key, operation="http", scope="ann", wait=10)
+    assert record.state is State.COMPLETED
+    assert record.result.body == b"abcd"
 
 
 def test_django_names_a_missing_setting(client):

@@ -14,6 +14,8 @@ import pytest
 
 from semel import State
 from semel.doors import door
+from semel.doors.http_response import problem_response
+from semel.doors.problems import Problem, Refusal
 from tests.client.doors.apps import Answer
 from tests.support.waiting import eventually
 
@@ -125,6 +127,28 @@ def test_answers_that_are_passed_on_and_not_stored(open_site, first, state):
     assert site.post().text == site.post().text == "run 2"
 
 
+@pytest.mark.parametrize(("status", "location"), [(307, "/p%C3%A9/?a=1"), (308, "/p%C3%A9?a=1")])
+def test_a_redirect_to_the_same_request_can_be_followed(open_site, status, location):
+    site = open_site(Answer(status, headers={"Location": location}), Answer(), on_unknown="hold")
+    for _ in range(2):
+        assert site.post("/pé?a=1", follow_redirects=True).text == "run 2"
+
+
+def test_a_redirect_elsewhere_is_the_answer(open_site):
+    for number, location in enumerate(["/thanks", "/pay?done=1", "https://bank.example/pay", None]):
+        site = open_site(Answer(307, headers={"Location": location} if location else {}))
+        site.key += str(number)
+        with site.connect():
+            eventually(lambda site=site: site.state() is State.COMPLETED)
+
+
+def test_another_services_in_progress_is_not_the_answer(open_site):
+    refusal = problem_response(Refusal(Problem.IN_PROGRESS, "Send it again shortly.", 1))
+    site = open_site(Answer(409, refusal.body), Answer(409, b"sold out"), Answer())
+    assert (site.post().status_code, site.state()) == (409, State.UNKNOWN)
+    assert site.post().text == site.post().text == "sold out"
+
+
 def test_classify(open_site):
     verdicts = {409: "retryable", 500: "retryable", 503: "store"}
     answers = Answer(409), Answer(body=RuntimeError()), Answer(503)
@@ -211,3 +235,32 @@ def test_a_stream_that_another_middleware_drops_does_not_keep_its_key(open_site,
     site = open_site(Answer(200, [b"a", b"b", b"c"]), outer=[f"{__name__}.replace_the_response"])
     assert site.post().text == "replaced"
     eventually(lambda: site.state() is State.COMPLETED)
+
+
+def sync_only(get_response):
+    return lambda request: get_response(request)
+
+
+@pytest.mark.parametrize("framework", ["django-asgi"])
+@pytest.mark.parametrize("place", ["outer", "inner"])
+def test_sync_middleware_does_not_let_a_disconnect_cancel_an_async_view(open_site, place):
+    gate = threading.Event()
+    site = open_site(Answer(gate=gate), Answer(), **{place: [f"{__name__}.sync_only"]})
+    connection = site.connect()
+    assert site.entered.wait(30)
+    hang_up(connection)
+    during = site.post().status_code
+    gate.set()
+    eventually(lambda: site.state() is not State.STARTED)
+    assert (during, site.post().text) == (409, "run 1")
+
+
+@pytest.mark.parametrize("framework", ["django-asgi"])
+def test_sync_middleware_does_not_hold_an_async_stream_back(open_site):
+    gate = threading.Event()
+    site = open_site(Answer(200, [b"first", gate, b"second"]), inner=[f"{__name__}.sync_only"])
+    with site.connect() as connection, connection.makefile("rb") as lines:
+        assert b"first\r\n" in lines
+        gate.set()
+        assert b"0\r\n" in lines
+    assert site.post().text == "firstsecond"

@@ -15,10 +15,13 @@ from grpc import StatusCode
 
 import semel
 from semel import State
-from semel.doors.grpc_call import GrpcDoor
+from semel.doors import door
+from semel.doors.grpc_call import GrpcDoor, refuse
+from semel.doors.problems import Problem, Refusal
 from semel.interceptor import AsyncIdempotencyInterceptor, IdempotencyInterceptor
 from tests.support.waiting import eventually
 
+DIRECT = [("grpc.enable_http_proxy", 0)]
 METHODS = {"Charge": ErrorInfo, "Refund": ErrorInfo, "Order": RequestInfo}  # a map; a request_id
 
 
@@ -53,11 +56,11 @@ class Bank:
                 await pending
         return StringValue(value=f"run {self.runs}{self.padding}")
 
-    def start(self, request=b"", *, method="Charge", user="ann", key=..., extra=()):
+    def start(self, request=b"", *, method="Charge", user="ann", key=..., extra=(), timeout=30):
         metadata = [("user", user), ("idempotency-key", self.key if key is ... else key), *extra]
         stub = self.channel.unary_unary(f"/bank/{method}", None, StringValue.FromString)
         data = request if isinstance(request, bytes) else request.SerializeToString()
-        return stub.future(data, 30, [pair for pair in metadata if pair[1] is not None])
+        return stub.future(data, timeout, [pair for pair in metadata if pair[1] is not None])
 
     def call(self, *arguments, **options):
         call = self.start(*arguments, **options)
@@ -131,8 +134,7 @@ def open_bank(request, closing, grpc_addr, key, client):
         port = closing(
             (serve if request.param == "sync" else serve_aio)(behavior, address, options)
         )
-        direct = [("grpc.enable_http_proxy", 0)]
-        bank.channel = closing(grpc.insecure_channel(f"127.0.0.1:{port}", direct))
+        bank.channel = closing(grpc.insecure_channel(f"127.0.0.1:{port}", DIRECT))
         return bank
 
     return open_bank
@@ -241,6 +243,53 @@ def test_a_cancelled_call_is_in_progress_and_then_replays(open_bank):
     bank.gate.set()
     eventually(lambda: bank.state() is not State.STARTED)
     assert (bank.call(), bank.runs) == ("run 1", 1)
+
+
+def while_active(context, done):
+    while context.is_active() and not done.wait(0.01):
+        pass
+
+
+def until_called_back(context, done):
+    stop = threading.Event()
+    context.add_callback(stop.set)
+    while not stop.is_set() and not done.wait(0.01):
+        pass
+
+
+def until_the_deadline(context, done):
+    while context.time_remaining() > 0 and not done.wait(0.01):
+        pass
+
+
+@pytest.mark.parametrize("work", [while_active, until_called_back, until_the_deadline])
+@pytest.mark.parametrize("finishes", [True, False], ids=["finishes", "endless"])
+def test_a_handler_that_gives_up_on_its_client_stores_no_empty_answer(
+    closing, grpc_addr, client, key, monkeypatch, work, finishes
+):
+    done, bank = threading.Event(), Bank(key, client, [])
+
+    def handle(_request, context):
+        work(context, done)
+        return StringValue(value="paid" if done.is_set() else "")
+
+    monkeypatch.setattr(door, "GRACE_SECONDS", 30 if finishes else 0.1)
+    port = closing(serve(handle, grpc_addr, {"on_unknown": "hold"}))
+    bank.channel = closing(grpc.insecure_channel(f"127.0.0.1:{port}", DIRECT))
+    grpc.channel_ready_future(bank.channel).result(30)
+    assert bank.start(timeout=0.5).code() is StatusCode.DEADLINE_EXCEEDED
+    eventually(lambda: bank.state() is not State.ABSENT)
+    if finishes:
+        client.lookup(key, operation="grpc", scope="ann", wait=0.2)  # Time to give up.
+        done.set()
+    eventually(lambda: bank.state() is not State.STARTED)
+    assert bank.call() == ("paid" if finishes else (StatusCode.FAILED_PRECONDITION, "held"))
+
+
+def test_another_services_in_progress_is_not_the_answer(open_bank):
+    refusal = refuse(Refusal(Problem.IN_PROGRESS, "Send it again shortly."))
+    bank = open_bank([("abort", refusal.code, refusal.details)])
+    assert (bank.call()[0], bank.call()) == (StatusCode.ABORTED, "run 2")
 
 
 def test_an_omitted_response_is_an_error_and_never_an_empty_message(open_bank, client, key):
