@@ -1,5 +1,6 @@
 """Receipts inside transactions that the caller controls, or that the work interferes with."""
 
+import asyncio
 from contextlib import contextmanager, suppress
 
 import psycopg
@@ -15,6 +16,8 @@ from tests.client.ledgers import (
     AlchemyConnection,
     AlchemySession,
     AlchemySessionAfterARead,
+    AsyncAlchemySession,
+    AsyncPsycopg,
     Django,
     Psycopg,
     alchemy_url,
@@ -230,3 +233,74 @@ async def test_an_async_session_completes_after_the_callers_commit(
             assert state() is State.UNKNOWN
     await engine.dispose()
     assert (state(), rows()) == (State.COMPLETED, [first])
+
+
+@pytest.mark.parametrize("kind", [AsyncPsycopg, AsyncAlchemySession])
+async def test_calls_that_overlap_cannot_share_a_handle(books, service, state, key, rows, kind):
+    ledger = kind(books, service.address)
+    second_ended = asyncio.Event()
+    async with semel.AsyncClient(service.address) as client, await ledger.connect() as handle:
+
+        @client.idempotent("pay", key=lambda payment: payment, receipt="db")
+        async def first(db, payment: str) -> None:
+            await second_ended.wait()
+            raise Abort
+
+        @client.idempotent("pay", key=lambda payment: payment, receipt="db")
+        async def second(db, payment: str) -> int:
+            return await ledger.execute(db, insert(payment))
+
+        # Their Claims share a Batch, so both find the handle idle, and they wake in order.
+        tasks = (
+            asyncio.create_task(first(handle, key + "-first")),
+            asyncio.create_task(second(handle, key)),
+        )
+        tasks[1].add_done_callback(lambda _: second_ended.set())
+        errors = await asyncio.gather(*tasks, return_exceptions=True)
+    assert (state(), rows()) == (State.FAILED, [])
+    assert [type(error) for error in errors] == [Abort, semel.ReceiptError]
+
+
+def test_a_receipt_inside_another_commits_with_it(account, client, state, key, rows):
+    def inner_then_abort():
+        account.pay(key)
+        raise Abort
+
+    with pytest.raises(Abort):
+        account.pay(key + "-outer", inner_then_abort)
+    assert (state(), rows()) == (State.UNKNOWN, [])
+    account.pay(key + "-outer", lambda: account.pay(key))
+    assert (state(), len(rows())) == (State.COMPLETED, 1)
+
+
+def test_a_connection_in_pipeline_mode_carries_a_receipt(open_account, state, key, rows):
+    account = open_account(Psycopg)
+    with account.handle.pipeline():
+        assert [account.pay(key)] == rows()
+    assert state() is State.COMPLETED
+
+
+@pytest.mark.filterwarnings("ignore:nested transaction already deassociated")
+@pytest.mark.parametrize(
+    ("kind", "rollback"),
+    [
+        (Psycopg, lambda db: db.execute("ROLLBACK")),
+        (Django, lambda db: db.connection.rollback()),
+        (AlchemySession, lambda db: db.connection().connection.rollback()),
+        (AlchemySessionAfterARead, lambda db: db.connection().rollback()),
+        (AlchemyConnection, lambda db: db.exec_driver_sql("ROLLBACK")),
+    ],
+)
+def test_a_rollback_that_the_library_does_not_see_is_not_a_success(
+    open_account, state, key, rows, kind, rollback
+):
+    account = open_account(kind)
+    with pytest.raises(semel.ReceiptError):
+        account.pay(key, lambda: rollback(account.handle))
+    assert (state(), rows()) == (State.UNKNOWN, [])
+
+
+def test_a_commit_that_the_library_does_not_see_still_gets_its_receipt(open_account, key, rows):
+    account = open_account(Psycopg)
+    first = account.pay(key, lambda: account.handle.execute("COMMIT"))
+    assert [account.pay(key)] == [first] == rows()

@@ -29,6 +29,8 @@ class Database(ABC):
     """One caller's connection or session. A blocking one never suspends in these coroutines."""
 
     suspends: bool
+    handle: object
+    """What holds the transaction, behind any proxy."""
 
     @abstractmethod
     def check(self) -> None:

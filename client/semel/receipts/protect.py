@@ -5,8 +5,9 @@ successor, and finds the successor's receipt in its way when it wakes. Semel is 
 a receipt that is known to be committed.
 """
 
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from semel import keys, results, wire
@@ -19,6 +20,28 @@ from semel.results import Codec
 from semel.v1 import idempotency_pb2 as pb
 
 VERSION = 1
+
+# The ids of the handles whose receipts enclose the running code.
+_enclosing: ContextVar[tuple[int, ...]] = ContextVar("semel.receipts", default=())
+# Who has each handle, at each depth of nesting.
+_users: dict[tuple[int, int], object] = {}
+
+
+@contextmanager
+def _alone_on(handle: object) -> Iterator[None]:
+    """Calls may nest on one handle. If they overlapped, each could commit or undo the other."""
+    enclosing = _enclosing.get()
+    place, user = (id(handle), enclosing.count(id(handle))), object()
+    if _users.setdefault(place, user) is not user:
+        raise ReceiptError(
+            "another call is using this connection or session: give each thread or task its own"
+        )
+    _enclosing.set((*enclosing, id(handle)))
+    try:
+        yield
+    finally:
+        del _users[place]
+        _enclosing.set(enclosing)
 
 
 class _Undo(Exception):
@@ -36,7 +59,8 @@ class ReceiptRun:
 
     async def run(self, work: Callable[[], Awaitable[Any]]) -> Any:
         try:
-            return await self._run(work)
+            with _alone_on(self._database.handle):
+                return await self._run(work)
         except BaseException as error:
             if not self._attempt.ended:
                 # A commit whose reply was lost ends here. The next attempt reads the receipt.
@@ -46,12 +70,12 @@ class ReceiptRun:
     async def _run(self, work: Callable[[], Awaitable[Any]]) -> Any:
         try:
             async with self._database.transaction():
-                found = await self._find(wait=self._attempt.previous_unknown)
+                transaction, found = await self._find_first()
                 if found is None:
                     self._started = True
                     value = await work()
                     result = wire.within_limits(self._codec.encode(value))
-                    if not await self._insert(result):
+                    if not await self._insert(result, transaction):
                         raise _Undo
         except Exception as error:
             if not self._started:
@@ -77,7 +101,7 @@ class ReceiptRun:
                 async with self._database.transaction():
                     if failure is None or not await self._insert(failure):
                         failure = None
-                        found = await self._find(wait=False)
+                        found = await self._database.query("read", self._id)
                         raise _Undo  # Nothing to commit, least of all the caller's earlier writes.
         except Exception as unreadable:
             if lost_race:
@@ -87,24 +111,27 @@ class ReceiptRun:
         if found is not None:
             return found
         if lost_race:
-            raise LeaseLostError("another attempt committed first, and its receipt is not visible")
+            raise ReceiptError("the work rolled back the transaction that its receipt belongs to")
         if failure is None:
             await self._attempt._raised(error, "unknown" if kind == "final" else kind)
         else:
             await self._record(failure)
         raise error
 
-    async def _find(self, *, wait: bool) -> Row | None:
-        if wait:
+    async def _find_first(self) -> tuple[int, Row | None]:
+        """Returns the id of the transaction, and the receipt if there is one."""
+        if self._attempt.previous_unknown:
             # A trial insert waits for a predecessor that has written its receipt but not yet
             # committed, where a read would miss it and the work would run for nothing.
             with suppress(_Undo):
                 async with self._database.savepoint():
                     await self._insert(Result())
                     raise _Undo
-        return await self._database.query("read", self._id)
+        row = await self._database.query("read_with_transaction", self._id)
+        assert row is not None
+        return row[0], None if row[1] is None else row[1:]
 
-    async def _insert(self, result: Result) -> bool:
+    async def _insert(self, result: Result, transaction: int | None = None) -> bool:
         attempt = self._attempt
         row = {
             **self._id,
@@ -114,6 +141,7 @@ class ReceiptRun:
             "fingerprint": attempt.fingerprint,
             "version": VERSION,
             "result": wire.result_message(result).SerializeToString(),
+            "transaction": transaction,
         }
         return await self._database.query("insert_if_absent", row) is not None
 

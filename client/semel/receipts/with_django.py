@@ -21,7 +21,7 @@ class _Django(Database):
 
     def __init__(self, alias: str) -> None:
         self._alias = alias
-        self._connection = connections[alias]  # This thread's own.
+        self.handle = self._connection = connections[alias]  # This thread's own.
 
     def check(self) -> None:
         connection = self._connection

@@ -21,7 +21,7 @@ def adapt(handle: object) -> Database:
 
 class _Psycopg(Database):
     def __init__(self, connection: Any) -> None:
-        self._connection = connection
+        self.handle = self._connection = connection
         self.suspends = isinstance(connection, psycopg.AsyncConnection)
         self._invoke = (SUSPENDING if self.suspends else BLOCKING).invoke
 
@@ -68,5 +68,7 @@ class _Psycopg(Database):
         kind = psycopg.AsyncCursor if self.suspends else psycopg.Cursor
         cursor = kind(self._connection, row_factory=tuple_row)
         await self._invoke(cursor.execute, sql(name), parameters)
-        row: Row | None = await self._invoke(cursor.fetchone) if cursor.description else None
+        if name.startswith("create_"):  # In a pipeline, the cursor cannot yet say if rows follow.
+            return None
+        row: Row | None = await self._invoke(cursor.fetchone)
         return row

@@ -37,7 +37,7 @@ class _SQLAlchemy(Database):
     """Works on the blocking object. An async handle runs those steps through its `run_sync`."""
 
     def __init__(self, handle: Session | Connection, async_handle: Any) -> None:
-        self._handle = handle
+        self.handle = self._handle = handle
         self._async_handle = async_handle
         self.suspends = async_handle is not None
 
