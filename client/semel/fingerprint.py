@@ -61,8 +61,12 @@ def value_fingerprint(value: object, ignore_fields: Sequence[str] = ()) -> str:
     It takes None, bool, int, float, Decimal, str, lists, tuples, and dicts with str keys.
     A float counts as its shortest decimal spelling. `value` is not changed.
     """
+    return _digest(canonical_value(value, ignore_fields))
+
+
+def canonical_value(value: object, ignore_fields: Sequence[str] = ()) -> bytes:
     paths = parse_pointers(ignore_fields)
-    return _digest(_write(_without(_copy(value, 0), paths)))
+    return _write(_without(_copy(value, 0), paths))
 
 
 def canonical_json(

@@ -1,6 +1,5 @@
 """Fingerprints of Python values: the same in every process, and never from a repr."""
 
-import dataclasses
 import enum
 import hashlib
 import ipaddress
@@ -18,10 +17,10 @@ from uuid import UUID
 import msgspec
 from google.protobuf import json_format, message
 
+from semel import serial
 from semel.errors import InvalidArgumentError
-from semel.fingerprint import FingerprintError, value_fingerprint
+from semel.fingerprint import FingerprintError, canonical_value, value_fingerprint
 
-_encode_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 _AS_TEXT = (
     UUID,
@@ -68,17 +67,15 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
     for bases, convert in _BY_BASE:
         if issubclass(kind, bases):
             return convert
-    if dataclasses.is_dataclass(kind):
-        return _fields([field.name for field in dataclasses.fields(kind)])
-    if issubclass(kind, msgspec.Struct):
-        return _fields(kind.__struct_fields__)
-    if hasattr(kind, "__attrs_attrs__"):
-        return _fields([field.name for field in kind.__attrs_attrs__])
-    # A pydantic dump would mask secrets, drop excluded fields and list sets in hash order.
-    if hasattr(kind, "__pydantic_root_model__"):
+    if (names := serial.field_names(kind)) is not None:
+        declared = _fields(names)
+        if issubclass(kind, msgspec.Struct) and (config := kind.__struct_config__).tag_field:
+            return lambda struct: declared(struct) | {config.tag_field: config.tag}
+        # A pydantic dump would mask secrets, drop excluded fields and list sets in hash order.
+        if not hasattr(kind, "__pydantic_root_model__"):
+            return declared
         if kind.__pydantic_root_model__:
             return lambda model: plain(model.root)
-        declared = _fields(list(kind.model_fields))
         return lambda model: declared(model) | _mapping(model.__pydantic_extra__ or {})
     if hasattr(kind, "get_secret_value"):
         return lambda secret: plain(secret.get_secret_value())
@@ -88,7 +85,10 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
 
 
 def _fields(names: Sequence[str]) -> Callable[[Any], dict[str, Any]]:
-    return lambda value: {name: plain(getattr(value, name)) for name in names}
+    """None is left out, so that a class can gain an optional field while retries are under way."""
+    return lambda value: {
+        name: plain(field) for name in names if (field := getattr(value, name)) is not None
+    }
 
 
 def _mapping(value: Mapping[Any, Any]) -> Any:
@@ -96,12 +96,13 @@ def _mapping(value: Mapping[Any, Any]) -> Any:
     read = value.__getitem__
     if type(value) is not dict:
         for name in ("getlist", "getall", "get_list"):
-            read = getattr(value, name, read)
+            if hasattr(type(value), name):
+                read = getattr(value, name)
     converted = {}
     for key in value:
         name = plain(key)
         if type(name) is not str:
-            name = _encode_sorted(name).decode()
+            name = canonical_value(name).decode()
         converted[name] = plain(read(key))
     if len(converted) != len(set(value)):
         raise ValueError("two keys of a mapping have the same JSON spelling")
@@ -125,11 +126,11 @@ _BY_BASE: list[tuple[Any, Callable[[Any], Any]]] = [
     ((float, Decimal), _number),
     (Mapping, _mapping),
     ((list, tuple, deque), lambda items: [plain(item) for item in items]),
-    (Set, lambda items: sorted((plain(item) for item in items), key=_encode_sorted)),
+    (Set, lambda items: sorted((plain(item) for item in items), key=canonical_value)),
     ((bytes, bytearray, memoryview), lambda data: {"sha256": hashlib.sha256(data).hexdigest()}),
     (datetime, _instant),
     ((date, time), methodcaller("isoformat")),
-    (timedelta, lambda span: Decimal(span // timedelta(microseconds=1)).scaleb(-6)),
+    (timedelta, lambda span: Decimal(f"{span // timedelta(microseconds=1)}e-6")),
     (_AS_TEXT, str),
     (message.Message, lambda m: json_format.MessageToDict(m, preserving_proto_field_name=True)),
 ]

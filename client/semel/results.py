@@ -4,18 +4,16 @@ A body is plain JSON, rebuilt from the function's return annotation. Any other f
 with its version, in the header `semel-format`. Nothing stored is ever imported or executed.
 """
 
-import dataclasses
 import logging
 import types
 import typing
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
 from typing import Any
 
 import msgspec
 
-from semel import serial, tagged
+from semel import repairs, serial, tagged
 from semel.errors import ResultOmittedError, StoredError
 from semel.model import Result
 
@@ -26,7 +24,7 @@ _TAGGED = "tagged/1"
 _ERROR = "error/1"
 # Names the member of a union that the value belongs to.
 _MEMBER = "semel-type"
-_SCALARS = (str, int, float, bool, types.NoneType)
+_REPAIRS = "semel-repairs-1"
 _NULL = Result(body=b"null")
 _ERROR_MESSAGE_CHARACTERS = 10_000
 _ERROR_ATTRIBUTE_BYTES = 64 << 10
@@ -44,7 +42,7 @@ class Codec:
         names = [getattr(member, "__name__", "") for member in members]
         for member, name in zip(members, names, strict=True):
             if member is not types.NoneType:
-                with suppress(TypeError, NameError):
+                with suppress(TypeError):
                     # `list[Charge]` and `list[Refund]` are both called "list".
                     distinct = name if names.count(name) == 1 else repr(member)
                     self._decoders.append((distinct, serial.decoder(member).decode))
@@ -55,17 +53,18 @@ class Codec:
             return _NULL
         equal = None
         for encode in (serial.encode, serial.encode_by_name):
-            for name, _ in self._decoders:
+            for name, decode in self._decoders:
                 try:
                     body = encode(value)
-                    rebuilt = self._decode_json(body, name)
-                    if not _equal(rebuilt, value):
-                        continue
+                    rebuilt = decode(body)
+                    repair = repairs.find(rebuilt, value)
+                    headers = [(_MEMBER, name)] if len(self._decoders) > 1 else []
+                    if repair is not None:
+                        headers.append((_REPAIRS, msgspec.json.encode(repair).decode()))
                 except Exception:
                     continue
-                headers = ((_MEMBER, name),) if len(self._decoders) > 1 else ()
-                equal = Result(0, headers, body)
-                if type(rebuilt) is type(value):
+                equal = Result(0, tuple(headers), body)
+                if type(rebuilt) is type(value) and not isinstance(repair, list):
                     return equal
         with suppress(Exception):
             return Result(0, ((_FORMAT, _TAGGED),), tagged.encode(value))
@@ -95,7 +94,10 @@ class Codec:
                 raise ValueError(f"this client does not know the format {form!r}")
             if result.body == b"null" or (not result.body and self._admits_none):
                 return None
-            return self._decode_json(result.body, headers.get(_MEMBER))
+            value = self._decode_json(result.body, headers.get(_MEMBER))
+            if _REPAIRS in headers:
+                return repairs.apply(value, msgspec.json.decode(headers[_REPAIRS]))
+            return value
         except Exception as error:
             raise ResultOmittedError(
                 f"{self._operation} has finished, but its result does not fit the return "
@@ -104,13 +106,19 @@ class Codec:
 
     def _decode_json(self, body: bytes, member: str | None) -> Any:
         failure: Exception = TypeError("it names no type that can be rebuilt")
+        fits = []
         for name, decode in self._decoders:
             if member is None or name == member:
                 try:
-                    return decode(body)
+                    fits.append(decode(body))
                 except msgspec.ValidationError as error:
                     failure = error
-        raise failure
+        if not fits:
+            raise failure
+        # No member is named if an operator stored it, or the annotation was not yet a union.
+        if len(fits) > 1 and any(fit != fits[0] for fit in fits[1:]):
+            raise TypeError("it fits several members of the union")
+        return fits[0]
 
 
 def _members(annotation: Any) -> list[Any]:
@@ -121,27 +129,6 @@ def _members(annotation: Any) -> list[Any]:
     if origin in (typing.Union, types.UnionType):
         return [member for part in typing.get_args(annotation) for member in _members(part)]
     return [types.NoneType if annotation is None else annotation]
-
-
-def _equal(one: Any, other: Any) -> bool:
-    """Field by field, since a class may have no `==`, or leave fields out of it."""
-    if type(one) in _SCALARS or type(one) is not type(other):
-        return bool(one == other)
-    if isinstance(one, datetime):  # `==` never holds in the hour that repeats.
-        return one.isoformat() == datetime.isoformat(other)
-    if isinstance(one, list | tuple):
-        return len(one) == len(other) and all(map(_equal, one, other))
-    if isinstance(one, dict):
-        return one.keys() == other.keys() and all(_equal(one[key], other[key]) for key in one)
-    if dataclasses.is_dataclass(one):
-        names = [field.name for field in dataclasses.fields(one)]
-    elif isinstance(one, msgspec.Struct):
-        names = list(one.__struct_fields__)
-    elif hasattr(one, "__pydantic_private__"):
-        names = ["__dict__", "__pydantic_private__", "__pydantic_extra__"]
-    else:
-        return bool(one == other)
-    return all(_equal(getattr(one, name), getattr(other, name)) for name in names)
 
 
 def from_exception(error: BaseException) -> Result:

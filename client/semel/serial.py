@@ -1,6 +1,7 @@
 """JSON for whatever msgspec knows, and for pydantic models without importing pydantic."""
 
-from functools import partial
+import dataclasses
+from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
@@ -31,3 +32,15 @@ def decoder(kind: Any) -> msgspec.json.Decoder[Any]:
 
 def decode(data: bytes, kind: Any) -> Any:
     return msgspec.json.decode(data, type=kind, dec_hook=_decode_other)
+
+
+@lru_cache(maxsize=1024)
+def field_names(kind: Any) -> tuple[str, ...] | None:
+    """The fields of a dataclass, a Struct, an attrs class or a pydantic model."""
+    if dataclasses.is_dataclass(kind):
+        return tuple(field.name for field in dataclasses.fields(kind))
+    if issubclass(kind, msgspec.Struct):
+        return tuple(kind.__struct_fields__)
+    if hasattr(kind, "__attrs_attrs__"):
+        return tuple(field.name for field in kind.__attrs_attrs__)
+    return tuple(kind.model_fields) if hasattr(kind, "__pydantic_root_model__") else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import enum
 import os
 import subprocess
@@ -10,11 +11,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, NamedTuple, TypedDict
 from urllib.parse import parse_qsl
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import attrs
 import httpx
 import msgspec
 import pydantic
@@ -339,6 +342,186 @@ class Noted:
 
 
 def test_a_field_that_equality_ignores_is_never_replayed_changed():
-    codec = Codec("test", Noted)
-    assert codec.decode(codec.encode(Noted({"fee": "1.5"}))).notes == {"fee": "1.5"}
-    assert codec.encode(Noted({"fee": Decimal("1.5")})).omitted
+    for fee in ("1.5", Decimal("1.5")):
+        assert replay(Noted, Noted({"fee": fee})).notes == {"fee": fee}
+
+
+def replay(annotation, value, later=None):
+    return Codec("test", later or annotation).decode(Codec("test", annotation).encode(value))
+
+
+class Status(enum.StrEnum):
+    PAID = "paid"
+
+
+@dataclass(frozen=True, slots=True)
+class Invoice:
+    due: datetime = NOON
+    fee: Decimal = Decimal(0)
+    notes: dict = field(default_factory=dict)
+
+
+@attrs.frozen
+class Slip:
+    notes: Any = attrs.field(eq=False)
+
+
+class Frozen(msgspec.Struct, frozen=True):
+    notes: Any
+
+
+class Pair(NamedTuple):
+    colour: Colour
+    notes: Any
+
+
+class Statement(pydantic.BaseModel, frozen=True, extra="allow"):
+    notes: dict[str, Any] = {}
+    models: list[Model] = []
+    total: Decimal = Decimal(0)
+
+    @pydantic.field_serializer("total")
+    def as_number(self, total):
+        return float(total)
+
+    @cached_property
+    def count(self):
+        return len(self.models)
+
+
+PARIS = datetime(2030, 10, 27, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Paris"))
+NOTES = {"fee": Decimal("1.10"), "id": ID, "at": PARIS, "status": Status.PAID, "pair": (1, 2)}
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (datetime, PARIS),
+        (datetime, PARIS.replace(fold=0)),
+        (datetime, PARIS.replace(month=3, day=31, fold=0)),  # In the hour that is skipped.
+        (Any, Colour.RED),
+        (dict, {"status": Status.PAID}),
+        (dict, {Status.PAID: Colour.RED}),
+        (set[str], {Status.PAID}),
+        (Invoice, Invoice(due=PARIS, fee=0)),
+        (list[Invoice], [Invoice(), Invoice(notes=NOTES), Invoice(notes={1: 2})]),
+        (Slip, Slip(NOTES)),
+        (Frozen | Slip, Frozen(NOTES)),
+        (dict[UUID, Pair], {ID: Pair(Colour.RED, NOTES)}),
+        (Statement, Statement(notes=NOTES, total=Decimal("1.10"), more=Decimal(1))),
+    ],
+)
+def test_what_json_loses_is_put_back(annotation, value):
+    assert repr(replay(annotation, value)) == repr(value)
+
+
+def test_a_model_replays_with_its_unset_fields_and_without_its_caches():
+    statement = Statement(models=[Model(orderId=ID), Model(orderId=ID, at=NOON)])
+    assert statement.count == 2
+    replayed = replay(Statement, statement)
+    assert replayed.model_dump(exclude_unset=True) == statement.model_dump(exclude_unset=True)
+
+
+class Card(pydantic.BaseModel):
+    number: str
+    code: str = pydantic.Field(default="", exclude=True)
+    _token: str = ""
+
+    @pydantic.field_serializer("number")
+    def masked(self, number):
+        return number[-4:]
+
+
+def test_what_a_model_keeps_out_of_its_json_is_never_stored():
+    private = Card(number="4242")
+    private._token = "secret"
+    for card in (Card(number="4000 4242"), Card(number="4242", code="123"), private):
+        assert Codec("test", Card).encode(card) == Result(omitted=True)
+
+
+def test_repairs_are_pinned_and_leave_the_body_plain():
+    value = Holder([Model(orderId=ID, at=PARIS)])
+    repairs = (
+        '{"models":{"0":{"at":[["datetime","2030-10-27T02:30:00+01:00[Europe/Paris]"]],'
+        '"-":["tags"]}}}'
+    )
+    stored = Codec("test", Holder).encode(value)
+    assert stored.headers == (("semel-repairs-1", repairs),)
+    assert stored.json()["models"][0]["at"] == "2030-10-27T02:30:00+01:00"
+    body = b'["enum",["%s","Status","paid",true]]' % __name__.encode()
+    assert Codec("test", Any).encode(Status.PAID).body == body
+
+
+def test_an_enum_that_has_moved_is_its_value_only_if_it_equalled_it():
+    def moved(member):
+        stored = Codec("test", Any).encode(member)
+        body = stored.body.replace(__name__.encode(), b"gone")
+        return Codec("test", Any).decode(Result(0, stored.headers, body))
+
+    assert moved(Status.PAID) == "paid"
+    with pytest.raises(semel.ResultOmittedError, match="Colour"):
+        moved(Colour.RED)
+
+
+@dataclass
+class Declined:
+    id: str
+    reason: str = ""
+
+
+def test_an_annotation_that_becomes_a_union_never_replays_another_member():
+    assert replay(Paid, Paid("p"), later=Refunded | Paid) == Paid("p")
+    with pytest.raises(semel.ResultOmittedError, match="several"):
+        replay(Paid, Paid("p"), later=Declined | Paid)
+
+
+def test_a_field_whose_type_is_defined_later_or_never(client, key, monkeypatch):
+    @dataclass
+    class Order:
+        line: Later  # noqa: F821
+
+    @client.idempotent("order", key=lambda: key, on_unknown="hold")
+    def order() -> Order:
+        return Order(Paid("p"))
+
+    with pytest.raises(TypeError, match="Later"):
+        order()
+    monkeypatch.setitem(globals(), "Later", Paid)
+    assert order() == order()
+
+
+def test_a_new_optional_field_leaves_fingerprints_as_they_were():
+    class Before(pydantic.BaseModel):
+        id: str
+
+    class After(Before):
+        coupon: str | None = None
+
+    @dataclass
+    class Extended(Paid):
+        coupon: str | None = None
+
+    same = [Before(id="p"), After(id="p"), Paid("p"), Extended("p")]
+    assert len({fingerprint_value("x", value) for value in same}) == 1
+    assert fingerprint_value("x", After(id="p", coupon="")) != fingerprint_value("x", same[0])
+
+
+def test_a_structs_tag_is_compared():
+    capture, refund = (msgspec.defstruct(name, ["id"], tag=True) for name in ("Capture", "Refund"))
+    assert fingerprint_value("x", capture(1)) != fingerprint_value("x", refund(1))
+
+
+def test_the_decimal_context_and_a_numbers_spelling_do_not_count():
+    def of(span, rate):
+        return fingerprint_value("x", [timedelta(seconds=span), {rate: 1}, {rate, Decimal(15)}])
+
+    usual = of(86401, Decimal("10.0"))
+    assert usual == of(86401, Decimal("1E+1")) == of(86401, 10)
+    with decimal.localcontext(prec=4):
+        assert of(86402, 10) != of(86401, 10) == usual
+
+
+def test_a_dict_that_answers_every_attribute_is_a_dict():
+    for lookup in (dict.get, dict.__getitem__):
+        event = type("Event", (dict,), {"__getattr__": lookup})(id=1)
+        assert fingerprint_value("x", event) == json_fingerprint('{"id": 1}')
