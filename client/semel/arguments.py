@@ -65,6 +65,13 @@ class Arguments:
                     f"{option}= takes the arguments in order, and {name!r} is out of place: "
                     f"name only the parameters that it needs, as in `lambda {name}: ...`"
                 )
+            # As in `lambda tenant=tenant: ...`, whose default an argument would replace.
+            optional = parameter.kind in _POSITIONAL and parameter.default is not Parameter.empty
+            if optional and not known and position < len(self._names):
+                raise TypeError(
+                    f"{option}= would get the argument {self._names[position]!r} as {name!r}: "
+                    "name only parameters of the function, and give a constant as it is"
+                )
         try:
             signature.bind(
                 *[None for p in mine if p.kind in _POSITIONAL],

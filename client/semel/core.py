@@ -1,6 +1,7 @@
 """One attempt at an operation: claim it, keep its lease, and end it."""
 
 import logging
+from contextlib import suppress
 from functools import partial
 
 from semel import limits, results, wire
@@ -68,6 +69,8 @@ class Core(Work):
 
     async def _claim(self) -> None:
         call = self._claim_call()
+        if self._driver.suspends:  # Other tasks may block the loop before this one wakes.
+            call.then = (partial(self._keep_early, call),)
         try:
             await self._driver.run(self._session.transport, call)
         except BaseException:
@@ -75,21 +78,31 @@ class Core(Work):
             raise
         self._claimed(call)
 
+    def _keep_early(self, claim: Call[None]) -> None:
+        if claim.error is None and claim.response.outcome == pb.OUTCOME_ACQUIRED:
+            with suppress(RuntimeError):  # No thread could start. `_claimed` tells the caller.
+                self._keep(claim)
+
+    def _keep(self, claim: Call[None]) -> None:
+        self._token = token = claim.response.token
+        seconds = wire.read_seconds(claim.response.lease)
+        renew = partial(renewal, self._session, self.scope, self.key, token, seconds)
+        lease = Lease(seconds, claim.sent_at, renew)
+        self._session.renewer.keep(lease)
+        self._lease = lease
+
     def _claimed(self, call: Call[None]) -> None:
         call.result()
         response = call.response
         outcome = response.outcome
         if outcome == pb.OUTCOME_ACQUIRED:
-            self._token = token = response.token
             self.attempt = response.attempt
             if self.attempt > 1:
                 self.previous_unknown = response.previous_unknown
                 self.checkpoint = wire.read_checkpoint(response)
                 self._sequence = self.checkpoint.sequence if self.checkpoint else 0
-            seconds = wire.read_seconds(response.lease)
-            renew = partial(renewal, self._session, self.scope, self.key, token, seconds)
-            self._lease = Lease(seconds, call.sent_at, renew)
-            self._session.renewer.keep(self._lease)
+            if self._lease is None:
+                self._keep(call)
         elif outcome == pb.OUTCOME_REPLAY:
             self.attempt = response.attempt
             self.replay = wire.read_result(response.result)
@@ -135,6 +148,9 @@ class Core(Work):
         return Call("fail", request, wire.read_nothing, timeout)
 
     def _failure_call(self, error: BaseException, kind: FailureKind) -> Call[None]:
+        if isinstance(error, SemelError):  # It may tell of an inner call's success, not of ours.
+            vars(error).pop("unrecorded", None)
+            vars(error).pop("value", None)
         # Only the class is noted, because operators read the note and messages hold user data.
         result = results.from_exception(error) if kind == "final" else None
         return self._fail_call(kind, result, type(error).__name__)

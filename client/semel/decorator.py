@@ -12,7 +12,7 @@ from semel.arguments import Arguments, Values, caller_names, return_annotation
 from semel.core import Core
 from semel.drivers import Driver
 from semel.keys import Key, key_text, wire_scope
-from semel.model import ExceptionTypes, OnUnknown, Span
+from semel.model import ExceptionTypes, OnUnknown, Result, Span
 from semel.policy import Policy
 from semel.receipts.database import database_for, is_handle
 from semel.receipts.protect import ReceiptRun
@@ -148,7 +148,12 @@ class Protected:
         except BaseException as error:
             await attempt._raised(error)
             raise
-        await attempt._succeed(codec.encode(value), value)
+        try:
+            result = codec.encode(value)
+        except BaseException:  # An interrupt. The lease must not be renewed for ever.
+            attempt._end_later(attempt._complete_call(Result(omitted=True)))
+            raise
+        await attempt._succeed(result, value)
         return value
 
     async def _work(
@@ -189,8 +194,9 @@ def check_function(driver: Driver, function: Callable[..., Any]) -> None:
 
 
 def refuse_generator(function: Callable[..., Any]) -> None:
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise TypeError("a generator does its work after it returns, so it cannot be protected")
+    for layer in (function, inspect.unwrap(function)):
+        if inspect.isgeneratorfunction(layer) or inspect.isasyncgenfunction(layer):
+            raise TypeError("a generator does its work after it returns, so it cannot be protected")
 
 
 def _on_unknown(given: str | None, finds_out: bool) -> OnUnknown:

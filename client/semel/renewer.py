@@ -47,8 +47,8 @@ class Renewer:
 
     def keep(self, lease: Lease) -> None:
         with self._lock:
-            self._leases.add(lease)
             self._wake_by(lease.due)
+            self._leases.add(lease)
 
     def drop(self, lease: Lease) -> None:
         with self._lock:

@@ -12,7 +12,7 @@ import semel
 
 address, scope, state = sys.argv[1:]
 blocking, suspending = semel.Client(address), semel.AsyncClient(address)
-options = {"key": lambda name: name, "scope": scope, "on_unknown": "hold", "lease": 1}
+options = {"key": lambda name: name, "scope": scope, "on_unknown": "hold", "lease": 3}
 stop = threading.Event()
 
 
@@ -62,7 +62,7 @@ for child in range(20):
         signal.alarm(60)
         both(f"child {child}")
         if child == 0:
-            assert work("renewed", 1.5) == (os.getpid(), False)
+            assert work("renewed", 3.5) == (os.getpid(), False)
         os._exit(0)
     assert os.waitpid(pid, 0)[1] == 0, f"child {child} failed"
     time.sleep(0.01)

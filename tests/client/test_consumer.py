@@ -50,11 +50,11 @@ def test_waiting_messages_keep_their_leases(side, key):
 
     def handle(message):
         if message["id"] == 0:
-            time.sleep(2)
+            time.sleep(3.5)
             states.append(side.lookup(49, operation="ship", scope=key).state)
 
     messages = [{"id": number} for number in range(50)]
-    assert consume(side, key, messages, handle, lease=1) == [("done", "ack")] * 50
+    assert consume(side, key, messages, handle, lease=3) == [("done", "ack")] * 50
     assert states == [State.STARTED]
 
 
@@ -89,8 +89,9 @@ def test_an_outage_stops_new_work_and_acknowledges_finished_work(
     make_side, make_proxy, service, key
 ):
     proxy = make_proxy(service.address)
-    side = make_side(proxy.address, timeout=1, record_timeout=0.3)
+    side = make_side(proxy.address, record_timeout=0.3)
     assert consume(side, key, [{"id": 1}], lambda _: proxy.cut()) == [("unrecorded", "ack")]
+    side = make_side(proxy.address, timeout=0.3)
     assert consume(side, key, [{"id": 2}], pytest.fail) == [("unavailable", "redeliver")]
 
 

@@ -1,8 +1,10 @@
 import asyncio
 import enum
+import functools
 import threading
 import time
 import uuid
+from dataclasses import dataclass
 
 import pytest
 
@@ -43,10 +45,10 @@ def test_a_burst_of_duplicates_runs_once(side, key, threads):
 def test_work_that_outlasts_three_leases_runs_once(side, key, threads):
     runs = []
 
-    @protect(side, on_unknown="retry", lease=1, wait=0)
+    @protect(side, on_unknown="retry", lease=2, wait=0)
     def charge(key: str) -> bool:
         runs.append(key)
-        time.sleep(3.2)
+        time.sleep(6.2)
         return semel.current().lease_lost
 
     first = threads.submit(charge, key)
@@ -55,15 +57,22 @@ def test_work_that_outlasts_three_leases_runs_once(side, key, threads):
     assert (first.result(), runs) == (False, [key])
 
 
-async def test_a_lease_is_renewed_while_the_loop_is_blocked(service, key):
-    async with semel.AsyncClient(service.address) as client:
+async def test_a_lease_is_renewed_before_a_blocked_loop_reads_its_grant(service, client, key):
+    async with semel.AsyncClient(service.address) as suspending:
 
-        @protect(client, lease=1)
+        @protect(suspending, on_unknown="retry", lease=3)
         async def charge(key: str) -> bool:
-            time.sleep(1.5)
             return semel.current().lease_lost
 
-        assert await charge(key) is False
+        def state():
+            return client.lookup(key, operation="charge").state
+
+        task = asyncio.ensure_future(charge(key))
+        for _ in range(2):  # The task makes its Claim, and the loop sends it.
+            await asyncio.sleep(0)
+        eventually(lambda: state() is State.STARTED)
+        time.sleep(3.5)
+        assert (state(), await task) == (State.STARTED, False)
 
 
 async def test_many_attempts_share_one_renewer(service, key):
@@ -112,12 +121,12 @@ async def test_cancelling_in_the_middle_of_the_work_is_unknown(service, key):
 
 def test_complete_is_retried_through_an_outage(make_side, make_proxy, service, key):
     proxy = make_proxy(service.address)
-    side = make_side(proxy.address, timeout=1)
+    side = make_side(proxy.address, timeout=3)
 
     @protect(side)
     def charge(key: str) -> str:
         proxy.cut()
-        threading.Timer(1.5, proxy.heal).start()
+        threading.Timer(3.5, proxy.heal).start()
         return "charged"
 
     assert charge(key) == "charged"
@@ -138,6 +147,37 @@ def test_unrecorded_success_carries_its_value_and_never_fails(make_side, make_pr
     assert (caught.value.unrecorded, caught.value.value) == (True, "charged")
     proxy.heal()
     assert side.lookup(key, operation="charge").state is State.STARTED
+
+
+def test_an_inner_calls_unrecorded_value_is_not_taken_for_the_outers(
+    client, make_side, make_proxy, service, key
+):
+    proxy = make_proxy(service.address)
+    inner = protect(make_side(proxy.address, record_timeout=0.3))(lambda key: proxy.cut() or "half")
+    outer = protect(client)(lambda key: [inner(key + "-inner"), "the rest"])
+    with pytest.raises(semel.UnavailableError) as caught:
+        outer(key)
+    assert (caught.value.unrecorded, caught.value.value) == (False, None)
+
+
+def test_an_interrupt_after_the_work_still_finishes_the_key(client, key):
+    interrupts = []
+
+    @dataclass
+    class Charge:
+        def __post_init__(self):  # Runs again when the client checks that it can be rebuilt.
+            if interrupts:
+                raise interrupts.pop()
+            interrupts.append(KeyboardInterrupt)
+
+    @protect(client, on_unknown="retry", wait=2)
+    def charge(key: str) -> Charge:
+        return Charge()
+
+    with pytest.raises(KeyboardInterrupt):
+        charge(key)
+    client.close()  # Waits for whatever is still on its way.
+    assert client.lookup(key, operation="charge").state is State.COMPLETED
 
 
 def test_an_owner_that_was_taken_over_is_told(make_side, make_proxy, service, key):
@@ -223,7 +263,7 @@ def test_stop_iteration_propagates_as_itself(service, key):
 def test_an_expired_key_does_not_run(make_side, service, key):
     runs = []
     side = make_side(service.address, namespace="brief")
-    charge = protect(side, lease=0.1)(lambda key: runs.append(key))
+    charge = protect(side)(lambda key: runs.append(key))
     charge(key)
     eventually(lambda: side.lookup(key, operation="charge").state is State.EXPIRED)
     with pytest.raises(semel.ExpiredError):
@@ -363,11 +403,13 @@ def generator(key):
         (semel.Client, plain, {"reconcile": coroutine}, "AsyncClient"),
         (semel.Client, plain, {"key": "key"}, "key="),
         (semel.Client, plain, {"key": lambda a, b: a}, "key="),
+        (semel.Client, plain, {"scope": lambda tenant="acme": tenant}, "'tenant'"),
         (semel.Client, plain, {"ignore": ["kye"]}, "kye"),
         (semel.Client, plain, {"receipt": "db", "on_unknown": None}, "db"),
         (semel.Client, plain, {"retry_on": OSError, "final_on": (OSError,)}, "both"),
         (semel.Client, plain, {"retry_on": "OSError"}, "retry_on"),
         (semel.Client, generator, {}, "generator"),
+        (semel.Client, functools.wraps(generator)(lambda key: generator(key)), {}, "generator"),
         (semel.Client, coroutine, {}, "AsyncClient"),
         (semel.AsyncClient, plain, {}, "semel.Client"),
     ],
