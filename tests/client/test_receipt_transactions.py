@@ -304,3 +304,12 @@ def test_a_commit_that_the_library_does_not_see_still_gets_its_receipt(open_acco
     account = open_account(Psycopg)
     first = account.pay(key, lambda: account.handle.execute("COMMIT"))
     assert [account.pay(key)] == [first] == rows()
+
+
+def test_an_error_after_the_commit_is_logged_and_the_result_stands(open_account, key, rows, caplog):
+    def enqueue():
+        raise ConnectionError("the broker is down")
+
+    first = open_account(Django).pay(key, lambda: transaction.on_commit(enqueue, "ledger"))
+    assert [first] == rows()
+    assert "the broker is down" in caplog.text

@@ -5,6 +5,7 @@ successor, and finds the successor's receipt in its way when it wakes. Semel is 
 a receipt that is known to be committed.
 """
 
+import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -18,6 +19,8 @@ from semel.model import Result
 from semel.receipts.database import Database, Row
 from semel.results import Codec
 from semel.v1 import idempotency_pb2 as pb
+
+log = logging.getLogger("semel")
 
 VERSION = 1
 
@@ -36,12 +39,13 @@ def _alone_on(handle: object) -> Iterator[None]:
         raise ReceiptError(
             "another call is using this connection or session: give each thread or task its own"
         )
-    _enclosing.set((*enclosing, id(handle)))
+    context = _enclosing.set((*enclosing, id(handle)))
     try:
         yield
     finally:
         del _users[place]
-        _enclosing.set(enclosing)
+        with suppress(ValueError):  # An abandoned task is closed from another context.
+            _enclosing.reset(context)
 
 
 class _Undo(Exception):
@@ -109,6 +113,10 @@ class ReceiptRun:
             error.add_note(f"Its receipt could not be checked: {unreadable!r}")
             raise error from error.__cause__
         if found is not None:
+            if not lost_race:  # It may come from a hook that ran after the commit.
+                log.warning(
+                    "A receipt settles %r in spite of an error", self._attempt, exc_info=error
+                )
             return found
         if lost_race:
             raise ReceiptError("the work rolled back the transaction that its receipt belongs to")
