@@ -87,9 +87,9 @@ export class Semel {
       if (!ended.signal.aborted) lost.abort(error);
     });
     try {
-      const result = await this.#run(owner, async () => asStored(await work(grant, lost.signal)));
-      await this.#record(owner, result).catch((error) => {
-        throw new NotRecorded(result, error);
+      const given = await this.#run(owner, () => work(grant, lost.signal));
+      const result = await this.#record(owner, given).catch((error) => {
+        throw new NotRecorded(given, error);
       });
       return { result, replayed: false };
     } finally {
@@ -109,13 +109,18 @@ export class Semel {
     }
   }
 
-  async #record(owner, result) {
-    const end = (result) =>
-      result.failed
-        ? this.#send("Fail", { ...owner, kind: "FAILURE_KIND_FINAL", result })
-        : this.#send("Complete", { ...owner, result });
-    // The key must still finish when its result is too large to store.
-    await end(fits(result) ? result : { code: result.code, failed: result.failed, omitted: true });
+  async #record(owner, given) {
+    // The key must still finish when its result is malformed, or too large to store.
+    let kept = { code: given?.code, failed: given?.failed, omitted: true };
+    try {
+      const result = asStored(given);
+      if (fits(result)) kept = result;
+      return result;
+    } finally {
+      await (kept.failed
+        ? this.#send("Fail", { ...owner, kind: "FAILURE_KIND_FINAL", result: kept })
+        : this.#send("Complete", { ...owner, result: kept }));
+    }
   }
 
   async #keepLease(owner, lease, signal) {

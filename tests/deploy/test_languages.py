@@ -171,11 +171,12 @@ const semel = new Semel(address);
 const once = (names, result) =>
   semel.once({ key, jsonPayload: "{}", onUnknown: "ON_UNKNOWN_RETRY", ...names }, () => result);
 const text = { body: '{"payee": "Zoë"}', headers: [{ name: "count", value: 1 }] };
-for (const [scope, result] of [["text", text], ["nothing", undefined], [{ id: 1 }, text]]) {
+const cases = [["text", text], ["nothing"], ["malformed", { body: {} }], [{ id: 1 }, text]];
+for (const [scope, result] of cases) {
   for (const _ of [1, 2]) {
     await once({ scope }, result).then(
       ({ result, replayed }) => console.log(replayed, `${result.body}`),
-      (error) => console.log(error.message),
+      (error) => console.log(error.message.split(":")[0]),
     );
   }
 }
@@ -190,6 +191,8 @@ def test_node_takes_the_values_that_javascript_gives(callers, server):
         'false {"payee": "Zoë"}',
         'true {"payee": "Zoë"}',
         "false ",
+        "true ",
+        "the work ran, but its result was not recorded",
         "true ",
         *["scope must be a string"] * 2,
     ]

@@ -6,12 +6,13 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from grpc import StatusCode
+from grpc.aio import AbortError
 
 from semel.doors.door import Grace
 from semel.doors.grpc_call import CODES, Metadata, Reply
 
 
-class Aborted(Exception):
+class Aborted(AbortError):
     """Unwinds a handler that called `abort`."""
 
 

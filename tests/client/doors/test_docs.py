@@ -1,5 +1,6 @@
 """The set-up code of the how-to pages, run as printed."""
 
+import json
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,8 @@ from google.protobuf.wrappers_pb2 import StringValue
 from starlette.authentication import AuthCredentials, SimpleUser
 from starlette.middleware.authentication import AuthenticationMiddleware
 
-from tests.client.doors.apps import serve_asgi, serve_wsgi
+import semel
+from tests.client.doors.apps import Answer, serve_asgi, serve_wsgi
 from tests.support.daemon import run
 from tests.support.programs import ROOT
 
@@ -109,6 +111,16 @@ def test_django_with_its_own_authentication_under_asgi_and_wsgi(key):
     script = f"KEY = {key!r}\n{block('http-middleware.md', 2)}{DJANGO_PROJECT}"
     printed = run(sys.executable, "-c", script).splitlines()
     assert printed == ["False 401 False", "ann 10 200 True", "bob 10 200 True"]
+
+
+@pytest.mark.parametrize("framework", ["flask"])
+def test_reconcile(open_site):
+    charges = [None, {"id": "ch_1"}]
+    provider = SimpleNamespace(find=lambda _: charges.pop(0))
+    names = run_block("http-middleware.md", 4, semel=semel, json=json, provider=provider)
+    site = open_site(Answer(502), reconcile=names["reconcile"])
+    assert [site.post().status_code for _ in range(3)] == [502, 502, 201]
+    assert (site.post().json(), site.runs) == ({"id": "ch_1"}, 2)
 
 
 def test_grpc(key):

@@ -245,6 +245,23 @@ def test_a_cancelled_call_is_in_progress_and_then_replays(open_bank):
     assert (bank.call(), bank.runs) == ("run 1", 1)
 
 
+def test_an_async_handler_knows_its_own_abort(closing, grpc_addr, client, key):
+    async def handle(_request, context):
+        try:
+            await context.abort(StatusCode.NOT_FOUND, "no")
+        except grpc.aio.AbortError:
+            raise
+        except Exception as error:
+            raise RuntimeError("the provider failed") from error
+
+    bank, port = (
+        Bank(key, client, []),
+        closing(serve_aio(handle, grpc_addr, {"on_unknown": "hold"})),
+    )
+    bank.channel = closing(grpc.insecure_channel(f"127.0.0.1:{port}", DIRECT))
+    assert bank.call() == bank.call() == (StatusCode.NOT_FOUND, "no")
+
+
 def while_active(context, done):
     while context.is_active() and not done.wait(0.01):
         pass
