@@ -1,10 +1,12 @@
 """The channels to a service, and which one the next try takes."""
 
+import sys
 import threading
 import time
 from typing import Any
 
 import grpc
+from grpc.experimental.gevent import init_gevent
 
 from semel.channel import Endpoint
 from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
@@ -17,6 +19,10 @@ class Link:
     """An open channel, and the number of calls on it."""
 
     def __init__(self, endpoint: Endpoint, target: str) -> None:
+        # Where threads are greenlets, a call that blocked would stop the renewal of every lease.
+        monkey = sys.modules.get("gevent.monkey")
+        if monkey and monkey.is_module_patched("threading"):
+            init_gevent()
         self.target = target
         self.channel = endpoint.open(target)
         self.opened_at = time.monotonic()
