@@ -8,6 +8,7 @@ from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
 from semel_server.background import BackgroundServer
 from semel_server.config import Config
 from tests.support.certificates import Certificates
+from tests.support.patient import lengthen_timeouts
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 from tests.support.redis import Redis
@@ -25,10 +26,22 @@ BACKENDS = {
     "redis-store": lambda get: {"store": get("new_redis")().url},
 }
 
+# A busy disk can hold a commit past the server's timeout. Only a power cut would need the flush.
+NO_FLUSH = {"fsync": "off"}
+
+# These download and compile, which takes minutes where no cache is warm.
+BUILDING = {"callers", "clone", "image", "wheel"}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if BUILDING.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.timeout(1200))
+
 
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres() as server:
+    with Postgres(NO_FLUSH) as server:
         yield server
 
 
@@ -57,6 +70,14 @@ def database(postgres):
 
 
 @pytest.fixture
+def patient():
+    """Long timeouts for servers and stores in this process. `undo()` brings the real ones back."""
+    with pytest.MonkeyPatch.context() as patches:
+        lengthen_timeouts(patches.setattr)
+        yield patches
+
+
+@pytest.fixture
 def closing():
     """Takes a context manager, enters it, and leaves it when the test ends."""
     with ExitStack() as stack:
@@ -65,7 +86,7 @@ def closing():
 
 @pytest.fixture
 def make_postgres(closing):
-    return lambda *args, **options: closing(Postgres(*args, **options))
+    return lambda settings=None: closing(Postgres(NO_FLUSH | (settings or {})))
 
 
 @pytest.fixture

@@ -39,7 +39,9 @@ class Relay(grpc.GenericRpcHandler):
 
 
 @pytest.fixture
-def relay(service):
+def relay(service, monkeypatch):
+    # A try that a stall made late would be sent again, and counted twice.
+    monkeypatch.setattr("semel.call.Call.try_seconds", 60)
     with Endpoint(service.address).open() as upstream:
         relay = Relay(upstream)
         server = grpc.server(ThreadPoolExecutor(64), [relay])
@@ -152,6 +154,6 @@ async def test_the_active_span_is_sent(relay, key):
 
 async def test_mixed_deadlines_still_share_rpcs(relay, key):
     async with semel.AsyncClient(relay.address) as client:
-        calls = [client.lookup(n, scope=key, timeout=1.2 if n % 2 else 60) for n in range(200)]
-        await asyncio.gather(*calls, return_exceptions=True)
+        calls = [client.lookup(n, scope=key, timeout=20 if n % 2 else 60) for n in range(200)]
+        await asyncio.gather(*calls)
     assert 2 <= len(relay.sizes) < 50

@@ -9,6 +9,7 @@ import semel
 from tests.deploy.image import Container
 from tests.support.daemon import run
 from tests.support.programs import ROOT, program
+from tests.support.waiting import eventually
 
 COMPOSE = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())["services"]
 
@@ -51,8 +52,12 @@ def test_the_compose_services_serve_a_claim_and_a_replay(image, make_postgres, m
     client = closing(semel.Client(container.address))
     grant = client.claim("order-1", fingerprint="f")
     client.complete("order-1", grant.token, semel.Result(body=b"paid"))
-    assert client.claim("order-1", fingerprint="f").result.body == b"paid"
-    assert redis.client.dbsize() > 0
+
+    def replay_is_copied():
+        assert client.claim("order-1", fingerprint="f").result.body == b"paid"
+        return redis.client.dbsize()
+
+    eventually(replay_is_copied)
 
     check = [part.replace("127.0.0.1:9464", container.ops_address) for part in image.healthcheck]
     container.execute(*check)

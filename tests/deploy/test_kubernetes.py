@@ -121,6 +121,7 @@ def test_the_pod_serves_and_stays_ready_without_either_store(
     with pytest.raises(semel.AuthError):
         pay(connect(server, token="another"))
     key = pay(client)
+    eventually(lambda: client.claim(key, fingerprint="f") and redis.client.dbsize())
     assert probes() == [200] * 3
 
     postgres.stop()

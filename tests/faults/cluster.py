@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 from tests.faults.caller import Caller, Orders
 from tests.faults.workload import NAMESPACES
-from tests.support.daemon import run
+from tests.support import faketime
 from tests.support.postgres import Postgres
-from tests.support.programs import ROOT, program
+from tests.support.programs import ROOT
 from tests.support.proxy import Proxy
 from tests.support.redis import Redis
 from tests.support.server import SemelServer
@@ -118,9 +118,8 @@ def _config() -> str:
 
 def _faketime(clock_file: Path) -> dict[str, str]:
     """The `faketime` command sets one offset for good. Its library can follow a file."""
-    library = run(program("faketime"), "-m", "-f", "+0", "printenv", "LD_PRELOAD").strip()
     return {
-        "LD_PRELOAD": library,
+        "LD_PRELOAD": faketime.library(),
         "FAKETIME_TIMESTAMP_FILE": str(clock_file),
         "FAKETIME_CACHE_DURATION": "1",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",

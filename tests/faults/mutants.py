@@ -51,20 +51,25 @@ def no_version_guard() -> None:
 
 
 def reply_before_commit() -> None:
-    """A write whose guards hold is confirmed at once, and sent to Postgres 10 ms later."""
+    """An attempt's ending is confirmed if its guard holds, and sent to Postgres 0.5 s later."""
     commits: set[asyncio.Task[None]] = set()
 
     async def commit(store: PostgresStore, writes: Sequence[Write], *rest: Any) -> None:
-        await asyncio.sleep(0.01)
+        await asyncio.sleep(0.5)
         with suppress(StoreError):
             await _write(store, writes, *rest)
 
     async def write(store: PostgresStore, writes: Sequence[Write], *rest: Any) -> Written:
         now, rows, _ = await store.read([w.id for w in writes])
-        lost = {w.id for w in writes if w.expected != (rows[w.id].version if w.id in rows else 0)}
-        task = asyncio.create_task(commit(store, writes, *rest))
-        commits.add(task)
-        task.add_done_callback(commits.discard)
+        endings = [w for w in writes if not w.open and w.id in rows]
+        lost = {w.id for w in endings if w.expected != rows[w.id].version}
+        if others := [w for w in writes if w.open or w.id not in rows]:
+            now, refused = await _write(store, others, *rest)
+            lost |= refused
+        if endings:
+            task = asyncio.create_task(commit(store, endings, *rest))
+            commits.add(task)
+            task.add_done_callback(commits.discard)
         return now, lost
 
     PostgresStore.write = write  # type: ignore[assignment]

@@ -17,7 +17,9 @@ CASES = {
 
 
 @pytest.mark.parametrize("mutant", MUTANTS)
-def test_the_checker_reports_a_mutant(mutant):
+def test_the_checker_reports_a_mutant(mutant, monkeypatch):
+    # A mutant leaves keys that nobody can end, and none of these rules waits for them.
+    monkeypatch.setattr("tests.faults.recovery._STUCK_AFTER", 3)
     faults, rules = CASES[mutant]
 
     report = run(Plan(mutant=mutant, only=faults, faults=2, operations=8000), print)

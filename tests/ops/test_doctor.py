@@ -12,10 +12,12 @@ import pytest
 from semel_server.config import Config
 from semel_server.doctor import examine
 from semel_server.stores.postgres import checkup
-from tests.support.daemon import run
+from tests.support import faketime
 from tests.support.postgres import Postgres
 from tests.support.programs import program
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.usefixtures("patient")
 
 
 def complaints(**settings):
@@ -37,7 +39,7 @@ def doctor(*arguments):
 def test_it_follows_a_deployment_from_unsound_to_sound_and_back(
     make_postgres, make_redis, closing, semel
 ):
-    primary, redis = make_postgres(), make_redis()
+    primary, redis = make_postgres({"fsync": "on"}), make_redis()
     url = primary.url()
     assert set(complaints(store=url)) == {"store main, standby", "store main, migrations"}
     assert primary.sql("SELECT to_regclass('semel_migrations')") == [(None,)]
@@ -66,11 +68,12 @@ def test_it_follows_a_deployment_from_unsound_to_sound_and_back(
     assert "cannot connect" in complaints(store=url)["store main, connection"]
 
 
-def test_unsafe_settings_are_found_in_every_store(make_postgres, database, semel):
+def test_unsafe_settings_are_found_in_every_store(make_postgres, semel):
+    safe = make_postgres({"fsync": "on"})
     unsafe = make_postgres({"fsync": "off", "full_page_writes": "off", "autovacuum": "off"})
     semel("migrate", "--store", unsafe.url())
     unsafe.sql("ALTER TABLE semel_records SET UNLOGGED")
-    found = complaints(store=database, namespaces={"refunds": {"store": unsafe.url()}})
+    found = complaints(store=safe.url(), namespaces={"refunds": {"store": unsafe.url()}})
     assert found["store refunds, fsync"].startswith("failure: off")
     for check in ("fsync", "full_page_writes", "autovacuum", "table"):
         assert f"store refunds, {check}" in found
@@ -84,11 +87,9 @@ def test_clock_skew(database, monkeypatch, offset, word):
 
 
 def test_a_standby_whose_clock_is_ahead_of_the_primarys(closing):
-    # The `faketime` command would not pass signals on, so its library is loaded directly.
-    library = run(program("faketime"), "-f", "+0", "printenv", "LD_PRELOAD").strip()
     primary = Postgres()
     # After any change of user: the library's semaphore belongs to whoever first loads it.
-    primary.as_user += [program("env"), f"LD_PRELOAD={library}", "FAKETIME=-90s"]
+    primary.as_user += [program("env"), f"LD_PRELOAD={faketime.library()}", "FAKETIME=-90s"]
     closing(primary)
     assert "behind this machine" in complaints(store=primary.url())["store main, clock"]
     closing(primary.standby(synchronous=False))

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from hashlib import sha256
 
 import grpc
@@ -18,6 +17,7 @@ from semel_server.errors import Reason
 from semel_server.record import record_id
 from tests.ops.collector import Collector
 from tests.ops.helpers import Api, bearer, refusal
+from tests.support.programs import ROOT
 from tests.support.waiting import eventually
 
 MARK = "Zq9marker"
@@ -29,6 +29,7 @@ BUGGY = """
 import asyncio
 from semel_server import __main__, rules
 from semel_server.rpc import fields
+from tests.support.patient import lengthen_timeouts
 
 def fail(value):
     asyncio.get_running_loop().call_soon(int, repr(value))
@@ -37,6 +38,7 @@ def fail(value):
 decide, text = rules.decide, fields.text
 rules.decide = lambda r, c, *a: fail(c) if "engine bug" in c.key else decide(r, c, *a)
 fields.text = lambda f, v, *a: fail(v) if "edge bug" in v else text(f, v, *a)
+lengthen_timeouts()
 __main__.main()
 """
 
@@ -139,11 +141,17 @@ def drive_bad_requests(api):
     api.batch(operations=[{"lookup": {"key": key("large")}}] * 6)
 
 
-def overload(api, witness):
+def overload_then_cut_off(store, api, witness):
     operations = [{"lookup": {"key": key(number)}} for number in range(1000)]
-    with ThreadPoolExecutor(12) as pool, suppress(grpc.RpcError):
-        list(pool.map(lambda _: api.batch(operations=operations), range(12)))
-    return any("overloaded" in error for error in witness.errors)
+    store.stall()
+    with ThreadPoolExecutor(12) as pool:
+        for _ in range(12):
+            pool.submit(api.batch, operations=operations)
+        try:
+            eventually(lambda: any("overloaded" in error for error in witness.errors))
+        finally:
+            store.heal()
+    store.cut()
 
 
 def assert_clean(text, secrets=(MARK,)):
@@ -164,7 +172,7 @@ def test_no_marker_reaches_logs_metrics_traces_or_errors(
         redis.url,
         config=CONFIG.format(peer=peer.address),
         flags=["--log-level", "debug"],
-        env=collector.env | {"OTEL_TRACES_SAMPLER": "always_on"},
+        env=collector.env | {"OTEL_TRACES_SAMPLER": "always_on", "PYTHONPATH": str(ROOT)},
         launcher=[sys.executable, "-c", BUGGY],
     )
     witness = Witness()
@@ -177,10 +185,8 @@ def test_no_marker_reaches_logs_metrics_traces_or_errors(
     damage = "UPDATE semel_records SET body = body || %s WHERE id = %s"
     postgres.sql(damage, [BODY, record_id("default", "", key("corrupt"))], url=database)
     refusal(api.lookup, key=key("corrupt"))
-    store.delay(requests=0.5)
-    eventually(lambda: overload(api, witness))
+    overload_then_cut_off(store, api, witness)
     redis.kill()
-    store.cut()
     refusal(api.claim, key=key("g"), fingerprint=MARK)
     eventually(lambda: server.events("store_down") and server.events("redis_down"))
     metrics = server.get("/metrics")[1]

@@ -22,7 +22,8 @@ def test_a_full_pipe_costs_counted_lines_and_no_broken_ones(monkeypatch, blockin
     writer = logs.LogWriter(writing, logging.INFO)
     for number in range(1000):
         writer.put({"number": number, "padding": "x" * 10_000})
-    assert writer.dropped >= 800
+    # Kept are a full queue, one batch that the writer has taken, and what fits in the pipe.
+    assert writer.dropped > 600
     with open(reading) as pipe:
         numbers = [json.loads(pipe.readline())["number"] for _ in range(1000 - writer.dropped)]
         writer.close()

@@ -150,7 +150,9 @@ def test_postgres_failed_over(synchronous, make_postgres, make_server, closing, 
     standby.promote()
     assert re.search(r"is a primary.*WARNING +store main, standby", run(examine), re.S)
     eventually(lambda: run(confirm) == 'semel_store_up{store="main"} 1.0\n')
-    eventually(lambda: api.start(key="new"), ignoring=grpc.RpcError)
+    eventually(
+        lambda: api.start(key="new", attempt_id="the same on each try"), ignoring=grpc.RpcError
+    )
     if synchronous:
         eventually(lambda: "interrupted" in run(list_doubt))
     assert run(find_lost) == ("" if synchronous else semel("hash", "last").out)

@@ -10,6 +10,7 @@ from semel.v1 import idempotency_pb2 as pb
 from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
 from tests.ops.collector import Collector, attributes
 from tests.ops.helpers import metric, refusal
+from tests.support.patient import LAUNCHER
 from tests.support.programs import ROOT
 from tests.support.waiting import eventually
 
@@ -20,7 +21,7 @@ def test_each_decision_has_one_line_and_is_counted(
     database, make_redis, make_server, connect, semel
 ):
     redis = make_redis()
-    server = make_server(database, redis.url, config=BRIEF)
+    server = make_server(database, redis.url, config=BRIEF, launcher=LAUNCHER)
     api = connect(server)
 
     def count(name, **labels):
@@ -73,7 +74,7 @@ def test_each_decision_has_one_line_and_is_counted(
 def test_callers_cannot_add_series_and_every_metric_is_documented(
     database, redis, make_server, connect
 ):
-    server = make_server(database, redis.url)
+    server = make_server(database, redis.url, launcher=LAUNCHER)
     api = connect(server)
 
     def series_after(name):
@@ -97,7 +98,7 @@ def test_a_write_whose_caller_has_left_is_still_logged(
     postgres, database, make_proxy, make_server, connect
 ):
     proxy = make_proxy(postgres.address)
-    server = make_server(proxy.reroute(database))
+    server = make_server(proxy.reroute(database), launcher=LAUNCHER)
     api = connect(server)
     request = pb.CompleteRequest(key="k", token=api.start(key="k"))
     proxy.delay(replies=1)

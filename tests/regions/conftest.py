@@ -1,6 +1,7 @@
 import pytest
 
 from tests.regions.world import Region
+from tests.support.patient import LAUNCHER
 from tests.support.server import SemelServer
 
 
@@ -13,7 +14,8 @@ def make_regions(postgres, make_proxy):
         stores = stores or [postgres.create_database() for _ in range(2)]
         regions = []
         for name, store, redis in zip(("us", "eu"), stores, redises, strict=True):
-            servers.append(SemelServer(store, redis, flags=["--region", name, *flags]))
+            named = ["--region", name, *flags]
+            servers.append(SemelServer(store, redis, flags=named, launcher=LAUNCHER))
             regions.append(Region(name, servers[-1], make_proxy(servers[-1].address)))
         addresses = "".join(
             f'[regions.{r.name}]\naddress = "{r.inbound.address}"\n' for r in regions

@@ -71,8 +71,9 @@ def test_a_cut_off_region_answers_only_from_what_it_holds(regions):
 
 def test_a_wait_happens_at_home_and_ends_before_the_deadline(regions):
     us, eu = regions
-    grant = eu.claim("pay", "k")
-    impatient = us.claim("pay", "k", wait={"seconds": 60}, timeout=3)
+    grant = eu.claim("pay", "k", lease={"seconds": 600})
+    # The shortest deadline that leaves the server its whole margin.
+    impatient = us.claim("pay", "k", wait={"seconds": 60}, timeout=5)
     assert impatient.outcome == pb.OUTCOME_IN_PROGRESS
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(us.claim, "pay", "k", wait={"seconds": 20})

@@ -19,6 +19,12 @@ def placed(setting):
     return f"[namespaces.pay]\n{setting}\n[namespaces.other]\nregional = true\n"
 
 
+def await_stored_view(postgres, region):
+    """A server acts on what the other region says a moment before it has stored that."""
+    stored = "SELECT 1 FROM semel_notes WHERE name = 'view/eu/pay'"
+    eventually(lambda: postgres.sql(stored, url=region.server.store))
+
+
 def refused_move(server):
     """The confirmation code in the one line with which the server refuses to start."""
     before = len(server.log())
@@ -52,7 +58,7 @@ def test_regions_that_disagree_never_grant(start_regions, postgres, in_us, in_eu
         assert region.claim("other", "k").outcome == pb.OUTCOME_ACQUIRED
 
 
-def test_a_home_grants_only_after_the_others_have_agreed_once(make_regions):
+def test_a_home_grants_only_after_the_others_have_agreed_once(make_regions, postgres):
     us, eu = make_regions(placed('home = "us"'))
     us.server.start()
     assert refusal(us.claim, "pay", "k") == NOT_AGREED
@@ -60,6 +66,7 @@ def test_a_home_grants_only_after_the_others_have_agreed_once(make_regions):
 
     eu.server.start()
     eventually(lambda: us.claim("pay", "k").attempt == 1, ignoring=grpc.RpcError)
+    await_stored_view(postgres, us)
     eu.server.kill()
     us.server.restart()
     assert us.claim("pay", "later").outcome == pb.OUTCOME_ACQUIRED
@@ -76,9 +83,10 @@ def test_an_agreement_ends_when_its_namespace_is_dropped(start_regions):
     assert refusal(us.claim, "pay", "later") == NOT_AGREED
 
 
-def test_a_disagreement_outlasts_a_restart_and_ends_when_it_is_mended(start_regions):
+def test_a_disagreement_outlasts_a_restart_and_ends_when_it_is_mended(start_regions, postgres):
     us, eu = start_regions(placed('home = "us"'), placed("regional = true"))
     eventually(lambda: refusal(us.claim, "pay", "k") == CONFLICT)
+    await_stored_view(postgres, us)
     eu.server.stop()
     us.server.restart()
     assert refusal(us.claim, "pay", "k") == CONFLICT

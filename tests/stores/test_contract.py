@@ -10,6 +10,8 @@ from semel_server.stores.base import IDENTITY, INSTANCE, PAGE_BYTES
 from tests.stores.rows import HIGHEST, LOWEST, delete, insert, numbers, read, replace, rid, write
 from tests.support.redis_topologies import Sentinel
 
+pytestmark = pytest.mark.usefixtures("patient")
+
 KINDS = ["sqlite", "postgres", "pgbouncer", "serializable", "redis", "sentinel"]
 
 

@@ -32,7 +32,8 @@ def set_timeout(monkeypatch):
 
     def set_timeout(seconds):
         monkeypatch.setattr("semel_server.stores.redis.front.TIMEOUT", seconds)
-        monkeypatch.setattr("semel_server.stores.redis.front.PROBE_TIMEOUT", 4 * seconds)
+        for name in ("front.PROBE_TIMEOUT", "master._SENTINEL_TIMEOUT", "cluster._MAP_TIMEOUT"):
+            monkeypatch.setattr(f"semel_server.stores.redis.{name}", 4 * seconds)
 
     set_timeout(10)
     return set_timeout
@@ -103,12 +104,19 @@ async def test_a_reply_is_bounded_and_no_value_is_cut(front, servers):
     assert sum(map(len, found)) <= PAGE_BYTES + MIB
 
 
-async def test_closed_connections_and_flushed_scripts_cost_nothing(front, servers):
+async def test_closed_connections_and_flushed_scripts_cost_nothing(
+    servers, open_front, monkeypatch
+):
+    # A probe whose connection was closed under it would rightly count as an outage.
+    monkeypatch.setattr("semel_server.stores.redis.front.PROBE_INTERVAL", 600)
+    servers.flush()
+    front = await open_front(servers.url)
     await front.put(entries(KEYS))
     for master in servers.masters:
         master.client.script_flush()
         master.client.client_kill_filter(_type="normal", skipme=True)
-    await asyncio.sleep(0.05)
+    for _ in range(10):  # the loop takes a few turns to see that they have closed
+        await asyncio.sleep(0.005)
     assert await front.get(KEYS) == values(KEYS)
 
 
@@ -251,10 +259,11 @@ async def test_a_redis_that_is_down_at_the_start_is_picked_up_later(kind, closin
 async def test_sentinel_failovers(closing, open_front, certificates):
     servers = closing(Sentinel(password=PASSWORD, tls=certificates))
     first, second = servers.nodes
-    servers.await_quorum()
     front = await open_front(servers.url)
+    servers.expect_a_crash()
     await under_traffic(front, first.kill)
     await writes_reach(front, second, b"after the crash")
+    servers.await_recovery(second)
 
     # Now with the old master alive, and still taking writes.
     await under_traffic(front, first.start)
@@ -268,10 +277,11 @@ async def test_sentinel_failovers(closing, open_front, certificates):
     assert front.up
 
 
-async def test_a_frozen_first_sentinel_and_an_unknown_name(closing, open_front):
+async def test_a_frozen_first_sentinel_and_an_unknown_name(closing, open_front, set_timeout):
     servers = closing(Sentinel())
     with pytest.raises(ConfigError, match="no master named 'typo'"):
         await RedisFront(servers.url.replace("/semel/", "/typo/")).open()
+    set_timeout(TIMEOUT)
     servers.sentinels[0].freeze()
     front = await open_front(servers.url)
     await eventually_async(lambda: only_right_answers(front))
@@ -297,6 +307,7 @@ async def test_cluster_slot_migration_and_failover(closing, open_front):
     target.kill()
     await only_right_answers(front)
     assert await front.get(others) == values(others)
+    servers.expect_a_crash()
     await writes_reach(front, replica, b"{%s}after" % key)
     await under_traffic(front, target.start)
 

@@ -14,7 +14,10 @@ from tests.stores.rows import HIGHEST, LOWEST, delete, insert, numbers, read, re
 from tests.support.pgbouncer import PgBouncer
 from tests.support.waiting import eventually_async
 
+pytestmark = pytest.mark.usefixtures("patient")
+
 WAITING = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+BLOCKED = "SELECT 1 FROM pg_stat_activity WHERE datname = %s AND wait_event_type = 'Lock'"
 
 
 def name_of(url):
@@ -119,7 +122,7 @@ async def test_a_commit_that_fails_after_its_rows_is_an_error(postgres, url, ope
 
 @pytest.mark.parametrize("pooled", [False, True], ids=["direct", "pgbouncer"])
 async def test_a_dead_standby_acknowledges_nothing_and_uses_up_no_connections(
-    make_postgres, closing, open_store, pooled
+    make_postgres, closing, open_store, pooled, patient
 ):
     primary = make_postgres({"synchronous_commit": "off"})
     standby = closing(primary.standby())
@@ -135,6 +138,7 @@ async def test_a_dead_standby_acknowledges_nothing_and_uses_up_no_connections(
     with pytest.raises(StoreError):
         await cancelled
 
+    patient.undo()
     for first in range(10, 100, 3):
         writes = [write(store, insert(n)) for n in range(first, first + 3)]
         for outcome in await asyncio.gather(*writes, return_exceptions=True):
@@ -171,8 +175,7 @@ async def test_a_locked_table_collects_no_backends(postgres, database, open_stor
         calls = [read(store, 1), scan, store.due(1), store.notes(), store.put_note("a", "b", None)]
         for outcome in await asyncio.gather(*calls, return_exceptions=True):
             assert isinstance(outcome, StoreError)
-        waiting = "SELECT 1 FROM pg_stat_activity WHERE datname = %s AND wait_event_type = 'Lock'"
-        await eventually_async(lambda: not postgres.sql(waiting, [name_of(database)]))
+        await eventually_async(lambda: not postgres.sql(BLOCKED, [name_of(database)]))
 
 
 async def test_opposite_writers_do_not_deadlock(postgres, database, open_store):
@@ -242,11 +245,11 @@ async def test_a_stricter_default_isolation_loses_races_without_errors(
 ):
     postgres.sql(f"ALTER DATABASE {name_of(url)} SET default_transaction_isolation = '{level}'")
     store = await open_store(url)
+    postgres.sql("ALTER FUNCTION semel_put_note RESET lock_timeout", url=database)
     with psycopg.connect(database) as rival:
         rival.execute("INSERT INTO semel_notes VALUES ('name', 'rival')")
         race = asyncio.create_task(store.put_note("name", "mine", None))
-        blocked = "SELECT 1 FROM pg_locks WHERE NOT granted"
-        await eventually_async(lambda: postgres.sql(blocked))
+        await eventually_async(lambda: postgres.sql(BLOCKED, [name_of(database)]))
     assert await race is False
     assert store._pool._isolate
     assert await write(store, insert(1)) == set()
@@ -255,8 +258,9 @@ async def test_a_stricter_default_isolation_loses_races_without_errors(
 
 
 @pytest.mark.parametrize("fault", ["crash", "freeze", "abandon"])
-async def test_several_hosts_follow_a_failover(make_postgres, closing, open_store, fault):
+async def test_several_hosts_follow_a_failover(make_postgres, closing, open_store, patient, fault):
     """With `abandon` the old primary goes on running, without its standby."""
+    patient.undo()
     primary = make_postgres()
     standby = closing(primary.standby())
     store = await open_store(both(primary, standby))

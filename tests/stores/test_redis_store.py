@@ -7,8 +7,11 @@ from semel_server.errors import ConfigError, StoreError
 from semel_server.limits import SECOND
 from semel_server.stores import store_for
 from tests.stores.rows import HIGHEST, LOWEST, delete, insert, read, replace, write
+from tests.support.ports import free_port
 from tests.support.redis_topologies import Sentinel
 from tests.support.waiting import eventually, eventually_async
+
+pytestmark = pytest.mark.usefixtures("patient")
 
 
 @pytest.mark.parametrize("policy", ["allkeys-lru", "volatile-ttl"])
@@ -28,7 +31,7 @@ async def test_a_cluster_a_replica_a_wrong_password_and_no_redis_are_refused(
     with pytest.raises(ConfigError, match="Cluster cannot be a store"):
         store_for("redis+cluster://127.0.0.1")
     server = make_redis()
-    node = make_redis({"cluster-enabled": "yes"})
+    node = make_redis({"cluster-enabled": "yes", "cluster-port": free_port()})
     causes = {
         node.url: "Cluster node",
         closing(server.replica()).url: "not a master",
@@ -103,18 +106,18 @@ def test_a_server_survives_a_restart_of_redis_and_fails_closed_after_a_flush(
 ):
     store = make_redis({"appendonly": "yes", "appendfsync": "always"})
     server = make_server(store=store.url, redis=store.url)
-    client = closing(semel.Client(server.address, timeout=2))
+    client = closing(semel.Client(server.address, timeout=60))
     token = client.claim("paid", fingerprint="f").token
     store.kill()
     store.start()
     result = semel.Result(body=b"receipt")
-    eventually(lambda: [client.complete("paid", token, result)], ignoring=semel.UnavailableError)
+    client.complete("paid", token, result)
     assert client.claim("paid", fingerprint="f").result == result
     assert not server.events("store_not_durable")
 
     store.flush()
     with pytest.raises(semel.UnavailableError):
-        client.claim("paid", fingerprint="f")
+        closing(semel.Client(server.address, timeout=2)).claim("paid", fingerprint="f")
     eventually(lambda: [e for e in server.events("store_down") if "emptied" in e["cause"]])
 
 
@@ -144,11 +147,12 @@ async def test_the_documented_acl_is_enough(make_redis, open_store):
 
 
 async def test_a_frozen_redis_fails_each_call_and_a_thawed_one_voids_its_writes(
-    make_redis, open_store
+    make_redis, open_store, patient
 ):
     server = make_redis()
     store = await open_store(server.url)
     now, _ = await store.notes()
+    patient.undo()
     server.freeze()
     with pytest.raises(StoreError, match="no answer in 2 s"):
         await store.write([insert(1)], 1, now + SECOND)

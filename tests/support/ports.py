@@ -7,7 +7,7 @@ HOST = "127.0.0.1"
 
 # Below the ephemeral range, so that no outgoing connection takes the port of a stopped server,
 # and low enough for Redis Cluster's bus, which listens 10,000 higher.
-_PORTS = range(10_000, 20_000)
+_PORTS = range(10_000, 16_000)
 _MAX_RESERVATIONS = 200
 _reservations: list[socket.socket] = []
 

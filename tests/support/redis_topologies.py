@@ -14,6 +14,9 @@ from tests.support.ports import HOST, free_port
 from tests.support.redis import Redis
 from tests.support.waiting import eventually
 
+# In milliseconds. Until a test expects a crash, no stall may pass for one.
+_LONG = 300_000
+
 
 class Standalone:
     """`url` reaches it and `nodes` hold its data. With `tls`, clients need certificates too."""
@@ -116,6 +119,7 @@ class Sentinel(Standalone):
     def fail_over(self) -> None:
         """Promote the replica while the master lives, as an operator would."""
         old = self.announced()
+        self._tell(self.sentinels[0], "SET", "failover-timeout", _LONG)
         eventually(lambda: self._tell(self.sentinels[0], "FAILOVER"), ignoring=redis.ResponseError)
         eventually(lambda: self.announced() is not old, what="the failover")
 
@@ -126,16 +130,19 @@ class Sentinel(Standalone):
         _await_link(replica)
         watching: dict[str, object] = {
             f"sentinel monitor {self.name}": f"{HOST} {master.port} 2",
-            f"sentinel down-after-milliseconds {self.name}": 1500,
+            f"sentinel down-after-milliseconds {self.name}": _LONG,
             f"sentinel failover-timeout {self.name}": 3000,
         }
         if self._password:
             watching[f"sentinel auth-pass {self.name}"] = self._password
         password = self._sentinel_password
         self.sentinels = [self._node(watching, sentinel_password=password) for _ in range(3)]
+        for sentinel in self.sentinels:
+            # After a stall of two seconds it would otherwise do nothing for thirty.
+            sentinel.client.execute_command("SENTINEL", "DEBUG", "tilt-trigger", _LONG)
 
-    def await_quorum(self) -> None:
-        """Wait until the Sentinels know the replica and each other, and so can fail over."""
+    def expect_a_crash(self) -> None:
+        """Wait until the Sentinels know the replica and each other, and make them quick to act."""
         for sentinel in self.sentinels:
             eventually(
                 lambda s=sentinel: (
@@ -143,9 +150,23 @@ class Sentinel(Standalone):
                 ),
                 what="the Sentinels to meet",
             )
+        self._set_down_after(1500)
 
-    def _tell(self, sentinel: Redis, command: str) -> Any:
-        return sentinel.client.execute_command("SENTINEL", command, self.name)
+    def await_recovery(self, master: Redis) -> None:
+        """Wait until every Sentinel names the new master, and make them slow to act again."""
+        for sentinel in self.sentinels:
+            eventually(
+                lambda s=sentinel: int(self._tell(s, "GET-MASTER-ADDR-BY-NAME")[1]) == master.port,
+                what="the Sentinels to agree",
+            )
+        self._set_down_after(_LONG)
+
+    def _set_down_after(self, milliseconds: int) -> None:
+        for sentinel in self.sentinels:
+            self._tell(sentinel, "SET", "down-after-milliseconds", milliseconds)
+
+    def _tell(self, sentinel: Redis, command: str, *words: object) -> Any:
+        return sentinel.client.execute_command("SENTINEL", command, self.name, *words)
 
 
 class Cluster(Standalone):
@@ -170,6 +191,9 @@ class Cluster(Standalone):
         self._await_agreement(listed=len(self.nodes))
         return replica
 
+    def expect_a_crash(self) -> None:
+        self._set_node_timeout(2000)
+
     def begin_migration(self, key: bytes, target: Redis) -> None:
         """Move a key, and leave its slot half way: the old master answers ASK."""
         source, slot = self.owner(key), key_slot(key)
@@ -190,6 +214,7 @@ class Cluster(Standalone):
         self._await_agreement(listed=3)
 
     def _join(self, epoch: int = 0) -> Redis:
+        # Nodes gossip twice in each timeout, so it is short until they agree.
         settings = {"cluster-enabled": "yes", "cluster-node-timeout": 2000}
         node = self._node(
             {**settings, "cluster-port": free_port(), "cluster-require-full-coverage": "no"}
@@ -208,7 +233,14 @@ class Cluster(Standalone):
             serving = [line for line in lines if "slave" in line or len(line.split()) > 8]
             return len(serving) == listed and "cluster_state:ok" in _text(_tell(node, "INFO"))
 
+        self._set_node_timeout(2000)
         eventually(lambda: all(map(agrees, self.nodes)), what="the Cluster to form")
+        self._set_node_timeout(_LONG)
+
+    def _set_node_timeout(self, milliseconds: int) -> None:
+        for node in self.nodes:
+            if node.running:
+                node.client.config_set("cluster-node-timeout", milliseconds)
 
 
 def _tell(node: Redis, *words: object) -> Any:

@@ -47,9 +47,10 @@ def test_a_redis_replica_outlives_its_master(make_redis, closing):
     master = make_redis()
     master.client.set("k", "v")
     replica = closing(master.replica())
-    master.restart()
-    assert master.client.get("k") is None
+    master.stop()
     replica.promote()
+    assert master.start().client.get("k") is None
+    assert replica.client.get("k") == b"v"
     assert replica.client.set("k", "w")
 
 

@@ -15,6 +15,8 @@ from tests.service.core.harness import (
 )
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.usefixtures("patient")
+
 
 def summary(reply):
     kind = reply.WhichOneof("reply")

@@ -15,6 +15,8 @@ from tests.service.core.harness import (
 )
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.usefixtures("patient")
+
 HOLD, RECONCILE = pb.ON_UNKNOWN_HOLD, pb.ON_UNKNOWN_RECONCILE
 
 
@@ -161,7 +163,7 @@ def test_after_an_outage_the_owner_may_renew_before_anyone_takes_over(own_storag
 
     assert alive.claim().outcome == dead.claim().outcome == pb.OUTCOME_IN_PROGRESS
     alive.renew(token)
-    server.advance(10.1)
+    server.advance(15)
     assert alive.claim().outcome == pb.OUTCOME_IN_PROGRESS
     assert dead.claim().previous_unknown
 

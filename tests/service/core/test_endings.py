@@ -7,6 +7,8 @@ from semel_server import codec
 from semel_server.record import Action
 from tests.service.core.harness import DAY, FINAL, RETRYABLE, UNKNOWN, refused, seconds
 
+pytestmark = pytest.mark.usefixtures("patient")
+
 ENDINGS = {
     "complete": lambda key, token: key.complete(token, b"one"),
     "complete otherwise": lambda key, token: key.complete(token, b"two"),

@@ -16,7 +16,10 @@ from tests.service.core.harness import (
     batch,
     refused,
 )
+from tests.support.patient import LAUNCHER
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.usefixtures("patient")
 
 # The heartbeat and the reaper run about once a second, whatever callers do.
 CHORES = ("semel_read_notes", "semel_due")
@@ -52,28 +55,24 @@ def from_redis(server, key):
 def test_answers_from_redis_send_no_statement_to_postgres(
     postgres, database, redis, make_server, stub_for
 ):
-    stub = stub_for(make_server(database, redis.url))
+    stub = stub_for(make_server(database, redis.url, launcher=LAUNCHER))
 
     def statements():
         counts = postgres.statements(database)
         return sum(n for query, n in counts.items() if not any(c in query for c in CHORES))
 
-    def statements_for_retries():
-        paid, declined = Key(stub), Key(stub)
-        before = statements()
-        paid.finish()
-        declined.fail(declined.acquire(), FINAL, result={"body": b"declined"})
-        finished = statements()
-        assert finished >= before + 4
-        for _ in range(20):
-            assert (paid.replay(), declined.replay()) == (b"charged", b"declined")
-            assert paid.claim(fingerprint="amount=99").outcome == pb.OUTCOME_MISMATCH
-            assert paid.lookup().state == pb.STATE_COMPLETED
-            assert batch(stub, paid.op.claim())[0].claim.outcome == pb.OUTCOME_REPLAY
-        return statements() - finished
-
-    # A stall on a busy machine makes the server pass Redis by for a moment.
-    eventually(lambda: statements_for_retries() == 0)
+    paid, declined = Key(stub), Key(stub)
+    before = statements()
+    paid.finish()
+    declined.fail(declined.acquire(), FINAL, result={"body": b"declined"})
+    finished = statements()
+    assert finished >= before + 4
+    for _ in range(20):
+        assert (paid.replay(), declined.replay()) == (b"charged", b"declined")
+        assert paid.claim(fingerprint="amount=99").outcome == pb.OUTCOME_MISMATCH
+        assert paid.lookup().state == pb.STATE_COMPLETED
+        assert batch(stub, paid.op.claim())[0].claim.outcome == pb.OUTCOME_REPLAY
+    assert statements() == finished
 
 
 def test_a_flush_loses_nothing_and_the_next_replay_refills(server, key, redis):
@@ -87,8 +86,11 @@ def test_a_flush_loses_nothing_and_the_next_replay_refills(server, key, redis):
 
 
 @pytest.mark.parametrize(("fault", "repair"), [("stop", "start"), ("freeze", "thaw")])
-def test_calls_go_on_without_redis_and_do_not_each_wait_for_it(server, key, redis, fault, repair):
+def test_calls_go_on_without_redis_and_do_not_each_wait_for_it(
+    server, key, redis, patient, fault, repair
+):
     key.finish()
+    patient.undo()
     getattr(redis, fault)()
     waits = []
     for _ in range(20):

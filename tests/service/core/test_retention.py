@@ -22,6 +22,8 @@ from tests.service.core.harness import (
 )
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.usefixtures("patient")
+
 YEARS = 50 * 365 * DAY
 
 
@@ -141,10 +143,9 @@ def test_the_reaper_clears_a_backlog_in_bounded_passes(own_storage, start, monke
     server = start(**own_storage, namespaces={"default": {"retention": "1s", "tombstone": "0s"}})
     keys = [Operations() for _ in range(100)]
     batch(server.stub, *(key.claim(lease=0.1) for key in keys))
-    server.store.writes.clear()
     ids = sorted(key.id for key in keys)
     eventually(lambda: not server.call(server.store.read(ids)).rows)
-    assert max(map(len, server.store.writes)) == 20
+    assert list(map(len, server.store.writes)) == [100, 20, 20, 20, 20, 20]
 
 
 def test_the_reaper_spares_a_key_that_was_reused_after_it_was_picked(

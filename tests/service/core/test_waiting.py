@@ -6,6 +6,8 @@ from semel.v1 import idempotency_pb2 as pb
 from tests.service.core.harness import HOUR, RETRYABLE, UNKNOWN, begin
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.usefixtures("patient")
+
 SOON = 20
 
 
@@ -79,12 +81,20 @@ def test_a_wait_that_runs_out_answers_as_things_stand(key):
     assert key.lookup(wait=0.1).state == pb.STATE_STARTED
 
 
-def test_a_wait_ends_before_the_calls_deadline(key, grpc_stub):
+def test_a_wait_ends_before_the_calls_deadline(key, grpc_server, grpc_stub, monkeypatch):
+    wait, allowed = grpc_server.engine.wait, []
+
+    def note_and_cut_short(command, outcome, seconds):
+        allowed.append(seconds)
+        return wait(command, outcome, 0.1)
+
+    monkeypatch.setattr(grpc_server.engine, "wait", note_and_cut_short)
     key.acquire(lease=HOUR)
-    claim = begin(grpc_stub, key.op.claim(wait=60), timeout=3)
-    lookup = begin(grpc_stub, key.op.lookup(wait=60), timeout=3)
+    claim = begin(grpc_stub, key.op.claim(wait=60), timeout=30)
+    lookup = begin(grpc_stub, key.op.lookup(wait=60), timeout=30)
     assert claim.result().outcome == pb.OUTCOME_IN_PROGRESS
     assert lookup.result().state == pb.STATE_STARTED
+    assert [10 < seconds < 29.5 for seconds in allowed] == [True, True]
 
 
 def test_nothing_waits_for_a_key_that_is_not_in_progress(key, grpc_stub):
