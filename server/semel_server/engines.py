@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
-from hashlib import sha256
 
 from semel_server.config import Config
 from semel_server.config.model import NamespaceConfig
@@ -10,7 +9,7 @@ from semel_server.engine import Engine
 from semel_server.engine.link import Link
 from semel_server.errors import ConfigError, StoreError
 from semel_server.observer import Observer
-from semel_server.rpc.regions.agreement import forget_unwatched
+from semel_server.rpc.regions.agreement import forget_unwatched, shared_store
 from semel_server.rpc.regions.moves import record_key_spaces
 from semel_server.rpc.routes import Route
 from semel_server.stores import store_for
@@ -75,5 +74,4 @@ def _decider(namespace: NamespaceConfig, engine: Engine) -> str:
         return f"home {namespace.home}"
     if namespace.regional or namespace.store is None:
         return "regional"
-    # By identity, not by URL: each region may reach one database by a name of its own.
-    return f"store {sha256(engine.link.identity.encode()).hexdigest()[:12]}"
+    return shared_store(engine.link)

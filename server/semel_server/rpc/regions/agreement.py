@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Iterable, Mapping
+from hashlib import sha256
 from itertools import product
 
 import grpc
@@ -19,6 +20,7 @@ from semel_server.errors import Reason, Refusal, StoreError
 from semel_server.rpc.regions.moves import has_moved
 from semel_server.rpc.regions.peer import Peer
 from semel_server.rpc.routes import Route
+from semel_server.stores.base import INSTANCE
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,8 @@ class Agreement:
     def review(self) -> None:
         """Open or close each route, by what is known now."""
         for name, route in self._routes.items():
+            if route.decider.startswith("store "):
+                route.decider = shared_store(route.engine.link)  # its URL may lead elsewhere by now
             before, route.blocked = route.blocked, self._objection(route)
             if route.blocked and str(route.blocked) != str(before):
                 log.warning(
@@ -108,6 +112,12 @@ class Agreement:
                 " on who decides it",
             )
         return None
+
+
+def shared_store(link: Link) -> str:
+    """Names a database apart from its copies. Not by URL: each region may have its own for it."""
+    database = link.identity + link.notes.get(INSTANCE, "")
+    return f"store {sha256(database.encode()).hexdigest()[:12]}"
 
 
 async def forget_unwatched(link: Link, namespaces: Iterable[str], peers: Iterable[str]) -> None:
