@@ -191,7 +191,11 @@ def _refuse_late(record: Record | None, finish: Finish, now: int) -> Decision:
                     revoked=tuple(owner for owner in record.revoked if owner[1] != token),
                     history=_log(record, finish, now, Action.LATE_COMPLETE_REFUSED, attempt),
                 )
-                return noted, Answer(Verdict.LATE_COMPLETE, noted, now)
+                if record.status is Status.FINISHED or record.previous_unknown:
+                    return noted, Answer(Verdict.LATE_COMPLETE, noted, now)
+                # That attempt was thought not to have run. It did, so the doubt is back.
+                doubted = replace(noted, previous_unknown=True)
+                return _store(Verdict.LATE_COMPLETE, doubted, finish.policy, now)
     return None, Answer(Verdict.LEASE_LOST, record, now)
 
 

@@ -59,6 +59,8 @@ class Life:
     attempts: list[Attempt] = field(default_factory=list)
     # The attempts before this index have been resolved.
     resolved: int = 0
+    # Since then, a result has come from an attempt that was thought not to have run.
+    contradicted: bool = False
     hold: bool = False
     result: Result | None = None
     checkpoint: Checkpoint | None = None
@@ -75,7 +77,7 @@ class Life:
     def unaccounted(self):
         """Whether some attempt may have acted, and no result says so."""
         endings = {attempt.ending for attempt in self.attempts[self.resolved :]}
-        return self.result is None and bool(endings & {None, "unknown"})
+        return self.result is None and (self.contradicted or bool(endings & {None, "unknown"}))
 
     def in_doubt(self, now):
         return self.unaccounted() and not self.live(now)
@@ -131,14 +133,23 @@ class OneKey(RuleBasedStateMachine):
         life = self.retained()
         return life if life and life.last.token == token and not life.last.revoked else None
 
-    @initialize(policy=policies, sequence=sequences, ending=st.none() | endings)
-    def begin(self, policy, sequence, ending):
+    @initialize(
+        policy=policies,
+        sequence=sequences,
+        ending=st.none() | endings,
+        retry_after=st.sampled_from([None, None, 15, 110]),
+    )
+    def begin(self, policy, sequence, ending, retry_after):
         """Start some way in: few purely random histories get as far."""
         self.policy = policy
         self.claim("f", 5 * SECOND, "a", OnUnknown.RETRY)
         self.renew(1, 5 * SECOND, sequence)
         if ending:
             self.abandon(1, ending)
+        if retry_after:
+            self.time_passes(retry_after, short=False, outage=False)
+            self.reap()
+            self.claim("f", 5 * SECOND, "b", OnUnknown.RECONCILE)
 
     @rule(policy=policies)
     def reconfigure(self, policy):
@@ -220,6 +231,13 @@ class OneKey(RuleBasedStateMachine):
         self.acknowledged = result, answer.record.expires_at, answer.record.forget_at
         self.held = False
 
+    def contradict(self, life):
+        earlier = {attempt.ending for attempt in life.attempts[life.resolved : -1]}
+        if not (life.result or life.contradicted or earlier & {None, "unknown"}):
+            life.contradicted = True
+            life.written(self.policy, self.now)
+            self.held = False
+
     @rule(owner=owners, result=results, final=st.booleans())
     def finish(self, owner, result, final):
         token, result = self.tokens[-owner], Result(body=result.body, failed=final)
@@ -228,6 +246,8 @@ class OneKey(RuleBasedStateMachine):
         accepted = Verdict.FAILED if final else Verdict.COMPLETED
         if life is None:
             assert answer.verdict in (Verdict.LEASE_LOST, Verdict.LATE_COMPLETE)
+            if answer.verdict is Verdict.LATE_COMPLETE:
+                self.contradict(self.life)
         elif life.last.ending is None or (life.last.ending == "unknown" and not final):
             assert answer.verdict is accepted
             life.last.ending = "result"
@@ -273,6 +293,7 @@ class OneKey(RuleBasedStateMachine):
             return
         assert answer.verdict is Verdict.RESOLVED
         life.resolved, life.last.ending, life.last.revoked = len(life.attempts), "resolved", True
+        life.contradicted = False
         life.written(self.policy, self.now)
         self.held = False
         if result:
