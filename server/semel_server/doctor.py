@@ -1,5 +1,6 @@
 """Looks for what weakens a deployment's promises, and says what to do about it."""
 
+import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -80,7 +81,14 @@ def _postgres(checkup: Checkup) -> Iterator[Finding]:
         advice = "Promote it, or point the URL at the primary. A URL may list several hosts."
         yield Finding("failure", "connection", "Postgres answers, but is a standby", advice)
         return
+    if facts.read_only:
+        advice = "Turn default_transaction_read_only off. Providers turn it on when a disk is full."
+        yield Finding("failure", "connection", "Postgres is a primary, but read-only", advice)
+        return
     yield Finding("ok", "connection", "Postgres answers, and is a primary")
+    if checkup.primaries > 1:
+        detail = f"{checkup.primaries} hosts accept writes, and each can grant the same key"
+        yield Finding("failure", "primaries", detail, "Stop the old primary now.")
     for setting, on, harm in (
         ("fsync", facts.fsync, "a power cut can lose acknowledged results"),
         ("full_page_writes", facts.full_page_writes, "a power cut can corrupt records"),
@@ -113,15 +121,19 @@ def _standby(facts: Facts) -> Finding:
             "Add a standby and name it in synchronous_standby_names. Storage that is replicated"
             " synchronously below Postgres does as well, but cannot be seen from here.",
         )
-    if facts.synchronous_standbys:
+    # As in "ANY 2 (a, b, c)". A plain list needs one.
+    quorum = re.match(r"\s*(?:ANY|FIRST)?\s*(\d+)\s*\(", facts.standby_names, re.IGNORECASE)
+    needed = int(quorum[1]) if quorum else 1
+    if facts.synchronous_standbys >= needed:
         return Finding("ok", "standby", f"{facts.synchronous_standbys} synchronous")
-    if facts.hidden_standbys:
+    if facts.hidden_standbys >= needed:
         detail = "one is connected, but this role may not see whether it is synchronous"
         return Finding("warning", "standby", detail, "Grant pg_monitor to this role.")
+    connected = facts.synchronous_standbys + facts.hidden_standbys
     return Finding(
         "failure",
         "standby",
-        "commits wait for a synchronous standby, and none is connected",
+        f"commits wait for a synchronous standby: {needed} needed, {connected} connected",
         "Bring one back. Emptying synchronous_standby_names restores service without one, and"
         " another failover can then lose results.",
     )

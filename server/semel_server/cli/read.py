@@ -11,7 +11,7 @@ from google.protobuf.duration_pb2 import Duration
 from semel.v1 import admin_pb2 as pb
 from semel_server.cli import views
 from semel_server.cli.output import CommandError, Json, note, option, print_json, say
-from semel_server.cli.remote import Address, Admin, Key, Namespaces, connect
+from semel_server.cli.remote import Address, Admin, Key, Namespaces, connect, pasted
 from semel_server.record import key_digest
 
 # `lookup` shows this many records of one key in full, and lists them if there are more.
@@ -49,7 +49,6 @@ def lookup(
     json: Json = False,
 ) -> None:
     """Show a key's record and history. It is found in any namespace and scope."""
-    key = _pasted(key)
     with connect(address) as admin:
         namespaces = admin.namespaces(namespace)
         found = _find(admin, namespaces, key, scope)
@@ -94,7 +93,7 @@ def list_records(
     if key_hash and not all(digits.strip() for digits in key_hash):
         raise CommandError("--key-hash must not be empty")
     request = pb.ListRequest(
-        key=None if key is None else _pasted(key),
+        key=None if key is None else pasted(key),
         scope=scope,
         in_doubt=state is ListedState.IN_DOUBT,
         held=state is ListedState.HELD,
@@ -131,17 +130,9 @@ def stats(namespace: Namespaces = None, address: Address = None, json: Json = Fa
 
 def hash_key(key: Key) -> None:
     """Print the hash that logs and traces show in place of a key. It needs no server."""
-    key = _pasted(key)
     if key != key.strip().strip('"'):
         note("The quotes or white space around this key count as part of it.")
     say(key_digest(key).hex())
-
-
-def _pasted(key: str) -> str:
-    """No key holds a line break or a tab, so those came with the paste."""
-    if key := key.strip("\r\n\t"):
-        return key
-    raise CommandError("the key must not be empty")
 
 
 def _find(admin: Admin, namespaces: list[str], key: str, scope: str | None) -> _Found:

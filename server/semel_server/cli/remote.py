@@ -17,6 +17,14 @@ from semel_server.cli.output import CommandError, note, option
 
 _TIMEOUT = 60.0
 
+
+def pasted(key: str) -> str:
+    """No key holds a line break or a tab, so those came with the paste."""
+    if key := key.strip("\r\n\t"):
+        return key
+    raise CommandError("the key must not be empty")
+
+
 Address = Annotated[
     str | None, option("HOST:PORT", "The server. [default: SEMEL_ADDRESS, or 127.0.0.1:50051]")
 ]
@@ -26,7 +34,10 @@ Namespaces = Annotated[
 Namespace = Annotated[str | None, option("NAME", "[default: SEMEL_NAMESPACE, or default]")]
 Operator = Annotated[str | None, option("NAME", "Who decided. [default: your login name]")]
 Reason = Annotated[str, option("TEXT", "Why. It is kept in the record's history.")]
-Key = Annotated[str, typer.Argument(metavar="KEY", help="The idempotency key.", show_default=False)]
+Key = Annotated[
+    str,
+    typer.Argument(metavar="KEY", help="The idempotency key.", show_default=False, callback=pasted),
+]
 
 
 class Admin:

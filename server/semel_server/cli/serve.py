@@ -19,6 +19,8 @@ from semel_server.errors import ConfigError
 if TYPE_CHECKING:
     from semel_server.config import Config
 
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
 StoreOption = Annotated[
     str | None,
     option("URL", "postgresql://, sqlite:/// or redis://. [default: sqlite:///semel.db]"),
@@ -110,10 +112,14 @@ async def _serve(config: "Config") -> None:
     from semel_server.app import Server
     from semel_server.telemetry.start import start_telemetry
 
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    # A start can wait on its store without end, and has nothing to drain. Unwinding it would cancel
+    # a commit that waits for a standby, and so make that commit succeed without one.
+    for number in _STOP_SIGNALS:
+        loop.add_signal_handler(number, os._exit, 128 + number)
     async with Server(config, recorder=start_telemetry(config)):
+        for number in _STOP_SIGNALS:
+            loop.add_signal_handler(number, stop.set)
         # What start-up made lives for good, and a batch makes thousands of short-lived objects.
         gc.freeze()
         gc.set_threshold(20_000)

@@ -29,6 +29,8 @@ def load(flags: Mapping[str, object], environ: Mapping[str, str]) -> Config:
     given: dict[str, object] = {**_variables(environ)}
     given |= {name: value for name, value in flags.items() if value is not None}
     path = given.pop("config", None)
+    if path == "":  # as from an unset shell variable; without its file a server has no callers
+        raise ConfigError("config: the file's name is empty")
     try:
         return Config.model_validate((_file(Path(str(path))) if path else {}) | given)
     except ValidationError as error:

@@ -16,14 +16,19 @@ _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT
 def start_telemetry(config: Config) -> Recorder:
     """Take over the process's logging. Lines and spans are flushed when it exits."""
     writer = configure_logging(config.log_level)
-    if any(map(os.environ.get, _ENDPOINTS)):
+    declined = os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower() == "none"
+    if any(map(os.environ.get, _ENDPOINTS)) and not declined:
+        # Platforms set these variables for every process, so they must not stop the server.
         try:
             from semel_server.telemetry.traces import TracingRecorder
-        except ModuleNotFoundError:
-            # Platforms set these variables for every process, so this must not stop the server.
-            log.warning("tracing_off", extra={"cause": "the `otel` extra is not installed"})
-        else:
+
             recorder = TracingRecorder(config.served_namespaces, writer)
+        except ModuleNotFoundError:
+            log.warning("tracing_off", extra={"cause": "the `otel` extra is not installed"})
+        except Exception:
+            cause = "OpenTelemetry refuses the value of an OTEL_* variable"
+            log.warning("tracing_off", extra={"cause": cause}, exc_info=True)
+        else:
             atexit.register(recorder.close)
             return recorder
     return Recorder(config.served_namespaces, writer)

@@ -120,14 +120,21 @@ class AdminService:
         named = target(request, route.policy, _actor(call, request.operator))
         command = Redact(*named, _reason(request.reason))
         # Not even a caller's leaving may come between erasing a result and voiding its copies.
-        reply = await asyncio.shield(self._erase(route, command, call))
+        erasing = asyncio.create_task(route.engine.redact(command))
+
+        def report(task: asyncio.Task[Outcome]) -> Message | Refusal:
+            return self._reply(pb.RedactResponse(), command, task.result(), call)
+
+        try:
+            await asyncio.shield(erasing)
+        except asyncio.CancelledError:
+            erasing.add_done_callback(report)
+            raise
+        reply = report(erasing)
         if not isinstance(reply, Refusal) and route.engine.cache_for("") is not None:
             # Other servers learn at their next heartbeat that older copies are void.
             await asyncio.sleep(2 * HEARTBEAT)
         return reply
-
-    async def _erase(self, route: Route, command: Redact, call: Call) -> Message | Refusal:
-        return self._reply(pb.RedactResponse(), command, await route.engine.redact(command), call)
 
     def _reply(
         self,

@@ -1,6 +1,7 @@
 """Reads the settings and state of a Postgres that bear on what it keeps."""
 
 import asyncio
+import contextlib
 import time
 from importlib.resources import files
 from typing import NamedTuple
@@ -16,6 +17,7 @@ _TIMEOUT = 10.0
 
 class Facts(NamedTuple):
     is_standby: bool
+    read_only: bool
     fsync: bool
     full_page_writes: bool
     autovacuum: bool
@@ -34,6 +36,7 @@ class Checkup(NamedTuple):
     sent: float
     received: float
     pending_migrations: int
+    primaries: int
 
 
 async def check_up(url: str) -> Checkup:
@@ -49,8 +52,21 @@ async def check_up(url: str) -> Checkup:
             sent = time.time()
             (row,) = await (await connection.execute(sql)).fetchall()
             received = time.time()
-            return Checkup(Facts(*row), sent, received, len(await schema.pending(connection)))
+            pending = await schema.pending(connection)
+        return Checkup(Facts(*row), sent, received, len(pending), await _count_primaries(hosts))
     except psycopg.Error as error:
         raise StoreError(f"Postgres: {describe(error)}") from None
     except TimeoutError:
         raise StoreError(f"Postgres gave no answer in {_TIMEOUT:g} s") from None
+
+
+async def _count_primaries(hosts: Hosts) -> int:
+    """Two hosts may be poolers for one server, so servers are told apart by when they started."""
+    starts = set()
+    for host in range(len(hosts)):
+        hosts.pass_over(host)
+        with contextlib.suppress(StoreError):
+            async with await hosts.connect() as connection, asyncio.timeout(_TIMEOUT):
+                cursor = await connection.execute("SELECT pg_postmaster_start_time()")
+                starts.add(await cursor.fetchone())
+    return len(starts)

@@ -1,6 +1,7 @@
 -- What `semel doctor` wants to know, in the order of the fields of `Facts`. It changes nothing.
 SELECT
     pg_is_in_recovery(),
+    current_setting('transaction_read_only')::boolean,
     current_setting('fsync')::boolean,
     current_setting('full_page_writes')::boolean,
     current_setting('autovacuum')::boolean,
