@@ -12,6 +12,7 @@ from semel_server.rpc.tls import Certificates
 from semel_server.stores import store_for
 from semel_server.stores.postgres.checkup import Checkup, Facts, check_up
 from semel_server.stores.redis.front import RedisFront
+from semel_server.stores.redis.store import RedisStore
 from semel_server.stores.sqlite import SqliteStore
 
 # In seconds. Well inside the margin by which a copy in Redis ends before its record.
@@ -52,10 +53,13 @@ async def _store(url: str) -> list[Finding]:
     store = store_for(url)
     if isinstance(store, SqliteStore):
         return [_sqlite(store)]
-    await store.open()  # refuses a Redis that evicts
-    await store.close()
+    assert isinstance(store, RedisStore)
+    connection = Finding("ok", "connection", "Redis answers")
+    if await store.is_empty():
+        advice = "If servers have used it, restore its data. One that starts now accepts the loss."
+        connection = Finding("warning", "connection", "Redis answers, but holds no store", advice)
     return [
-        Finding("ok", "connection", "Redis answers"),
+        connection,
         Finding(
             "warning",
             "durability",
@@ -89,6 +93,9 @@ def _postgres(checkup: Checkup) -> Iterator[Finding]:
     if checkup.primaries > 1:
         detail = f"{checkup.primaries} hosts accept writes, and each can grant the same key"
         yield Finding("failure", "primaries", detail, "Stop the old primary now.")
+    if checkup.lacking_rights:
+        advice = "Grant them. A server will not start with this role."
+        yield Finding("failure", "role", checkup.lacking_rights, advice)
     for setting, on, harm in (
         ("fsync", facts.fsync, "a power cut can lose acknowledged results"),
         ("full_page_writes", facts.full_page_writes, "a power cut can corrupt records"),

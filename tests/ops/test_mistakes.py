@@ -8,6 +8,7 @@ import pytest
 
 from semel.v1 import admin_pb2, admin_pb2_grpc
 from semel.v1 import idempotency_pb2 as pb
+from semel_server.errors import ConfigError
 from tests.ops.collector import Collector, attributes
 from tests.ops.helpers import refusal, serve
 from tests.support.patient import LAUNCHER
@@ -24,10 +25,15 @@ def server(tmp_path, closing, monkeypatch, patient):
     return running
 
 
-@pytest.fixture
-def failures(semel, patient, monkeypatch):
-    """What `semel doctor` calls a failure of a store, by check."""
+@pytest.fixture(autouse=True)
+def _logging_stays_on(monkeypatch):
+    """`semel doctor` turns it off for its process, which here is that of the tests."""
     monkeypatch.setattr("logging.disable", lambda: None)
+
+
+@pytest.fixture
+def failures(semel, patient):
+    """What `semel doctor` calls a failure, by check."""
 
     def run(url):
         findings = json.loads(semel("doctor", "--store", url, "--json").out)
@@ -48,12 +54,12 @@ def test_a_late_result_overrules_a_finding_that_nothing_ran(server, connect):
 
 
 def test_every_command_takes_a_key_from_a_file_with_windows_line_ends(server, connect, semel):
-    connect(server).hold("k")
+    connect(server).hold("k", scope="s")
     finding = ["--attempt", "1", "--result", "paid", "--reason", "found"]
     for command in (["lookup"], ["resolve", *finding], ["redact", "--reason", "asked"]):
-        done = semel(*command, "k\r")
+        done = semel(*command, "k\r", "--scope", "s\r")
         assert (done.status, done.err) == (0, "")
-    assert connect(server).lookup(key="k").result.omitted
+    assert connect(server).lookup(key="k", scope="s").result.omitted
 
 
 def test_an_empty_config_flag_does_not_drop_the_callers(semel, tmp_path):
@@ -144,3 +150,32 @@ def test_tracing_that_cannot_or_must_not_start_leaves_a_working_server(
     connect(server, metadata=TRACED).finish("k")
     server.stop()
     assert (collector.spans(), len(server.events("tracing_off"))) == ([], warnings)
+
+
+def test_a_role_without_its_grants_is_refused_at_the_start(postgres, database, semel, failures):
+    """Such a server would be ready, and a rollout would replace every working one with it."""
+    semel("migrate", "--store", database)
+    postgres.sql(
+        "CREATE ROLE half_granted LOGIN;"
+        " GRANT SELECT, INSERT ON semel_migrations, semel_notes, semel_records TO half_granted",
+        url=database,
+    )
+    url = database.replace("postgres@", "half_granted@")
+    with pytest.raises(ConfigError, match="UPDATE on semel_records"), serve(store=url):
+        pass
+    assert "UPDATE on semel_records" in failures(url)["role"]
+
+
+def test_doctor_says_that_a_redis_store_is_empty_and_leaves_it_so(make_redis, semel, patient):
+    redis = make_redis()
+    assert "holds no store" in semel("doctor", "--store", redis.url).out
+    assert redis.client.dbsize() == 0
+    semel("migrate", "--store", redis.url)
+    assert "holds no store" not in semel("doctor", "--store", redis.url).out
+
+
+def test_doctor_takes_the_flags_that_it_checks(semel, certificates, tmp_path):
+    store, files = f"sqlite:///{tmp_path}/semel.db", certificates.server
+    exposed = ["doctor", "--store", store, "--listen", "0.0.0.0:50051"]  # nothing listens
+    assert "tls: off" in semel(*exposed).out
+    assert "key match" in semel(*exposed, "--tls-cert", files.cert, "--tls-key", files.key).out

@@ -11,7 +11,7 @@ from google.protobuf.duration_pb2 import Duration
 from semel.v1 import admin_pb2 as pb
 from semel_server.cli import views
 from semel_server.cli.output import CommandError, Json, note, option, print_json, say
-from semel_server.cli.remote import Address, Admin, Key, Namespaces, connect, pasted
+from semel_server.cli.remote import Address, Admin, Key, Namespaces, connect, pasted, pasted_key
 from semel_server.record import key_digest
 
 # `lookup` shows this many records of one key in full, and lists them if there are more.
@@ -49,6 +49,7 @@ def lookup(
     json: Json = False,
 ) -> None:
     """Show a key's record and history. It is found in any namespace and scope."""
+    scope = scope and pasted(scope)
     with connect(address) as admin:
         namespaces = admin.namespaces(namespace)
         found = _find(admin, namespaces, key, scope)
@@ -93,8 +94,8 @@ def list_records(
     if key_hash and not all(digits.strip() for digits in key_hash):
         raise CommandError("--key-hash must not be empty")
     request = pb.ListRequest(
-        key=None if key is None else pasted(key),
-        scope=scope,
+        key=None if key is None else pasted_key(key),
+        scope=scope and pasted(scope),
         in_doubt=state is ListedState.IN_DOUBT,
         held=state is ListedState.HELD,
         older_than=_duration("--older-than", older_than),

@@ -18,9 +18,13 @@ from semel_server.cli.output import CommandError, note, option
 _TIMEOUT = 60.0
 
 
-def pasted(key: str) -> str:
-    """No key holds a line break or a tab, so those came with the paste."""
-    if key := key.strip("\r\n\t"):
+def pasted(text: str) -> str:
+    """No key or scope holds a line break or a tab, so those came with the paste."""
+    return text.strip("\r\n\t")
+
+
+def pasted_key(key: str) -> str:
+    if key := pasted(key):
         return key
     raise CommandError("the key must not be empty")
 
@@ -36,7 +40,9 @@ Operator = Annotated[str | None, option("NAME", "Who decided. [default: your log
 Reason = Annotated[str, option("TEXT", "Why. It is kept in the record's history.")]
 Key = Annotated[
     str,
-    typer.Argument(metavar="KEY", help="The idempotency key.", show_default=False, callback=pasted),
+    typer.Argument(
+        metavar="KEY", help="The idempotency key.", show_default=False, callback=pasted_key
+    ),
 ]
 
 

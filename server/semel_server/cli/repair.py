@@ -18,6 +18,7 @@ from semel_server.cli.remote import (
     connect,
     namespace_or_none,
     operator_name,
+    pasted,
 )
 
 Scope = Annotated[str, option("TEXT", "As `semel lookup` shows it. [default: the empty scope]")]
@@ -58,7 +59,7 @@ def resolve(
         raise CommandError("give one of --not-run, --result, --result-file and --omitted")
     request = pb.ResolveRequest(
         namespace=namespace_or_none(namespace),
-        scope=scope,
+        scope=pasted(scope),
         key=key,
         attempt=attempt,
         reason=reason,
@@ -98,7 +99,7 @@ def redact(
     """Erase a result's body and headers for good. The key stays finished."""
     request = pb.RedactRequest(
         namespace=namespace_or_none(namespace),
-        scope=scope,
+        scope=pasted(scope),
         key=key,
         reason=reason,
         operator=operator_name(operator),

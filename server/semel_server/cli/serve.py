@@ -30,13 +30,17 @@ ConfigOption = Annotated[
     str | None, option("FILE", "TOML file of namespaces, callers and regions.")
 ]
 RegionOption = Annotated[str | None, option("NAME", "This server's region.")]
+ListenOption = Annotated[str | None, option("HOST:PORT", "For gRPC. [default: 127.0.0.1:50051]")]
+CertOption = Annotated[str | None, option("FILE", "The server's certificate chain.")]
+KeyOption = Annotated[str | None, option("FILE", "The certificate's private key.")]
+ClientCaOption = Annotated[
+    str | None, option("FILE", "Require client certificates from this authority.")
+]
 
 
 def serve(
     context: typer.Context,
-    listen: Annotated[
-        str | None, option("HOST:PORT", "For gRPC. [default: 127.0.0.1:50051]")
-    ] = None,
+    listen: ListenOption = None,
     ops_listen: Annotated[
         str | None, option("HOST:PORT", "For metrics and probes. [default: 127.0.0.1:9464]")
     ] = None,
@@ -44,11 +48,9 @@ def serve(
     redis: RedisOption = None,
     config: ConfigOption = None,
     region: RegionOption = None,
-    tls_cert: Annotated[str | None, option("FILE", "The server's certificate chain.")] = None,
-    tls_key: Annotated[str | None, option("FILE", "The certificate's private key.")] = None,
-    tls_client_ca: Annotated[
-        str | None, option("FILE", "Require client certificates from this authority.")
-    ] = None,
+    tls_cert: CertOption = None,
+    tls_key: KeyOption = None,
+    tls_client_ca: ClientCaOption = None,
     insecure: Annotated[
         bool | None,
         typer.Option("--insecure", help="Listen beyond loopback without TLS and callers."),
@@ -81,6 +83,10 @@ def doctor(
     redis: RedisOption = None,
     config: ConfigOption = None,
     region: RegionOption = None,
+    listen: ListenOption = None,
+    tls_cert: CertOption = None,
+    tls_key: KeyOption = None,
+    tls_client_ca: ClientCaOption = None,
     json: Json = False,
 ) -> None:
     """Check a deployment for what weakens its promises. Give it the settings of `serve`."""

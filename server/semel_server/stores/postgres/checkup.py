@@ -36,6 +36,7 @@ class Checkup(NamedTuple):
     sent: float
     received: float
     pending_migrations: int
+    lacking_rights: str
     primaries: int
 
 
@@ -53,7 +54,9 @@ async def check_up(url: str) -> Checkup:
             (row,) = await (await connection.execute(sql)).fetchall()
             received = time.time()
             pending = await schema.pending(connection)
-        return Checkup(Facts(*row), sent, received, len(pending), await _count_primaries(hosts))
+            lacking = await schema.lacking_rights(connection)
+        primaries = await _count_primaries(hosts)
+        return Checkup(Facts(*row), sent, received, len(pending), lacking, primaries)
     except psycopg.Error as error:
         raise StoreError(f"Postgres: {describe(error)}") from None
     except TimeoutError:

@@ -12,6 +12,18 @@ _LEDGER = (
     "CREATE TABLE IF NOT EXISTS semel_migrations"
     " (version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
 )
+_LACKING = (
+    "SELECT string_agg(privilege || ' on ' || name, ', ')"
+    " FROM unnest('{semel_records,semel_notes}'::text[]) name,"
+    " unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) privilege"
+    " WHERE NOT has_table_privilege(to_regclass(name), privilege)"
+)
+
+
+async def lacking_rights(connection: Connection) -> str:
+    """What the role may not do to the tables that exist, and would need to."""
+    ((lacking,),) = await (await connection.execute(_LACKING)).fetchall()
+    return f"the role lacks {lacking}" if lacking else ""
 
 
 async def pending(connection: Connection) -> list[tuple[int, str]]:
@@ -28,6 +40,8 @@ async def migrate(hosts: Hosts) -> None:
     """Apply pending migrations in one transaction. Servers that start together take turns."""
     try:
         async with await hosts.connect() as connection:
+            if lacking := await lacking_rights(connection):
+                raise StoreError(lacking)
             # Checked first, so that a role without the right to create tables can serve.
             if not await pending(connection):
                 return

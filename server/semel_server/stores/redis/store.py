@@ -54,6 +54,14 @@ class RedisStore:
             )
             log.warning("store_not_durable", extra={"cause": cause})
 
+    async def is_empty(self) -> bool:
+        """In place of `open`, and creating nothing. Raises StoreError if Redis is unfit."""
+        try:
+            await self._inspect()
+            return await self._master.node.ask([("EXISTS", _KEYS[0])], TIMEOUT) == [0]
+        finally:
+            await self.close()
+
     async def close(self) -> None:
         await self._master.close()
 
