@@ -104,7 +104,10 @@ class Call(Generic[T]):
         if timed_out and now - self.sent_at >= self.try_seconds * 0.9:
             self.try_seconds *= 2
         due = now
-        if not timed_out and error.reason != "REPLY_TOO_LARGE":
+        if error.reason == "REPLY_TOO_LARGE":
+            # Leave room for its reply, or the server reads every large result in each round.
+            self.size = max(self.size, limits.RESULT_BYTES)
+        elif not timed_out:
             # The last pause shrinks, so that there is still a try near the deadline.
             pause = self.backoff * random.uniform(0.5, 1.0)
             due += min(pause, max((self.deadline - now) / 2, _FIRST_BACKOFF))

@@ -1,6 +1,7 @@
 """One attempt at an operation: claim it, keep its lease, and end it."""
 
 import logging
+import sys
 from contextlib import suppress
 from functools import partial
 
@@ -127,7 +128,8 @@ class Core(Work):
                 self._end_later(self._fail_call("retryable", None, "never started"))
 
         claim.stop_waiting()
-        self._session.transport.when_done(claim, release)
+        if not sys.is_finalizing():
+            self._session.transport.when_done(claim, release)
 
     def _complete_call(self, result: Result) -> Call[None]:
         request = wire.complete_request(
@@ -158,18 +160,30 @@ class Core(Work):
     async def _end(self, call: Call[None]) -> None:
         """Sends a Complete or a Fail. The lease is kept until it lands, whoever is waiting."""
         self.ended = True
+        if self._fails_parent(call):
+            return
         try:
             await self._driver.run(self._session.transport, call)
         except BaseException:
-            self._session.transport.when_done(call, partial(self._ended_unwatched, call))
+            if not sys.is_finalizing():
+                self._session.transport.when_done(call, partial(self._ended_unwatched, call))
             raise
         self._drop_lease()
         call.result()
 
     def _end_later(self, call: Call[None]) -> None:
         self.ended = True
+        # A dying interpreter closes open generators and tasks. By then no thread can run, and
+        # one may have stopped with a lock in hand.
+        if self._fails_parent(call) or sys.is_finalizing():
+            call.done = True
+            return
         call.then = (partial(self._ended_unwatched, call),)
         self._session.transport.start([call])
+
+    def _fails_parent(self, call: Call[None]) -> bool:
+        """A forked child that exits unwinds through work that its parent is still doing."""
+        return call.method == "fail" and self._lease is not None and self._lease.inherited
 
     def _ended_unwatched(self, call: Call[None]) -> None:
         self._drop_lease()

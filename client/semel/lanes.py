@@ -55,8 +55,9 @@ class Lanes:
                 break
             call = queue.popleft()
             own = min(call.try_seconds, call.deadline - now)
-            # A call that is short of time must not cut the others' try short.
-            if not longest / 1.5 <= own <= timeout * 1.5:
+            # A call that is short of time must not cut the others' try short. Those that are
+            # out of time go together, or each would hold up the queue with an RPC of its own.
+            if not (longest / 1.5 <= own <= timeout * 1.5 or max(own, longest) <= 0):
                 passed_over.append(call)
                 continue
             call.sent_at = now

@@ -8,6 +8,9 @@ from typing import Protocol
 
 
 class Resident(Protocol):
+    def pause_waits(self) -> None:
+        """Returns once no call is waiting on a key, and keeps it so. Other calls go on."""
+
     def pause(self) -> None:
         """Returns once no thread is inside gRPC, and keeps it so."""
 
@@ -34,6 +37,9 @@ def _before_fork() -> None:
     # gRPC skips its own fork handlers if any thread is inside it, and the child then crashes or
     # hangs on its first call.
     lock.acquire()
+    # A wait can take seconds to end, and leases must be renewed meanwhile.
+    for resident in _residents:
+        resident.pause_waits()
     for resident in _residents:
         resident.pause()
 

@@ -12,12 +12,15 @@ from semel.errors import AlreadyFinishedError, LeaseLostError
 from semel.transport import Transport
 
 _SHORTEST_TRY = 0.3
+_LONGEST_SLEEP = 30.0
 
 
 class Lease:
     """A lease as its owner knows it. `renewal` makes the Renew call that extends it."""
 
     lost = False
+    inherited = False
+    """This process is a fork of the one that keeps the lease."""
 
     def __init__(self, seconds: float, since: float, renewal: Callable[[], Call[float]]) -> None:
         self.seconds = seconds
@@ -36,9 +39,14 @@ class Lease:
 class Renewer:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self.reset()
+        self._reset()
 
-    def reset(self) -> None:
+    def forked(self) -> None:
+        for lease in self._leases:
+            lease.inherited = True
+        self._reset()
+
+    def _reset(self) -> None:
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._leases: set[Lease] = set()
@@ -83,10 +91,10 @@ class Renewer:
                 self._wakes_at = min((lease.due for lease in leases), default=math.inf)
                 if due:
                     return due
-                if self._wakes_at == math.inf:
+                if not leases:
                     self._running = False
                     return []
-                self._changed.wait(self._wakes_at - now)
+                self._changed.wait(min(self._wakes_at - now, _LONGEST_SLEEP))
 
     def _renewal(self, lease: Lease) -> Call[Any]:
         call = lease.renewal()

@@ -25,6 +25,9 @@ class Session:
         self.record_timeout = record_timeout
         process.register(self)
 
+    def pause_waits(self) -> None:
+        self.transport.pause_waits(self.timeout)
+
     def pause(self) -> None:
         self.transport.pause(self.timeout)
 
@@ -33,7 +36,7 @@ class Session:
 
     def forked(self) -> None:
         self.transport.forked()
-        self.renewer.reset()
+        self.renewer.forked()
 
     def drain(self) -> None:
         self.transport.drain(self.timeout)

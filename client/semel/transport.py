@@ -20,7 +20,7 @@ from functools import partial
 from typing import Any
 
 from semel.call import Call
-from semel.errors import SemelError
+from semel.errors import SemelError, UnavailableError
 from semel.exchange import Answer, Exchange
 from semel.lanes import Flight, Lanes
 
@@ -48,10 +48,11 @@ class Transport:
         self._order = itertools.count()
         self._parks = 0
         self._unfinished = 0
+        self._senders = 0
         self._idle_senders = 0
         self._sender_coming = False
         self._watchers = 0
-        self._paused = False
+        self._parks_paused = self._paused = False
         self._flushing: asyncio.AbstractEventLoop | None = None
 
     def run(self, call: Call[Any]) -> None:
@@ -124,14 +125,19 @@ class Transport:
         with self._lock:
             self._work.notify_all()
 
+    def pause_waits(self, timeout: float) -> None:
+        with self._lock:
+            self._parks_paused = True
+            self._watch(lambda: not self._parks, timeout)
+
     def pause(self, timeout: float) -> None:
         with self._lock:
             self._paused = True
-            self._watch(lambda: not (self._lanes.flights or self._parks), timeout)
+            self._watch(lambda: not self._lanes.flights, timeout)
 
     def resume(self) -> None:
         with self._lock:
-            self._paused = False
+            self._parks_paused = self._paused = False
             self._wake()
 
     def forked(self) -> None:
@@ -156,14 +162,22 @@ class Transport:
             return
         if self._idle_senders:
             self._work.notify()
-        else:
-            try:
-                threading.Thread(target=self._serve, name="semel-sender", daemon=True).start()
-            except RuntimeError:  # The interpreter is exiting. A busy sender will get to it.
-                if not self._lanes.flights:
-                    raise
-            else:
-                self._sender_coming = True
+        elif _start_sender(self._serve):
+            self._senders += 1
+            self._sender_coming = True
+        elif not (self._senders or self._lanes.flights):
+            self._fail_waiting()
+
+    def _fail_waiting(self) -> None:
+        """Nobody would send these calls, so their callers would wait for ever."""
+        calls = [*self._lanes.queue, *self._to_park, *(entry[2] for entry in self._delayed)]
+        for waiting in (self._lanes.queue, self._to_park, self._delayed):
+            waiting.clear()
+        for call in calls:
+            call.error = UnavailableError(f"no thread could be started to send the {call.method}")
+            call.sent_at = time.monotonic()
+            call.done = True
+        self._finish(calls)
 
     def _serve(self) -> None:
         with self._lock:
@@ -186,7 +200,7 @@ class Transport:
                     flight = self._lanes.take(now)
                     self._wake()
                     return partial(self._fly_for_others, flight)
-                elif self._to_park and not self._parking:
+                elif self._to_park and not (self._parking or self._parks_paused):
                     calls, self._to_park = self._to_park, []
                     self._parks += len(calls)
                     self._parking = True
@@ -195,6 +209,7 @@ class Transport:
                 elif self._lanes.queue:
                     due = min(due, lane)
                 elif rested and not self._delayed:
+                    self._senders -= 1
                     return None
                 self._idle_senders += 1
                 woken = self._work.wait(due - now)
@@ -254,12 +269,23 @@ class Transport:
                 else:
                     heapq.heappush(self._delayed, (due, next(self._order), call))
             self._wake()
+        self._finish(finished)
+
+    def _finish(self, finished: list[Call[Any]]) -> None:
         # Before the count drops, since a callback may start a call that a drain must wait for.
         _announce(finished)
         with self._lock:
             self._unfinished -= len(finished)
             if self._watchers:
                 self._quiet.notify_all()
+
+
+def _start_sender(serve: Callable[[], None]) -> bool:
+    try:
+        threading.Thread(target=serve, name="semel-sender", daemon=True).start()
+    except RuntimeError:  # The process is out of threads, or exiting.
+        return False
+    return True
 
 
 def _unexpected(error: BaseException) -> SemelError:

@@ -60,3 +60,37 @@ def test_an_ending_still_goes_out_when_the_process_exits(service, key):
     assert "CancelledError" in done.stderr
     with semel.Client(service.address) as client:
         assert client.lookup(key, operation="exit").state is semel.State.COMPLETED
+
+
+def run(code):
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_process_exits_with_an_attempt_left_open(service, key):
+    run(f"""if True:
+        import semel
+        client = semel.Client({service.address!r})
+        def rows():
+            with client.once("export", {key!r}, payload=1, on_unknown="hold"):
+                yield 1
+        unfinished = rows()
+        next(unfinished)
+    """)
+
+
+@pytest.mark.parametrize("ending", ["sys.exit()", "raise OSError"])
+def test_a_child_that_exits_leaves_its_parents_key_alone(service, key, ending):
+    printed = run(f"""if True:
+        import os, sys, semel
+        client = semel.Client({service.address!r})
+        @client.idempotent("export", key=str, on_unknown="retry")
+        def export(key):
+            if os.fork() == 0:
+                {ending}
+            os.wait()
+            print(client.lookup(key, operation="export").state.name)
+        export({key!r})
+    """)
+    assert printed == "STARTED\n"
