@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, Required, TypedDict, TypeVar
 
-from semel import errors
+from semel import errors, limits
 from semel.call import Call
 from semel.core import Core
 from semel.drivers import Driver
@@ -35,12 +35,12 @@ Action = Literal["ack", "redeliver", "dead_letter"]
 _ACTIONS: dict[Status, Action] = {
     "done": "ack",
     "duplicate": "ack",
-    "expired": "ack",
     "unrecorded": "ack",
     "failed": "redeliver",
     "in_progress": "redeliver",
     "unavailable": "redeliver",
     "not_started": "redeliver",
+    "expired": "dead_letter",  # A tombstone does not say whether the handler ever succeeded.
     "rejected": "dead_letter",
     "held": "dead_letter",
     "mismatch": "dead_letter",
@@ -114,7 +114,6 @@ class Consumer(Generic[M]):
     ) -> None:
         if on_unknown not in ("retry", "hold"):
             raise TypeError('on_unknown must be "retry" or "hold"')
-        wire_scope(operation)
         self._session = session
         self._driver = driver
         self._operation = operation
@@ -125,6 +124,13 @@ class Consumer(Generic[M]):
         self._ordered = ordered
         self._policy = Policy(on_unknown, lease, 0, retry_on, final_on)
         # Checked now, or one bad option would make every message look invalid.
+        if not (callable(key) and callable(payload)):
+            raise TypeError("key= and payload= must be functions of the message")
+        fixed = wire_scope(operation, "" if callable(scope) else key_text("scope", scope))
+        if len(fixed) > limits.SCOPE_CHARACTERS:
+            raise errors.InvalidArgumentError(
+                f"operation and scope may have {limits.SCOPE_CHARACTERS} characters at most"
+            )
         if lease is not None and not 0.1 <= (self._policy.lease or 0) <= 86400:
             raise errors.InvalidArgumentError("lease must be from 100 ms to 24 h")
 

@@ -103,3 +103,21 @@ async def test_a_generator_is_refused_and_never_acknowledged(service, key):
         with pytest.raises(TypeError, match="generator"):
             await client.consume("ship", [key], handle, key=str, on_unknown="hold")
         assert (await client.lookup(key, operation="ship")).state is State.ABSENT
+
+
+def test_a_message_that_failed_long_ago_is_not_acknowledged_unhandled(semel_sandbox):
+    client, messages = semel.Client(), [{"id": 1}]
+    first = consume(client, "", messages, lambda message: 1 / 0, on_unknown="retry")
+    assert first == [("failed", "redeliver")]
+    semel_sandbox.advance(2 * 86400)
+    later = consume(client, "", messages, pytest.fail, on_unknown="retry")
+    assert later == [("expired", "dead_letter")]
+
+
+@pytest.mark.parametrize(
+    "bad", [{"key": "id"}, {"payload": None}, {"scope": None}, {"scope": "s" * 600}]
+)
+def test_a_bad_option_is_raised_and_not_blamed_on_the_messages(client, bad):
+    options = {"key": str, "on_unknown": "retry", **bad}
+    with pytest.raises((TypeError, semel.InvalidArgumentError), match=next(iter(bad))):
+        client.consume("ship", [1], pytest.fail, **options)
