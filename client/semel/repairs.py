@@ -30,14 +30,15 @@ def find(rebuilt: Any, value: Any) -> Any:
             if _same(rebuilt, value):
                 return None
         elif (old := _parts(rebuilt) or {}).keys() == new.keys() and (
-            kind is not dict or [*map(type, old)] == [*map(type, new)]
+            kind is not dict or _same_keys(old, new)
         ):
             return _find_in_parts(old, new) | _unset(rebuilt, value) or None
     equal = rebuilt == value
     if equal or serial.encode(rebuilt) == serial.encode(value):
         with suppress(TypeError):
             return [tagged.tag(value)]
-    if not equal:
+    # Named tuples of different classes are equal.
+    if not equal or (type(rebuilt) is not kind and hasattr(rebuilt, "_fields")):
         raise ValueError("the value is not what its JSON gives back")
     return None  # Such as a defaultdict, which comes back as a dict.
 
@@ -113,5 +114,14 @@ def _same(one: Any, other: Any) -> bool:
     if kind is Decimal:
         return str(one) == str(other)
     if kind is set or kind is frozenset:
-        return {(type(item), item) for item in one} == {(type(item), item) for item in other}
+        return {*map(_exactly, one)} == {*map(_exactly, other)}
     return bool(one == other)
+
+
+def _same_keys(old: dict[Any, Any], new: dict[Any, Any]) -> bool:
+    kinds = [*map(type, old)]
+    return kinds == [*map(type, new)] and (datetime not in kinds or all(map(_same, old, new)))
+
+
+def _exactly(item: Any) -> tuple[type, Any]:
+    return type(item), tagged.write_datetime(item) if type(item) is datetime else item

@@ -55,7 +55,8 @@ class Codec:
         for encode in (serial.encode, serial.encode_by_name):
             for name, decode in self._decoders:
                 try:
-                    body = encode(value)
+                    if (body := encode(value)) == _NULL.body:  # That would replay as None.
+                        continue
                     rebuilt = decode(body)
                     repair = repairs.find(rebuilt, value)
                     headers = [(_MEMBER, name)] if len(self._decoders) > 1 else []
