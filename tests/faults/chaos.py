@@ -133,9 +133,10 @@ def _await_redis(cluster: Cluster) -> None:
 
 def _crashes(cluster: Cluster) -> Iterator[str]:
     for node in cluster.nodes:
-        with node.server.log_file.open(errors="replace") as log:
-            if line := next((line for line in log if "Traceback" in line), None):
-                yield f"a server logged an exception: {line}{log.read(2000)}"
+        for entry in node.server.events():
+            if "exception" in entry and entry["event"] != "library":
+                yield f"a server logged an exception of its own: {entry}"
+                break
 
 
 def main() -> int:

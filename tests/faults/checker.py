@@ -2,6 +2,7 @@
 
 An operation takes effect at some moment between `sent` and `received`. One without an answer may
 take effect at any later time, or never. A rule reports only what no such ordering can explain.
+If the store is sent a write twice, the server may lose to the copy and answer by what came after.
 Keys must not be forgotten during the history, since a forgotten key rightly starts again.
 """
 
@@ -60,6 +61,31 @@ class Story:
             if op.request.kind in kinds and op.sent < before
         ]
 
+    def maybe_failed(self, kinds: tuple[Kind, ...], before: float) -> set[int]:
+        """The attempts that such a Fail may have ended, even one refused as its successor won."""
+        overtaken = [
+            op
+            for op in self.answered(Status.LEASE_LOST)
+            if op.request.kind in kinds and op.sent < before and not any(self.successors(op))
+        ]
+        return set(map(self.attempt, self.maybe_applied(kinds, before) + overtaken))
+
+    def successors(self, op: Operation) -> Iterator[Operation]:
+        """The answers that had shown a later attempt by the time that `op` was sent."""
+        attempt = self.attempt(op)
+        return (o for o in self.operations if o.answer.attempt > attempt and o.received < op.sent)
+
+    def contradicted(self, op: Operation) -> bool:
+        """Whether an earlier owner that said nothing happened may since have sent a result."""
+        cleared = self.maybe_failed((Kind.FAIL_RETRYABLE,), op.received)
+        return any(
+            late.request.kind is Kind.COMPLETE
+            and late.sent < op.received
+            and self.attempt(late) in cleared
+            and self.attempt(late) < op.answer.attempt
+            for late in self.answered(Status.LEASE_LOST, Status.NO_ANSWER)
+        )
+
 
 Evidence = Iterator[tuple[Operation, ...]]
 
@@ -84,12 +110,10 @@ def one_grant_per_attempt(story: Story) -> Evidence:
 def one_valid_token(story: Story) -> Evidence:
     """Once a later attempt has been seen, an earlier one is neither granted nor obeyed."""
     for op in story.grants + story.accepted:
-        attempt = story.attempt(op)
-        if not attempt:
+        if not story.attempt(op):
             yield (op,)
-        for later in story.operations:
-            if later.answer.attempt > attempt and later.received < op.sent:
-                yield later, op
+        for later in story.successors(op):
+            yield later, op
 
 
 def no_takeover_of_a_live_lease(story: Story) -> Evidence:
@@ -102,22 +126,27 @@ def no_takeover_of_a_live_lease(story: Story) -> Evidence:
                 follows = op.answer.attempt > attempt
             else:
                 follows = op.sent > lease.received
-            if follows and op.received < ends:
-                gave_up = story.maybe_applied(_GIVING_UP, op.received)
-                if attempt not in map(story.attempt, gave_up):
-                    yield lease, op
+            early = follows and op.received < ends
+            if early and attempt not in story.maybe_failed(_GIVING_UP, op.received):
+                yield lease, op
 
 
 def no_grant_lost(story: Story) -> Evidence:
     """An owner is turned away only if a later Claim may have won, or retention has ended."""
     for grant in story.grants:
+        # Without an attempt id, a Claim that loses to the copy of its own write cannot tell.
+        anonymous = [
+            op
+            for op in story.answered(Status.IN_PROGRESS, Status.HELD)
+            if not op.request.attempt_id and op.received > grant.sent
+        ]
         for op in story.answered(Status.ABSENT, Status.LEASE_LOST):
             if op.answer.status is Status.ABSENT and op.sent > grant.received:
                 yield grant, op
             elif op.request.token == grant.answer.token:
                 rivals = [
                     rival
-                    for rival in story.answered(Status.ACQUIRED, Status.NO_ANSWER)
+                    for rival in story.answered(Status.ACQUIRED, Status.NO_ANSWER) + anonymous
                     if rival.request.kind is Kind.CLAIM
                     and rival.sent < op.received
                     and not 0 < rival.answer.attempt <= grant.answer.attempt
@@ -172,17 +201,17 @@ def doubt_is_reported(story: Story) -> Evidence:
     for op in story.answered(Status.ACQUIRED, Status.STARTED):
         earlier = set(range(1, op.answer.attempt))
         if op.answer.previous_unknown:
-            if earlier <= cleared:
+            if earlier <= cleared and not story.contradicted(op):
                 yield (op,)
-        else:
-            maybe_cleared = story.maybe_applied((Kind.FAIL_RETRYABLE,), op.received)
-            if earlier.difference(map(story.attempt, maybe_cleared)):
-                yield (op,)
+        elif earlier - story.maybe_failed((Kind.FAIL_RETRYABLE,), op.received):
+            yield (op,)
 
 
 def held_keys_stay_held(story: Story) -> Evidence:
     """After anyone has asked for a hold, only a reconciling caller gets a key in doubt."""
     for grant in story.grants:
+        if grant.request.attempt_id and story.contradicted(grant):
+            continue  # the doubt may have come back between the grant and its repetition
         if grant.answer.previous_unknown and grant.request.on_unknown != "reconcile":
             if story.namespace.hold:
                 yield (grant,)

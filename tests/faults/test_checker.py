@@ -52,6 +52,8 @@ def broken(operations, namespace=None, calm_from=0):
 FIRST = grant(0, 1)
 TAKEOVER = grant(2, 2, doubt=True)
 DONE = complete(0.5, 1, "a")
+CLEAN = [grant(0, 1, on_unknown="hold"), owner(0.2, Kind.FAIL_RETRYABLE, 1)]
+LATE = complete(0.6, 1, "a", Status.LEASE_LOST)
 
 # A rule, a history that breaks it, and one that differs as little as it can and does not.
 CASES = {
@@ -91,6 +93,11 @@ CASES = {
         [FIRST, lookup(0.5, Status.UNKNOWN)],
         [FIRST, owner(0.2, Kind.FAIL_UNKNOWN, 1, Status.NO_ANSWER), lookup(0.5, Status.UNKNOWN)],
     ),
+    "a lease is taken before its owner gives up": (
+        "no_takeover_of_a_live_lease",
+        [FIRST, grant(0.5, 2), owner(0.7, Kind.FAIL_RETRYABLE, 1, Status.LEASE_LOST)],
+        [FIRST, grant(0.5, 2), owner(0.5, Kind.FAIL_RETRYABLE, 1, Status.LEASE_LOST)],
+    ),
     "a granted key is absent": (
         "no_grant_lost",
         [FIRST, lookup(0.2, Status.ABSENT)],
@@ -100,6 +107,11 @@ CASES = {
         "no_grant_lost",
         [FIRST, complete(2, 1, "a", Status.LEASE_LOST)],
         [FIRST, claim(1.5, Status.NO_ANSWER), complete(2, 1, "a", Status.LEASE_LOST)],
+    ),
+    "the owner is refused though its rival was too": (
+        "no_grant_lost",
+        [*CLEAN, claim(0.4, Status.IN_PROGRESS, attempt_id="x"), LATE],
+        [*CLEAN, claim(0.4, Status.IN_PROGRESS), LATE],
     ),
     "a result is replaced": (
         "one_result",
@@ -146,6 +158,22 @@ CASES = {
         "doubt_is_reported",
         [FIRST, owner(0.5, Kind.FAIL_RETRYABLE, 1), TAKEOVER],
         [FIRST, owner(0.5, Kind.FAIL_RETRYABLE, 1), grant(0.7, 2)],
+    ),
+    "a refused Fail erases doubt": (
+        "doubt_is_reported",
+        [
+            *(FIRST, TAKEOVER, owner(2.2, Kind.FAIL_RETRYABLE, 1, Status.LEASE_LOST)),
+            *(owner(2.5, Kind.FAIL_RETRYABLE, 2), grant(3, 3)),
+        ],
+        [
+            *(FIRST, grant(2, 2), owner(2, Kind.FAIL_RETRYABLE, 1, Status.LEASE_LOST)),
+            *(owner(2.5, Kind.FAIL_RETRYABLE, 2), grant(3, 3)),
+        ],
+    ),
+    "doubt comes back before any late result": (
+        "doubt_is_reported",
+        [*CLEAN, grant(0.4, 2, attempt_id="x"), grant(0.4, 2, doubt=True, attempt_id="x"), LATE],
+        [*CLEAN, grant(0.4, 2, attempt_id="x"), grant(0.8, 2, doubt=True, attempt_id="x"), LATE],
     ),
     "a held key is granted": (
         "held_keys_stay_held",

@@ -152,7 +152,7 @@ def test_sigterm_lets_a_commit_finish_and_releases_waiters(
 
     postgres.sql(SLOW_UPDATES, url=database)
     complete = begin(stub, finishing.op.complete(token))
-    sleeping = "SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    sleeping = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
     eventually(lambda: complete.done() or postgres.sql(sleeping))
     server.terminate()
     assert complete.result().HasField("expires_at")
