@@ -1,5 +1,6 @@
 """How to reach a server, and what its statuses mean."""
 
+import codecs
 import ipaddress
 import os
 from contextlib import suppress
@@ -146,7 +147,7 @@ def _read_pem(name: str, path: StrPath | None) -> bytes | None:
     if path is None:
         return None
     try:
-        pem = Path(path).expanduser().read_bytes()
+        pem = Path(path).expanduser().read_bytes().removeprefix(codecs.BOM_UTF8)
     except OSError as error:
         raise errors.InvalidArgumentError(f"cannot read {name}: {error}") from None
     if b"-----BEGIN " not in pem:

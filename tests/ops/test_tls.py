@@ -59,6 +59,14 @@ def test_mutual_tls_admits_only_the_authoritys_certificates(start, files, certif
     assert not admitted(server, tls_ca=other.ca, **as_holder_of(certificates.client))
 
 
+def test_files_saved_on_windows_work_on_both_sides(start, files):
+    for path in files.values():
+        path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
+    server = start(**files)
+    own = {"tls_cert": files["tls_cert"], "tls_key": files["tls_key"]}
+    eventually(lambda: admitted(server, tls_ca=files["tls_client_ca"], **own))
+
+
 def test_a_token_from_the_command_line_works_in_both_clients(
     start, files, certificates, semel, monkeypatch
 ):

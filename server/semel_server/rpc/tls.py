@@ -1,5 +1,6 @@
 """The server's certificates, reloaded when their files change."""
 
+import codecs
 import logging
 import ssl
 import time
@@ -17,7 +18,7 @@ _RELOAD_INTERVAL = 0.5
 
 
 def read_files(paths: Sequence[Path | None]) -> list[bytes | None]:
-    return [path.read_bytes() if path else None for path in paths]
+    return [path.read_bytes().removeprefix(codecs.BOM_UTF8) if path else None for path in paths]
 
 
 class Certificates:
