@@ -96,7 +96,7 @@ class Server:
         methods = Methods(self._grpc, Access(config.callers), self.intake, observer, where)
         add_idempotency_service(methods, self.dispatcher)
         AdminService(self.routes, scanner, observer).add_to(methods)
-        add_peer_service(methods, self.dispatcher, self.routes, config)
+        add_peer_service(methods, self.dispatcher, self.routes, links[0], config)
         await self._add_standard_services(methods.services)
         self.address = transport.listen(self._grpc, config)
         tls = config.tls_cert is not None

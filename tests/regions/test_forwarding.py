@@ -137,6 +137,17 @@ def test_a_redaction_at_home_reaches_the_other_regions_copies(regions):
     assert us.claim("pay", "k").result.body == b""
 
 
+def test_a_redaction_reaches_a_region_whose_own_store_is_down(start_regions, redis, postgres):
+    us, eu = start_regions(STICKY, redises=(redis.url, redis.url))
+    eventually(lambda: not refusal(us.claim, "pay", "open?"))
+    us.run("pay", "k", b"secret")
+    postgres.drop_database(us.server.store)
+    with eu.channel() as channel:
+        request = admin_pb2.RedactRequest(namespace="pay", key="k", reason="asked to")
+        admin_pb2_grpc.AdminServiceStub(channel).Redact(request)
+    eventually(lambda: us.claim("pay", "k").result.omitted)
+
+
 def test_the_home_checks_and_records_the_original_caller(start_regions, certificates):
     both = STICKY + caller("checkout") + caller("oncall", "admin")
     tls = [

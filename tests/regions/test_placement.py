@@ -72,6 +72,20 @@ def test_a_home_grants_only_after_the_others_have_agreed_once(make_regions, post
     assert us.claim("pay", "later").outcome == pb.OUTCOME_ACQUIRED
 
 
+def test_an_old_replica_does_not_agree_for_a_region_that_has_the_namespace(
+    make_regions, make_server
+):
+    us, eu = make_regions(placed('home = "us"'), placed('home = "eu"'))
+    eu.server.start()
+    without = eu.server.config.replace('[namespaces.pay]\nhome = "eu"', "")
+    old = make_server(eu.server.store, config=without, flags=eu.server.flags)
+    eu.inbound.target = old.address
+    us.server.start()
+    asked = 'method="Describe",status="OK"'
+    eventually(lambda: asked in old.get("/metrics")[1])
+    assert refusal(us.claim, "pay", "k") == NOT_AGREED
+
+
 def test_an_agreement_ends_when_its_namespace_is_dropped(start_regions):
     us, eu = start_regions(placed('home = "us"'), "[namespaces.other]\nregional = true\n")
     eventually(lambda: us.claim("pay", "k").attempt == 1, ignoring=grpc.RpcError)

@@ -28,6 +28,7 @@ class Engine:
         self.waiters = Waiters(link)
         self._front = front
         self._observer = observer
+        self._redactions: dict[str, int] = {}
         self._cache = self.cache_for("")
         self._committer = Committer(link, self._cache, observer, self.waiters.wake)
         self._chores = Chores(
@@ -80,8 +81,9 @@ class Engine:
         """Erase a result, then void the namespace's older copies in every server's Redis."""
         (outcome,) = await self.execute([command])
         if isinstance(outcome, Answer) and outcome.verdict is Verdict.REDACTED:
+            self.hear_of_redaction(command.policy.namespace, self.link.clock.now() + SECOND)
             try:
-                await self.void_copies(command.policy.namespace, self.link.clock.now() + SECOND)
+                await self.share_redactions()
             except StoreError:
                 return UNAVAILABLE
         return outcome
@@ -98,12 +100,21 @@ class Engine:
             self.redacted_until,
         )
 
-    async def void_copies(self, namespace: str, until: int) -> None:
-        while self.redacted_until(namespace) < until:
-            await self.link.put_note(_redaction_note(namespace), str(until))
+    def hear_of_redaction(self, namespace: str, until: int) -> None:
+        """Void older copies for this server, whether or not its store can be reached."""
+        self._redactions[namespace] = max(until, self._redactions.get(namespace, 0))
+
+    async def share_redactions(self) -> None:
+        """Void them for every server of the store."""
+        for namespace, until in list(self._redactions.items()):
+            while self._shared_redaction(namespace) < until:
+                await self.link.put_note(_redaction_note(namespace), str(until))
 
     def redacted_until(self, namespace: str) -> int:
         """Copies made before this time may hold a result that has since been redacted."""
+        return max(self._shared_redaction(namespace), self._redactions.get(namespace, 0))
+
+    def _shared_redaction(self, namespace: str) -> int:
         return int(self.link.notes.get(_redaction_note(namespace), 0))
 
 

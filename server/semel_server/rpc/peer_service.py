@@ -1,16 +1,21 @@
 """`semel.v1.PeerService`."""
 
 from collections.abc import Mapping
+from functools import partial
+from itertools import compress
 
 from semel.v1 import peer_pb2
 from semel_server.commands import Actor, Answer, Verdict
 from semel_server.config import Config
-from semel_server.limits import BATCH_BYTES
+from semel_server.engine.batcher import Batcher
+from semel_server.engine.link import Link
+from semel_server.limits import BATCH_BYTES, BATCH_OPERATIONS
 from semel_server.rpc.access import Role
 from semel_server.rpc.dispatch import Dispatcher
 from semel_server.rpc.encode import fill_record, fill_time
 from semel_server.rpc.jobs import fill_replies, jobs_for, trim_replies
 from semel_server.rpc.methods import Call, Method, Methods
+from semel_server.rpc.regions.moves import may_be_decided_here
 from semel_server.rpc.routes import Route
 
 # The verdicts whose caller has stored the result or may read it. A mismatch is not among them.
@@ -20,8 +25,15 @@ _RECORD_OVERHEAD = 6000
 
 
 def add_peer_service(
-    methods: Methods, dispatcher: Dispatcher, routes: Mapping[str, Route], config: Config
+    methods: Methods,
+    dispatcher: Dispatcher,
+    routes: Mapping[str, Route],
+    main: Link,
+    config: Config,
 ) -> None:
+    # Describe needs no token, so however many come, they share one read of the store.
+    decided_here = Batcher(partial(may_be_decided_here, main), BATCH_OPERATIONS)
+
     async def forward(request: peer_pb2.ForwardRequest, call: Call) -> bytes:
         # The region's name, with its tag and length, is not part of the batch.
         jobs = jobs_for(request.operations, call.size - min(len(request.region), 63) - 2)
@@ -47,7 +59,11 @@ def add_peer_service(
 
     async def describe(request: peer_pb2.DescribeRequest, _: Call) -> bytes:
         response = peer_pb2.DescribeResponse(region=config.region)
-        for name in routes.keys() & request.namespaces if config.region else ():
+        asked = set(request.namespaces if config.region else ())
+        if lacking := list(asked - routes.keys()):
+            for name in compress(lacking, await decided_here.submit(lacking)):
+                response.placements.add(namespace=name)
+        for name in asked & routes.keys():
             placement = response.placements.add(namespace=name, decider=routes[name].decider)
             fill_time(placement.redacted_until, routes[name].engine.redacted_until(name))
         return response.SerializeToString()

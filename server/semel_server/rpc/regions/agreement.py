@@ -74,16 +74,18 @@ class Agreement:
             view = placements[name].decider if name in placements else route.decider
             if described.region != peer.name:
                 view = f"unknown, as its address leads to region {described.region[:63]!a}"
-            views[_note(peer.name, name)] = view
+            if view:  # or else the replica that answered cannot speak for its region
+                views[_note(peer.name, name)] = view
         self._heard |= views
         self.review()
+        for name, route in self._routes.items():
+            if route.remote == peer.name and name in placements:
+                self._main.hear_of_redaction(name, placements[name].redacted_until.ToMicroseconds())
         link = self._main.link
         for note, view in views.items():
             if link.notes.get(note) != view:
                 await link.put_note(note, view)
-        for name, route in self._routes.items():
-            if route.remote == peer.name and name in placements:
-                await self._main.void_copies(name, placements[name].redacted_until.ToMicroseconds())
+        await self._main.share_redactions()
 
     def _view(self, peer: str, namespace: str) -> str | None:
         note = _note(peer, namespace)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from hashlib import sha256
 
 from semel_server.engine.link import Link
-from semel_server.errors import ConfigError
+from semel_server.errors import ConfigError, StoreError
 from semel_server.rpc.routes import Route
 
 
@@ -26,6 +26,19 @@ async def record_key_spaces(link: Link, routes: Iterable[Route], confirmations: 
                 f" To go ahead, start with --confirm-move {','.join(codes)}"
             )
         await link.put_note(_note(changed[0]), changed[0].key_space)
+
+
+async def may_be_decided_here(link: Link, namespaces: list[str]) -> list[bool]:
+    """For each namespace that this server lacks, whether other replicas may be deciding it.
+
+    A replica notes its key spaces before it asks other regions, and this reads them afresh. So of
+    two regions that take a namespace on at once, one at least hears of the other.
+    """
+    try:
+        await link.refresh()
+    except StoreError:
+        return [True] * len(namespaces)
+    return [link.notes.get(f"keys/{name}", "").startswith("store ") for name in namespaces]
 
 
 def has_moved(link: Link, route: Route) -> bool:
