@@ -88,7 +88,7 @@ class Core(Work):
         self._token = token = claim.response.token
         seconds = wire.read_seconds(claim.response.lease)
         renew = partial(renewal, self._session, self.scope, self.key, token, seconds)
-        lease = Lease(seconds, claim.sent_at, renew)
+        lease = Lease(self, seconds, claim.sent_at, renew)
         self._session.renewer.keep(lease)
         self._lease = lease
 

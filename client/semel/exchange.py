@@ -1,5 +1,6 @@
 """One try: some calls go out in one RPC, and each gets its answer or its error."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -69,7 +70,11 @@ class Exchange:
         except grpc.RpcError as error:
             answer = error_from_rpc(error)
         finally:
-            self._release(link, answer, timeout)
+            # An exception from a signal handler can leave gRPC's lock on the channel held.
+            if answer is None and threading.current_thread() is threading.main_thread():
+                self._replicas.abandon(link)
+            else:
+                self._release(link, answer, timeout)
         return answer
 
     def _metadata_for(self, call: Call[Any]) -> tuple[tuple[str, str], ...]:

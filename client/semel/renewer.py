@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,13 +17,19 @@ _LONGEST_SLEEP = 30.0
 
 
 class Lease:
-    """A lease as its owner knows it. `renewal` makes the Renew call that extends it."""
+    """A lease as its owner knows it. `renewal` makes the Renew call that extends it.
+
+    It is kept only while `owner` exists, since a signal can stop an attempt short of its ending.
+    """
 
     lost = False
     inherited = False
     """This process is a fork of the one that keeps the lease."""
 
-    def __init__(self, seconds: float, since: float, renewal: Callable[[], Call[float]]) -> None:
+    def __init__(
+        self, owner: object, seconds: float, since: float, renewal: Callable[[], Call[float]]
+    ) -> None:
+        self.owner = weakref.ref(owner)
         self.seconds = seconds
         self.renewal = renewal
         self.ends_at = since + seconds
@@ -106,7 +113,7 @@ class Renewer:
     def _renewed(self, lease: Lease, call: Call[float]) -> None:
         lease.note(call)
         with self._lock:
-            if isinstance(call.error, LeaseLostError):
+            if isinstance(call.error, LeaseLostError) or lease.owner() is None:
                 self._leases.discard(lease)
             elif lease in self._leases:
                 lease.due = call.sent_at + lease.seconds / (3 if call.error is None else 10)

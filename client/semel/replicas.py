@@ -80,6 +80,12 @@ class Replicas:
             if stalled or (self._endpoint.secure and now - link.opened_at > _LONGEST_REST):
                 self._retired.append(self._links.pop(link.target))
 
+    def abandon(self, link: Link) -> None:
+        """In place of `release`. The link is neither used again nor closed, as either may hang."""
+        with self._lock:
+            if self._links.get(link.target) is link:
+                del self._links[link.target]
+
     def close(self) -> None:
         with self._lock:
             self._retired.extend(self._links.values())

@@ -163,7 +163,6 @@ class Transport:
         if self._idle_senders:
             self._work.notify()
         elif _start_sender(self._serve):
-            self._senders += 1
             self._sender_coming = True
         elif not (self._senders or self._lanes.flights):
             self._fail_waiting()
@@ -181,6 +180,7 @@ class Transport:
 
     def _serve(self) -> None:
         with self._lock:
+            self._senders += 1
             self._sender_coming = False
         while job := self._next_job():
             job()

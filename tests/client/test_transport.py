@@ -1,6 +1,9 @@
 """The transport's threads and queues, in corners that a real server does not reach on demand."""
 
+import gc
+import sys
 import threading
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +11,7 @@ import pytest
 import semel
 from semel import operations, process
 from semel.channel import error_from_status
+from semel.core import Core
 from semel.lanes import Lanes
 from semel.renewer import Lease
 from semel.session import Session
@@ -49,7 +53,7 @@ def new_session(fake):
 
 
 def lease_of(session):
-    return Lease(0.1, 0, lambda: renewal(session, "", "key", "token", 0.1))
+    return Lease(session, 0.1, 0, lambda: renewal(session, "", "key", "token", 0.1))
 
 
 def keeps_renewing(fake):
@@ -116,3 +120,40 @@ def test_calls_whose_replies_did_not_fit_are_sent_again_a_few_at_a_time():
     for call in lanes.queue:
         assert call.refused(error_from_status(8, "REPLY_TOO_LARGE", ""), now) == now
     assert len(lanes.take(now).calls) == 4
+
+
+def test_a_signal_that_leaves_grpc_locked_does_not_hang_later_calls(service, key, monkeypatch):
+    def interrupted(condition):
+        if sys._getframe(1).f_code.co_name != "_blocking":
+            return enter(condition)
+        monkeypatch.undo()
+        enter(condition)
+        held.append(condition)
+        raise KeyboardInterrupt
+
+    enter, held = threading.Condition.__enter__, []
+    client = semel.Client(service.address)
+    monkeypatch.setattr(threading.Condition, "__enter__", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        client.claim(key, fingerprint="f")
+    try:
+        with semel.Client(service.address) as other:
+            eventually(lambda: other.lookup(key).state is semel.State.STARTED)
+    finally:
+        held[0].release()
+        client.close()
+
+
+def test_an_attempt_that_a_signal_left_without_an_end_lapses(client, key, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    def lapsed():
+        gc.collect()
+        return client.lookup(key, operation="charge").state is semel.State.UNKNOWN
+
+    monkeypatch.setattr(Core, "_complete_call", interrupted)
+    charge = client.idempotent("charge", key=str, on_unknown="hold", lease=1)(lambda key: 1)
+    with suppress(KeyboardInterrupt):
+        charge(key)
+    eventually(lapsed)
