@@ -14,6 +14,7 @@ from semel_server.cli import read
 from semel_server.config import Config
 from semel_server.rpc.admin import listing
 from tests.ops.helpers import Api, bearer, serve
+from tests.support.programs import ROOT
 
 NASTY = "\x1b[2J\x1b]0;title\x07\x9b31m\r\nforged line\u202e"
 
@@ -185,3 +186,8 @@ def test_token_prints_configuration_that_loads(semel):
     (caller,) = Config(**tomllib.loads(made[made.index("[callers") :])).callers.values()
     assert (caller.token_sha256, caller.role) == ([sha256(token.encode()).hexdigest()], "read")
     assert token not in semel("token", "checkout.eu").out
+
+
+def test_the_version_is_the_packages(semel):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert semel("--version").out == f"semel {project['version']}\n"

@@ -3,15 +3,16 @@
 import io
 import re
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
 from semel_server.cli import bench, read, repair, serve, tokens
-from semel_server.cli.output import CommandError, note
+from semel_server.cli.output import CommandError, note, say
 from semel_server.errors import ConfigError
 
 app = typer.Typer(
-    help="Semel: idempotency as a service.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -28,6 +29,21 @@ app.command()(repair.resolve)
 app.command()(repair.redact)
 app.command("hash")(read.hash_key)
 app.command()(bench.bench)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(f"semel {version('semel')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Semel: idempotency as a service."""
 
 
 def run() -> None:
