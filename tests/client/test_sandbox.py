@@ -32,7 +32,8 @@ def test_each_test_starts_empty(semel_sandbox, again):
     assert charge("a") == charge("a") == asyncio.run(async_charge("a")) == len(runs) == 1
 
 def test_the_clock_moves(semel_sandbox):
-    semel_sandbox.configure("shop", retention="72h", tombstone="1d")
+    semel_sandbox.configure("shop", retention="72h")
+    semel_sandbox.configure("shop", tombstone="1d")
     charge("a")
     semel_sandbox.advance(timedelta(hours=71))
     assert charge("a") == 1

@@ -34,6 +34,7 @@ class Sandbox:
     def __init__(self) -> None:
         self._offset = 0
         self._faults = Faults()
+        self._settings: dict[str, dict[str, str]] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -57,7 +58,9 @@ class Sandbox:
     def configure(self, namespace: str, **settings: str) -> None:
         """Sets a namespace's `lease`, `retention`, `tombstone` or `on_unknown`, as in the TOML."""
         server = self._background.server
+        settings = self._settings.get(namespace, {}) | settings
         policy = NamespaceConfig.model_validate(settings).policy(namespace)
+        self._settings[namespace] = settings
         server.recorder.namespaces.setdefault(namespace, NamespaceCounts())
         server.routes[namespace] = replace(server.routes[DEFAULT_NAMESPACE], policy=policy)
 
