@@ -13,6 +13,8 @@ from semel_server.rpc import intake as limits
 from semel_server.rpc.access import token_digest
 from tests.support.waiting import eventually_async
 
+pytestmark = pytest.mark.usefixtures("patient")
+
 OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
 TOKEN = [("authorization", "Bearer secret")]
 

@@ -21,6 +21,8 @@ from tests.faults.flood import call_headers, connect
 from tests.support.server import http_get
 from tests.support.waiting import eventually_async
 
+pytestmark = pytest.mark.usefixtures("patient")
+
 OPTIONS = [("grpc.enable_http_proxy", 0)]
 SHARE = limits.CAPACITY // 2
 
@@ -213,7 +215,7 @@ async def test_a_queue_inside_grpc_is_shed(tmp_path, certificates, monkeypatch, 
 async def test_an_owner_does_not_queue_behind_a_flood_of_claims(server, stub):
     owner = await own(stub)
     connection, replies = await connect(server.address), []
-    for _ in range(1000):
+    for _ in range(5000):
         connection.call(call_headers("Claim", 60), claim().SerializeToString(), replies.append)
     complete = pb.CompleteRequest(**owner).SerializeToString()
     connection.call(call_headers("Complete", 60), complete, lambda _: replies.append("completed"))
@@ -221,7 +223,7 @@ async def test_an_owner_does_not_queue_behind_a_flood_of_claims(server, stub):
     await eventually_async(lambda: "completed" in replies, 60)
 
     connection.close()
-    assert replies.index("completed") < 900
+    assert replies.index("completed") < 4500
 
 
 def traces(server):

@@ -15,6 +15,8 @@ from semel_server.stores.base import Write
 from tests.ops.helpers import SHORT_LEASE, Api, metric, refusal, serve
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.usefixtures("patient")
+
 NAMES = [f"n{number}" for number in range(24)]
 
 
