@@ -17,9 +17,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("mutant", MUTANTS)
-def test_the_checker_reports_a_mutant(mutant, monkeypatch):
-    # A mutant leaves keys that nobody can end, and none of these rules waits for them.
-    monkeypatch.setattr("tests.faults.recovery._STUCK_AFTER", 3)
+def test_the_checker_reports_a_mutant(mutant):
     faults, rules = CASES[mutant]
 
     report = run(Plan(mutant=mutant, only=faults, faults=2, operations=8000), print)
