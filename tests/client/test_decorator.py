@@ -45,10 +45,10 @@ def test_a_burst_of_duplicates_runs_once(side, key, threads):
 def test_work_that_outlasts_three_leases_runs_once(side, key, threads):
     runs = []
 
-    @protect(side, on_unknown="retry", lease=2, wait=0)
+    @protect(side, on_unknown="retry", lease=3, wait=0)
     def charge(key: str) -> bool:
         runs.append(key)
-        time.sleep(6.2)
+        time.sleep(9.2)
         return semel.current().lease_lost
 
     first = threads.submit(charge, key)

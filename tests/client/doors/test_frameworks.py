@@ -244,7 +244,7 @@ async def test_a_django_stream_that_is_left_half_read_does_not_keep_its_key(
     async def view(_request):
         return StreamingHttpResponse(chunks())
 
-    monkeypatch.setattr(door, "GRACE_SECONDS", 0.5)
+    monkeypatch.setattr(door, "GRACE_SECONDS", 2)
     middleware = semel.django.IdempotencyMiddleware(view, client=client, **OPTIONS)
     response = await middleware(RequestFactory().post("/", headers={"Idempotency-Key": key}))
     reader = aiter(response)

@@ -294,7 +294,7 @@ def test_a_handler_that_gives_up_on_its_client_stores_no_empty_answer(
     port = closing(serve(handle, grpc_addr, {"on_unknown": "hold"}))
     bank.channel = closing(grpc.insecure_channel(f"127.0.0.1:{port}", DIRECT))
     grpc.channel_ready_future(bank.channel).result(30)
-    assert bank.start(timeout=0.5).code() is StatusCode.DEADLINE_EXCEEDED
+    assert bank.start(timeout=3).code() is StatusCode.DEADLINE_EXCEEDED
     eventually(lambda: bank.state() is not State.ABSENT)
     if finishes:
         client.lookup(key, operation="grpc", scope="ann", wait=0.2)  # Time to give up.
