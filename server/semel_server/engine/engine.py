@@ -16,7 +16,6 @@ from semel_server.engine.waiters import Waiters
 from semel_server.errors import StoreError
 from semel_server.limits import SECOND
 from semel_server.observer import Observer
-from semel_server.stores.base import INSTANCE
 from semel_server.stores.redis.front import RedisFront
 
 
@@ -92,13 +91,8 @@ class Engine:
         """The copies of this store's records, or of those that it holds for another region."""
         if self._front is None:
             return None
-        identity = self.link.identity + self.link.notes.get(INSTANCE, "")
-        return Cache(
-            self._front,
-            f"{identity}/{home}" if home else identity,
-            self.link.clock,
-            self.redacted_until,
-        )
+        identity = f"{self.link.instance}/{home}" if home else self.link.instance
+        return Cache(self._front, identity, self.link.clock, self.redacted_until)
 
     def hear_of_redaction(self, namespace: str, until: int) -> None:
         """Void older copies for this server, whether or not its store can be reached."""

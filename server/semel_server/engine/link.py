@@ -11,7 +11,7 @@ from semel_server.engine.clock import StoreClock
 from semel_server.errors import StoreError
 from semel_server.limits import SECOND
 from semel_server.observer import Observer
-from semel_server.stores.base import IDENTITY, TIMEOUT, Page, Store, Write
+from semel_server.stores.base import IDENTITY, INSTANCE, TIMEOUT, Page, Store, Write
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +41,11 @@ class Link:
         self._last_contact = float("-inf")
         self._last_warning = float("-inf")
         self._suspect = asyncio.Event()
+
+    @property
+    def instance(self) -> str:
+        """Names the store apart from its clones, where it can tell them apart."""
+        return self.identity + self.notes.get(INSTANCE, "")
 
     async def read(self, ids: Sequence[bytes]) -> Page:
         self._require_up()

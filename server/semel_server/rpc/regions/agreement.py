@@ -20,7 +20,6 @@ from semel_server.errors import Reason, Refusal, StoreError
 from semel_server.rpc.regions.moves import has_moved
 from semel_server.rpc.regions.peer import Peer
 from semel_server.rpc.routes import Route
-from semel_server.stores.base import INSTANCE
 
 log = logging.getLogger(__name__)
 
@@ -118,8 +117,7 @@ class Agreement:
 
 def shared_store(link: Link) -> str:
     """Names a database apart from its copies. Not by URL: each region may have its own for it."""
-    database = link.identity + link.notes.get(INSTANCE, "")
-    return f"store {sha256(database.encode()).hexdigest()[:12]}"
+    return f"store {sha256(link.instance.encode()).hexdigest()[:12]}"
 
 
 async def forget_unwatched(link: Link, namespaces: Iterable[str], peers: Iterable[str]) -> None:

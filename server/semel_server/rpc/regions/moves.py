@@ -7,6 +7,9 @@ from semel_server.engine.link import Link
 from semel_server.errors import ConfigError, StoreError
 from semel_server.rpc.routes import Route
 
+# A namespace's note is this and its name.
+_KEYS = "keys/"
+
 
 async def record_key_spaces(link: Link, routes: Iterable[Route], confirmations: str) -> None:
     """Note each key space in the main store. A change needs the operator's confirmation."""
@@ -38,7 +41,7 @@ async def may_be_decided_here(link: Link, namespaces: list[str]) -> list[bool]:
         await link.refresh()
     except StoreError:
         return [True] * len(namespaces)
-    return [link.notes.get(f"keys/{name}", "").startswith("store ") for name in namespaces]
+    return [link.notes.get(_KEYS + name, "").startswith("store ") for name in namespaces]
 
 
 def has_moved(link: Link, route: Route) -> bool:
@@ -47,7 +50,7 @@ def has_moved(link: Link, route: Route) -> bool:
 
 
 def _note(route: Route) -> str:
-    return f"keys/{route.policy.namespace}"
+    return _KEYS + route.policy.namespace
 
 
 def _code(link: Link, route: Route) -> str:
