@@ -5,10 +5,10 @@ from contextlib import ExitStack
 import pytest
 
 from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
-from semel_server.background import BackgroundServer
+from semel_server.app.background import BackgroundServer
 from semel_server.config import Config
 from tests.support.certificates import Certificates
-from tests.support.patient import lengthen_timeouts
+from tests.support.patient import patient_timings
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 from tests.support.redis import Redis
@@ -70,11 +70,9 @@ def database(postgres):
 
 
 @pytest.fixture
-def patient():
-    """Long timeouts for servers and stores in this process. `undo()` brings the real ones back."""
-    with pytest.MonkeyPatch.context() as patches:
-        lengthen_timeouts(patches.setattr)
-        yield patches
+def timings():
+    """Long timeouts for this test's stores and servers, which see any change to them."""
+    return patient_timings()
 
 
 @pytest.fixture
@@ -126,7 +124,7 @@ def server_settings():
 def grpc_server(storage, server_settings):
     """Replaces pytest-grpc's synchronous server with the real one, on a thread."""
     config = Config(listen="127.0.0.1:0", ops_listen="127.0.0.1:0", **storage, **server_settings)
-    with BackgroundServer(config) as server:
+    with BackgroundServer(config, timings=patient_timings()) as server:
         yield server
 
 

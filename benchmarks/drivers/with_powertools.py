@@ -20,7 +20,8 @@ async def threads(url: str, ledger: Ledger) -> AsyncIterator[Driver]:
     with redis.Redis.from_url(url, decode_responses=True, max_connections=max(SWEEP)) as client:
         # Like Semel, it compares the payload. It takes its lease from the Lambda's remaining time.
         config = IdempotencyConfig(event_key_jmespath="key", payload_validation_jmespath="amount")
-        config.register_lambda_context(SimpleNamespace(get_remaining_time_in_millis=lambda: 30_000))
+        context: Any = SimpleNamespace(get_remaining_time_in_millis=lambda: 30_000)
+        config.register_lambda_context(context)
         store = CachePersistenceLayer(client=client)
 
         @idempotent_function(data_keyword_argument="order", persistence_store=store, config=config)

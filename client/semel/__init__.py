@@ -1,10 +1,12 @@
 """Semel's client: run a retried operation once, and hand every retry the first result."""
 
 from semel import limits, receipts
-from semel.attempt import AsyncAttempt, Attempt
-from semel.client import AsyncClient, Client
-from semel.consumer import Delivery
-from semel.decorator import NOTHING_HAPPENED
+from semel._api.client import AsyncClient, Client
+from semel._api.consumer import Delivery
+from semel._attempt.block import AsyncAttempt, Attempt
+from semel._attempt.current import Work, current
+from semel._attempt.reconciled import NOTHING_HAPPENED
+from semel._values.keys import wire_scope
 from semel.errors import (
     AlreadyFinishedError,
     AuthError,
@@ -21,9 +23,7 @@ from semel.errors import (
     UnavailableError,
     UnknownNamespaceError,
 )
-from semel.keys import wire_scope
 from semel.model import Checkpoint, Claim, Outcome, Record, Result, State
-from semel.work import Work, current
 
 __all__ = [
     "NOTHING_HAPPENED",

@@ -6,13 +6,13 @@ from contextlib import AsyncExitStack, suppress
 from typing import Any, Unpack
 
 from semel import AsyncAttempt, AsyncClient, Result, SemelError
-from semel.decorator import Reconciled
-from semel.doors.accounts import Account
-from semel.doors.door import Ending, require_client, resolved
-from semel.doors.http import Exchange, HttpDoor, HttpOptions, reconciled
-from semel.doors.http_request import Request
-from semel.doors.http_response import Headers, Response, problem_response, replay
-from semel.doors.problems import Problem, Refusal, refusal_for
+from semel._attempt.reconciled import Reconciled
+from semel._middleware.accounts import Account
+from semel._middleware.http.request import Request
+from semel._middleware.http.response import Headers, Response, problem_response, replay
+from semel._middleware.http.rules import Exchange, HttpDoor, HttpOptions, reconciled
+from semel._middleware.options import Ending, require_client, resolved
+from semel._middleware.refusals import Problem, Refusal, refusal_for
 
 __all__ = ["IdempotencyMiddleware"]
 

@@ -21,13 +21,13 @@ from django.http import (
 )
 
 from semel import Client
-from semel.doors.django_streams import record_stream
-from semel.doors.door import outlast_disconnect, require_client, resolved
-from semel.doors.http import HttpDoor, reconciled
-from semel.doors.http_request import Request
-from semel.doors.http_response import Response, problem_response, replay
-from semel.doors.http_sync import Run, read_body
-from semel.doors.problems import Problem, Refusal
+from semel._middleware.http.blocking import Run, read_body
+from semel._middleware.http.django_streams import record_stream
+from semel._middleware.http.request import Request
+from semel._middleware.http.response import Response, problem_response, replay
+from semel._middleware.http.rules import HttpDoor, reconciled
+from semel._middleware.options import outlast_disconnect, require_client, resolved
+from semel._middleware.refusals import Problem, Refusal
 
 __all__ = ["IdempotencyMiddleware"]
 

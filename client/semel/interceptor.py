@@ -11,11 +11,11 @@ from typing import Any, Unpack
 import grpc
 
 from semel import AsyncClient, Client, SemelError
-from semel.doors.accounts import Account
-from semel.doors.door import finding, outlast_disconnect, require_client, resolved
-from semel.doors.grpc_call import GrpcDoor, GrpcOptions, Reply, refuse, replay
-from semel.doors.grpc_context import Aborted, AsyncContext, Context
-from semel.doors.problems import Refusal, refusal_for
+from semel._middleware.accounts import Account
+from semel._middleware.grpc.context import Aborted, AsyncContext, Context
+from semel._middleware.grpc.rules import GrpcDoor, GrpcOptions, Reply, refuse, replay
+from semel._middleware.options import finding, outlast_disconnect, require_client, resolved
+from semel._middleware.refusals import Refusal, refusal_for
 
 __all__ = ["AsyncIdempotencyInterceptor", "IdempotencyInterceptor"]
 

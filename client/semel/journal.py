@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 
 from semel import MismatchError, SemelError
-from semel.keys import key_hash
-from semel.payload import fingerprint_value
+from semel._values.keys import key_hash
+from semel._values.payload import fingerprint_value
 
 __all__ = ["Entry", "JournalError", "KeyJournal"]
 

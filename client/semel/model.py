@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar, overload
 
 import msgspec
 
-from semel import serial
+from semel import _json
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ class Result(msgspec.Struct, frozen=True):
     @classmethod
     def from_json(cls, value: object, *, code: int = 0) -> "Result":
         """Returns a result whose body is `value` as JSON."""
-        return cls(code=code, body=serial.encode(value))
+        return cls(code=code, body=_json.encode(value))
 
     @overload
     def json(self) -> Any: ...
@@ -60,7 +60,7 @@ class Result(msgspec.Struct, frozen=True):
     def json(self, type: type[T]) -> T: ...
     def json(self, type: Any = Any) -> Any:
         """Reads the body as JSON, into `type` if one is given."""
-        return serial.decode(self.body, type)
+        return _json.decode(self.body, type)
 
     @property
     def size(self) -> int:

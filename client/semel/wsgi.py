@@ -8,14 +8,14 @@ from typing import Any, Unpack
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from semel import Client, Result
-from semel.decorator import Reconciled
-from semel.doors.accounts import Account
-from semel.doors.door import require_client, resolved
-from semel.doors.http import HttpDoor, HttpOptions, reconciled
-from semel.doors.http_request import Request
-from semel.doors.http_response import Headers, Response, problem_response, replay
-from semel.doors.http_sync import Relay, Run, read_body, rewind
-from semel.doors.problems import Refusal
+from semel._attempt.reconciled import Reconciled
+from semel._middleware.accounts import Account
+from semel._middleware.http.blocking import Relay, Run, read_body, rewind
+from semel._middleware.http.request import Request
+from semel._middleware.http.response import Headers, Response, problem_response, replay
+from semel._middleware.http.rules import HttpDoor, HttpOptions, reconciled
+from semel._middleware.options import require_client, resolved
+from semel._middleware.refusals import Refusal
 
 __all__ = ["IdempotencyMiddleware"]
 

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 import semel
-from semel_server.background import BackgroundServer
+from semel_server.app.background import BackgroundServer
 from semel_server.config import Config
 
 CONCURRENT = 8

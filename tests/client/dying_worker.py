@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import psycopg
 
 import semel
-from semel.transport import Transport
+from semel._transport.sender import Transport
 
 STEPS = ["after claim", "mid-transaction", "before commit", "after commit", "before complete"]
 

@@ -19,10 +19,10 @@ from starlette.datastructures import QueryParams
 from werkzeug.datastructures import MultiDict
 
 import semel
-from semel import keys
-from semel.arguments import Arguments
+from semel._api.arguments import Arguments
+from semel._values import keys
+from semel._values.payload import fingerprint_value
 from semel.fingerprint import json_fingerprint
-from semel.payload import fingerprint_value
 from tests.client.values import ID, NOON, Charge, Colour, Login, Model, Paid
 from tests.support.programs import ROOT
 

@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 import semel
 from semel import Outcome, State
-from semel.channel import Endpoint
+from semel._transport.endpoint import Endpoint
 from semel.v1.idempotency_pb2 import BatchRequest
 from tests.support.waiting import eventually, eventually_async
 
@@ -41,7 +41,7 @@ class Relay(grpc.GenericRpcHandler):
 @pytest.fixture
 def relay(service, monkeypatch):
     # A try that a stall made late would be sent again, and counted twice.
-    monkeypatch.setattr("semel.call.Call.try_seconds", 60)
+    monkeypatch.setattr("semel._transport.call.Call.try_seconds", 60)
     with Endpoint(service.address).open() as upstream:
         relay = Relay(upstream)
         server = grpc.server(ThreadPoolExecutor(64), [relay])

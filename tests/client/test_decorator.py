@@ -10,7 +10,7 @@ import pytest
 
 import semel
 from semel import State
-from semel_server.record import key_digest
+from semel_server.core.record import key_digest
 from tests.support.waiting import eventually, eventually_async
 
 

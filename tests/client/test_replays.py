@@ -13,7 +13,7 @@ import msgspec
 import pydantic
 import pytest
 
-from semel.results import Codec
+from semel._values.results import Codec
 
 PARIS = ZoneInfo("Europe/Paris")
 

@@ -9,15 +9,16 @@ from types import SimpleNamespace
 import pytest
 
 import semel
-from semel import operations, process
-from semel.channel import error_from_status
-from semel.core import Core
-from semel.lanes import Lanes
-from semel.renewer import Lease
-from semel.session import Session
-from semel.transport import Transport
+from semel._api import operations
+from semel._attempt.current import renewal
+from semel._attempt.lifecycle import Lifecycle
+from semel._transport import fork
+from semel._transport.coalescer import Coalescer
+from semel._transport.endpoint import error_from_status
+from semel._transport.renewer import Lease
+from semel._transport.sender import Transport
+from semel._transport.session import Session
 from semel.v1 import idempotency_pb2 as pb
-from semel.work import renewal
 from tests.support.waiting import eventually
 
 
@@ -67,7 +68,7 @@ def test_leases_are_renewed_while_a_fork_waits_for_a_waiting_call(fake, new_sess
     session.renewer.keep(lease)
     session.transport.start([operations.lookup(session, "key", wait=60)])
     eventually(lambda: fake.parked)
-    forking = threads.submit(lambda: (process._before_fork(), process._in_parent()))
+    forking = threads.submit(lambda: (fork._before_fork(), fork._in_parent()))
     try:
         keeps_renewing(fake)
         assert not forking.done()
@@ -101,7 +102,7 @@ def test_a_client_outlives_a_shortage_of_threads(fake, new_session, monkeypatch)
 
 
 def queued(count):
-    lanes = Lanes()
+    lanes = Coalescer()
     session = SimpleNamespace(namespace="default", timeout=10)
     lanes.queue.extend(operations.lookup(session, number) for number in range(count))
     return lanes
@@ -152,7 +153,7 @@ def test_an_attempt_that_a_signal_left_without_an_end_lapses(client, key, monkey
         gc.collect()
         return client.lookup(key, operation="charge").state is semel.State.UNKNOWN
 
-    monkeypatch.setattr(Core, "_complete_call", interrupted)
+    monkeypatch.setattr(Lifecycle, "_complete_call", interrupted)
     charge = client.idempotent("charge", key=str, on_unknown="hold", lease=1)(lambda key: 1)
     with suppress(KeyboardInterrupt):
         charge(key)

@@ -19,7 +19,7 @@ import pytest
 
 import semel
 from semel import Result
-from semel.results import Codec, from_exception
+from semel._values.results import Codec, from_exception
 from tests.client.values import ID, NOON, Charge, Colour, Login, Model, Paid
 
 

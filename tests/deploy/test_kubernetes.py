@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 import semel
-from semel_server.app import DRAIN
+from semel_server.app.server import DRAIN
 from semel_server.config import load
 from tests.deploy.manifests import container, find, pod_of, render
 from tests.support.waiting import eventually

@@ -11,11 +11,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from semel_server import rules
 from semel_server.__main__ import main
-from semel_server.commands import Abandon, Command, Finish, Renew
-from semel_server.errors import StoreError
-from semel_server.record import Record
+from semel_server.core import rules
+from semel_server.core.commands import Abandon, Command, Finish, Renew
+from semel_server.core.errors import StoreError
+from semel_server.core.record import Record
 from semel_server.stores.base import Write
 from semel_server.stores.postgres import PostgresStore
 

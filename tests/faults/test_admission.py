@@ -2,22 +2,21 @@
 
 import pytest
 
-from semel_server.errors import Refusal
-from semel_server.rpc import admission as module
-from semel_server.rpc import backlog
-from semel_server.rpc.admission import BYTES_PER_UNIT, Admission
-from semel_server.rpc.backlog import LONGEST_QUEUE, MOST_REFUSED_CALLS
-from semel_server.rpc.jobs import Job
+from semel_server.core.errors import Refusal
+from semel_server.service import admission as module
+from semel_server.service.admission import BYTES_PER_UNIT, Admission
+from semel_server.service.backlog import LONGEST_QUEUE, MOST_REFUSED_CALLS
+from semel_server.service.jobs import Job
 
 
 @pytest.fixture
-def admission():
-    return Admission()
+def admission(timings):
+    return Admission(timings)
 
 
 @pytest.fixture
-def late(monkeypatch):
-    monkeypatch.setattr(backlog, "LONGEST_DELAY", 0)
+def late(timings):
+    timings.backlog_delay = 0
 
 
 def admits(admission, kind="claim", namespace="loud", size=0):
@@ -45,8 +44,8 @@ def test_bytes_count_towards_the_queue(admission, late):
         assert served(admission, 200, size=99 * BYTES_PER_UNIT) == LONGEST_QUEUE // 100
 
 
-def test_a_long_queue_that_moves_quickly_is_served_whole(admission, monkeypatch):
-    monkeypatch.setattr(backlog, "LONGEST_DELAY", 3600)
+def test_a_long_queue_that_moves_quickly_is_served_whole(admission, timings):
+    timings.backlog_delay = 3600
     with admission.backlog.round():
         assert served(admission, 2 * LONGEST_QUEUE) == 2 * LONGEST_QUEUE
 

@@ -7,13 +7,12 @@ import pytest
 
 from semel.v1 import idempotency_pb2 as pb
 from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
-from semel_server.app import Server
+from semel_server.app.server import Server
 from semel_server.config import Config
 from semel_server.rpc import intake as limits
-from semel_server.rpc.access import token_digest
+from semel_server.service.access import token_digest
+from tests.support.patient import patient_timings
 from tests.support.waiting import eventually_async
-
-pytestmark = pytest.mark.usefixtures("patient")
 
 OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
 TOKEN = [("authorization", "Bearer secret")]
@@ -28,7 +27,7 @@ async def server(tmp_path):
         store=f"sqlite:///{tmp_path}/semel.db",
         callers={"shop": caller},
     )
-    async with Server(config) as server:
+    async with Server(config, patient_timings()) as server:
         yield server
 
 

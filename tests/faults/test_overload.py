@@ -11,17 +11,16 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from semel.v1 import idempotency_pb2 as pb
 from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
-from semel_server.app import Server
+from semel_server.app.server import Server
 from semel_server.config import Config
-from semel_server.engine.ticket import Ticket
-from semel_server.limits import MIB, SECOND
-from semel_server.rpc import admission as limits
+from semel_server.core.limits import MIB, SECOND
+from semel_server.engine.submission import Submission
+from semel_server.service import admission as limits
 from semel_server.stores.sqlite import SqliteStore
 from tests.faults.flood import call_headers, connect
+from tests.support.patient import patient_timings
 from tests.support.server import http_get
 from tests.support.waiting import eventually_async
-
-pytestmark = pytest.mark.usefixtures("patient")
 
 OPTIONS = [("grpc.enable_http_proxy", 0)]
 SHARE = limits.CAPACITY // 2
@@ -52,13 +51,13 @@ def config(path, **settings):
 
 @pytest.fixture
 async def store(tmp_path):
-    return GatedStore(str(tmp_path / "semel.db"))
+    return GatedStore(str(tmp_path / "semel.db"), patient_timings())
 
 
 @pytest.fixture
 async def server(tmp_path, store):
     settings = config(tmp_path)
-    async with Server(settings, {settings.store: store}) as server:
+    async with Server(settings, patient_timings(), {settings.store: store}) as server:
         yield server
         store.gate.set()
 
@@ -183,9 +182,9 @@ async def test_probes_are_answered_while_shedding(server, store, stub, channel):
 
 
 @pytest.mark.parametrize("tls", [False, True], ids=["plain", "mutual TLS"])
-async def test_a_queue_inside_grpc_is_shed(tmp_path, certificates, monkeypatch, tls):
+async def test_a_queue_inside_grpc_is_shed(tmp_path, certificates, timings, tls):
     """Invalid Claims are never in progress, so only the queue can be the cause."""
-    monkeypatch.setattr("semel_server.rpc.backlog.LONGEST_DELAY", 0)
+    timings.backlog_delay = 0
     files = {
         "tls_cert": certificates.server.cert,
         "tls_key": certificates.server.key,
@@ -196,7 +195,7 @@ async def test_a_queue_inside_grpc_is_shed(tmp_path, certificates, monkeypatch, 
     flood = claims(1000, key="")
 
     async with (
-        Server(config(tmp_path, **(files if tls else {}))) as server,
+        Server(config(tmp_path, **(files if tls else {})), timings) as server,
         grpc.aio.secure_channel(server.address, credentials, OPTIONS)
         if tls
         else grpc.aio.insecure_channel(server.address, OPTIONS) as channel,
@@ -227,14 +226,14 @@ async def test_an_owner_does_not_queue_behind_a_flood_of_claims(server, stub):
 
 
 def traces(server):
-    """What a call could leave behind. Each one that reaches the engine makes a Ticket."""
+    """What a call could leave behind. Each one that reaches the engine makes a Submission."""
     gc.collect()
     return Counter(
         in_flight=server.dispatcher.admission.in_flight,
         parked=server.dispatcher.admission.parked,
         waiters=len(server.engines[0].waiters),
         tasks=len(asyncio.all_tasks()),
-        tickets=sum(type(thing) is Ticket for thing in gc.get_objects()),
+        tickets=sum(type(thing) is Submission for thing in gc.get_objects()),
     )
 
 
@@ -249,7 +248,7 @@ async def assert_nothing_left(server, before):
 
 async def test_ten_thousand_waiters_leave_nothing_behind(server, stub, monkeypatch):
     # On a slow machine the first would otherwise give up before the last had arrived.
-    monkeypatch.setattr("semel_server.limits.MAX_WAIT", 280 * SECOND)
+    monkeypatch.setattr("semel_server.core.limits.MAX_WAIT", 280 * SECOND)
     owner = await own(stub)
     before = traces(server)
     staying, vanishing = await connect(server.address), await connect(server.address)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from semel.channel import Endpoint
+from semel._transport.endpoint import Endpoint
 from semel_server import cli
 from tests.ops.helpers import Api
 
@@ -23,13 +23,13 @@ def connect(closing):
 
 
 @pytest.fixture
-def semel(monkeypatch, capsys):
+def semel(monkeypatch, capsys, timings):
     """Runs the command line in this process."""
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["semel", *map(str, arguments)])
         with pytest.raises(SystemExit) as ended:
-            cli.run()
+            cli.run(timings)
         out, err = capsys.readouterr()
         return SimpleNamespace(status=ended.value.code, out=out, err=err)
 

@@ -6,11 +6,12 @@ import grpc
 from google.protobuf.duration_pb2 import Duration
 from prometheus_client.parser import text_string_to_metric_families
 
-from semel.channel import error_from_rpc
+from semel._transport.endpoint import error_from_rpc
 from semel.v1 import admin_pb2, admin_pb2_grpc, idempotency_pb2_grpc
 from semel.v1 import idempotency_pb2 as pb
-from semel_server.background import BackgroundServer
+from semel_server.app.background import BackgroundServer
 from semel_server.config import Config
+from tests.support.patient import patient_timings
 from tests.support.server import http_get
 from tests.support.waiting import eventually
 
@@ -23,7 +24,7 @@ def new_key():
 
 def serve(stores=None, **settings):
     config = Config(listen="127.0.0.1:0", ops_listen="127.0.0.1:0", **settings)
-    return BackgroundServer(config, stores)
+    return BackgroundServer(config, stores, patient_timings())
 
 
 def bearer(token):

@@ -9,13 +9,13 @@ import time
 import psutil
 import psycopg
 
-from semel.channel import Endpoint
+from semel._transport.endpoint import Endpoint
 from semel.v1 import idempotency_pb2 as pb
-from semel_server import rules
-from semel_server.commands import Actor, Claim, Finish, Policy
-from semel_server.engine.group import write_of
-from semel_server.logs import LogWriter
-from semel_server.record import Result, record_id
+from semel_server.core import rules
+from semel_server.core.commands import Actor, Claim, Finish, Policy
+from semel_server.core.record import Result, record_id
+from semel_server.engine.decider import write_of
+from semel_server.telemetry.logs import LogWriter
 from semel_server.telemetry.recorder import Recorder
 from tests.ops.helpers import Api
 from tests.support.postgres import Postgres

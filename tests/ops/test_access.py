@@ -12,7 +12,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 from pydantic import ValidationError
 
-from semel.channel import Endpoint
+from semel._transport.endpoint import Endpoint
 from semel.v1 import admin_pb2, peer_pb2
 from semel.v1 import idempotency_pb2 as pb
 from semel_server.config import Config

@@ -9,13 +9,11 @@ import pytest
 
 from semel.v1 import admin_pb2
 from semel.v1 import idempotency_pb2 as pb
-from semel_server.record import record_id
-from semel_server.rpc.admin import listing
+from semel_server.core.record import record_id
+from semel_server.service.admin import listing
 from semel_server.stores.base import Write
 from tests.ops.helpers import SHORT_LEASE, Api, metric, refusal, serve
 from tests.support.waiting import eventually
-
-pytestmark = pytest.mark.usefixtures("patient")
 
 NAMES = [f"n{number}" for number in range(24)]
 

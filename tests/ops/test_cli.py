@@ -12,7 +12,7 @@ import pytest
 from semel.v1 import idempotency_pb2 as pb
 from semel_server.cli import read
 from semel_server.config import Config
-from semel_server.rpc.admin import listing
+from semel_server.service.admin import listing
 from tests.ops.helpers import Api, bearer, serve
 from tests.support.programs import ROOT
 

@@ -9,19 +9,18 @@ from types import SimpleNamespace
 
 import pytest
 
+from semel_server.app.doctor import examine
 from semel_server.config import Config
-from semel_server.doctor import examine
 from semel_server.stores.postgres import checkup
 from tests.support import faketime
+from tests.support.patient import patient_timings
 from tests.support.postgres import Postgres
 from tests.support.programs import program
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.usefixtures("patient")
-
 
 def complaints(**settings):
-    report = asyncio.run(examine(Config(**settings)))
+    report = asyncio.run(examine(Config(**settings), patient_timings()))
     found = {
         (s, f.check): f for s, findings in report.items() for f in findings if f.status != "ok"
     }

@@ -12,9 +12,9 @@ import pytest
 
 from semel.v1 import idempotency_pb2 as pb
 from semel.v1 import peer_pb2, peer_pb2_grpc
-from semel_server.commands import Verdict
-from semel_server.errors import Reason
-from semel_server.record import record_id
+from semel_server.core.commands import Verdict
+from semel_server.core.errors import Reason
+from semel_server.core.record import record_id
 from tests.ops.collector import Collector
 from tests.ops.helpers import Api, bearer, refusal
 from tests.support.programs import ROOT
@@ -29,7 +29,7 @@ BUGGY = """
 import asyncio
 from semel_server import __main__, rules
 from semel_server.rpc import fields
-from tests.support.patient import lengthen_timeouts
+from tests.support.patient import patient_timings
 
 def fail(value):
     asyncio.get_running_loop().call_soon(int, repr(value))
@@ -38,8 +38,7 @@ def fail(value):
 decide, text = rules.decide, fields.text
 rules.decide = lambda r, c, *a: fail(c) if "engine bug" in c.key else decide(r, c, *a)
 fields.text = lambda f, v, *a: fail(v) if "edge bug" in v else text(f, v, *a)
-lengthen_timeouts()
-__main__.main()
+__main__.main(patient_timings())
 """
 
 CONFIG = f"""

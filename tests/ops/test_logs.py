@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from semel_server import logs
+from semel_server.telemetry import logs
 from tests.ops.helpers import metric
 from tests.support.server import SemelServer
 from tests.support.waiting import eventually
@@ -53,7 +53,8 @@ class Unheard(SemelServer):
 def test_a_server_whose_log_nobody_reads_serves_and_stops(tmp_path, closing, connect):
     fifo = tmp_path / "log"
     os.mkfifo(fifo)
-    small = "import semel_server.logs as l, semel_server.__main__ as m; l.MAX_LINES = 500; m.main()"
+    small = "import semel_server.telemetry.logs as l, semel_server.__main__ as m;"
+    small += "l.MAX_LINES = 500; m.main()"
     shell = ["sh", "-c", f'exec "$@" 2<>{shlex.quote(str(fifo))}', "sh"]
     server = closing(Unheard(launcher=[*shell, sys.executable, "-c", small]))
     api = connect(server)

@@ -8,7 +8,7 @@ import pytest
 
 from semel.v1 import admin_pb2, admin_pb2_grpc
 from semel.v1 import idempotency_pb2 as pb
-from semel_server.errors import ConfigError
+from semel_server.core.errors import ConfigError
 from tests.ops.collector import Collector, attributes
 from tests.ops.helpers import refusal, serve
 from tests.support.patient import LAUNCHER
@@ -19,7 +19,7 @@ TRACED = [("traceparent", f"00-{'1' * 32}-{'2' * 16}-01")]
 
 
 @pytest.fixture
-def server(tmp_path, closing, monkeypatch, patient):
+def server(tmp_path, closing, monkeypatch):
     running = closing(serve(store=f"sqlite:///{tmp_path}/semel.db"))
     monkeypatch.setenv("SEMEL_ADDRESS", running.address)
     return running
@@ -32,7 +32,7 @@ def _logging_stays_on(monkeypatch):
 
 
 @pytest.fixture
-def failures(semel, patient):
+def failures(semel):
     """What `semel doctor` calls a failure, by check."""
 
     def run(url):
@@ -166,7 +166,7 @@ def test_a_role_without_its_grants_is_refused_at_the_start(postgres, database, s
     assert "UPDATE on semel_records" in failures(url)["role"]
 
 
-def test_doctor_says_that_a_redis_store_is_empty_and_leaves_it_so(make_redis, semel, patient):
+def test_doctor_says_that_a_redis_store_is_empty_and_leaves_it_so(make_redis, semel):
     redis = make_redis()
     assert "holds no store" in semel("doctor", "--store", redis.url).out
     assert redis.client.dbsize() == 0

@@ -7,8 +7,6 @@ import pytest
 from tests.ops.helpers import metric, serve
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.usefixtures("patient")
-
 PERSONAL = b"a home address"
 
 

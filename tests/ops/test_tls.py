@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from semel import AsyncClient, AuthError, Client, Outcome, State, UnavailableError
-from semel_server.errors import ConfigError
+from semel_server.core.errors import ConfigError
 from tests.ops.helpers import new_key, serve
 from tests.support.certificates import Certificates
 from tests.support.waiting import eventually

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import grpc
 from grpc import StatusCode
 
-from semel_server.background import BackgroundServer
+from semel_server.app.background import BackgroundServer
 from semel_server.config import Config
 from tests.regions.world import refusal
 from tests.support.waiting import eventually

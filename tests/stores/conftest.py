@@ -26,10 +26,10 @@ async def _opened():
 
 
 @pytest.fixture
-def open_store(_opened):
-    return lambda url: _opened(store_for(url))
+def open_store(_opened, timings):
+    return lambda url: _opened(store_for(url, timings))
 
 
 @pytest.fixture
-def open_front(_opened):
-    return lambda url: _opened(RedisFront(url))
+def open_front(_opened, timings):
+    return lambda url: _opened(RedisFront(url, timings))

@@ -1,7 +1,7 @@
 """Shorthand for writing to a store."""
 
-from semel_server.limits import FOREVER
-from semel_server.record import ID_BYTES
+from semel_server.core.limits import FOREVER
+from semel_server.core.record import ID_BYTES
 from semel_server.stores.base import Write
 
 LOWEST, HIGHEST = b"", b"\xff" * (ID_BYTES + 1)

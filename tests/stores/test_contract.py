@@ -5,12 +5,10 @@ import time
 
 import pytest
 
-from semel_server.limits import FOREVER, MIB, SECOND
+from semel_server.core.limits import FOREVER, MIB, SECOND
 from semel_server.stores.base import IDENTITY, INSTANCE, PAGE_BYTES
 from tests.stores.rows import HIGHEST, LOWEST, delete, insert, numbers, read, replace, rid, write
 from tests.support.redis_topologies import Sentinel
-
-pytestmark = pytest.mark.usefixtures("patient")
 
 KINDS = ["sqlite", "postgres", "pgbouncer", "serializable", "redis", "sentinel"]
 

@@ -8,9 +8,10 @@ from importlib.resources import files
 import pytest
 
 import semel
-from semel_server.background import BackgroundServer
+from semel_server.app.background import BackgroundServer
 from semel_server.config import Config
-from semel_server.errors import ConfigError
+from semel_server.core.errors import ConfigError
+from semel_server.core.timings import Timings
 from semel_server.stores import store_for
 from tests.stores.rows import HIGHEST, LOWEST, insert, rid, write
 
@@ -85,7 +86,7 @@ async def test_the_first_format_opens_and_replays(old_store, open_store):
 
 async def test_a_format_from_a_later_release_is_refused(old_store):
     with pytest.raises(ConfigError, match=r"\Astore: its schema is at version 99.*upgrade Semel\Z"):
-        await store_for(old_store(99)).open()
+        await store_for(old_store(99), Timings()).open()
 
 
 async def test_the_redis_store_writes_the_documented_keys(make_redis, open_store):

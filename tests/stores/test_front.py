@@ -6,11 +6,12 @@ import time
 import pytest
 
 import semel
-from semel_server.errors import ConfigError
-from semel_server.limits import MIB
+from semel_server.core.errors import ConfigError
+from semel_server.core.limits import MIB
 from semel_server.stores.base import PAGE_BYTES
-from semel_server.stores.redis.front import TIMEOUT, Entry, RedisFront
+from semel_server.stores.redis.front import Entry, RedisFront
 from tests.support.certificates import Certificates
+from tests.support.patient import patient_timings, restore_defaults
 from tests.support.redis_topologies import Cluster, Sentinel, Standalone
 from tests.support.waiting import eventually, eventually_async
 
@@ -24,19 +25,6 @@ def entries(keys, overwrite=False):
 
 def values(keys):
     return [entry.value for entry in entries(keys)]
-
-
-@pytest.fixture(autouse=True)
-def set_timeout(monkeypatch):
-    """On a crowded machine Redis itself can be late, and a test would see the miss."""
-
-    def set_timeout(seconds):
-        monkeypatch.setattr("semel_server.stores.redis.front.TIMEOUT", seconds)
-        for name in ("front.PROBE_TIMEOUT", "master._SENTINEL_TIMEOUT", "cluster._MAP_TIMEOUT"):
-            monkeypatch.setattr(f"semel_server.stores.redis.{name}", 4 * seconds)
-
-    set_timeout(10)
-    return set_timeout
 
 
 @pytest.fixture(
@@ -104,11 +92,9 @@ async def test_a_reply_is_bounded_and_no_value_is_cut(front, servers):
     assert sum(map(len, found)) <= PAGE_BYTES + MIB
 
 
-async def test_closed_connections_and_flushed_scripts_cost_nothing(
-    servers, open_front, monkeypatch
-):
+async def test_closed_connections_and_flushed_scripts_cost_nothing(servers, open_front, timings):
     # A probe whose connection was closed under it would rightly count as an outage.
-    monkeypatch.setattr("semel_server.stores.redis.front.PROBE_INTERVAL", 600)
+    timings.redis_probe_interval = 600
     servers.flush()
     front = await open_front(servers.url)
     await front.put(entries(KEYS))
@@ -134,9 +120,9 @@ async def test_a_full_redis_still_serves(front, servers):
             master.client.config_set("maxmemory", 0)
 
 
-async def test_a_frozen_redis_is_skipped_until_it_thaws(front, servers, set_timeout):
+async def test_a_frozen_redis_is_skipped_until_it_thaws(front, servers, timings):
     await front.put(entries(KEYS))
-    set_timeout(TIMEOUT)
+    restore_defaults(timings)
     masters = servers.masters
     try:
         for master in masters:
@@ -153,14 +139,14 @@ async def test_a_frozen_redis_is_skipped_until_it_thaws(front, servers, set_time
     await eventually_async(lambda: only_right_answers(front, backwards))
 
 
-async def test_a_busy_event_loop_is_not_blamed_on_redis(front, set_timeout):
+async def test_a_busy_event_loop_is_not_blamed_on_redis(front, timings):
     await front.put(entries(KEYS))
-    set_timeout(TIMEOUT)
+    restore_defaults(timings)
     for turns in (1, 2, 3):
         call = asyncio.create_task(front.get(KEYS))
         for _ in range(turns):
             await asyncio.sleep(0)
-        time.sleep(1.2 * TIMEOUT)
+        time.sleep(1.2 * timings.redis_call)
         assert await call == values(KEYS)
         assert front.up
 
@@ -180,7 +166,7 @@ async def test_a_wrong_login_or_certificate_stops_the_start(servers, certificate
             wrong[servers.url.replace("watch-", "hunter2")] = "sentinel_password"
     for url, cause in wrong.items():
         with pytest.raises(ConfigError, match=rf"\Aredis: .*{cause}.*\Z") as raised:
-            await RedisFront(url).open()
+            await RedisFront(url, patient_timings()).open()
         assert "hunter2" not in str(raised.value)
         assert "s3cret" not in str(raised.value)
 
@@ -196,7 +182,7 @@ async def test_a_url_for_another_topology_stops_the_start(servers):
             where = form.format(servers.masters[0].address)
             url = f"redis{'s' * bool(options)}{kind.scheme}://{login}{where}?{'&'.join(options)}"
             with pytest.raises(ConfigError, match=r"\Aredis: .*\Z"):
-                await RedisFront(url).open()
+                await RedisFront(url, patient_timings()).open()
 
 
 def test_a_server_replays_from_it(servers, make_server, closing):
@@ -277,11 +263,11 @@ async def test_sentinel_failovers(closing, open_front, certificates):
     assert front.up
 
 
-async def test_a_frozen_first_sentinel_and_an_unknown_name(closing, open_front, set_timeout):
+async def test_a_frozen_first_sentinel_and_an_unknown_name(closing, open_front, timings):
     servers = closing(Sentinel())
     with pytest.raises(ConfigError, match="no master named 'typo'"):
-        await RedisFront(servers.url.replace("/semel/", "/typo/")).open()
-    set_timeout(TIMEOUT)
+        await RedisFront(servers.url.replace("/semel/", "/typo/"), timings).open()
+    restore_defaults(timings)
     servers.sentinels[0].freeze()
     front = await open_front(servers.url)
     await eventually_async(lambda: only_right_answers(front))
@@ -328,9 +314,9 @@ async def test_the_user_and_database_in_the_url_are_used(make_redis, open_front)
     server.client.execute_command("ACL", "SETUSER", "app", *rules)
     url = f"redis://app:p@ss@{server.address}/3"
     with pytest.raises(ConfigError, match="eval"):
-        await RedisFront(url).open()
+        await RedisFront(url, patient_timings()).open()
     with pytest.raises(ConfigError, match="DB index"):
-        await RedisFront(url + "00").open()
+        await RedisFront(url + "00", patient_timings()).open()
     server.client.execute_command("ACL", "SETUSER", "app", "+eval")
     await (await open_front(url)).put(entries([b"semel:a", b"semel:b"]))
     assert server.client.info("keyspace")["db3"]["keys"] == 2

@@ -7,14 +7,13 @@ import random
 import psycopg
 import pytest
 
-from semel_server.errors import ConfigError, StoreError
-from semel_server.limits import FOREVER
+from semel_server.core.errors import ConfigError, StoreError
+from semel_server.core.limits import FOREVER
 from semel_server.stores import store_for
 from tests.stores.rows import HIGHEST, LOWEST, delete, insert, numbers, read, replace, rid, write
+from tests.support.patient import patient_timings, restore_defaults
 from tests.support.pgbouncer import PgBouncer
 from tests.support.waiting import eventually_async
-
-pytestmark = pytest.mark.usefixtures("patient")
 
 WAITING = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
 BLOCKED = "SELECT 1 FROM pg_stat_activity WHERE datname = %s AND wait_event_type = 'Lock'"
@@ -122,7 +121,7 @@ async def test_a_commit_that_fails_after_its_rows_is_an_error(postgres, url, ope
 
 @pytest.mark.parametrize("pooled", [False, True], ids=["direct", "pgbouncer"])
 async def test_a_dead_standby_acknowledges_nothing_and_uses_up_no_connections(
-    make_postgres, closing, open_store, pooled, patient
+    make_postgres, closing, open_store, pooled, timings
 ):
     primary = make_postgres({"synchronous_commit": "off"})
     standby = closing(primary.standby())
@@ -138,7 +137,7 @@ async def test_a_dead_standby_acknowledges_nothing_and_uses_up_no_connections(
     with pytest.raises(StoreError):
         await cancelled
 
-    patient.undo()
+    restore_defaults(timings)
     for first in range(10, 100, 3):
         writes = [write(store, insert(n)) for n in range(first, first + 3)]
         for outcome in await asyncio.gather(*writes, return_exceptions=True):
@@ -258,9 +257,9 @@ async def test_a_stricter_default_isolation_loses_races_without_errors(
 
 
 @pytest.mark.parametrize("fault", ["crash", "freeze", "abandon"])
-async def test_several_hosts_follow_a_failover(make_postgres, closing, open_store, patient, fault):
+async def test_several_hosts_follow_a_failover(make_postgres, closing, open_store, timings, fault):
     """With `abandon` the old primary goes on running, without its standby."""
-    patient.undo()
+    restore_defaults(timings)
     primary = make_postgres()
     standby = closing(primary.standby())
     store = await open_store(both(primary, standby))
@@ -290,7 +289,7 @@ async def test_a_standby_alone_is_refused(make_postgres, closing):
     primary = make_postgres()
     standby = closing(primary.standby(synchronous=False))
     with pytest.raises(ConfigError, match="read-only"):
-        await store_for(standby.url() + "?target_session_attrs=any").open()
+        await store_for(standby.url() + "?target_session_attrs=any", patient_timings()).open()
 
 
 async def test_ended_connections_are_replaced(postgres, url, open_store):

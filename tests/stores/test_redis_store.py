@@ -3,15 +3,15 @@
 import pytest
 
 import semel
-from semel_server.errors import ConfigError, StoreError
-from semel_server.limits import SECOND
+from semel_server.core.errors import ConfigError, StoreError
+from semel_server.core.limits import SECOND
+from semel_server.core.timings import Timings
 from semel_server.stores import store_for
 from tests.stores.rows import HIGHEST, LOWEST, delete, insert, read, replace, write
+from tests.support.patient import restore_defaults
 from tests.support.ports import free_port
 from tests.support.redis_topologies import Sentinel
 from tests.support.waiting import eventually, eventually_async
-
-pytestmark = pytest.mark.usefixtures("patient")
 
 
 @pytest.mark.parametrize("policy", ["allkeys-lru", "volatile-ttl"])
@@ -29,7 +29,7 @@ async def test_a_cluster_a_replica_a_wrong_password_and_no_redis_are_refused(
     make_redis, closing, open_store
 ):
     with pytest.raises(ConfigError, match="Cluster cannot be a store"):
-        store_for("redis+cluster://127.0.0.1")
+        store_for("redis+cluster://127.0.0.1", Timings())
     server = make_redis()
     node = make_redis({"cluster-enabled": "yes", "cluster-port": free_port()})
     causes = {
@@ -147,12 +147,12 @@ async def test_the_documented_acl_is_enough(make_redis, open_store):
 
 
 async def test_a_frozen_redis_fails_each_call_and_a_thawed_one_voids_its_writes(
-    make_redis, open_store, patient
+    make_redis, open_store, timings
 ):
     server = make_redis()
     store = await open_store(server.url)
     now, _ = await store.notes()
-    patient.undo()
+    restore_defaults(timings)
     server.freeze()
     with pytest.raises(StoreError, match="no answer in 2 s"):
         await store.write([insert(1)], 1, now + SECOND)

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from semel_server.errors import ConfigError, StoreError
+from semel_server.core.errors import ConfigError, StoreError
 from tests.stores.rows import insert, read, write
 
 

@@ -6,7 +6,8 @@ from urllib.parse import quote
 
 import pytest
 
-from semel_server.errors import ConfigError
+from semel_server.core.errors import ConfigError
+from semel_server.core.timings import Timings
 from semel_server.stores import store_for
 from semel_server.stores.postgres.connect import _settings_by_host
 from semel_server.stores.redis.url import parse
@@ -19,7 +20,9 @@ TYPED = ["p@ss", "a/b+c=", "a:b", "a#b", "a?b", "100%", "a b", "it's\\", "[x]", 
 @pytest.mark.parametrize("encode", [str, lambda text: quote(text, safe="")], ids=["raw", "encoded"])
 def test_a_login_works_as_typed_or_encoded(password, encode):
     login = f"{encode('me@server')}:{encode(password)}"
-    (settings,) = _settings_by_host(f"postgresql://{login}@db.test:6432/semel?sslmode=require")
+    (settings,) = _settings_by_host(
+        f"postgresql://{login}@db.test:6432/semel?sslmode=require", Timings()
+    )
     wanted = {"user": "me@server", "password": password, "host": "db.test", "port": "6432"}
     assert settings.items() >= {**wanted, "dbname": "semel", "sslmode": "require"}.items()
 
@@ -95,7 +98,7 @@ def test_a_bad_redis_url_is_one_line(url, cause):
 )
 def test_a_bad_store_url_is_one_line(url):
     with pytest.raises(ConfigError, match=r"\Astore: .*\Z") as raised:
-        store_for(url)
+        store_for(url, Timings())
     assert "hunter2" not in "".join(traceback.format_exception(raised.value, limit=0))
 
 
@@ -110,5 +113,5 @@ async def test_no_password_reaches_an_error(scheme):
     ]
     for password in [*passwords, "zq?zq=zq", "zq@zq?zq=zq", "zq/zq?zq=zq"]:
         with pytest.raises(ConfigError, match=r"\Astore: .*\Z") as raised:
-            await store_for(f"{scheme}://user:{password}@{nobody}/0").open()
+            await store_for(f"{scheme}://user:{password}@{nobody}/0", Timings()).open()
         assert "zq" not in "".join(traceback.format_exception(raised.value, limit=0)), password

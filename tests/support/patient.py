@@ -5,34 +5,30 @@ gives every lease a grace. Run as a script, this is the `semel` command with the
 """
 
 import sys
-from collections.abc import Callable
-from pkgutil import resolve_name
+from dataclasses import asdict
 
 from semel_server.__main__ import main
+from semel_server.core.timings import Timings
 
 LAUNCHER = (sys.executable, "-P", __file__)
-_SECONDS = 30
 
 
-def lengthen_timeouts(assign: Callable[[object, str, object], None] = setattr) -> None:
-    def module(name: str) -> object:
-        return resolve_name(f"semel_server.{name}")
+def patient_timings() -> Timings:
+    return Timings(
+        store_call=30,
+        longest_silence=300,
+        redis_call=30,
+        redis_probe=30,
+        sentinel_call=30,
+        cluster_map=30,
+    )
 
-    connecting = vars(module("stores.postgres.connect"))["_DEFAULTS"]
-    for place, name, value in [
-        ("engine.link", "LONGEST_SILENCE", 10 * _SECONDS),
-        ("engine.link", "_WRITE_WINDOW", _SECONDS * 1_000_000),
-        ("stores.postgres.connect", "_DEFAULTS", connecting | {"connect_timeout": str(_SECONDS)}),
-        ("stores.postgres.session", "TIMEOUT", _SECONDS),
-        ("stores.redis.front", "PROBE_TIMEOUT", _SECONDS),
-        ("stores.redis.front", "TIMEOUT", _SECONDS),
-        ("stores.redis.master", "_SENTINEL_TIMEOUT", _SECONDS),
-        ("stores.redis.store", "TIMEOUT", _SECONDS),
-        ("stores.sqlite.store", "TIMEOUT", _SECONDS),
-    ]:
-        assign(module(place), name, value)
+
+def restore_defaults(timings: Timings) -> None:
+    """Gives whatever holds `timings` the real ones from here on, once a test's set-up is over."""
+    for name, seconds in asdict(Timings()).items():
+        setattr(timings, name, seconds)
 
 
 if __name__ == "__main__":
-    lengthen_timeouts()
-    main()
+    main(patient_timings())

@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from semel_server.commands import Policy
 from semel_server.config import Config, load
 from semel_server.config.model import CallerConfig, NamespaceConfig, RegionConfig
-from semel_server.errors import ConfigError
-from semel_server.limits import DAY, FOREVER, HOUR, SECOND
+from semel_server.core.commands import Policy
+from semel_server.core.errors import ConfigError
+from semel_server.core.limits import DAY, FOREVER, HOUR, SECOND
 from tests.support.programs import ROOT
 
 DIGEST = "ab" * 32

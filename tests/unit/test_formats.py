@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import msgpack
 
-from semel_server import codec
-from semel_server.commands import Actor, Answer, Lookup, Policy, Verdict
-from semel_server.engine.cache import Cache
+from semel_server.core import codec
+from semel_server.core.commands import Actor, Answer, Lookup, Policy, Verdict
+from semel_server.core.record import Action, Checkpoint, Event, Record, Result, Status, record_id
 from semel_server.engine.clock import StoreClock
-from semel_server.record import Action, Checkpoint, Event, Record, Result, Status, record_id
+from semel_server.engine.copies import Copies
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 
@@ -90,7 +90,7 @@ async def test_redis_copies_and_their_key():
             self.entries = entries
 
     front = Front()
-    cache = Cache(front, "0123456789abcdef" * 2, StoreClock(), lambda namespace: 0)
+    cache = Copies(front, "0123456789abcdef" * 2, StoreClock(), lambda namespace: 0)
     lookup = Lookup(ID, Policy("default"), "scope", "order-42", Actor("ana", "us"))
     await cache.keep([(lookup, Answer(Verdict.LOOKUP, RECORD, NOW))])
     assert [(entry.key, entry.value) for entry in front.entries] == [(COPY_KEY, COPY_BYTES)]

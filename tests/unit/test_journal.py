@@ -12,8 +12,8 @@ from decimal import Decimal
 import pytest
 
 from semel import MismatchError
+from semel._values.keys import key_hash
 from semel.journal import Entry, JournalError, KeyJournal
-from semel.keys import key_hash
 
 spawn = multiprocessing.get_context("spawn")
 PAYMENT = {"amount": 1050, "currency": "EUR"}

@@ -2,11 +2,11 @@
 
 import pytest
 
-from semel_server import commands as c
-from semel_server import rules
-from semel_server.commands import Verdict
-from semel_server.limits import DAY, SECOND
-from semel_server.record import Action, Result
+from semel_server.core import commands as c
+from semel_server.core import rules
+from semel_server.core.commands import Verdict
+from semel_server.core.limits import DAY, SECOND
+from semel_server.core.record import Action, Result
 
 START = 1_000 * SECOND
 

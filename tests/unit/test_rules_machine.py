@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from hypothesis.stateful import run_state_machine_as_test as run
 
-from semel_server import codec, rules
-from semel_server import commands as c
-from semel_server.commands import OnUnknown, Policy, Verdict
-from semel_server.limits import FOREVER, SECOND
-from semel_server.record import Checkpoint, Result
+from semel_server.core import codec, rules
+from semel_server.core import commands as c
+from semel_server.core.commands import OnUnknown, Policy, Verdict
+from semel_server.core.limits import FOREVER, SECOND
+from semel_server.core.record import Checkpoint, Result
 
 GRANTS = {Verdict.MISS, Verdict.RETRY, Verdict.TAKEOVER}
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from semel_server.config.spans import parse_span
-from semel_server.limits import FOREVER
+from semel_server.core.limits import FOREVER
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 

@@ -4,10 +4,10 @@ Each function takes what `receipt=` does: a psycopg connection, a SQLAlchemy ses
 connection, or a Django connection. Those that start with `a` take the async ones.
 """
 
-from semel import wire
-from semel.drivers import BLOCKING, SUSPENDING, finish
+from semel._transport import wire
+from semel._transport.sync_async import BLOCKING, SUSPENDING, finish
 from semel.model import Span
-from semel.receipts.database import Database, database_for, sql
+from semel.receipts._database import Database, database_for, sql
 
 __all__ = ["acreate_table", "aprune", "create_table", "prune", "schema"]
 

@@ -26,7 +26,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1asemel/v1/idempotency.proto\x12\x08semel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"%\n\x06Header\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"h\n\x06Result\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12!\n\x07headers\x18\x02 \x03(\x0b\x32\x10.semel.v1.Header\x12\x0c\n\x04\x62ody\x18\x03 \x01(\x0c\x12\x0e\n\x06\x66\x61iled\x18\x04 \x01(\x08\x12\x0f\n\x07omitted\x18\x05 \x01(\x08\",\n\nCheckpoint\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x9e\x02\n\x0c\x43laimRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x15\n\x0b\x66ingerprint\x18\x04 \x01(\tH\x00\x12\x16\n\x0cjson_payload\x18\x05 \x01(\tH\x00\x12\x15\n\rignore_fields\x18\x06 \x03(\t\x12\x12\n\nattempt_id\x18\x07 \x01(\t\x12(\n\x05lease\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\'\n\x04wait\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\'\n\non_unknown\x18\n \x01(\x0e\x32\x13.semel.v1.OnUnknownB\t\n\x07payload\"\xc3\x02\n\rClaimResponse\x12\"\n\x07outcome\x18\x01 \x01(\x0e\x32\x11.semel.v1.Outcome\x12\r\n\x05token\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x03\x12(\n\x05lease\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x18\n\x10previous_unknown\x18\x05 \x01(\x08\x12(\n\ncheckpoint\x18\x06 \x01(\x0b\x32\x14.semel.v1.Checkpoint\x12 \n\x06result\x18\x07 \x01(\x0b\x32\x10.semel.v1.Result\x12.\n\nexpires_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\x0bretry_after\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\"q\n\x0f\x43ompleteRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\r\n\x05token\x18\x04 \x01(\t\x12 \n\x06result\x18\x05 \x01(\x0b\x32\x10.semel.v1.Result\"B\n\x10\x43ompleteResponse\x12.\n\nexpires_at\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xa3\x01\n\x0b\x46\x61ilRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\r\n\x05token\x18\x04 \x01(\t\x12#\n\x04kind\x18\x05 \x01(\x0e\x32\x15.semel.v1.FailureKind\x12 \n\x06result\x18\x06 \x01(\x0b\x32\x10.semel.v1.Result\x12\x0f\n\x07message\x18\x07 \x01(\t\"\x0e\n\x0c\x46\x61ilResponse\"g\n\rLookupRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\'\n\x04wait\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"\xd3\x03\n\x0eLookupResponse\x12\x1e\n\x05state\x18\x01 \x01(\x0e\x32\x0f.semel.v1.State\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x03\x12\x18\n\x10previous_unknown\x18\x03 \x01(\x08\x12\x0c\n\x04held\x18\x04 \x01(\x08\x12 \n\x06result\x18\x05 \x01(\x0b\x32\x10.semel.v1.Result\x12(\n\ncheckpoint\x18\x06 \x01(\x0b\x32\x14.semel.v1.Checkpoint\x12\x13\n\x0b\x66ingerprint\x18\x07 \x01(\t\x12\x0f\n\x07message\x18\x08 \x01(\t\x12.\n\ncreated_at\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nupdated_at\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x34\n\x10lease_expires_at\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nexpires_at\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x0c\x66orgotten_at\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xa0\x01\n\x0cRenewRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\r\n\x05token\x18\x04 \x01(\t\x12(\n\x05lease\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12(\n\ncheckpoint\x18\x06 \x01(\x0b\x32\x14.semel.v1.Checkpoint\"9\n\rRenewResponse\x12(\n\x05lease\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\"\xeb\x01\n\tOperation\x12\'\n\x05\x63laim\x18\x01 \x01(\x0b\x32\x16.semel.v1.ClaimRequestH\x00\x12-\n\x08\x63omplete\x18\x02 \x01(\x0b\x32\x19.semel.v1.CompleteRequestH\x00\x12%\n\x04\x66\x61il\x18\x03 \x01(\x0b\x32\x15.semel.v1.FailRequestH\x00\x12)\n\x06lookup\x18\x04 \x01(\x0b\x32\x17.semel.v1.LookupRequestH\x00\x12\'\n\x05renew\x18\x05 \x01(\x0b\x32\x16.semel.v1.RenewRequestH\x00\x42\x0b\n\toperation\"6\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"\x8a\x02\n\x05Reply\x12(\n\x05\x63laim\x18\x01 \x01(\x0b\x32\x17.semel.v1.ClaimResponseH\x00\x12.\n\x08\x63omplete\x18\x02 \x01(\x0b\x32\x1a.semel.v1.CompleteResponseH\x00\x12&\n\x04\x66\x61il\x18\x03 \x01(\x0b\x32\x16.semel.v1.FailResponseH\x00\x12*\n\x06lookup\x18\x04 \x01(\x0b\x32\x18.semel.v1.LookupResponseH\x00\x12(\n\x05renew\x18\x05 \x01(\x0b\x32\x17.semel.v1.RenewResponseH\x00\x12 \n\x05\x65rror\x18\x06 \x01(\x0b\x32\x0f.semel.v1.ErrorH\x00\x42\x07\n\x05reply\"7\n\x0c\x42\x61tchRequest\x12\'\n\noperations\x18\x01 \x03(\x0b\x32\x13.semel.v1.Operation\"1\n\rBatchResponse\x12 \n\x07replies\x18\x01 \x03(\x0b\x32\x0f.semel.v1.Reply*\xa2\x01\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x14\n\x10OUTCOME_ACQUIRED\x10\x01\x12\x12\n\x0eOUTCOME_REPLAY\x10\x02\x12\x17\n\x13OUTCOME_IN_PROGRESS\x10\x03\x12\x14\n\x10OUTCOME_MISMATCH\x10\x04\x12\x13\n\x0fOUTCOME_EXPIRED\x10\x05\x12\x10\n\x0cOUTCOME_HELD\x10\x06*y\n\x0b\x46\x61ilureKind\x12\x1c\n\x18\x46\x41ILURE_KIND_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x46\x41ILURE_KIND_RETRYABLE\x10\x01\x12\x16\n\x12\x46\x41ILURE_KIND_FINAL\x10\x02\x12\x18\n\x14\x46\x41ILURE_KIND_UNKNOWN\x10\x03*\x90\x01\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x10\n\x0cSTATE_ABSENT\x10\x01\x12\x11\n\rSTATE_STARTED\x10\x02\x12\x13\n\x0fSTATE_COMPLETED\x10\x03\x12\x10\n\x0cSTATE_FAILED\x10\x04\x12\x11\n\rSTATE_UNKNOWN\x10\x05\x12\x11\n\rSTATE_EXPIRED\x10\x06*l\n\tOnUnknown\x12\x1a\n\x16ON_UNKNOWN_UNSPECIFIED\x10\x00\x12\x14\n\x10ON_UNKNOWN_RETRY\x10\x01\x12\x13\n\x0fON_UNKNOWN_HOLD\x10\x02\x12\x18\n\x14ON_UNKNOWN_RECONCILE\x10\x03\x32\xf9\x02\n\x12IdempotencyService\x12\x38\n\x05\x43laim\x12\x16.semel.v1.ClaimRequest\x1a\x17.semel.v1.ClaimResponse\x12\x41\n\x08\x43omplete\x12\x19.semel.v1.CompleteRequest\x1a\x1a.semel.v1.CompleteResponse\x12\x35\n\x04\x46\x61il\x12\x15.semel.v1.FailRequest\x1a\x16.semel.v1.FailResponse\x12;\n\x06Lookup\x12\x17.semel.v1.LookupRequest\x1a\x18.semel.v1.LookupResponse\x12\x38\n\x05Renew\x12\x16.semel.v1.RenewRequest\x1a\x17.semel.v1.RenewResponse\x12\x38\n\x05\x42\x61tch\x12\x16.semel.v1.BatchRequest\x1a\x17.semel.v1.BatchResponseB>\n\x0c\x64\x65v.semel.v1B\x10IdempotencyProtoP\x01Z\x1asemel/gen/semel/v1;semelv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1asemel/v1/idempotency.proto\x12\x08semel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"%\n\x06Header\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"h\n\x06Result\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12!\n\x07headers\x18\x02 \x03(\x0b\x32\x10.semel.v1.Header\x12\x0c\n\x04\x62ody\x18\x03 \x01(\x0c\x12\x0e\n\x06\x66\x61iled\x18\x04 \x01(\x08\x12\x0f\n\x07omitted\x18\x05 \x01(\x08\",\n\nCheckpoint\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\xfd\x02\n\x0c\x43laimRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x15\n\x0b\x66ingerprint\x18\x04 \x01(\tH\x00\x12\x16\n\x0cjson_payload\x18\x05 \x01(\tH\x00\x12\x15\n\rignore_fields\x18\x06 \x03(\t\x12\x12\n\nattempt_id\x18\x07 \x01(\t\x12(\n\x05lease\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\'\n\x04wait\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\'\n\non_unknown\x18\n \x01(\x0e\x32\x13.semel.v1.OnUnknown\x12\x1a\n\x12strict_fingerprint\x18\x0b \x01(\t\x12,\n\tretention\x18\x0c \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x13\n\x0bhas_receipt\x18\r \x01(\x08\x42\t\n\x07payload\"\xc3\x02\n\rClaimResponse\x12\"\n\x07outcome\x18\x01 \x01(\x0e\x32\x11.semel.v1.Outcome\x12\r\n\x05token\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x03\x12(\n\x05lease\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x18\n\x10previous_unknown\x18\x05 \x01(\x08\x12(\n\ncheckpoint\x18\x06 \x01(\x0b\x32\x14.semel.v1.Checkpoint\x12 \n\x06result\x18\x07 \x01(\x0b\x32\x10.semel.v1.Result\x12.\n\nexpires_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\x0bretry_after\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\"q\n\x0f\x43ompleteRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\r\n\x05token\x18\x04 \x01(\t\x12 \n\x06result\x18\x05 \x01(\x0b\x32\x10.semel.v1.Result\"B\n\x10\x43ompleteResponse\x12.\n\nexpires_at\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xb3\x01\n\x0b\x46\x61ilRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\r\n\x05token\x18\x04 \x01(\t\x12#\n\x04kind\x18\x05 \x01(\x0e\x32\x15.semel.v1.FailureKind\x12 \n\x06result\x18\x06 \x01(\x0b\x32\x10.semel.v1.Result\x12\x0f\n\x07message\x18\x07 \x01(\t\x12\x0e\n\x06unbind\x18\x08 \x01(\x08\"\x0e\n\x0c\x46\x61ilResponse\"\xd4\x01\n\rLookupRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\'\n\x04wait\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x15\n\x0b\x66ingerprint\x18\x05 \x01(\tH\x00\x12\x16\n\x0cjson_payload\x18\x06 \x01(\tH\x00\x12\x15\n\rignore_fields\x18\x07 \x03(\t\x12\x1a\n\x12strict_fingerprint\x18\x08 \x01(\tB\t\n\x07payload\"\xf5\x03\n\x0eLookupResponse\x12\x1e\n\x05state\x18\x01 \x01(\x0e\x32\x0f.semel.v1.State\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x03\x12\x18\n\x10previous_unknown\x18\x03 \x01(\x08\x12\x0c\n\x04held\x18\x04 \x01(\x08\x12 \n\x06result\x18\x05 \x01(\x0b\x32\x10.semel.v1.Result\x12(\n\ncheckpoint\x18\x06 \x01(\x0b\x32\x14.semel.v1.Checkpoint\x12\x13\n\x0b\x66ingerprint\x18\x07 \x01(\t\x12\x0f\n\x07message\x18\x08 \x01(\t\x12.\n\ncreated_at\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nupdated_at\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x34\n\x10lease_expires_at\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nexpires_at\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x30\n\x0c\x66orgotten_at\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x07matches\x18\x0e \x01(\x08H\x00\x88\x01\x01\x42\n\n\x08_matches\"\xa0\x01\n\x0cRenewRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\r\n\x05token\x18\x04 \x01(\t\x12(\n\x05lease\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12(\n\ncheckpoint\x18\x06 \x01(\x0b\x32\x14.semel.v1.Checkpoint\"9\n\rRenewResponse\x12(\n\x05lease\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\"\xeb\x01\n\tOperation\x12\'\n\x05\x63laim\x18\x01 \x01(\x0b\x32\x16.semel.v1.ClaimRequestH\x00\x12-\n\x08\x63omplete\x18\x02 \x01(\x0b\x32\x19.semel.v1.CompleteRequestH\x00\x12%\n\x04\x66\x61il\x18\x03 \x01(\x0b\x32\x15.semel.v1.FailRequestH\x00\x12)\n\x06lookup\x18\x04 \x01(\x0b\x32\x17.semel.v1.LookupRequestH\x00\x12\'\n\x05renew\x18\x05 \x01(\x0b\x32\x16.semel.v1.RenewRequestH\x00\x42\x0b\n\toperation\"6\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\"\x8a\x02\n\x05Reply\x12(\n\x05\x63laim\x18\x01 \x01(\x0b\x32\x17.semel.v1.ClaimResponseH\x00\x12.\n\x08\x63omplete\x18\x02 \x01(\x0b\x32\x1a.semel.v1.CompleteResponseH\x00\x12&\n\x04\x66\x61il\x18\x03 \x01(\x0b\x32\x16.semel.v1.FailResponseH\x00\x12*\n\x06lookup\x18\x04 \x01(\x0b\x32\x18.semel.v1.LookupResponseH\x00\x12(\n\x05renew\x18\x05 \x01(\x0b\x32\x17.semel.v1.RenewResponseH\x00\x12 \n\x05\x65rror\x18\x06 \x01(\x0b\x32\x0f.semel.v1.ErrorH\x00\x42\x07\n\x05reply\"7\n\x0c\x42\x61tchRequest\x12\'\n\noperations\x18\x01 \x03(\x0b\x32\x13.semel.v1.Operation\"1\n\rBatchResponse\x12 \n\x07replies\x18\x01 \x03(\x0b\x32\x0f.semel.v1.Reply\"\x82\x01\n\x0fStreamOperation\x12\n\n\x02id\x18\x01 \x01(\x04\x12&\n\toperation\x18\x02 \x01(\x0b\x32\x13.semel.v1.Operation\x12\x12\n\ntimeout_ms\x18\x03 \x01(\r\x12\x13\n\x0btraceparent\x18\x04 \x01(\t\x12\x12\n\ntracestate\x18\x05 \x01(\t\">\n\rStreamRequest\x12-\n\noperations\x18\x01 \x03(\x0b\x32\x19.semel.v1.StreamOperation\"9\n\x0bStreamReply\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x1e\n\x05reply\x18\x02 \x01(\x0b\x32\x0f.semel.v1.Reply\"8\n\x0eStreamResponse\x12&\n\x07replies\x18\x01 \x03(\x0b\x32\x15.semel.v1.StreamReply*\xa2\x01\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x14\n\x10OUTCOME_ACQUIRED\x10\x01\x12\x12\n\x0eOUTCOME_REPLAY\x10\x02\x12\x17\n\x13OUTCOME_IN_PROGRESS\x10\x03\x12\x14\n\x10OUTCOME_MISMATCH\x10\x04\x12\x13\n\x0fOUTCOME_EXPIRED\x10\x05\x12\x10\n\x0cOUTCOME_HELD\x10\x06*y\n\x0b\x46\x61ilureKind\x12\x1c\n\x18\x46\x41ILURE_KIND_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x46\x41ILURE_KIND_RETRYABLE\x10\x01\x12\x16\n\x12\x46\x41ILURE_KIND_FINAL\x10\x02\x12\x18\n\x14\x46\x41ILURE_KIND_UNKNOWN\x10\x03*\x90\x01\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x10\n\x0cSTATE_ABSENT\x10\x01\x12\x11\n\rSTATE_STARTED\x10\x02\x12\x13\n\x0fSTATE_COMPLETED\x10\x03\x12\x10\n\x0cSTATE_FAILED\x10\x04\x12\x11\n\rSTATE_UNKNOWN\x10\x05\x12\x11\n\rSTATE_EXPIRED\x10\x06*l\n\tOnUnknown\x12\x1a\n\x16ON_UNKNOWN_UNSPECIFIED\x10\x00\x12\x14\n\x10ON_UNKNOWN_RETRY\x10\x01\x12\x13\n\x0fON_UNKNOWN_HOLD\x10\x02\x12\x18\n\x14ON_UNKNOWN_RECONCILE\x10\x03\x32\xba\x03\n\x12IdempotencyService\x12\x38\n\x05\x43laim\x12\x16.semel.v1.ClaimRequest\x1a\x17.semel.v1.ClaimResponse\x12\x41\n\x08\x43omplete\x12\x19.semel.v1.CompleteRequest\x1a\x1a.semel.v1.CompleteResponse\x12\x35\n\x04\x46\x61il\x12\x15.semel.v1.FailRequest\x1a\x16.semel.v1.FailResponse\x12;\n\x06Lookup\x12\x17.semel.v1.LookupRequest\x1a\x18.semel.v1.LookupResponse\x12\x38\n\x05Renew\x12\x16.semel.v1.RenewRequest\x1a\x17.semel.v1.RenewResponse\x12\x38\n\x05\x42\x61tch\x12\x16.semel.v1.BatchRequest\x1a\x17.semel.v1.BatchResponse\x12?\n\x06Stream\x12\x17.semel.v1.StreamRequest\x1a\x18.semel.v1.StreamResponse(\x01\x30\x01\x42>\n\x0c\x64\x65v.semel.v1B\x10IdempotencyProtoP\x01Z\x1asemel/gen/semel/v1;semelv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,14 +34,14 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'semel.v1.idempotency_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\014dev.semel.v1B\020IdempotencyProtoP\001Z\032semel/gen/semel/v1;semelv1'
-  _globals['_OUTCOME']._serialized_start=2745
-  _globals['_OUTCOME']._serialized_end=2907
-  _globals['_FAILUREKIND']._serialized_start=2909
-  _globals['_FAILUREKIND']._serialized_end=3030
-  _globals['_STATE']._serialized_start=3033
-  _globals['_STATE']._serialized_end=3177
-  _globals['_ONUNKNOWN']._serialized_start=3179
-  _globals['_ONUNKNOWN']._serialized_end=3287
+  _globals['_OUTCOME']._serialized_start=3314
+  _globals['_OUTCOME']._serialized_end=3476
+  _globals['_FAILUREKIND']._serialized_start=3478
+  _globals['_FAILUREKIND']._serialized_end=3599
+  _globals['_STATE']._serialized_start=3602
+  _globals['_STATE']._serialized_end=3746
+  _globals['_ONUNKNOWN']._serialized_start=3748
+  _globals['_ONUNKNOWN']._serialized_end=3856
   _globals['_HEADER']._serialized_start=105
   _globals['_HEADER']._serialized_end=142
   _globals['_RESULT']._serialized_start=144
@@ -49,35 +49,43 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHECKPOINT']._serialized_start=250
   _globals['_CHECKPOINT']._serialized_end=294
   _globals['_CLAIMREQUEST']._serialized_start=297
-  _globals['_CLAIMREQUEST']._serialized_end=583
-  _globals['_CLAIMRESPONSE']._serialized_start=586
-  _globals['_CLAIMRESPONSE']._serialized_end=909
-  _globals['_COMPLETEREQUEST']._serialized_start=911
-  _globals['_COMPLETEREQUEST']._serialized_end=1024
-  _globals['_COMPLETERESPONSE']._serialized_start=1026
-  _globals['_COMPLETERESPONSE']._serialized_end=1092
-  _globals['_FAILREQUEST']._serialized_start=1095
-  _globals['_FAILREQUEST']._serialized_end=1258
-  _globals['_FAILRESPONSE']._serialized_start=1260
-  _globals['_FAILRESPONSE']._serialized_end=1274
-  _globals['_LOOKUPREQUEST']._serialized_start=1276
-  _globals['_LOOKUPREQUEST']._serialized_end=1379
-  _globals['_LOOKUPRESPONSE']._serialized_start=1382
-  _globals['_LOOKUPRESPONSE']._serialized_end=1849
-  _globals['_RENEWREQUEST']._serialized_start=1852
-  _globals['_RENEWREQUEST']._serialized_end=2012
-  _globals['_RENEWRESPONSE']._serialized_start=2014
-  _globals['_RENEWRESPONSE']._serialized_end=2071
-  _globals['_OPERATION']._serialized_start=2074
-  _globals['_OPERATION']._serialized_end=2309
-  _globals['_ERROR']._serialized_start=2311
-  _globals['_ERROR']._serialized_end=2365
-  _globals['_REPLY']._serialized_start=2368
-  _globals['_REPLY']._serialized_end=2634
-  _globals['_BATCHREQUEST']._serialized_start=2636
-  _globals['_BATCHREQUEST']._serialized_end=2691
-  _globals['_BATCHRESPONSE']._serialized_start=2693
-  _globals['_BATCHRESPONSE']._serialized_end=2742
-  _globals['_IDEMPOTENCYSERVICE']._serialized_start=3290
-  _globals['_IDEMPOTENCYSERVICE']._serialized_end=3667
+  _globals['_CLAIMREQUEST']._serialized_end=678
+  _globals['_CLAIMRESPONSE']._serialized_start=681
+  _globals['_CLAIMRESPONSE']._serialized_end=1004
+  _globals['_COMPLETEREQUEST']._serialized_start=1006
+  _globals['_COMPLETEREQUEST']._serialized_end=1119
+  _globals['_COMPLETERESPONSE']._serialized_start=1121
+  _globals['_COMPLETERESPONSE']._serialized_end=1187
+  _globals['_FAILREQUEST']._serialized_start=1190
+  _globals['_FAILREQUEST']._serialized_end=1369
+  _globals['_FAILRESPONSE']._serialized_start=1371
+  _globals['_FAILRESPONSE']._serialized_end=1385
+  _globals['_LOOKUPREQUEST']._serialized_start=1388
+  _globals['_LOOKUPREQUEST']._serialized_end=1600
+  _globals['_LOOKUPRESPONSE']._serialized_start=1603
+  _globals['_LOOKUPRESPONSE']._serialized_end=2104
+  _globals['_RENEWREQUEST']._serialized_start=2107
+  _globals['_RENEWREQUEST']._serialized_end=2267
+  _globals['_RENEWRESPONSE']._serialized_start=2269
+  _globals['_RENEWRESPONSE']._serialized_end=2326
+  _globals['_OPERATION']._serialized_start=2329
+  _globals['_OPERATION']._serialized_end=2564
+  _globals['_ERROR']._serialized_start=2566
+  _globals['_ERROR']._serialized_end=2620
+  _globals['_REPLY']._serialized_start=2623
+  _globals['_REPLY']._serialized_end=2889
+  _globals['_BATCHREQUEST']._serialized_start=2891
+  _globals['_BATCHREQUEST']._serialized_end=2946
+  _globals['_BATCHRESPONSE']._serialized_start=2948
+  _globals['_BATCHRESPONSE']._serialized_end=2997
+  _globals['_STREAMOPERATION']._serialized_start=3000
+  _globals['_STREAMOPERATION']._serialized_end=3130
+  _globals['_STREAMREQUEST']._serialized_start=3132
+  _globals['_STREAMREQUEST']._serialized_end=3194
+  _globals['_STREAMREPLY']._serialized_start=3196
+  _globals['_STREAMREPLY']._serialized_end=3253
+  _globals['_STREAMRESPONSE']._serialized_start=3255
+  _globals['_STREAMRESPONSE']._serialized_end=3311
+  _globals['_IDEMPOTENCYSERVICE']._serialized_start=3859
+  _globals['_IDEMPOTENCYSERVICE']._serialized_end=4301
 # @@protoc_insertion_point(module_scope)

@@ -95,7 +95,7 @@ class Checkpoint(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class ClaimRequest(_message.Message):
-    __slots__ = ("namespace", "scope", "key", "fingerprint", "json_payload", "ignore_fields", "attempt_id", "lease", "wait", "on_unknown")
+    __slots__ = ("namespace", "scope", "key", "fingerprint", "json_payload", "ignore_fields", "attempt_id", "lease", "wait", "on_unknown", "strict_fingerprint", "retention", "has_receipt")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
@@ -106,6 +106,9 @@ class ClaimRequest(_message.Message):
     LEASE_FIELD_NUMBER: _ClassVar[int]
     WAIT_FIELD_NUMBER: _ClassVar[int]
     ON_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    STRICT_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    RETENTION_FIELD_NUMBER: _ClassVar[int]
+    HAS_RECEIPT_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     scope: str
     key: str
@@ -116,7 +119,10 @@ class ClaimRequest(_message.Message):
     lease: _duration_pb2.Duration
     wait: _duration_pb2.Duration
     on_unknown: OnUnknown
-    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., fingerprint: _Optional[str] = ..., json_payload: _Optional[str] = ..., ignore_fields: _Optional[_Iterable[str]] = ..., attempt_id: _Optional[str] = ..., lease: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., wait: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., on_unknown: _Optional[_Union[OnUnknown, str]] = ...) -> None: ...
+    strict_fingerprint: str
+    retention: _duration_pb2.Duration
+    has_receipt: bool
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., fingerprint: _Optional[str] = ..., json_payload: _Optional[str] = ..., ignore_fields: _Optional[_Iterable[str]] = ..., attempt_id: _Optional[str] = ..., lease: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., wait: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., on_unknown: _Optional[_Union[OnUnknown, str]] = ..., strict_fingerprint: _Optional[str] = ..., retention: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., has_receipt: bool = ...) -> None: ...
 
 class ClaimResponse(_message.Message):
     __slots__ = ("outcome", "token", "attempt", "lease", "previous_unknown", "checkpoint", "result", "expires_at", "retry_after")
@@ -161,7 +167,7 @@ class CompleteResponse(_message.Message):
     def __init__(self, expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class FailRequest(_message.Message):
-    __slots__ = ("namespace", "scope", "key", "token", "kind", "result", "message")
+    __slots__ = ("namespace", "scope", "key", "token", "kind", "result", "message", "unbind")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
@@ -169,6 +175,7 @@ class FailRequest(_message.Message):
     KIND_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    UNBIND_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     scope: str
     key: str
@@ -176,26 +183,35 @@ class FailRequest(_message.Message):
     kind: FailureKind
     result: Result
     message: str
-    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., token: _Optional[str] = ..., kind: _Optional[_Union[FailureKind, str]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., message: _Optional[str] = ...) -> None: ...
+    unbind: bool
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., token: _Optional[str] = ..., kind: _Optional[_Union[FailureKind, str]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., message: _Optional[str] = ..., unbind: bool = ...) -> None: ...
 
 class FailResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class LookupRequest(_message.Message):
-    __slots__ = ("namespace", "scope", "key", "wait")
+    __slots__ = ("namespace", "scope", "key", "wait", "fingerprint", "json_payload", "ignore_fields", "strict_fingerprint")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     WAIT_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    JSON_PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    IGNORE_FIELDS_FIELD_NUMBER: _ClassVar[int]
+    STRICT_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     scope: str
     key: str
     wait: _duration_pb2.Duration
-    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., wait: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
+    fingerprint: str
+    json_payload: str
+    ignore_fields: _containers.RepeatedScalarFieldContainer[str]
+    strict_fingerprint: str
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., wait: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., fingerprint: _Optional[str] = ..., json_payload: _Optional[str] = ..., ignore_fields: _Optional[_Iterable[str]] = ..., strict_fingerprint: _Optional[str] = ...) -> None: ...
 
 class LookupResponse(_message.Message):
-    __slots__ = ("state", "attempt", "previous_unknown", "held", "result", "checkpoint", "fingerprint", "message", "created_at", "updated_at", "lease_expires_at", "expires_at", "forgotten_at")
+    __slots__ = ("state", "attempt", "previous_unknown", "held", "result", "checkpoint", "fingerprint", "message", "created_at", "updated_at", "lease_expires_at", "expires_at", "forgotten_at", "matches")
     STATE_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     PREVIOUS_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
@@ -209,6 +225,7 @@ class LookupResponse(_message.Message):
     LEASE_EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
     EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
     FORGOTTEN_AT_FIELD_NUMBER: _ClassVar[int]
+    MATCHES_FIELD_NUMBER: _ClassVar[int]
     state: State
     attempt: int
     previous_unknown: bool
@@ -222,7 +239,8 @@ class LookupResponse(_message.Message):
     lease_expires_at: _timestamp_pb2.Timestamp
     expires_at: _timestamp_pb2.Timestamp
     forgotten_at: _timestamp_pb2.Timestamp
-    def __init__(self, state: _Optional[_Union[State, str]] = ..., attempt: _Optional[int] = ..., previous_unknown: bool = ..., held: bool = ..., result: _Optional[_Union[Result, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., fingerprint: _Optional[str] = ..., message: _Optional[str] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., updated_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., lease_expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., forgotten_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+    matches: bool
+    def __init__(self, state: _Optional[_Union[State, str]] = ..., attempt: _Optional[int] = ..., previous_unknown: bool = ..., held: bool = ..., result: _Optional[_Union[Result, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., fingerprint: _Optional[str] = ..., message: _Optional[str] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., updated_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., lease_expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., forgotten_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., matches: bool = ...) -> None: ...
 
 class RenewRequest(_message.Message):
     __slots__ = ("namespace", "scope", "key", "token", "lease", "checkpoint")
@@ -297,3 +315,37 @@ class BatchResponse(_message.Message):
     REPLIES_FIELD_NUMBER: _ClassVar[int]
     replies: _containers.RepeatedCompositeFieldContainer[Reply]
     def __init__(self, replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ...) -> None: ...
+
+class StreamOperation(_message.Message):
+    __slots__ = ("id", "operation", "timeout_ms", "traceparent", "tracestate")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    OPERATION_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
+    TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
+    TRACESTATE_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    operation: Operation
+    timeout_ms: int
+    traceparent: str
+    tracestate: str
+    def __init__(self, id: _Optional[int] = ..., operation: _Optional[_Union[Operation, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., traceparent: _Optional[str] = ..., tracestate: _Optional[str] = ...) -> None: ...
+
+class StreamRequest(_message.Message):
+    __slots__ = ("operations",)
+    OPERATIONS_FIELD_NUMBER: _ClassVar[int]
+    operations: _containers.RepeatedCompositeFieldContainer[StreamOperation]
+    def __init__(self, operations: _Optional[_Iterable[_Union[StreamOperation, _Mapping]]] = ...) -> None: ...
+
+class StreamReply(_message.Message):
+    __slots__ = ("id", "reply")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    reply: Reply
+    def __init__(self, id: _Optional[int] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ...) -> None: ...
+
+class StreamResponse(_message.Message):
+    __slots__ = ("replies",)
+    REPLIES_FIELD_NUMBER: _ClassVar[int]
+    replies: _containers.RepeatedCompositeFieldContainer[StreamReply]
+    def __init__(self, replies: _Optional[_Iterable[_Union[StreamReply, _Mapping]]] = ...) -> None: ...

@@ -48,6 +48,7 @@ class IdempotencyServiceStub(object):
     FAILED_PRECONDITION  ALREADY_FINISHED     The attempt has already ended in another way.
     FAILED_PRECONDITION  PLACEMENT_CONFLICT   Regions disagree about who decides the namespace.
     UNAVAILABLE          STORE_UNAVAILABLE    The store did not confirm. A write may have landed.
+    UNAVAILABLE          STORE_LOST_WRITES    The store has gone back. An operator must decide.
     UNAVAILABLE          HOME_UNAVAILABLE     The namespace's home region did not answer.
     RESOURCE_EXHAUSTED   OVERLOADED           The server shed the request without running it.
     RESOURCE_EXHAUSTED   REPLY_TOO_LARGE      In a Batch only: send this operation again.
@@ -95,6 +96,11 @@ class IdempotencyServiceStub(object):
                 request_serializer=semel_dot_v1_dot_idempotency__pb2.BatchRequest.SerializeToString,
                 response_deserializer=semel_dot_v1_dot_idempotency__pb2.BatchResponse.FromString,
                 _registered_method=True)
+        self.Stream = channel.stream_stream(
+                '/semel.v1.IdempotencyService/Stream',
+                request_serializer=semel_dot_v1_dot_idempotency__pb2.StreamRequest.SerializeToString,
+                response_deserializer=semel_dot_v1_dot_idempotency__pb2.StreamResponse.FromString,
+                _registered_method=True)
 
 
 class IdempotencyServiceServicer(object):
@@ -120,6 +126,7 @@ class IdempotencyServiceServicer(object):
     FAILED_PRECONDITION  ALREADY_FINISHED     The attempt has already ended in another way.
     FAILED_PRECONDITION  PLACEMENT_CONFLICT   Regions disagree about who decides the namespace.
     UNAVAILABLE          STORE_UNAVAILABLE    The store did not confirm. A write may have landed.
+    UNAVAILABLE          STORE_LOST_WRITES    The store has gone back. An operator must decide.
     UNAVAILABLE          HOME_UNAVAILABLE     The namespace's home region did not answer.
     RESOURCE_EXHAUSTED   OVERLOADED           The server shed the request without running it.
     RESOURCE_EXHAUSTED   REPLY_TOO_LARGE      In a Batch only: send this operation again.
@@ -176,6 +183,18 @@ class IdempotencyServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Stream(self, request_iterator, context):
+        """Carries operations for as long as the caller likes, each answered as soon as it is decided.
+        An operation may wait, which delays no other. Operations on one key apply in order.
+
+        The server stops reading a stream that has too much in progress or unread. It may end a stream
+        at any time, after answering what it has taken: open another, and send again whatever had no
+        answer, with the same attempt_id.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_IdempotencyServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -209,6 +228,11 @@ def add_IdempotencyServiceServicer_to_server(servicer, server):
                     request_deserializer=semel_dot_v1_dot_idempotency__pb2.BatchRequest.FromString,
                     response_serializer=semel_dot_v1_dot_idempotency__pb2.BatchResponse.SerializeToString,
             ),
+            'Stream': grpc.stream_stream_rpc_method_handler(
+                    servicer.Stream,
+                    request_deserializer=semel_dot_v1_dot_idempotency__pb2.StreamRequest.FromString,
+                    response_serializer=semel_dot_v1_dot_idempotency__pb2.StreamResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'semel.v1.IdempotencyService', rpc_method_handlers)
@@ -240,6 +264,7 @@ class IdempotencyService(object):
     FAILED_PRECONDITION  ALREADY_FINISHED     The attempt has already ended in another way.
     FAILED_PRECONDITION  PLACEMENT_CONFLICT   Regions disagree about who decides the namespace.
     UNAVAILABLE          STORE_UNAVAILABLE    The store did not confirm. A write may have landed.
+    UNAVAILABLE          STORE_LOST_WRITES    The store has gone back. An operator must decide.
     UNAVAILABLE          HOME_UNAVAILABLE     The namespace's home region did not answer.
     RESOURCE_EXHAUSTED   OVERLOADED           The server shed the request without running it.
     RESOURCE_EXHAUSTED   REPLY_TOO_LARGE      In a Batch only: send this operation again.
@@ -403,6 +428,33 @@ class IdempotencyService(object):
             '/semel.v1.IdempotencyService/Batch',
             semel_dot_v1_dot_idempotency__pb2.BatchRequest.SerializeToString,
             semel_dot_v1_dot_idempotency__pb2.BatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Stream(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/semel.v1.IdempotencyService/Stream',
+            semel_dot_v1_dot_idempotency__pb2.StreamRequest.SerializeToString,
+            semel_dot_v1_dot_idempotency__pb2.StreamResponse.FromString,
             options,
             channel_credentials,
             insecure,

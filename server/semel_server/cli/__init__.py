@@ -10,7 +10,8 @@ import typer
 
 from semel_server.cli import bench, read, repair, serve, tokens
 from semel_server.cli.output import CommandError, note, say
-from semel_server.errors import ConfigError
+from semel_server.core.errors import ConfigError
+from semel_server.core.timings import Timings
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -46,14 +47,14 @@ def _options(
     """Semel: idempotency as a service."""
 
 
-def run() -> None:
+def run(timings: Timings) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         # The parser's own error would quote the argument, password and all.
         if re.search(r"^[^\0]*://|\0--[\w-]+\s[^\0]*://", "\0".join(sys.argv[1:])):
             raise ConfigError("give a command, then each option and its URL as two arguments")
-        app(prog_name="semel")
+        app(prog_name="semel", obj=timings)
     except (ConfigError, CommandError) as error:
         note(f"semel: {error}")
         sys.exit(2 if isinstance(error, ConfigError) else 1)

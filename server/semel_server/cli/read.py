@@ -12,7 +12,7 @@ from semel.v1 import admin_pb2 as pb
 from semel_server.cli import views
 from semel_server.cli.output import CommandError, Json, note, option, print_json, say
 from semel_server.cli.remote import Address, Admin, Key, Namespaces, connect, pasted, pasted_key
-from semel_server.record import key_digest
+from semel_server.core.record import key_digest
 
 # `lookup` shows this many records of one key in full, and lists them if there are more.
 _FULL_RECORDS = 10

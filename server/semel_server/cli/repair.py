@@ -6,7 +6,6 @@ import typer
 
 from semel.v1 import admin_pb2 as pb
 from semel.v1.idempotency_pb2 import Result
-from semel_server import limits
 from semel_server.cli import views
 from semel_server.cli.output import CommandError, Json, option, print_json, say
 from semel_server.cli.remote import (
@@ -20,6 +19,7 @@ from semel_server.cli.remote import (
     operator_name,
     pasted,
 )
+from semel_server.core import limits
 
 Scope = Annotated[str, option("TEXT", "As `semel lookup` shows it. [default: the empty scope]")]
 

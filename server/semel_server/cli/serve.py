@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from semel_server.cli.output import Json, option, print_json, say
-from semel_server.errors import ConfigError
+from semel_server.core.errors import ConfigError
+from semel_server.core.timings import Timings
 
 if TYPE_CHECKING:
     from semel_server.config import Config
@@ -63,7 +64,7 @@ def serve(
     """Run the server until SIGTERM or Ctrl-C. Each option is also a SEMEL_* variable."""
     import uvloop
 
-    uvloop.run(_serve(_settings(context)))
+    uvloop.run(_serve(_settings(context), context.obj))
 
 
 def migrate(
@@ -74,7 +75,7 @@ def migrate(
 ) -> None:
     """Bring every store's schema up to date. `serve` does this too, if its role may."""
     # This command listens nowhere, so it needs neither TLS nor callers.
-    asyncio.run(_migrate(_settings(context, insecure=True)))
+    asyncio.run(_migrate(_settings(context, insecure=True), context.obj))
 
 
 def doctor(
@@ -90,10 +91,10 @@ def doctor(
     json: Json = False,
 ) -> None:
     """Check a deployment for what weakens its promises. Give it the settings of `serve`."""
-    from semel_server.doctor import examine
+    from semel_server.app.doctor import examine
 
     logging.disable()  # the findings say it better
-    report = asyncio.run(examine(_settings(context, insecure=True, json=None)))
+    report = asyncio.run(examine(_settings(context, insecure=True, json=None), context.obj))
     findings = [(subject, finding) for subject, found in report.items() for finding in found]
     if json:
         print_json([{"subject": subject, **finding._asdict()} for subject, finding in findings])
@@ -114,8 +115,8 @@ def _settings(context: typer.Context, **overrides: object) -> "Config":
     return load(context.params | overrides, os.environ)
 
 
-async def _serve(config: "Config") -> None:
-    from semel_server.app import Server
+async def _serve(config: "Config", timings: Timings) -> None:
+    from semel_server.app.server import Server
     from semel_server.telemetry.start import start_telemetry
 
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
@@ -123,7 +124,7 @@ async def _serve(config: "Config") -> None:
     # a commit that waits for a standby, and so make that commit succeed without one.
     for number in _STOP_SIGNALS:
         loop.add_signal_handler(number, os._exit, 128 + number)
-    async with Server(config, recorder=start_telemetry(config)):
+    async with Server(config, timings, recorder=start_telemetry(config)):
         for number in _STOP_SIGNALS:
             loop.add_signal_handler(number, stop.set)
         # What start-up made lives for good, and a batch makes thousands of short-lived objects.
@@ -132,12 +133,12 @@ async def _serve(config: "Config") -> None:
         await stop.wait()
 
 
-async def _migrate(config: "Config") -> None:
-    from semel_server.engines import store_urls
+async def _migrate(config: "Config", timings: Timings) -> None:
+    from semel_server.app.routing import store_urls
     from semel_server.stores import store_for
 
     for url, name in store_urls(config).items():
-        store = store_for(url)
+        store = store_for(url, timings)
         await store.open()
         await store.close()
         say(f"The {name} store's schema is up to date.")

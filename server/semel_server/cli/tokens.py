@@ -28,7 +28,7 @@ def token(
     from pydantic import TypeAdapter, ValidationError
 
     from semel_server.config.model import DEFAULT_NAMESPACE, EVERY_NAMESPACE, Name
-    from semel_server.rpc.access import token_digest
+    from semel_server.service.access import token_digest
 
     caller = caller.strip()
     listed = ",".join(namespace or [DEFAULT_NAMESPACE])

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from semel_server.config.model import CallerConfig, Config, NamespaceConfig, RegionConfig
-from semel_server.errors import ConfigError
+from semel_server.core.errors import ConfigError
 
 _TABLES: dict[str | int, type[BaseModel]] = {
     "namespaces": NamespaceConfig,

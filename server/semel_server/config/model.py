@@ -8,9 +8,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from semel_server import limits
-from semel_server.commands import Policy
 from semel_server.config.spans import parse_span
+from semel_server.core import limits
+from semel_server.core.commands import Policy
 
 DEFAULT_NAMESPACE = "default"
 DEFAULT_STORE = "sqlite:///semel.db"
@@ -86,6 +86,8 @@ class _Section(BaseModel):
 class NamespaceConfig(_Section):
     lease: Lease = _DEFAULTS.lease
     retention: Retention = _DEFAULTS.retention
+    # The most that a Claim may ask for. Unset: `retention`.
+    max_retention: Retention | None = None
     tombstone: Span = _DEFAULTS.tombstone
     cache: Span = _DEFAULTS.cache
     on_unknown: Annotated[Literal["retry", "hold"], Lowered] = "retry"
@@ -123,6 +125,7 @@ class Config(_Section):
     region: Name | None = None
     # Codes, separated by commas, that each allow one namespace to change its home or store.
     confirm_move: str = ""
+    on_store_loss: Annotated[Literal["stop", "continue"], Lowered] = "stop"
     regions: dict[Name, RegionConfig] = {}
     namespaces: dict[Name, NamespaceConfig] = {}
     callers: dict[Name, CallerConfig] = {}

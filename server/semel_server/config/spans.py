@@ -3,7 +3,7 @@
 import re
 from decimal import Decimal
 
-from semel_server.limits import DAY, FOREVER, HOUR, MILLISECOND, SECOND
+from semel_server.core.limits import DAY, FOREVER, HOUR, MILLISECOND, SECOND
 
 _UNITS = {
     name: length

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from itertools import islice
 from operator import attrgetter
 
-from semel_server.commands import Answer, Claim, Finish, Lookup, Renew
-from semel_server.engine.cache import Cache
-from semel_server.engine.group import Decider, Slot
-from semel_server.engine.link import Link
-from semel_server.engine.ticket import Outcome, Step
-from semel_server.errors import INTERNAL, Reason, Refusal, StoreError
-from semel_server.limits import MIB
-from semel_server.observer import Observer
+from semel_server.core.commands import Answer, Claim, Finish, Lookup, Renew
+from semel_server.core.errors import INTERNAL, Reason, Refusal, StoreError
+from semel_server.core.limits import MIB
+from semel_server.core.observer import Observer
+from semel_server.engine.copies import Copies
+from semel_server.engine.decider import Decider, Slot
+from semel_server.engine.store_link import StoreLink
+from semel_server.engine.submission import Outcome, Step
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +41,14 @@ class Committer:
     """Works in tasks of its own, so that a caller's cancellation never cancels a write."""
 
     def __init__(
-        self, link: Link, cache: Cache | None, observer: Observer, wake: Callable[[bytes], None]
+        self,
+        link: StoreLink,
+        copies: Copies | None,
+        observer: Observer,
+        wake: Callable[[bytes], None],
     ) -> None:
         self._decider = Decider(link)
-        self._cache = cache
+        self._copies = copies
         self._observer = observer
         self._wake = wake
         self._loop = asyncio.get_running_loop()
@@ -123,7 +127,7 @@ class Committer:
                     elif isinstance(command, Renew) and command.checkpoint:
                         size += len(command.checkpoint.data)
                     # A grant to a caller that has gone would only lapse into doubt.
-                    elif isinstance(command, (Claim, Lookup)) and step.ticket.done.cancelled():
+                    elif isinstance(command, (Claim, Lookup)) and step.submission.done.cancelled():
                         continue
                     wanted.append(step)
                 if wanted:
@@ -165,13 +169,13 @@ class Committer:
     async def _reply(self, settled: list[tuple[Step, Outcome]]) -> None:
         """Redis gets its copies first, so that a retry after the reply stops there."""
         try:
-            if self._cache is not None:
+            if self._copies is not None:
                 answered = [(step.command, o) for step, o in settled if isinstance(o, Answer)]
-                if copied := self._cache.keep(answered):
+                if copied := self._copies.keep(answered):
                     await copied
         finally:
             for step, outcome in settled:
-                step.ticket.settle(step.position, outcome)
+                step.submission.settle(step.position, outcome)
 
     def _retry(self, slot: Slot) -> None:
         if slot.races_lost < QUICK_RACES:

@@ -5,58 +5,60 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from semel_server.commands import Answer, Command, Redact, Verdict
-from semel_server.engine.cache import Cache
-from semel_server.engine.chores import Chores
+from semel_server.core.commands import Answer, Command, Redact, Verdict
+from semel_server.core.errors import StoreError
+from semel_server.core.limits import SECOND
+from semel_server.core.observer import Observer
+from semel_server.engine.background_loops import BackgroundLoops
 from semel_server.engine.committer import UNAVAILABLE, Committer
-from semel_server.engine.link import Link
+from semel_server.engine.copies import Copies
 from semel_server.engine.reaper import reap_forever
-from semel_server.engine.ticket import Outcome, Step, Ticket
+from semel_server.engine.store_link import StoreLink
+from semel_server.engine.submission import Outcome, Step, Submission
 from semel_server.engine.waiters import Waiters
-from semel_server.errors import StoreError
-from semel_server.limits import SECOND
-from semel_server.observer import Observer
 from semel_server.stores.redis.front import RedisFront
 
 
 class Engine:
     """Takes a link that has been refreshed once, and works until it is closed."""
 
-    def __init__(self, link: Link, front: RedisFront | None, observer: Observer) -> None:
+    def __init__(self, link: StoreLink, front: RedisFront | None, observer: Observer) -> None:
         self.link = link
         self.waiters = Waiters(link)
         self._front = front
         self._observer = observer
         self._redactions: dict[str, int] = {}
-        self._cache = self.cache_for("")
-        self._committer = Committer(link, self._cache, observer, self.waiters.wake)
-        self._chores = Chores(
+        self._copies = self.copies_for("")
+        self._committer = Committer(link, self._copies, observer, self.waiters.wake)
+        self._loops = BackgroundLoops(
             link.keep_watch, self.waiters.poll, partial(reap_forever, link, observer)
         )
 
     async def close(self) -> None:
         await self._committer.flush()
-        await self._chores.stop()
+        await self._loops.stop()
 
     async def execute(self, commands: Sequence[Command]) -> list[Outcome]:
         """An outcome for each of one or more commands. Those on one key apply in order."""
-        ticket = Ticket(len(commands))
-        outcomes = ticket.outcomes
+        submission = Submission(len(commands))
+        outcomes = submission.outcomes
         try:
             try:
-                if self._cache is not None:
-                    for position, answer in (await self._cache.answer(commands)).items():
-                        ticket.settle(position, answer)
+                if self._copies is not None:
+                    for position, answer in (await self._copies.answer(commands)).items():
+                        submission.settle(position, answer)
             except asyncio.CancelledError:
-                ticket.done.cancel()
+                submission.done.cancel()
                 raise
             finally:
                 # Even for a caller that has gone: the commands may include a Complete.
-                steps = [Step(c, ticket, i) for i, c in enumerate(commands) if i not in outcomes]
+                steps = [
+                    Step(c, submission, i) for i, c in enumerate(commands) if i not in outcomes
+                ]
                 self._committer.submit(steps)
-            await ticket.done
+            await submission.done
         except asyncio.CancelledError:
-            ticket.abandon(partial(self._report_unheard, commands))
+            submission.abandon(partial(self._report_unheard, commands))
             raise
         return [outcomes[position] for position in range(len(commands))]
 
@@ -87,12 +89,12 @@ class Engine:
                 return UNAVAILABLE
         return outcome
 
-    def cache_for(self, home: str) -> Cache | None:
+    def copies_for(self, home: str) -> Copies | None:
         """The copies of this store's records, or of those that it holds for another region."""
         if self._front is None:
             return None
         identity = f"{self.link.instance}/{home}" if home else self.link.instance
-        return Cache(self._front, identity, self.link.clock, self.redacted_until)
+        return Copies(self._front, identity, self.link.clock, self.redacted_until)
 
     def hear_of_redaction(self, namespace: str, until: int) -> None:
         """Void older copies for this server, whether or not its store can be reached."""

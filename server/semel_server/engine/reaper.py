@@ -5,30 +5,28 @@ import contextlib
 import logging
 import random
 
-from semel_server import codec, rules
-from semel_server.engine.group import write_of
-from semel_server.engine.link import Link
-from semel_server.errors import StoreError
-from semel_server.limits import FOREVER, SECOND
-from semel_server.observer import Observer
+from semel_server.core import codec, rules
+from semel_server.core.errors import StoreError
+from semel_server.core.limits import FOREVER, SECOND
+from semel_server.core.observer import Observer
+from semel_server.engine.decider import write_of
+from semel_server.engine.store_link import StoreLink
 from semel_server.stores.base import Write
 
 log = logging.getLogger(__name__)
 
 ROWS_PER_PASS = 1000
-# In seconds, on average. Servers that share a store spread their passes out.
-REST = 1.0
 
 
-async def reap_forever(link: Link, observer: Observer) -> None:
+async def reap_forever(link: StoreLink, observer: Observer) -> None:
     while True:
-        await asyncio.sleep(REST * random.uniform(0.5, 1.5))
+        await asyncio.sleep(link.timings.reaper_rest * random.uniform(0.5, 1.5))
         with contextlib.suppress(StoreError):
             while await reap(link, observer):
                 pass
 
 
-async def reap(link: Link, observer: Observer) -> bool:
+async def reap(link: StoreLink, observer: Observer) -> bool:
     """Make one bounded pass, changing only the versions that it read. True if more is due."""
     now, rows, cut = await link.due(ROWS_PER_PASS)
     writes = []

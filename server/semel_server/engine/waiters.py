@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 from itertools import islice
 
-from semel_server.engine.link import Link
-from semel_server.errors import StoreError
+from semel_server.core.errors import StoreError
+from semel_server.engine.store_link import StoreLink
 
 # Changes made by other servers are found by polling: unlike NOTIFY or pub/sub it costs writers
 # nothing, cannot miss one, and works behind a pooler and without Redis.
@@ -14,7 +14,7 @@ KEYS_PER_POLL = 250
 
 
 class Waiters:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: StoreLink) -> None:
         self.released = False
         self._link = link
         # For each key, its waiters and the version that each last saw.

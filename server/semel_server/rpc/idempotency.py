@@ -3,13 +3,14 @@
 from google.protobuf.message import Message
 
 from semel.v1 import idempotency_pb2 as pb
-from semel_server.errors import Refusal
-from semel_server.limits import BATCH_BYTES
-from semel_server.rpc.access import Role
-from semel_server.rpc.decode import OPERATIONS
-from semel_server.rpc.dispatch import Dispatcher
-from semel_server.rpc.jobs import fill_replies, job_for, jobs_for, trim_replies
-from semel_server.rpc.methods import Call, Method, Methods
+from semel_server.core.errors import Refusal
+from semel_server.core.limits import BATCH_BYTES
+from semel_server.rpc.methods import Methods
+from semel_server.service.access import Role
+from semel_server.service.call import Call, Method
+from semel_server.service.decode import OPERATIONS
+from semel_server.service.dispatch import Dispatcher
+from semel_server.service.jobs import fill_replies, job_for, jobs_for, trim_replies
 
 
 def add_idempotency_service(methods: Methods, dispatcher: Dispatcher) -> None:

@@ -3,9 +3,9 @@
 import asyncio
 from collections import Counter
 
-from semel_server.errors import Refusal
-from semel_server.rpc.admission import OVERLOADED
+from semel_server.core.errors import Refusal
 from semel_server.rpc.status import Context
+from semel_server.service.admission import OVERLOADED
 
 # Past this many requests arriving at once, each connection sends its others one at a time. So a
 # connection that stalls in the middle of a request holds up only itself.

@@ -2,43 +2,24 @@
 
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
 
 import grpc
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
-from msgspec import Struct
 
-from semel_server.commands import Actor
-from semel_server.errors import INTERNAL, Reason, Refusal
-from semel_server.observer import Observer
-from semel_server.rpc.access import Access, Caller, Role
+from semel_server.core.commands import Actor
+from semel_server.core.errors import INTERNAL, Reason, Refusal
+from semel_server.core.observer import Observer
 from semel_server.rpc.intake import Intake
-from semel_server.rpc.status import CODES, Context, abort
+from semel_server.rpc.status import Context, abort
+from semel_server.service.access import Access
+from semel_server.service.call import Call, Method
+from semel_server.service.statuses import CODES
 
 log = logging.getLogger(__name__)
-
-
-class Call(Struct):
-    """One RPC from a caller who has passed the method's access check."""
-
-    context: Context
-    caller: Caller
-    actor: Actor
-    size: int
-    authorization: str
-    traceparent: str
-    # The handler leaves here what it decided, for traces.
-    outcomes: Sequence[object] = ()
-
-
-class Method(NamedTuple):
-    """The least role that may call it, and what makes its serialised response or its refusal."""
-
-    role: Role
-    handle: Callable[[Any, Call], Awaitable[bytes | Refusal]]
 
 
 class Methods:
@@ -67,6 +48,7 @@ class Methods:
                 self._wrap(method, methods[method.name])
             )
             for method in service.methods
+            if not method.client_streaming
         }
         generic = grpc.method_handlers_generic_handler(service.full_name, handlers)
         self._server.add_generic_rpc_handlers([generic])
@@ -98,7 +80,9 @@ class Methods:
                     caller = access.admit(authorization, role)
                     data = await read(context)
                     actor = Actor(caller.name, where)
-                    call = Call(context, caller, actor, len(data), authorization, traceparent)
+                    call = Call(
+                        context.time_remaining, caller, actor, len(data), authorization, traceparent
+                    )
                     response = await handle(parse(data), call)
                 except Refusal as refusal:
                     response = refusal

@@ -5,18 +5,19 @@ from functools import partial
 from itertools import compress
 
 from semel.v1 import peer_pb2
-from semel_server.commands import Actor, Answer, Verdict
 from semel_server.config import Config
+from semel_server.core.commands import Actor, Answer, Verdict
+from semel_server.core.limits import BATCH_BYTES, BATCH_OPERATIONS
 from semel_server.engine.batcher import Batcher
-from semel_server.engine.link import Link
-from semel_server.limits import BATCH_BYTES, BATCH_OPERATIONS
-from semel_server.rpc.access import Role
-from semel_server.rpc.dispatch import Dispatcher
-from semel_server.rpc.encode import fill_record, fill_time
-from semel_server.rpc.jobs import fill_replies, jobs_for, trim_replies
-from semel_server.rpc.methods import Call, Method, Methods
-from semel_server.rpc.regions.moves import may_be_decided_here
-from semel_server.rpc.routes import Route
+from semel_server.engine.store_link import StoreLink
+from semel_server.rpc.methods import Methods
+from semel_server.service.access import Role
+from semel_server.service.call import Call, Method
+from semel_server.service.dispatch import Dispatcher
+from semel_server.service.encode import fill_record, fill_time
+from semel_server.service.jobs import fill_replies, jobs_for, trim_replies
+from semel_server.service.regions.moves import may_be_decided_here
+from semel_server.service.routes import Route
 
 # The verdicts whose caller has stored the result or may read it. A mismatch is not among them.
 _SHARES_RESULT = (Verdict.HIT, Verdict.COMPLETED, Verdict.FAILED, Verdict.LOOKUP)
@@ -28,7 +29,7 @@ def add_peer_service(
     methods: Methods,
     dispatcher: Dispatcher,
     routes: Mapping[str, Route],
-    main: Link,
+    main: StoreLink,
     config: Config,
 ) -> None:
     # Describe needs no token, so however many come, they share one read of the store.

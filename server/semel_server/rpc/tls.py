@@ -9,7 +9,7 @@ from pathlib import Path
 
 import grpc
 
-from semel_server.errors import ConfigError
+from semel_server.core.errors import ConfigError
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ import grpc
 
 from semel_server.config import Config
 from semel_server.config.model import split_address
-from semel_server.errors import ConfigError
-from semel_server.limits import KIB, MIB
-from semel_server.rpc.backlog import LONGEST_QUEUE
+from semel_server.core.errors import ConfigError
+from semel_server.core.limits import KIB, MIB
 from semel_server.rpc.tls import Certificates
+from semel_server.service.backlog import LONGEST_QUEUE
 
 _OPTIONS = {
     # On by default, which lets a second server bind a taken port in silence.

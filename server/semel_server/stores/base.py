@@ -5,10 +5,8 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
-from semel_server.limits import MIB
+from semel_server.core.limits import MIB
 
-# How long a call may take, in seconds, before the store gives up with StoreError.
-TIMEOUT = 2.0
 # A page ends with the row that takes it past this many bytes.
 PAGE_BYTES = 8 * MIB
 # The note that tells one store from every other. The first `open` draws it at random.

@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-from semel_server.errors import ConfigError
+from semel_server.core.errors import ConfigError
 
 
 def pending(package: str, applied: int) -> list[tuple[int, str]]:

@@ -5,9 +5,9 @@ import contextlib
 import time
 from collections.abc import Mapping
 
-from semel_server.errors import StoreError
-from semel_server.rpc.routes import Route
-from semel_server.survey import Census, Scanner, take_census
+from semel_server.core.errors import StoreError
+from semel_server.service.routes import Route
+from semel_server.service.survey import Census, Scanner, take_census
 
 # In seconds. A scrape that would wait longer gets the last counts.
 _PATIENCE = 1.0

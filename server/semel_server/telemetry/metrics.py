@@ -13,10 +13,10 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from semel_server.commands import Verdict
-from semel_server.engine.link import Link
-from semel_server.limits import SECOND
-from semel_server.rpc.admission import Admission
+from semel_server.core.commands import Verdict
+from semel_server.core.limits import SECOND
+from semel_server.engine.store_link import StoreLink
+from semel_server.service.admission import Admission
 from semel_server.stores.redis.front import RedisFront
 from semel_server.telemetry.gauges import OpenRecords
 from semel_server.telemetry.recorder import Histogram, Recorder
@@ -42,7 +42,7 @@ class Metrics(Collector):
         self,
         recorder: Recorder,
         open_records: OpenRecords,
-        links: Sequence[Link],
+        links: Sequence[StoreLink],
         front: RedisFront | None,
         admission: Admission,
     ) -> None:

@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from semel_server.commands import Abandon, Answer, Command, Finish, Verdict
-from semel_server.errors import Reason, Refusal
-from semel_server.logs import LogWriter
-from semel_server.observer import Observer
-from semel_server.record import Record
-from semel_server.survey import KEY_HASH, RECORD_HASH
+from semel_server.core.commands import Abandon, Answer, Command, Finish, Verdict
+from semel_server.core.errors import Reason, Refusal
+from semel_server.core.observer import Observer
+from semel_server.core.record import Record
+from semel_server.service.survey import KEY_HASH, RECORD_HASH
+from semel_server.telemetry.logs import LogWriter
 
 SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 GROUP_SIZES = (1, 2, 5, 10, 25, 50, 100, 250, 500, 1000)

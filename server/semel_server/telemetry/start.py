@@ -5,7 +5,7 @@ import logging
 import os
 
 from semel_server.config import Config
-from semel_server.logs import configure_logging
+from semel_server.telemetry.logs import configure_logging
 from semel_server.telemetry.recorder import Recorder
 
 log = logging.getLogger(__name__)

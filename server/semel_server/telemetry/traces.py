@@ -15,10 +15,10 @@ from opentelemetry.sdk.trace.sampling import DEFAULT_OFF
 from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from semel_server.commands import Answer, Command
-from semel_server.errors import Refusal
-from semel_server.logs import LogWriter
-from semel_server.survey import KEY_HASH
+from semel_server.core.commands import Answer, Command
+from semel_server.core.errors import Refusal
+from semel_server.service.survey import KEY_HASH
+from semel_server.telemetry.logs import LogWriter
 from semel_server.telemetry.recorder import Recorder
 
 # In seconds. A collector that is down must not hold up a restart.

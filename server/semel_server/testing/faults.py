@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from semel import wire
-from semel.call import Call
-from semel.channel import Endpoint
+from semel._transport import wire
+from semel._transport.call import Call
+from semel._transport.endpoint import Endpoint
+from semel._transport.rpc import Answer, Exchange
 from semel.errors import UnavailableError
-from semel.exchange import Answer, Exchange
 
 
 @dataclass

@@ -9,14 +9,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
 
-from semel import wire
-from semel.channel import Endpoint
+from semel._transport import wire
+from semel._transport.endpoint import Endpoint
+from semel._transport.sender import Transport
+from semel._transport.session import Session, redirect
 from semel.model import Span
-from semel.session import Session, redirect
-from semel.transport import Transport
-from semel_server.background import BackgroundServer
+from semel_server.app.background import BackgroundServer
 from semel_server.config import Config
 from semel_server.config.model import DEFAULT_NAMESPACE, NamespaceConfig
+from semel_server.core.timings import Timings
 from semel_server.stores.sqlite import SqliteStore
 from semel_server.telemetry.recorder import NamespaceCounts
 from semel_server.testing.faults import Faults, FaultyExchange
@@ -41,7 +42,9 @@ class Sandbox:
             path = Path(stack.enter_context(TemporaryDirectory(prefix="semel-"))) / "semel.db"
             url = f"sqlite:///{path}"
             config = Config(listen="127.0.0.1:0", ops_listen="127.0.0.1:0", store=url)
-            store = SqliteStore(str(path), clock=lambda: time.time_ns() // 1000 + self._offset)
+            store = SqliteStore(
+                str(path), Timings(), clock=lambda: time.time_ns() // 1000 + self._offset
+            )
             self._background = stack.enter_context(BackgroundServer(config, {url: store}))
             self._sessions = stack.enter_context(ExitStack())
             stack.enter_context(redirect(self._session))

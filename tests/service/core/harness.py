@@ -11,12 +11,13 @@ from google.rpc import error_details_pb2, status_pb2
 
 from semel.v1 import idempotency_pb2 as pb
 from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
-from semel_server.background import BackgroundServer
+from semel_server.app.background import BackgroundServer
 from semel_server.config import Config
+from semel_server.core.errors import StoreError
+from semel_server.core.record import record_id
 from semel_server.engine.committer import MAX_GROUPS
-from semel_server.errors import StoreError
-from semel_server.record import record_id
 from semel_server.stores import store_for
+from tests.support.patient import patient_timings
 from tests.support.waiting import eventually
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -217,11 +218,12 @@ class SteeredStore:
 
 
 class SteeredServer(BackgroundServer):
-    def __init__(self, store, redis=None, namespaces=NAMESPACES):
-        self.store = SteeredStore(store_for(store))
+    def __init__(self, store, redis=None, namespaces=NAMESPACES, timings=None):
+        self.timings = timings or patient_timings()
+        self.store = SteeredStore(store_for(store, self.timings))
         addresses = {"listen": "127.0.0.1:0", "ops_listen": "127.0.0.1:0"}
         config = Config(**addresses, store=store, redis=redis, namespaces=namespaces)
-        super().__init__(config, {store: self.store})
+        super().__init__(config, {store: self.store}, self.timings)
 
     def __enter__(self):
         super().__enter__()

@@ -15,8 +15,6 @@ from tests.service.core.harness import (
 )
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.usefixtures("patient")
-
 
 def summary(reply):
     kind = reply.WhichOneof("reply")

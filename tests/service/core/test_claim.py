@@ -15,8 +15,6 @@ from tests.service.core.harness import (
 )
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.usefixtures("patient")
-
 HOLD, RECONCILE = pb.ON_UNKNOWN_HOLD, pb.ON_UNKNOWN_RECONCILE
 
 

@@ -3,11 +3,9 @@
 import pytest
 
 from semel.v1 import idempotency_pb2 as pb
-from semel_server import codec
-from semel_server.record import Action
+from semel_server.core import codec
+from semel_server.core.record import Action
 from tests.service.core.harness import DAY, FINAL, RETRYABLE, UNKNOWN, refused, seconds
-
-pytestmark = pytest.mark.usefixtures("patient")
 
 ENDINGS = {
     "complete": lambda key, token: key.complete(token, b"one"),

@@ -18,8 +18,6 @@ from tests.service.core.harness import (
     send,
 )
 
-pytestmark = pytest.mark.usefixtures("patient")
-
 KINDS = ["claim", "complete", "fail", "renew", "lookup"]
 HEADER = {"name": "é", "value": "ab"}  # 4 bytes
 

@@ -13,8 +13,6 @@ from semel.v1 import idempotency_pb2 as pb
 from tests.service.core.harness import HOUR, Key, Operations, Refused, attempt_id, begin, send
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.usefixtures("patient")
-
 
 def answer(stub, operation, call):
     """A call's answer. A machine too busy to commit in time says UNAVAILABLE, so resend."""

@@ -5,7 +5,6 @@ import time
 import pytest
 
 from semel.v1 import idempotency_pb2 as pb
-from semel_server.stores.redis.front import TIMEOUT
 from tests.service.core.harness import (
     DAY,
     FINAL,
@@ -16,10 +15,8 @@ from tests.service.core.harness import (
     batch,
     refused,
 )
-from tests.support.patient import LAUNCHER
+from tests.support.patient import LAUNCHER, restore_defaults
 from tests.support.waiting import eventually
-
-pytestmark = pytest.mark.usefixtures("patient")
 
 # The heartbeat and the reaper run about once a second, whatever callers do.
 CHORES = ("semel_read_notes", "semel_due")
@@ -86,18 +83,16 @@ def test_a_flush_loses_nothing_and_the_next_replay_refills(server, key, redis):
 
 
 @pytest.mark.parametrize(("fault", "repair"), [("stop", "start"), ("freeze", "thaw")])
-def test_calls_go_on_without_redis_and_do_not_each_wait_for_it(
-    server, key, redis, patient, fault, repair
-):
+def test_calls_go_on_without_redis_and_do_not_each_wait_for_it(server, key, redis, fault, repair):
     key.finish()
-    patient.undo()
+    restore_defaults(server.timings)
     getattr(redis, fault)()
     waits = []
     for _ in range(20):
         started = time.monotonic()
         assert key.replay() == b"charged"
         waits.append(time.monotonic() - started)
-    assert sorted(waits)[10] < TIMEOUT
+    assert sorted(waits)[10] < server.timings.redis_call
     fresh = Key(server.stub)
     fresh.finish(b"meanwhile")
     assert fresh.claim(fingerprint="amount=99").outcome == pb.OUTCOME_MISMATCH

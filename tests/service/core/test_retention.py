@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from semel.v1 import idempotency_pb2 as pb
-from semel_server import codec
+from semel_server.core import codec
+from semel_server.core.observer import Observer
+from semel_server.core.record import Status
 from semel_server.engine import reaper
-from semel_server.observer import Observer
-from semel_server.record import Status
 from tests.service.core.harness import (
     DAY,
     HOUR,
@@ -21,8 +21,6 @@ from tests.service.core.harness import (
     refused,
 )
 from tests.support.waiting import eventually
-
-pytestmark = pytest.mark.usefixtures("patient")
 
 YEARS = 50 * 365 * DAY
 
@@ -148,12 +146,11 @@ def test_the_reaper_clears_a_backlog_in_bounded_passes(own_storage, start, monke
     assert list(map(len, server.store.writes)) == [100, 20, 20, 20, 20, 20]
 
 
-def test_the_reaper_spares_a_key_that_was_reused_after_it_was_picked(
-    own_storage, start, monkeypatch
-):
-    monkeypatch.setattr(reaper, "REST", DAY)
+def test_the_reaper_spares_a_key_that_was_reused_after_it_was_picked(own_storage, start, timings):
+    timings.reaper_rest = DAY
     namespaces = {"default": {"retention": "1s", "tombstone": "0s"}}
-    reaping, other = start(**own_storage, namespaces=namespaces), start(**own_storage)
+    reaping = start(**own_storage, timings=timings, namespaces=namespaces)
+    other = start(**own_storage, timings=timings)
     key = Key(reaping.stub)
     key.finish(b"old")
     eventually(lambda: key.lookup().state == pb.STATE_ABSENT)

@@ -5,15 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import psycopg
-import pytest
 
 from semel.v1 import idempotency_pb2 as pb
-from semel_server.limits import FOREVER
+from semel_server.core.limits import FOREVER
 from semel_server.stores.base import Write
 from tests.service.core.harness import HOUR, Key, Operations, batch, begin, refused
 from tests.support.waiting import eventually
-
-pytestmark = pytest.mark.usefixtures("patient")
 
 
 def test_a_corrupt_record_is_an_error_for_its_key_alone(grpc_server, grpc_stub, new_key):

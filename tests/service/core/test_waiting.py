@@ -6,8 +6,6 @@ from semel.v1 import idempotency_pb2 as pb
 from tests.service.core.harness import HOUR, RETRYABLE, UNKNOWN, begin
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.usefixtures("patient")
-
 SOON = 20
 
 

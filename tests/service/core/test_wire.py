@@ -9,7 +9,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from semel.v1 import idempotency_pb2 as pb
-from semel_server.errors import Reason
+from semel_server.core.errors import Reason
 from semel_server.rpc.status import CODES
 from tests.service.core.harness import RETRYABLE, Refused, refused
 from tests.support.programs import ROOT

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import psycopg
 
-from semel_server.errors import StoreError
+from semel_server.core.errors import StoreError
+from semel_server.core.timings import Timings
 from semel_server.stores.postgres import schema
 from semel_server.stores.postgres.connect import Hosts, describe
 
@@ -40,9 +41,9 @@ class Checkup(NamedTuple):
     primaries: int
 
 
-async def check_up(url: str) -> Checkup:
+async def check_up(url: str, timings: Timings) -> Checkup:
     """Prefers the primary among several hosts, but takes a standby so as to say that it is one."""
-    hosts = Hosts(url)
+    hosts = Hosts(url, timings)
     sql = (files("semel_server.stores.postgres") / "checkup.sql").read_bytes()
     try:
         connection = await hosts.connect()

@@ -6,23 +6,22 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.rows import TupleRow
 
-from semel_server.errors import ConfigError, StoreError
+from semel_server.core.errors import ConfigError, StoreError
+from semel_server.core.timings import Timings
 from semel_server.stores import urls
-from semel_server.stores.base import TIMEOUT
 
 Connection = psycopg.AsyncConnection[TupleRow]
 
-# libpq would wait 130 s for a host.
-_DEFAULTS = {"application_name": "semel", "connect_timeout": str(int(TIMEOUT))}
 _PER_HOST = ("host", "hostaddr", "port")
 
 
 class Hosts:
     """The servers that a URL names. `current` is the position of the last one that accepted."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timings: Timings) -> None:
+        self.timings = timings
         try:
-            self._hosts = _settings_by_host(url)
+            self._hosts = _settings_by_host(url, timings)
         except (psycopg.Error, ValueError):
             # Their messages quote the URL.
             raise ConfigError(
@@ -65,14 +64,15 @@ def describe(error: Exception) -> str:
     return str(error).partition("\n")[0]
 
 
-def _settings_by_host(url: str) -> list[dict[str, str]]:
+def _settings_by_host(url: str, timings: Timings) -> list[dict[str, str]]:
     # libpq ends a login at its first "@" or "/", and would print the rest as a host or a database.
     parts = urls.split(url)
     hosts, _, database = parts.place.partition("/")
     given = conninfo_to_dict(f"postgresql://{hosts.replace(' ', '')}/{database}?{parts.query}")
     login = {"user": parts.user, "password": parts.password}
     settings = {
-        **_DEFAULTS,
+        "application_name": "semel",
+        "connect_timeout": str(int(timings.store_call)),  # libpq would wait 130 s for a host
         **{name: value for name, value in login.items() if value},
         **{name: str(value) for name, value in given.items()},
     }

@@ -4,7 +4,7 @@ import time
 
 from psycopg.pq.abc import PGresult
 
-from semel_server.errors import StoreError
+from semel_server.core.errors import StoreError
 from semel_server.stores.postgres.connect import Hosts
 from semel_server.stores.postgres.session import IsolationError, Session, SilenceError
 
@@ -84,7 +84,7 @@ class Pool:
             if session := self._take_idle():
                 return session
             raise
-        return Session(connection, self._hosts.current)
+        return Session(connection, self._hosts.current, self._hosts.timings)
 
     def _take_idle(self) -> Session | None:
         while self._idle:

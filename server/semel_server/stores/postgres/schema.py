@@ -2,7 +2,7 @@
 
 import psycopg
 
-from semel_server.errors import ConfigError, StoreError
+from semel_server.core.errors import ConfigError, StoreError
 from semel_server.stores import migrations
 from semel_server.stores.postgres.connect import Connection, Hosts, describe
 

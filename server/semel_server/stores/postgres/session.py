@@ -11,8 +11,8 @@ import psycopg
 from psycopg import pq
 from psycopg.pq.abc import PGresult
 
-from semel_server.errors import StoreError
-from semel_server.stores.base import TIMEOUT
+from semel_server.core.errors import StoreError
+from semel_server.core.timings import Timings
 from semel_server.stores.postgres.connect import Connection, describe
 from semel_server.stores.watchdog import Watchdog
 
@@ -42,7 +42,8 @@ _ROLLBACKS: dict[bytes | None, type[StoreError]] = {
 class Session:
     """Runs one statement at a time, in autocommit, with binary parameters and results."""
 
-    def __init__(self, connection: Connection, host: int) -> None:
+    def __init__(self, connection: Connection, host: int, timings: Timings) -> None:
+        self._timings = timings
         self.host = host
         self.closed = False
         self._connection = connection
@@ -65,7 +66,7 @@ class Session:
         """
         reply: asyncio.Future[PGresult] = self._loop.create_future()
         self._reply = reply
-        timer = Watchdog(TIMEOUT, self._give_up)
+        timer = Watchdog(self._timings.store_call, self._give_up)
         self._warning = ""
         try:
             if isolate and not self._pipelined:
@@ -107,7 +108,7 @@ class Session:
             self._reply.set_exception(kind(f"Postgres: {cause}"))
 
     def _give_up(self) -> None:
-        self.close(f"no answer in {TIMEOUT:g} s", SilenceError)
+        self.close(f"no answer in {self._timings.store_call:g} s", SilenceError)
 
     def _on_notice(self, notice: psycopg.errors.Diagnostic) -> None:
         if notice.severity_nonlocalized == "WARNING":

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from psycopg.pq.abc import PGresult
 
-from semel_server.record import ID_BYTES
+from semel_server.core.record import ID_BYTES
+from semel_server.core.timings import Timings
 from semel_server.stores.base import PAGE_BYTES, Page, Row, Write
 from semel_server.stores.postgres.connect import Hosts
 from semel_server.stores.postgres.pool import Pool
@@ -25,8 +26,8 @@ _ROOM = _int8(PAGE_BYTES)
 
 
 class PostgresStore:
-    def __init__(self, url: str) -> None:
-        self._hosts = Hosts(url)
+    def __init__(self, url: str, timings: Timings) -> None:
+        self._hosts = Hosts(url, timings)
         self._pool = Pool(self._hosts)
         self._skip_locked_until = 0.0
 

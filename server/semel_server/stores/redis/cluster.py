@@ -5,16 +5,15 @@ from typing import Any
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
-from semel_server.errors import StoreError
+from semel_server.core.errors import StoreError
+from semel_server.core.timings import Timings
 from semel_server.stores.redis.node import Node, most_telling
 from semel_server.stores.redis.url import Address, Location
 
-# In seconds.
-_MAP_TIMEOUT = 1.0
-
 
 class Cluster:
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, timings: Timings) -> None:
+        self._timings = timings
         self.masters: dict[Address, Node] = {}
         self._location = location
         # Replicas too: the Cluster is still found after every node in the URL has been replaced.
@@ -29,7 +28,7 @@ class Cluster:
         errors = []
         for node in random.sample(list(self._nodes.values()), len(self._nodes)):
             try:
-                (ranges,) = await node.ask([("CLUSTER", "SLOTS")], _MAP_TIMEOUT)
+                (ranges,) = await node.ask([("CLUSTER", "SLOTS")], self._timings.cluster_map)
             except StoreError as error:
                 errors.append(error)
                 continue

@@ -9,8 +9,9 @@ from typing import Any
 from msgspec import Struct
 from redis.exceptions import AskError
 
-from semel_server.errors import ConfigError, StoreError
-from semel_server.limits import RESULT_BYTES
+from semel_server.core.errors import ConfigError, StoreError
+from semel_server.core.limits import RESULT_BYTES
+from semel_server.core.timings import Timings
 from semel_server.stores.base import PAGE_BYTES
 from semel_server.stores.redis.cluster import Cluster
 from semel_server.stores.redis.master import Master
@@ -18,11 +19,6 @@ from semel_server.stores.redis.node import Command, MisconfiguredError, Node, sc
 from semel_server.stores.redis.url import parse
 
 log = logging.getLogger(__name__)
-
-# In seconds. One call waits out TIMEOUT; then its node is skipped until a probe gets through.
-TIMEOUT = 0.25
-PROBE_TIMEOUT = 1.0
-PROBE_INTERVAL = 0.5
 
 _GET = script("front_get")
 _PUT = script("front_put")
@@ -44,9 +40,11 @@ class Entry(Struct, frozen=True, gc=False):
 class RedisFront:
     """`up` says whether Redis is being asked: in a Cluster, whether any master is."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timings: Timings) -> None:
+        self._timings = timings
         location = parse(url, "redis")
-        self._redis = Cluster(location) if location.topology == "cluster" else Master(location)
+        kind = Cluster if location.topology == "cluster" else Master
+        self._redis: Cluster | Master = kind(location, timings)
         self.up = False
         self._healthy: set[Node] = set()
         # The names of the nodes whose loss has been logged. "" stands for finding any node at all.
@@ -137,7 +135,7 @@ class RedisFront:
         """An error reply does not make a node down: a full Redis still serves what it holds."""
         if node in self._healthy:
             try:
-                return await node.call(commands, TIMEOUT)
+                return await node.call(commands, self._timings.redis_call)
             except StoreError as error:
                 self._set_healthy(self._healthy - {node})
                 self._report_loss(node.name, error)
@@ -147,14 +145,14 @@ class RedisFront:
     async def _watch(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(PROBE_INTERVAL):
+                async with asyncio.timeout(self._timings.redis_probe_interval):
                     await self._suspect.wait()
             self._suspect.clear()
             try:
                 self._report(await self._check())
             except Exception:
                 log.exception("redis_probe_failed")
-            await asyncio.sleep(PROBE_INTERVAL if self.up else 0)
+            await asyncio.sleep(self._timings.redis_probe_interval if self.up else 0)
 
     async def _check(self) -> dict[str, StoreError]:
         """Find the masters and probe them. Returns what is wrong, by node."""
@@ -171,7 +169,7 @@ class RedisFront:
 
         async def check(node: Node) -> None:
             try:
-                await node.ask(probe, PROBE_TIMEOUT)
+                await node.ask(probe, self._timings.redis_probe)
                 self._set_healthy(self._healthy | {node})
             except StoreError as error:
                 self._set_healthy(self._healthy - {node})

@@ -4,18 +4,17 @@ import asyncio
 
 from redis.exceptions import ResponseError
 
-from semel_server.errors import StoreError
+from semel_server.core.errors import StoreError
+from semel_server.core.timings import Timings
 from semel_server.stores.redis.node import MisconfiguredError, Node, most_telling
 from semel_server.stores.redis.url import Address, Location
-
-# In seconds.
-_SENTINEL_TIMEOUT = 0.5
 
 
 class Master:
     """`node` is where `locate` last found the master. Do not use it before `locate` succeeds."""
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, timings: Timings) -> None:
+        self._timings = timings
         self._location = location
         self._sentinels: list[Node] = []
         self._found = location.topology != "sentinel"
@@ -53,7 +52,7 @@ class Master:
         name = self._location.master_name
         questions = [("SENTINEL", "MASTER", name), ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", name)]
         try:
-            state, address = await sentinel.call(questions, _SENTINEL_TIMEOUT)
+            state, address = await sentinel.call(questions, self._timings.sentinel_call)
         except StoreError as error:
             return error
         if address is None:

@@ -16,7 +16,7 @@ from redis.asyncio import Connection, SSLConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from semel_server.errors import StoreError
+from semel_server.core.errors import StoreError
 from semel_server.stores.redis.url import Address
 from semel_server.stores.watchdog import Watchdog
 

@@ -5,9 +5,10 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
-from semel_server.errors import ConfigError, StoreError
+from semel_server.core.errors import ConfigError, StoreError
+from semel_server.core.timings import Timings
 from semel_server.stores import migrations
-from semel_server.stores.base import PAGE_BYTES, TIMEOUT, Page, Row, Write
+from semel_server.stores.base import PAGE_BYTES, Page, Row, Write
 from semel_server.stores.redis.master import Master
 from semel_server.stores.redis.node import script
 from semel_server.stores.redis.url import parse
@@ -28,14 +29,15 @@ _READ, _WRITE, _SCAN, _DUE, _NOTES, _PUT_NOTE = (
 class RedisStore:
     """Each call is one script, which first checks that the store is still the one opened."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timings: Timings) -> None:
+        self._timings = timings
         location = parse(url, "store")
         if location.topology == "cluster":
             raise ConfigError(
                 "store: Redis Cluster cannot be a store, because a write and its indexes must be"
                 " on one node; use redis:// or redis+sentinel://, or the Cluster as --redis"
             )
-        self._master = Master(location)
+        self._master = Master(location, timings)
         self._identity = b""
 
     async def open(self) -> None:
@@ -43,7 +45,9 @@ class RedisStore:
             info = await self._inspect()
             keys = (_FORMAT_KEY, _KEYS[0], _KEYS[1])
             command = ("EVAL", _OPEN, len(keys), *keys, FORMAT, secrets.token_hex(16))
-            ((version, self._identity),) = await self._master.node.ask([command], TIMEOUT)
+            ((version, self._identity),) = await self._master.node.ask(
+                [command], self._timings.store_call
+            )
             migrations.require_known(int(version), FORMAT)
         except (StoreError, ConfigError) as error:
             await self.close()
@@ -58,7 +62,9 @@ class RedisStore:
         """In place of `open`, and creating nothing. Raises StoreError if Redis is unfit."""
         try:
             await self._inspect()
-            return await self._master.node.ask([("EXISTS", _KEYS[0])], TIMEOUT) == [0]
+            return await self._master.node.ask(
+                [("EXISTS", _KEYS[0])], self._timings.store_call
+            ) == [0]
         finally:
             await self.close()
 
@@ -99,13 +105,13 @@ class RedisStore:
 
     async def _run(self, lua: bytes, *args: bytes | int | str) -> Any:
         command = (b"EVAL", lua, len(_KEYS), *_KEYS, self._identity, *args)
-        return (await self._master.node.ask([command], TIMEOUT))[0]
+        return (await self._master.node.ask([command], self._timings.store_call))[0]
 
     async def _inspect(self) -> dict[str, str]:
         """Find the master, and make sure that it is one and that it keeps what it is given."""
         await self._master.locate()
         node = self._master.node
-        (text,) = await node.ask([("INFO",)], TIMEOUT)
+        (text,) = await node.ask([("INFO",)], self._timings.store_call)
         pairs = (line.partition(":") for line in text.decode(errors="replace").splitlines())
         info = {name: value for name, _, value in pairs}
         if info.get("cluster_enabled") == "1":

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
-from semel_server.errors import ConfigError
+from semel_server.core.errors import ConfigError
 from semel_server.stores import urls
 
 Address = tuple[str, int]

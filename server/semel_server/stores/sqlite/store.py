@@ -10,9 +10,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
-from semel_server.errors import ConfigError, StoreError
+from semel_server.core.errors import ConfigError, StoreError
+from semel_server.core.timings import Timings
 from semel_server.stores import migrations
-from semel_server.stores.base import PAGE_BYTES, TIMEOUT, Page, Row, Write
+from semel_server.stores.base import PAGE_BYTES, Page, Row, Write
 
 T = TypeVar("T")
 
@@ -33,7 +34,13 @@ def _system_time() -> int:
 class SqliteStore:
     """Runs every call on one thread. `clock` gives the store's time in microseconds."""
 
-    def __init__(self, path: str | os.PathLike[str], clock: Callable[[], int] = _system_time):
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        timings: Timings,
+        clock: Callable[[], int] = _system_time,
+    ):
+        self._timings = timings
         if path in ("", ":memory:"):
             raise ConfigError("store: SQLite needs a file, as in sqlite:///semel.db")
         try:
@@ -121,7 +128,9 @@ class SqliteStore:
 
     def _open(self) -> None:
         self.path.touch(0o600)  # it holds results and tokens
-        self._db = sqlite3.connect(self.path, timeout=TIMEOUT, isolation_level=None)
+        self._db = sqlite3.connect(
+            self.path, timeout=self._timings.store_call, isolation_level=None
+        )
         # Two processes that switch a new file to WAL together fail without waiting.
         for tries_left in reversed(range(_OPEN_TRIES)):
             try:

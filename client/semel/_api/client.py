@@ -1,0 +1,242 @@
+"""The two clients."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Required, Self, TypedDict, TypeVar, Unpack, cast
+
+from semel._api import consumer, decorator, operations
+from semel._api.batch import AsyncBatch, Batch
+from semel._api.consumer import Consumer, Delivery
+from semel._api.decorator import Protected
+from semel._attempt.block import AsyncAttempt, Attempt
+from semel._attempt.lifecycle import Lifecycle
+from semel._attempt.options import Policy
+from semel._transport.call import Call
+from semel._transport.session import BaseClient, Session
+from semel._transport.sync_async import BLOCKING, SUSPENDING, Driver, finish
+from semel._values.keys import Key, key_text, wire_scope
+from semel._values.payload import fingerprint_value
+from semel.errors import InvalidArgumentError
+from semel.fingerprint import FingerprintError, json_fingerprint
+from semel.model import ExceptionTypes, OnUnknown, Span
+
+P = ParamSpec("P")
+T = TypeVar("T")
+M = TypeVar("M")
+A = TypeVar("A", bound=Lifecycle)
+Function = TypeVar("Function", bound=Callable[..., Any])
+AsyncFunction = TypeVar("AsyncFunction", bound=Callable[..., Awaitable[Any]])
+
+_ABSENT = object()
+
+
+class OnceOptions(TypedDict, total=False):
+    """The keyword arguments of `once`."""
+
+    on_unknown: Required[OnUnknown]
+    scope: Key
+    payload: object
+    fingerprint: str
+    json_payload: str | bytes
+    ignore_fields: Sequence[str]
+    lease: Span | None
+    wait: Span
+    retry_on: ExceptionTypes
+    final_on: ExceptionTypes
+
+
+def _once(
+    kind: type[A],
+    driver: Driver,
+    session: Session,
+    operation: str | None,
+    key: Key,
+    *,
+    on_unknown: OnUnknown,
+    scope: Key = "",
+    payload: object = _ABSENT,
+    fingerprint: str | None = None,
+    json_payload: str | bytes | None = None,
+    ignore_fields: Sequence[str] = (),
+    lease: Span | None = None,
+    wait: Span = 0,
+    retry_on: ExceptionTypes = (),
+    final_on: ExceptionTypes = (),
+) -> A:
+    if (payload is not _ABSENT) + (fingerprint is not None) + (json_payload is not None) != 1:
+        raise InvalidArgumentError("give one of payload, fingerprint and json_payload")
+    if isinstance(ignore_fields, str):
+        ignore_fields = [ignore_fields]
+    if json_payload is not None:
+        try:
+            fingerprint = json_fingerprint(json_payload, ignore_fields)
+        except FingerprintError as error:
+            raise InvalidArgumentError(str(error)) from None
+    elif fingerprint is None:
+        fingerprint = fingerprint_value("payload", payload, ignore_fields)
+    elif ignore_fields:
+        raise InvalidArgumentError("ignore_fields needs payload or json_payload")
+    text = key_text("scope", scope)
+    if operation is not None:
+        text = wire_scope(operation, text)
+    policy = Policy(on_unknown, lease, wait, retry_on, final_on)
+    return kind(driver, session, policy, text, key_text("key", key), fingerprint)
+
+
+def _check_name(operation: object) -> None:
+    if not isinstance(operation, str):
+        raise TypeError('name the operation, as in @client.idempotent("charge", key=...)')
+
+
+def _blocking(
+    build: Callable[Concatenate[Session, P], Call[T]],
+) -> Callable[Concatenate[BaseClient, P], T]:
+    @wraps(build)
+    def method(self: BaseClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        session = self._session()
+        call = build(session, *args, **kwargs)
+        try:
+            session.transport.run(call)
+        finally:
+            call.stop_waiting()
+        return call.result()
+
+    return method
+
+
+def _suspending(
+    build: Callable[Concatenate[Session, P], Call[T]],
+) -> Callable[Concatenate[BaseClient, P], Coroutine[Any, Any, T]]:
+    @wraps(build)
+    async def method(self: BaseClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        session = self._session()
+        call = build(session, *args, **kwargs)
+        try:
+            await session.transport.run_async(call)
+        finally:
+            call.stop_waiting()
+        return call.result()
+
+    return method
+
+
+class Client(BaseClient):
+    """A client for blocking code. Share one between threads, and make it before or after fork."""
+
+    claim = _blocking(operations.claim)
+    complete = _blocking(operations.complete)
+    fail = _blocking(operations.fail)
+    lookup = _blocking(operations.lookup)
+    renew = _blocking(operations.renew)
+
+    def idempotent(
+        self, operation: str, **options: Unpack[decorator.Options]
+    ) -> Callable[[Function], Function]:
+        """Makes a function run once per key, and return the first result to every retry.
+
+        `key=` picks the key from the call's arguments. One of `on_unknown=`, `receipt=` and
+        `reconcile=` must say what happens when an attempt may have acted.
+        """
+        _check_name(operation)
+
+        def decorate(function: Function) -> Function:
+            call = Protected(self, BLOCKING, operation, function, **options).call
+
+            @wraps(function)
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                return finish(call(args, kwargs))
+
+            return cast(Function, wrapper)
+
+        return decorate
+
+    def once(self, operation: str | None, key: Key, **options: Unpack[OnceOptions]) -> Attempt:
+        """Protects a `with` block. Do the work only if the attempt's `replay` is None.
+
+        With `operation=None`, `scope` is sent as it is.
+        """
+        return _once(Attempt, BLOCKING, self._session(), operation, key, **options)
+
+    def consume(
+        self,
+        operation: str,
+        messages: Iterable[M],
+        handler: Callable[[M], object],
+        **options: Unpack[consumer.Options],
+    ) -> list[Delivery[M]]:
+        """Claims all the messages at once, and runs `handler` on each new one, in order."""
+        decorator.check_function(BLOCKING, handler)
+        run = Consumer(self._session(), BLOCKING, operation, handler, **options)
+        return finish(run.consume(messages))
+
+    def batch(self) -> Batch:
+        """Collects low-level operations to send together."""
+        return Batch(self._session())
+
+    def close(self) -> None:
+        """Waits for calls still on their way, then closes the connections."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class AsyncClient(BaseClient):
+    """A client for asyncio. One can serve any number of event loops, before and after fork."""
+
+    claim = _suspending(operations.claim)
+    complete = _suspending(operations.complete)
+    fail = _suspending(operations.fail)
+    lookup = _suspending(operations.lookup)
+    renew = _suspending(operations.renew)
+
+    def idempotent(
+        self, operation: str, **options: Unpack[decorator.Options]
+    ) -> Callable[[AsyncFunction], AsyncFunction]:
+        """`Client.idempotent` for an `async def`."""
+        _check_name(operation)
+
+        def decorate(function: AsyncFunction) -> AsyncFunction:
+            call = Protected(self, SUSPENDING, operation, function, **options).call
+
+            @wraps(function)
+            async def wrapper(*args: Any, **kwargs: Any) -> Any:
+                return await call(args, kwargs)
+
+            return cast(AsyncFunction, wrapper)
+
+        return decorate
+
+    def once(self, operation: str | None, key: Key, **options: Unpack[OnceOptions]) -> AsyncAttempt:
+        """`Client.once` for an `async with` block."""
+        return _once(AsyncAttempt, SUSPENDING, self._session(), operation, key, **options)
+
+    async def consume(
+        self,
+        operation: str,
+        messages: Iterable[M],
+        handler: Callable[[M], Awaitable[object]],
+        **options: Unpack[consumer.Options],
+    ) -> list[Delivery[M]]:
+        """`Client.consume` for an async handler."""
+        decorator.refuse_generator(handler)
+        run = Consumer(self._session(), SUSPENDING, operation, handler, **options)
+        return await run.consume(messages)
+
+    def batch(self) -> AsyncBatch:
+        """Collects low-level operations to send together."""
+        return AsyncBatch(self._session())
+
+    async def close(self) -> None:
+        """Waits for calls still on their way, then closes the connections."""
+        await asyncio.to_thread(self._close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

@@ -1,0 +1,238 @@
+"""Handles a batch of messages, each once."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Literal, Required, TypedDict, TypeVar
+
+from semel import errors, limits
+from semel._attempt.lifecycle import Lifecycle
+from semel._attempt.options import Policy
+from semel._transport.call import Call
+from semel._transport.session import Session
+from semel._transport.sync_async import Driver
+from semel._values.keys import Key, key_text, wire_scope
+from semel._values.payload import fingerprint_value
+from semel.model import ExceptionTypes, Result, Span
+
+M = TypeVar("M")
+
+Status = Literal[
+    "done",
+    "duplicate",
+    "expired",
+    "unrecorded",
+    "rejected",
+    "failed",
+    "in_progress",
+    "unavailable",
+    "not_started",
+    "held",
+    "mismatch",
+    "invalid",
+]
+Action = Literal["ack", "redeliver", "dead_letter"]
+
+_ACTIONS: dict[Status, Action] = {
+    "done": "ack",
+    "duplicate": "ack",
+    "unrecorded": "ack",
+    "failed": "redeliver",
+    "in_progress": "redeliver",
+    "unavailable": "redeliver",
+    "not_started": "redeliver",
+    "expired": "dead_letter",  # A tombstone does not say whether the handler ever succeeded.
+    "rejected": "dead_letter",
+    "held": "dead_letter",
+    "mismatch": "dead_letter",
+    "invalid": "dead_letter",
+}
+_REFUSALS: dict[type, Status] = {
+    errors.ExpiredError: "expired",
+    errors.InProgressError: "in_progress",
+    errors.OutcomeUnknownError: "held",
+    errors.MismatchError: "mismatch",
+    errors.InvalidArgumentError: "invalid",
+}
+
+
+@dataclass(frozen=True)
+class Delivery(Generic[M]):
+    """What became of one message."""
+
+    message: M
+    status: Status
+    error: Exception | None = None
+
+    @property
+    def action(self) -> Action:
+        """What to tell the broker."""
+        return _ACTIONS[self.status]
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `consume`."""
+
+    key: Required[Callable[[Any], Key]]
+    on_unknown: Required[Literal["retry", "hold"]]
+    scope: Key | Callable[[Any], Key]
+    payload: Callable[[Any], object]
+    ordered: bool
+    lease: Span
+    retry_on: ExceptionTypes
+    final_on: ExceptionTypes
+
+
+class _Slot(Generic[M]):
+    attempt: Lifecycle
+    claim: Call[None] | None = None
+    ending: Call[None] | None = None
+    first: "_Slot[M] | None" = None  # An earlier message in the batch with the same key.
+
+    def __init__(self, message: M) -> None:
+        self.delivery = Delivery(message, "not_started")
+
+    def mark(self, status: Status, error: Exception | None = None) -> None:
+        self.delivery = replace(self.delivery, status=status, error=error)
+
+
+class Consumer(Generic[M]):
+    def __init__(
+        self,
+        session: Session,
+        driver: Driver,
+        operation: str,
+        handler: Callable[[M], object],
+        *,
+        key: Callable[[M], Key],
+        on_unknown: Literal["retry", "hold"],
+        scope: Key | Callable[[M], Key] = "",
+        payload: Callable[[M], object] = lambda message: message,
+        ordered: bool = False,
+        lease: Span | None = None,
+        retry_on: ExceptionTypes = (),
+        final_on: ExceptionTypes = (),
+    ) -> None:
+        if on_unknown not in ("retry", "hold"):
+            raise TypeError('on_unknown must be "retry" or "hold"')
+        self._session = session
+        self._driver = driver
+        self._operation = operation
+        self._handler = handler
+        self._key = key
+        self._scope = scope
+        self._payload = payload
+        self._ordered = ordered
+        self._policy = Policy(on_unknown, lease, 0, retry_on, final_on)
+        # Checked now, or one bad option would make every message look invalid.
+        if not (callable(key) and callable(payload)):
+            raise TypeError("key= and payload= must be functions of the message")
+        fixed = wire_scope(operation, "" if callable(scope) else key_text("scope", scope))
+        if len(fixed) > limits.SCOPE_CHARACTERS:
+            raise errors.InvalidArgumentError(
+                f"operation and scope may have {limits.SCOPE_CHARACTERS} characters at most"
+            )
+        if lease is not None and not 0.1 <= (self._policy.lease or 0) <= 86400:
+            raise errors.InvalidArgumentError("lease must be from 100 ms to 24 h")
+
+    async def consume(self, messages: Iterable[M]) -> list[Delivery[M]]:
+        firsts: dict[tuple[str, str], _Slot[M]] = {}
+        slots = [self._prepare(message, firsts) for message in messages]
+        transport = self._session.transport
+        transport.start([slot.claim for slot in slots if slot.claim])
+        try:
+            for slot in slots:
+                await self._read_claim(slot)
+            for slot in slots:
+                await self._handle(slot)
+                if self._ordered and slot.delivery.action == "redeliver":
+                    break
+        finally:
+            for slot in firsts.values():
+                self._release(slot)
+        for slot in slots:
+            if slot.ending is not None:
+                await self._driver.wait(transport, slot.ending)
+                if slot.ending.error is not None and slot.delivery.status == "done":
+                    slot.mark("unrecorded", slot.ending.error)
+        deliveries = [slot.delivery for slot in slots]
+        return _cut_at_first_gap(deliveries) if self._ordered else deliveries
+
+    def _prepare(self, message: M, firsts: dict[tuple[str, str], _Slot[M]]) -> _Slot[M]:
+        slot = _Slot(message)
+        try:
+            scope = self._scope(message) if callable(self._scope) else self._scope
+            name = (
+                wire_scope(self._operation, key_text("scope", scope)),
+                key_text("key", self._key(message)),
+            )
+            fingerprint = fingerprint_value("the message", self._payload(message))
+            slot.attempt = Lifecycle(self._driver, self._session, self._policy, *name, fingerprint)
+            slot.first = firsts.get(name)
+            if slot.first is None:
+                slot.claim = slot.attempt._claim_call()
+                firsts[name] = slot
+        except Exception as error:
+            slot.mark("invalid", error)
+        return slot
+
+    async def _read_claim(self, slot: _Slot[M]) -> None:
+        if slot.claim is None:
+            return
+        await self._driver.wait(self._session.transport, slot.claim)
+        claim, slot.claim = slot.claim, None
+        try:
+            slot.attempt._claimed(claim)
+        except (errors.AuthError, errors.UnknownNamespaceError):
+            raise
+        except errors.SemelError as error:
+            slot.mark(_REFUSALS.get(type(error), "unavailable"), error)
+        if slot.attempt.replay is not None:
+            slot.mark("rejected" if slot.attempt.replay.failed else "duplicate")
+
+    async def _handle(self, slot: _Slot[M]) -> None:
+        if slot.delivery.status != "not_started":
+            return
+        attempt = slot.attempt
+        if slot.first is not None:
+            first = slot.first.delivery
+            if attempt.fingerprint == slot.first.attempt.fingerprint:
+                slot.mark("duplicate" if first.status == "done" else first.status, first.error)
+            elif slot.first.attempt.attempt:  # Semel knows the key by the first one's payload.
+                slot.mark("mismatch", errors.MismatchError(f"{attempt._name} has two payloads"))
+            return
+        if attempt.lease_lost:
+            return
+        attempt._activate()
+        try:
+            await self._driver.invoke(self._handler, slot.delivery.message)
+        except BaseException as error:
+            kind = self._policy.classify(error)
+            self._end(slot, attempt._failure_call(error, kind))
+            if not isinstance(error, Exception):
+                raise
+            slot.mark("rejected" if kind == "final" else "failed", error)
+        else:
+            self._end(slot, attempt._complete_call(Result()))
+            slot.mark("done")
+        finally:
+            attempt._deactivate()
+
+    def _end(self, slot: _Slot[M], call: Call[None]) -> None:
+        """The ending leaves at once, while the next message is handled."""
+        slot.ending = call
+        slot.attempt._end_later(call)
+
+    def _release(self, slot: _Slot[M]) -> None:
+        if slot.claim is not None:
+            slot.attempt._abandon(slot.claim)
+        elif slot.attempt._lease is not None and not slot.attempt.ended:
+            self._end(slot, slot.attempt._fail_call("retryable", None, "never started"))
+
+
+def _cut_at_first_gap(deliveries: list[Delivery[M]]) -> list[Delivery[M]]:
+    """Acknowledging an offset covers all before it, so nothing after a gap may ask for that."""
+    for index, delivery in enumerate(deliveries):
+        if delivery.action == "redeliver":
+            rest = [Delivery(later.message, "not_started") for later in deliveries[index + 1 :]]
+            return deliveries[: index + 1] + rest
+    return deliveries

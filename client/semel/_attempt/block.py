@@ -1,0 +1,100 @@
+"""The context managers."""
+
+from types import TracebackType
+from typing import Self
+
+from semel._attempt.lifecycle import Lifecycle
+from semel._transport.sync_async import finish
+from semel.errors import (
+    AlreadyFinishedError,
+)
+from semel.model import FailureKind, Result
+
+
+class _Block(Lifecycle):
+    _entered = False
+    _succeeded = False
+
+    async def _enter(self) -> None:
+        if self._entered:
+            raise RuntimeError("an attempt can be entered only once: call once() again")
+        self._entered = True
+        await self._claim()
+        if self.replay is None:
+            self._activate()
+
+    async def _exit(self, error: BaseException | None) -> None:
+        self._deactivate()
+        if self.ended or self._lease is None:
+            return
+        if self._succeeded:  # `complete` was given a result that cannot be sent.
+            await self._succeed(Result(omitted=True), None)
+        elif error is None:
+            await self._succeed(Result(), None)
+        else:
+            await self._raised(error)
+
+    def _check_open(self) -> None:
+        if self._lease is None:
+            raise RuntimeError("this attempt does not own its key: check attempt.replay first")
+        if self.ended:
+            raise AlreadyFinishedError(f"the attempt at {self._name} has already ended")
+
+    async def _complete(self, result: Result) -> None:
+        self._check_open()
+        self._succeeded = True
+        await self._succeed(result, result)
+
+    async def _fail(self, kind: FailureKind, result: Result | None, message: str) -> None:
+        self._check_open()
+        await self._end(self._fail_call(kind, result, message))
+
+
+class Attempt(_Block):
+    """What `Client.once` returns. Entering it claims the key, and leaving it ends the attempt."""
+
+    def __enter__(self) -> Self:
+        finish(self._enter())
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        finish(self._exit(error))
+
+    def complete(self, result: Result) -> None:
+        """Stores the result now. One that is too large is stored as omitted."""
+        finish(self._complete(result))
+
+    def fail(self, kind: FailureKind, result: Result | None = None, message: str = "") -> None:
+        """Ends the attempt now, without success. `result` is for "final" only."""
+        finish(self._fail(kind, result, message))
+
+
+class AsyncAttempt(_Block):
+    """What `AsyncClient.once` returns. Cancellation never stops an ending on its way."""
+
+    async def __aenter__(self) -> Self:
+        await self._enter()
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        await self._exit(error)
+
+    async def complete(self, result: Result) -> None:
+        """Stores the result now. One that is too large is stored as omitted."""
+        await self._complete(result)
+
+    async def fail(
+        self, kind: FailureKind, result: Result | None = None, message: str = ""
+    ) -> None:
+        """Ends the attempt now, without success. `result` is for "final" only."""
+        await self._fail(kind, result, message)

@@ -1,0 +1,1 @@
+"""What the HTTP middleware, the gRPC interceptors and the gateway share."""

@@ -1,0 +1,43 @@
+"""Turns what `caller` returns into a scope that no other account shares."""
+
+from hashlib import sha256
+from typing import TypeAlias
+from urllib.parse import quote
+from uuid import UUID
+
+from semel._middleware.refusals import Problem, Refusal
+
+_Part: TypeAlias = str | bytes | int | UUID | None
+Account: TypeAlias = _Part | tuple[_Part, ...]
+
+_READABLE_CHARACTERS = 255
+
+
+def account_scope(account: object) -> str:
+    """Return the scope for an account. This is a stored format."""
+    parts = account if isinstance(account, tuple) else (account,)
+    names = [_name(part) for part in parts]
+    if not names or not all(names):
+        raise Refusal(Problem.UNAUTHENTICATED, "An idempotency key belongs to an account.")
+    scope = ":".join(quote(name, safe="@+=/|") for name in names)
+    if len(scope) > _READABLE_CHARACTERS:
+        return "#" + sha256(scope.encode()).hexdigest()  # `quote` never leaves a "#".
+    return scope
+
+
+def _name(part: object) -> bytes:
+    if part is None or part is False:  # as from `user.is_authenticated and user.pk`
+        return b""
+    if isinstance(part, bytes):
+        return part
+    if isinstance(part, str):
+        return part.encode(errors="surrogatepass")
+    if isinstance(part, int) and part is not True:
+        return b"%d" % part
+    if isinstance(part, UUID):
+        return str(part).encode()
+    # Many accounts can share one str(): think of True, AnonymousUser or a display name.
+    raise TypeError(
+        "caller must return the account's id (str, bytes, int, UUID or a tuple of them) or None, "
+        f"not {type(part).__name__}"
+    )

@@ -1,0 +1,126 @@
+"""Records Django's streaming responses, which are read after the middleware has returned."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextvars import copy_context
+from typing import cast
+
+from django.http import StreamingHttpResponse
+
+from semel._middleware import options
+from semel._middleware.http.blocking import Relay, Run
+
+_DROPPED = "the response was read too late, after its stream was taken for abandoned"
+
+
+def record_stream(
+    response: StreamingHttpResponse, run: Run, loop: asyncio.AbstractEventLoop | None
+) -> None:
+    """Make the response record itself as it is read, closed or dropped by another middleware."""
+    relay: _SyncRelay | _AsyncRelay
+    if response.is_async and loop is not None:
+        relay = _AsyncRelay(cast(AsyncIterator[bytes], response.streaming_content), run, loop)
+    else:
+        relay = _SyncRelay(iter(response), run)
+    response.streaming_content = relay
+    close: Callable[[], None] = response.close
+
+    def finish_then_close() -> None:
+        # Django closes the view's generator first, and a closed one looks like a finished one.
+        try:
+            relay.finish()
+        finally:
+            close()
+
+    response.close = finish_then_close  # type: ignore[method-assign]
+
+
+class _SyncRelay:
+    def __init__(self, chunks: Iterator[bytes], run: Run) -> None:
+        self._relay = Relay(chunks, run)
+        # Under ASGI the chunks are read elsewhere, where `semel.current()` would find nothing.
+        self._context = copy_context()
+        self._finished = False
+        self._if_unread = threading.Timer(options.GRACE_SECONDS, self.finish)
+        self._if_unread.daemon = True
+        self._if_unread.start()
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self
+
+    def __next__(self) -> bytes:
+        self._if_unread.cancel()
+        if self._finished:
+            raise RuntimeError(_DROPPED)
+        return self._context.run(next, self._relay)
+
+    def finish(self) -> None:
+        self._if_unread.cancel()
+        self._finished = True
+        self._context.copy().run(self._relay.close)
+
+
+class _AsyncRelay:
+    """Reads the stream in a task of its own, which a disconnect does not cancel."""
+
+    def __init__(
+        self, chunks: AsyncIterator[bytes], run: Run, loop: asyncio.AbstractEventLoop
+    ) -> None:
+        self._loop = loop
+        self._queue: asyncio.Queue[bytes | BaseException] = asyncio.Queue(1)
+        self._finished = False
+        self._if_unread: asyncio.TimerHandle
+        loop.call_soon_threadsafe(self._await_reader)
+        self._pump = asyncio.run_coroutine_threadsafe(self._fill(chunks, run), loop)
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if self._finished:
+            raise RuntimeError(_DROPPED)
+        self._if_unread.cancel()
+        try:
+            item = await self._queue.get()
+        finally:
+            self._await_reader()
+        if isinstance(item, BaseException):
+            raise item
+        return item
+
+    def finish(self) -> None:
+        self._loop.call_soon_threadsafe(self._stop_relaying)
+
+    def _await_reader(self) -> None:
+        # Django does not close a response that it failed to send.
+        self._if_unread = self._loop.call_later(options.GRACE_SECONDS, self._stop_relaying)
+
+    def _stop_relaying(self) -> None:
+        self._if_unread.cancel()
+        self._finished = True
+        if self._queue.full():
+            self._queue.get_nowait()
+        limit = self._loop.call_later(options.GRACE_SECONDS, self._pump.cancel)
+        self._pump.add_done_callback(lambda _: limit.cancel())
+
+    async def _fill(self, chunks: AsyncIterator[bytes], run: Run) -> None:
+        try:
+            async for chunk in chunks:
+                if ending := run.exchange.body(chunk, last=False):
+                    await asyncio.to_thread(run.end, ending)
+                await self._offer(chunk)
+            await asyncio.to_thread(run.body, b"", last=True)
+            await self._offer(StopAsyncIteration())
+        except asyncio.CancelledError as error:
+            await asyncio.to_thread(run.stopped, error)
+            raise
+        except Exception as error:
+            await asyncio.to_thread(run.stopped, error)
+            await self._offer(error)
+
+    async def _offer(self, item: bytes | BaseException) -> None:
+        if self._finished:
+            await asyncio.sleep(0)  # A stream that never waits must not hold the event loop.
+        else:
+            await self._queue.put(item)

@@ -1,0 +1,131 @@
+"""A client's settings and threads, made on first use."""
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from semel._transport import fork, wire
+from semel._transport.endpoint import Endpoint, StrPath, setting
+from semel._transport.renewer import Renewer
+from semel._transport.rpc import Exchange
+from semel._transport.sender import Transport
+from semel.errors import InvalidArgumentError
+from semel.model import Span
+
+
+class Session:
+    def __init__(
+        self, transport: Transport, namespace: str, timeout: float, record_timeout: float
+    ) -> None:
+        self.transport = transport
+        self.renewer = Renewer(transport)
+        self.namespace = namespace
+        self.timeout = timeout
+        self.record_timeout = record_timeout
+        fork.register(self)
+
+    def pause_waits(self) -> None:
+        self.transport.pause_waits(self.timeout)
+
+    def pause(self) -> None:
+        self.transport.pause(self.timeout)
+
+    def resume(self) -> None:
+        self.transport.resume()
+
+    def forked(self) -> None:
+        self.transport.forked()
+        self.renewer.forked()
+
+    def drain(self) -> None:
+        self.transport.drain(self.timeout)
+
+    def close(self) -> None:
+        self.drain()
+        with fork.lock:
+            self.transport.close()
+        self.renewer.close()
+
+
+class BaseClient:
+    """What Client and AsyncClient share."""
+
+    def __init__(
+        self,
+        address: str | Sequence[str] | None = None,
+        *,
+        namespace: str | None = None,
+        token: str | None = None,
+        tls: bool | None = None,
+        tls_ca: StrPath | None = None,
+        tls_cert: StrPath | None = None,
+        tls_key: StrPath | None = None,
+        timeout: Span = 10.0,
+        record_timeout: Span = 60.0,
+    ) -> None:
+        """Nothing is read or opened yet. Settings left out come from SEMEL_* on first use.
+
+        `timeout` bounds a call with all its retries, apart from its `wait`. `record_timeout`
+        is how long the helpers keep trying to store the result of work that has run.
+        """
+        joined = address if address is None or isinstance(address, str) else ",".join(address)
+        self._endpoint = partial(
+            Endpoint.from_environment, joined, token, tls, tls_ca, tls_cert, tls_key
+        )
+        self._namespace = namespace
+        self._timeout = wire.seconds("timeout", timeout)
+        self._record_timeout = wire.seconds("record_timeout", record_timeout)
+        if not (self._timeout and self._record_timeout):
+            raise InvalidArgumentError("timeout and record_timeout must be more than 0")
+        self._opened: Session | None = None
+
+    @property
+    def namespace(self) -> str:
+        return self._session().namespace
+
+    def _session(self) -> Session:
+        return self._opened or self._open()
+
+    def _open(self) -> Session:
+        with fork.lock:
+            if self._opened is None:
+                namespace = self._namespace or setting("NAMESPACE") or "default"
+                if _substitutes:
+                    self._opened = _substitutes[-1](namespace)
+                else:
+                    endpoint = self._endpoint()
+                    endpoint.credentials()  # A bad path fails here, in the caller.
+                    transport = Transport(partial(Exchange, endpoint))
+                    self._opened = Session(
+                        transport, namespace, self._timeout, self._record_timeout
+                    )
+                _opened_clients.add(self)
+            return self._opened
+
+    def _close(self) -> None:
+        if self._opened is not None:
+            self._opened.close()
+
+
+_opened_clients: weakref.WeakSet[BaseClient] = weakref.WeakSet()
+_substitutes: list[Callable[[str], Session]] = []
+
+
+@contextmanager
+def redirect(session_for: Callable[[str], Session]) -> Iterator[None]:
+    """Makes every client in the process use `session_for(its namespace)`. For test fixtures."""
+    _substitutes.append(session_for)
+    _forget_sessions()
+    try:
+        yield
+    finally:
+        _substitutes.remove(session_for)
+        _forget_sessions()
+
+
+def _forget_sessions() -> None:
+    with fork.lock:
+        for client in _opened_clients:
+            client._opened = None
+        _opened_clients.clear()

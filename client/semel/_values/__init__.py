@@ -1,0 +1,1 @@
+"""Python values as fingerprints, stored results and derived names."""

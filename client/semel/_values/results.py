@@ -1,0 +1,155 @@
+"""Return values and final exceptions as Results, and back.
+
+A body is plain JSON, rebuilt from the function's return annotation. Any other format is named,
+with its version, in the header `semel-format`. Nothing stored is ever imported or executed.
+"""
+
+import logging
+import types
+import typing
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from semel import _json
+from semel._values import result_repairs, tagged_json
+from semel.errors import ResultOmittedError, StoredError
+from semel.model import Result
+
+log = logging.getLogger("semel")
+
+_FORMAT = "semel-format"
+_TAGGED = "tagged/1"
+_ERROR = "error/1"
+# Names the member of a union that the value belongs to.
+_MEMBER = "semel-type"
+_REPAIRS = "semel-repairs-1"
+_NULL = Result(body=b"null")
+_ERROR_MESSAGE_CHARACTERS = 10_000
+_ERROR_ATTRIBUTE_BYTES = 64 << 10
+
+
+class Codec:
+    """Stores a function's values only in a form that is seen to give them back."""
+
+    def __init__(self, operation: str, annotation: Any) -> None:
+        self._operation = operation
+        self._decoders: list[tuple[str, Callable[[bytes], Any]]] = []
+        members = _members(annotation)
+        self._admits_none = any(member in (types.NoneType, Any, object) for member in members)
+        self.returns_none = members == [types.NoneType]
+        names = [getattr(member, "__name__", "") for member in members]
+        for member, name in zip(members, names, strict=True):
+            if member is not types.NoneType:
+                with suppress(TypeError):
+                    # `list[Charge]` and `list[Refund]` are both called "list".
+                    distinct = name if names.count(name) == 1 else repr(member)
+                    self._decoders.append((distinct, _json.decoder(member).decode))
+
+    def encode(self, value: object) -> Result:
+        """Never raises: the work has run, and must be recorded as finished whatever it returned."""
+        if value is None:
+            return _NULL
+        equal = None
+        for encode in (_json.encode, _json.encode_by_name):
+            for name, decode in self._decoders:
+                try:
+                    if (body := encode(value)) == _NULL.body:  # That would replay as None.
+                        continue
+                    rebuilt = decode(body)
+                    repair = result_repairs.find(rebuilt, value)
+                    headers = [(_MEMBER, name)] if len(self._decoders) > 1 else []
+                    if repair is not None:
+                        headers.append((_REPAIRS, msgspec.json.encode(repair).decode()))
+                except Exception:
+                    continue
+                equal = Result(0, tuple(headers), body)
+                if type(rebuilt) is type(value) and not isinstance(repair, list):
+                    return equal
+        with suppress(Exception):
+            return Result(0, ((_FORMAT, _TAGGED),), tagged_json.encode(value))
+        if equal is not None:
+            return equal
+        log.warning(
+            "%s returned a %s that its return annotation does not rebuild, so retries will get "
+            "ResultOmittedError",
+            self._operation,
+            type(value).__qualname__,
+        )
+        return Result(omitted=True)
+
+    def decode(self, result: Result) -> Any:
+        """Returns the first call's value, or raises its final error."""
+        if result.omitted:
+            ending = "failed" if result.failed else "finished"
+            raise ResultOmittedError(f"{self._operation} has {ending}, but its result is not kept")
+        headers = dict(result.headers)
+        form = headers.get(_FORMAT)
+        if result.failed:
+            raise _stored_error(result, form)
+        try:
+            if form == _TAGGED:
+                return tagged_json.decode(result.body)
+            if form is not None:
+                raise ValueError(f"this client does not know the format {form!r}")
+            if result.body == b"null" or (not result.body and self._admits_none):
+                return None
+            value = self._decode_json(result.body, headers.get(_MEMBER))
+            if _REPAIRS in headers:
+                return result_repairs.apply(value, msgspec.json.decode(headers[_REPAIRS]))
+            return value
+        except Exception as error:
+            raise ResultOmittedError(
+                f"{self._operation} has finished, but its result does not fit the return "
+                f"annotation: {error}"
+            ) from error
+
+    def _decode_json(self, body: bytes, member: str | None) -> Any:
+        failure: Exception = TypeError("it names no type that can be rebuilt")
+        fits = []
+        for name, decode in self._decoders:
+            if member is None or name == member:
+                try:
+                    fits.append(decode(body))
+                except msgspec.ValidationError as error:
+                    failure = error
+        if not fits:
+            raise failure
+        # No member is named if an operator stored it, or the annotation was not yet a union.
+        if len(fits) > 1 and any(fit != fits[0] for fit in fits[1:]):
+            raise TypeError("it fits several members of the union")
+        return fits[0]
+
+
+def _members(annotation: Any) -> list[Any]:
+    annotation = getattr(annotation, "__value__", annotation)  # A `type` statement's alias.
+    origin = typing.get_origin(annotation)
+    if origin is typing.Annotated:
+        return _members(typing.get_args(annotation)[0])
+    if origin in (typing.Union, types.UnionType):
+        return [member for part in typing.get_args(annotation) for member in _members(part)]
+    return [types.NoneType if annotation is None else annotation]
+
+
+def from_exception(error: BaseException) -> Result:
+    """Keeps the class's name, the message, and the public attributes that are JSON."""
+    data = {}
+    for name, value in vars(error).items():
+        if not name.startswith("_"):
+            with suppress(Exception):
+                if len(encoded := _json.encode(value)) <= _ERROR_ATTRIBUTE_BYTES:
+                    data[name] = msgspec.Raw(encoded)
+    message = ""
+    with suppress(Exception):
+        message = str(error)[:_ERROR_MESSAGE_CHARACTERS].encode(errors="replace").decode()
+    body = _json.encode({"type": type(error).__name__, "message": message, "data": data})
+    return Result(0, ((_FORMAT, _ERROR),), body, failed=True)
+
+
+def _stored_error(result: Result, form: str | None) -> StoredError:
+    if form != _ERROR:  # An operator or a client in another language stored it.
+        return StoredError("Error", result.body.decode(errors="replace"), {"code": result.code})
+    stored = msgspec.json.decode(result.body)
+    return StoredError(stored["type"], stored["message"], stored["data"])

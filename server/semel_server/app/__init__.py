@@ -1,0 +1,1 @@
+"""Puts a server together: start-up, routing, the ops port and `doctor`."""

@@ -1,0 +1,201 @@
+"""Looks for what weakens a deployment's promises, and says what to do about it."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from semel_server.app.routing import store_urls
+from semel_server.config import Config
+from semel_server.config.model import is_loopback
+from semel_server.core.errors import ConfigError, StoreError
+from semel_server.core.timings import Timings
+from semel_server.rpc.tls import Certificates
+from semel_server.stores import store_for
+from semel_server.stores.postgres.checkup import Checkup, Facts, check_up
+from semel_server.stores.redis.front import RedisFront
+from semel_server.stores.redis.store import RedisStore
+from semel_server.stores.sqlite import SqliteStore
+
+# In seconds. Well inside the margin by which a copy in Redis ends before its record.
+MAX_SKEW = 1.0
+
+_UNREACHABLE = "Check the URL and the network. Until the store answers, no key is granted."
+_USE_NTP = (
+    "Run NTP on every database host. Leases and retention follow the store's clock, so a step in"
+    " it, or a failover to another clock, ends them early or late."
+)
+
+
+class Finding(NamedTuple):
+    status: Literal["ok", "warning", "failure"]
+    check: str
+    detail: str
+    advice: str = ""
+
+
+async def examine(config: Config, timings: Timings) -> dict[str, list[Finding]]:
+    """Findings by what they are about."""
+    report = {}
+    for url, name in store_urls(config).items():
+        try:
+            report[f"store {name}"] = await _store(url, timings)
+        except (StoreError, ConfigError) as error:
+            cause = str(error).removeprefix("store: ")
+            report[f"store {name}"] = [Finding("failure", "connection", cause, _UNREACHABLE)]
+    if config.redis:
+        report["redis"] = [await _front(config.redis, timings)]
+    report["server"] = list(_access(config))
+    return report
+
+
+async def _store(url: str, timings: Timings) -> list[Finding]:
+    if url.startswith(("postgresql://", "postgres://")):
+        return list(_postgres(await check_up(url, timings)))
+    store = store_for(url, timings)
+    if isinstance(store, SqliteStore):
+        return [_sqlite(store)]
+    assert isinstance(store, RedisStore)
+    connection = Finding("ok", "connection", "Redis answers")
+    if await store.is_empty():
+        advice = "If servers have used it, restore its data. One that starts now accepts the loss."
+        connection = Finding("warning", "connection", "Redis answers, but holds no store", advice)
+    return [
+        connection,
+        Finding(
+            "warning",
+            "durability",
+            "records are only as durable as this Redis",
+            "A failover can lose acknowledged results, and their work then runs again. Where that"
+            " matters, use Postgres as the store and this Redis as --redis.",
+        ),
+    ]
+
+
+def _sqlite(store: SqliteStore) -> Finding:
+    try:
+        store.check()
+    except StoreError as error:
+        advice = "Give doctor the --store or --config of your servers, or their SEMEL_* variables."
+        return Finding("failure", "file", str(error), advice)
+    return Finding("ok", "file", f"{store.path} serves this machine alone")
+
+
+def _postgres(checkup: Checkup) -> Iterator[Finding]:
+    facts = checkup.facts
+    if facts.is_standby:
+        advice = "Promote it, or point the URL at the primary. A URL may list several hosts."
+        yield Finding("failure", "connection", "Postgres answers, but is a standby", advice)
+        return
+    if facts.read_only:
+        advice = "Turn default_transaction_read_only off. Providers turn it on when a disk is full."
+        yield Finding("failure", "connection", "Postgres is a primary, but read-only", advice)
+        return
+    yield Finding("ok", "connection", "Postgres answers, and is a primary")
+    if checkup.primaries > 1:
+        detail = f"{checkup.primaries} hosts accept writes, and each can grant the same key"
+        yield Finding("failure", "primaries", detail, "Stop the old primary now.")
+    if checkup.lacking_rights:
+        advice = "Grant them. A server will not start with this role."
+        yield Finding("failure", "role", checkup.lacking_rights, advice)
+    for setting, on, harm in (
+        ("fsync", facts.fsync, "a power cut can lose acknowledged results"),
+        ("full_page_writes", facts.full_page_writes, "a power cut can corrupt records"),
+        ("autovacuum", facts.autovacuum, "the table and its indexes grow without end"),
+    ):
+        if on:
+            yield Finding("ok", setting, "on")
+        else:
+            advice = f"Run: ALTER SYSTEM SET {setting} = on; SELECT pg_reload_conf();"
+            status: Literal["warning", "failure"] = "failure" if setting == "fsync" else "warning"
+            yield Finding(status, setting, f"off, so {harm}", advice)
+    if facts.unlogged:
+        detail = "semel_records is unlogged, so a crash or a failover empties it"
+        yield Finding("failure", "table", detail, "Run: ALTER TABLE semel_records SET LOGGED;")
+    yield _standby(facts)
+    yield _clock(checkup)
+    if count := checkup.pending_migrations:
+        advice = "Run `semel migrate` with a role that may create tables."
+        yield Finding("warning", "migrations", f"{count} pending", advice)
+    else:
+        yield Finding("ok", "migrations", "none pending")
+
+
+def _standby(facts: Facts) -> Finding:
+    if not facts.standby_names:
+        return Finding(
+            "warning",
+            "standby",
+            "none is synchronous, so a failover can lose acknowledged results",
+            "Add a standby and name it in synchronous_standby_names. Storage that is replicated"
+            " synchronously below Postgres does as well, but cannot be seen from here.",
+        )
+    # As in "ANY 2 (a, b, c)". A plain list needs one.
+    quorum = re.match(r"\s*(?:ANY|FIRST)?\s*(\d+)\s*\(", facts.standby_names, re.IGNORECASE)
+    needed = int(quorum[1]) if quorum else 1
+    if facts.synchronous_standbys >= needed:
+        return Finding("ok", "standby", f"{facts.synchronous_standbys} synchronous")
+    if facts.hidden_standbys >= needed:
+        detail = "one is connected, but this role may not see whether it is synchronous"
+        return Finding("warning", "standby", detail, "Grant pg_monitor to this role.")
+    connected = facts.synchronous_standbys + facts.hidden_standbys
+    return Finding(
+        "failure",
+        "standby",
+        f"commits wait for a synchronous standby: {needed} needed, {connected} connected",
+        "Bring one back. Emptying synchronous_standby_names restores service without one, and"
+        " another failover can then lose results.",
+    )
+
+
+def _clock(checkup: Checkup) -> Finding:
+    facts = checkup.facts
+    ahead, behind = facts.now - checkup.received, checkup.sent - facts.now
+    if facts.standby_clock_ahead > MAX_SKEW:
+        detail = f"a standby is at least {facts.standby_clock_ahead:.1f} s ahead of the primary"
+    elif ahead > MAX_SKEW:
+        detail = f"Postgres is {ahead:.1f} s ahead of this machine"
+    elif behind > MAX_SKEW:
+        detail = f"Postgres is {behind:.1f} s behind this machine"
+    else:
+        return Finding("ok", "clock", f"within {MAX_SKEW:g} s of this machine's")
+    return Finding("warning", "clock", detail, _USE_NTP)
+
+
+async def _front(url: str, timings: Timings) -> Finding:
+    try:
+        front = RedisFront(url, timings)
+        try:
+            await front.open()
+            if front.up:
+                return Finding("ok", "connection", "Redis answers")
+        finally:
+            await front.close()
+    except ConfigError as error:
+        advice = "Correct the URL. A server will not start with it."
+        return Finding("failure", "connection", str(error).removeprefix("redis: "), advice)
+    return Finding(
+        "warning",
+        "connection",
+        "Redis does not answer, so every retry goes to the store",
+        "Check that it runs, and its address and TLS. Answers stay correct without it.",
+    )
+
+
+def _access(config: Config) -> Iterator[Finding]:
+    if config.callers:
+        yield Finding("ok", "callers", f"{len(config.callers)} configured")
+    elif is_loopback(config.listen):
+        yield Finding("ok", "callers", "none, but the server listens on loopback only")
+    else:
+        detail = "none, so whoever reaches the port may read, resolve and redact any record"
+        yield Finding("warning", "callers", detail, "Make each a token with `semel token`.")
+    if config.tls_cert and config.tls_key:
+        try:
+            Certificates(config.tls_cert, config.tls_key, config.tls_client_ca).credentials()
+        except ConfigError as error:
+            yield Finding("failure", "tls", str(error), "A server will not start with these files.")
+        else:
+            yield Finding("ok", "tls", "the certificate and its key match")
+    elif not is_loopback(config.listen):
+        advice = "Set tls_cert and tls_key, unless a service mesh encrypts this port."
+        yield Finding("warning", "tls", "off, so tokens and results travel in the clear", advice)

@@ -1,0 +1,150 @@
+"""Puts a server together, starts it and drains it."""
+
+import logging
+import socket
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from typing import Self
+
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from semel.v1 import admin_pb2
+from semel_server.app.ops_port import PLAIN, OpsServer, Page
+from semel_server.app.routing import make_routes, open_engines
+from semel_server.config import Config
+from semel_server.core.timings import Timings
+from semel_server.rpc import transport
+from semel_server.rpc.backlog_marker import watch_backlog
+from semel_server.rpc.idempotency import add_idempotency_service
+from semel_server.rpc.intake import Intake
+from semel_server.rpc.methods import Methods
+from semel_server.rpc.peer_client import PeerClient
+from semel_server.rpc.peer_service import add_peer_service
+from semel_server.service.access import Access
+from semel_server.service.admin import AdminService
+from semel_server.service.dispatch import Dispatcher
+from semel_server.service.regions import Regions
+from semel_server.service.survey import Scanner
+from semel_server.stores.base import Store
+from semel_server.stores.redis.front import RedisFront
+from semel_server.telemetry.gauges import OpenRecords
+from semel_server.telemetry.metrics import Metrics
+from semel_server.telemetry.recorder import Recorder
+
+log = logging.getLogger(__name__)
+
+# Seconds that calls in flight get to finish when the server stops.
+DRAIN = 10.0
+
+
+class Server:
+    """Serves inside `async with`. `stores` stand in for the stores at those URLs.
+
+    Without a `recorder` it keeps metrics, but logs no decisions.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        timings: Timings,
+        stores: Mapping[str, Store] | None = None,
+        recorder: Recorder | None = None,
+    ) -> None:
+        self.config = config
+        self.timings = timings
+        self.recorder = recorder or Recorder(config.served_namespaces, None)
+        self.ready = False
+        self._stores = stores or {}
+        self._cleanup = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as cleanup:
+            await self._start(cleanup)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._cleanup.aclose()
+
+    async def _start(self, cleanup: AsyncExitStack) -> None:
+        config = self.config
+        observer = self.recorder
+        # Taken ports are reported before anything is created.
+        transport.bind("listen", config.listen).close()
+        pages: dict[str, Page] = {"/healthz": self._liveness, "/readyz": self._readiness}
+        ops = OpsServer(transport.bind("ops_listen", config.ops_listen), pages)
+        cleanup.callback(ops.close)
+        self.ops_address = ops.address
+
+        self.front = RedisFront(config.redis, self.timings) if config.redis else None
+        if self.front is not None:
+            cleanup.push_async_callback(self.front.close)
+        engines = await open_engines(
+            config, self.front, observer, self._stores, cleanup, self.timings
+        )
+        self.engines = list(engines.values())
+        self.routes = await make_routes(config, engines)
+        peers = [PeerClient(name, region, config) for name, region in config.peers.items()]
+        regions = Regions(config.region or "", peers, self.engines[0], self.routes)
+        cleanup.push_async_callback(regions.close)
+        self.dispatcher = Dispatcher(self.routes, regions, observer, self.timings)
+        cleanup.callback(self.dispatcher.close)
+
+        scanner = Scanner()
+        open_records = OpenRecords(scanner, self.routes)
+        cleanup.push_async_callback(open_records.close)
+        links = [engine.link for engine in self.engines]
+        metrics = Metrics(observer, open_records, links, self.front, self.dispatcher.admission)
+        pages["/metrics"] = metrics.page
+
+        self._grpc = transport.new_server()
+        where = "/".join(filter(None, [config.region, socket.gethostname()]))
+        self.intake = Intake()
+        methods = Methods(self._grpc, Access(config.callers), self.intake, observer, where)
+        add_idempotency_service(methods, self.dispatcher)
+        admin = AdminService(self.routes, scanner, observer)
+        methods.add(admin_pb2.DESCRIPTOR.services_by_name["AdminService"], admin.methods())
+        add_peer_service(methods, self.dispatcher, self.routes, links[0], config)
+        await self._add_standard_services(methods.services)
+        self.address = transport.listen(self._grpc, config)
+        tls = config.tls_cert is not None
+        await cleanup.enter_async_context(
+            watch_backlog(self._grpc, self.address, self.dispatcher.admission, tls=tls)
+        )
+        if self.front is not None:
+            await self.front.open()
+        await self._grpc.start()
+        cleanup.push_async_callback(self._drain)
+        self.ready = True
+        log.info(
+            "serving",
+            extra={
+                "listen": self.address,
+                "ops_listen": self.ops_address,
+                "namespaces": list(self.routes),
+            },
+        )
+
+    async def _add_standard_services(self, services: list[str]) -> None:
+        self._health = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._grpc)
+        for service in services:
+            await self._health.set(service, health_pb2.HealthCheckResponse.SERVING)
+        names = [*services, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        reflection.enable_server_reflection(names, self._grpc)
+
+    async def _drain(self) -> None:
+        log.info("draining")
+        self.ready = False
+        await self._health.enter_graceful_shutdown()
+        for engine in self.engines:
+            engine.waiters.release()
+        await self._grpc.stop(DRAIN)
+
+    def _liveness(self) -> tuple[int, str, bytes]:
+        return 200, PLAIN, b"ok\n"
+
+    def _readiness(self) -> tuple[int, str, bytes]:
+        """Stores play no part: without Redis or Postgres, the other still has answers to give."""
+        return (200, PLAIN, b"ready\n") if self.ready else (503, PLAIN, b"not ready\n")

@@ -1,0 +1,1 @@
+"""The record, the commands and the rules. Nothing here does I/O."""

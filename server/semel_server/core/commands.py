@@ -1,0 +1,131 @@
+"""What the rules are asked, and what they answer. Commands arrive already validated."""
+
+from enum import Enum, StrEnum
+
+from msgspec import Struct
+
+from semel_server.core.limits import DAY, HOUR, SECOND
+from semel_server.core.record import Checkpoint, Record, Result
+
+
+class Policy(Struct, frozen=True, gc=False):
+    """A namespace's settings, with spans in microseconds."""
+
+    namespace: str
+    lease: int = 30 * SECOND
+    retention: int = DAY
+    tombstone: int = 7 * DAY
+    cache: int = HOUR
+    hold: bool = False
+
+
+class Actor(Struct, frozen=True, gc=False):
+    """Who sent a command, and to which server."""
+
+    who: str
+    where: str
+
+
+class OnUnknown(Enum):
+    RETRY = "retry"
+    HOLD = "hold"
+    RECONCILE = "reconcile"
+
+
+class Command(Struct, frozen=True, gc=False):
+    id: bytes
+    policy: Policy
+    scope: str
+    key: str
+    actor: Actor
+
+
+class Claim(Command, frozen=True):
+    fingerprint: str
+    # The token that a new grant would get. It is drawn outside, to keep the rules pure.
+    token: str
+    lease: int
+    attempt_id: str = ""
+    on_unknown: OnUnknown = OnUnknown.RETRY
+
+
+class Finish(Command, frozen=True):
+    """A Complete, or a Fail as final, whose result has `failed` set."""
+
+    token: str
+    result: Result
+    message: str = ""
+
+
+class Abandon(Command, frozen=True):
+    """A Fail as retryable or as unknown."""
+
+    token: str
+    unknown: bool
+    message: str = ""
+
+
+class Renew(Command, frozen=True):
+    token: str
+    lease: int
+    checkpoint: Checkpoint | None = None
+
+
+class Lookup(Command, frozen=True):
+    pass
+
+
+class Resolve(Command, frozen=True):
+    """An operator's finding on an attempt in doubt: its result, or None if nothing happened."""
+
+    attempt: int
+    result: Result | None
+    reason: str
+
+
+class Redact(Command, frozen=True):
+    reason: str
+
+
+class Verdict(StrEnum):
+    """What was decided. The values are the words that logs use."""
+
+    MISS = "MISS"  # the first grant
+    RETRY = "RETRY"  # a grant after a failed attempt
+    TAKEOVER = "TAKEOVER"  # a grant after a lapsed lease
+    RESENT = "RESENT"  # the same grant again
+    HIT = "HIT"
+    CONFLICT = "CONFLICT"
+    MISMATCH = "MISMATCH"
+    EXPIRED = "EXPIRED"
+    HELD = "HELD"
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+    RENEWED = "RENEWED"
+    LOOKUP = "LOOKUP"
+    RESOLVED = "RESOLVED"
+    REDACTED = "REDACTED"
+    # The rest reach the caller as errors.
+    LEASE_LOST = "LEASE_LOST"
+    LATE_COMPLETE = "LATE_COMPLETE"  # LEASE_LOST, with evidence that the work ran twice
+    ALREADY_FINISHED = "ALREADY_FINISHED"
+    NOT_IN_DOUBT = "NOT_IN_DOUBT"
+    NOT_FINISHED = "NOT_FINISHED"
+
+
+class Answer(Struct, gc=False):
+    """A verdict, and the record as it stood afterwards."""
+
+    verdict: Verdict
+    record: Record | None
+    now: int
+    # While the key is in progress: how long until time alone would change the answer.
+    pending_for: int = 0
+    # The engine fills in the rest.
+    version: int = 0
+    # If Redis gave the answer: when its copy was read from the store.
+    copied_at: int = 0
+
+    @property
+    def cached(self) -> bool:
+        return self.copied_at != 0

@@ -1,0 +1,103 @@
+"""Copies of finished records in the Redis front, and when one may be believed."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from semel_server.core import codec, rules
+from semel_server.core.commands import Answer, Claim, Command, Lookup, Verdict
+from semel_server.core.limits import MILLISECOND, SECOND
+from semel_server.core.record import Record, Status
+from semel_server.engine.batcher import Batcher
+from semel_server.engine.clock import StoreClock
+from semel_server.stores.redis.front import Entry, RedisFront
+
+# A copy ends this long before its record's retention, in case two stores' clocks differ.
+SKEW_MARGIN = 5 * SECOND
+_KEYS_PER_CALL = 1000
+_MAX_UNUSABLE = 10_000
+
+
+class Copies:
+    """`redacted_until` gives, for a namespace, the time before which its copies are void.
+
+    A redaction overwrites the copy. That is not enough alone: Redis may be unreachable just then,
+    or bring the old value back in a failover.
+    """
+
+    def __init__(
+        self,
+        front: RedisFront,
+        identity: str,
+        clock: StoreClock,
+        redacted_until: Callable[[str], int],
+    ) -> None:
+        self._front = front
+        self._prefix = f"semel:{identity}:".encode()
+        self._clock = clock
+        self._redacted_until = redacted_until
+        self._reads = Batcher(front.get, _KEYS_PER_CALL)
+        self._writes = Batcher(self._put, _KEYS_PER_CALL)
+        # Ids whose copies were found unusable, and which a refill may therefore overwrite.
+        self._unusable: set[bytes] = set()
+
+    async def answer(self, commands: Sequence[Command]) -> dict[int, Answer]:
+        """The answers that copies can give, by position."""
+        asked = [i for i, command in enumerate(commands) if isinstance(command, (Claim, Lookup))]
+        if not asked or not self._front.up:
+            return {}
+        keys = [self._prefix + commands[i].id for i in asked]
+        values = await self._reads.submit(keys)
+        now = self._clock.now()
+        answers = {}
+        for i, key, value in zip(asked, keys, values, strict=True):
+            if value and (copy := self._believe(commands[i], key, value, now)):
+                _, answer = rules.decide(copy.record, commands[i], now)
+                answer.copied_at = copy.copied_at
+                answers[i] = answer
+        return answers
+
+    def keep(self, answered: Sequence[tuple[Command, Answer]]) -> asyncio.Future[list[None]] | None:
+        """Start copying the finished records among committed answers, if there are any."""
+        if not self._front.up:
+            return None
+        entries = {}
+        for command, answer in answered:
+            record = answer.record
+            if record is None or record.status is not Status.FINISHED:
+                continue
+            valid_until = min(answer.now + command.policy.cache, record.expires_at - SKEW_MARGIN)
+            lifetime = (valid_until - answer.now) // MILLISECOND
+            # A refill never replaces a good copy, which may be a redacted one.
+            overwrite = answer.verdict is Verdict.REDACTED or command.id in self._unusable
+            if overwrite or (lifetime > 0 and command.id not in entries):
+                self._unusable.discard(command.id)
+                key = self._prefix + command.id
+                copy = codec.Copy(answer.now, valid_until, _without_secrets(record))
+                entries[command.id] = Entry(
+                    key, codec.encode(key, copy), max(lifetime, 1), overwrite
+                )
+        return self._writes.submit(list(entries.values())) if entries else None
+
+    def _believe(self, command: Command, key: bytes, value: bytes, now: int) -> codec.Copy | None:
+        copy = codec.decode_copy(key, value)
+        if (
+            copy is not None
+            and copy.record.status is Status.FINISHED
+            and now < copy.valid_until
+            and copy.copied_at > self._redacted_until(command.policy.namespace)
+        ):
+            return copy
+        if len(self._unusable) >= _MAX_UNUSABLE:
+            self._unusable.clear()
+        self._unusable.add(command.id)
+        return None
+
+    async def _put(self, entries: list[Entry]) -> list[None]:
+        await self._front.put(entries)
+        return []
+
+
+def _without_secrets(record: Record) -> Record:
+    return replace(record, scope="", key="", token="", attempt_id="", revoked=(), history=())

@@ -1,0 +1,70 @@
+"""The connection to another region."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import grpc
+
+from semel._transport.endpoint import Endpoint
+from semel.errors import InvalidArgumentError
+from semel.v1 import peer_pb2, peer_pb2_grpc
+from semel_server.config.model import Config, RegionConfig
+from semel_server.core.errors import ConfigError
+from semel_server.rpc.tls import read_files
+
+
+class PeerClient:
+    """Uses TLS if this server does, and then presents this server's own certificate."""
+
+    def __init__(self, name: str, region: RegionConfig, config: Config) -> None:
+        self.name = name
+        authority = region.tls_ca or config.tls_client_ca
+        secure = bool(config.tls_cert or authority)
+        self._endpoint = Endpoint(
+            region.address,
+            tls=secure,
+            tls_ca=authority,
+            tls_cert=config.tls_cert,
+            tls_key=config.tls_key,
+        )
+        self._paths: list[Path | None] = [authority, config.tls_cert, config.tls_key]
+        self._retired: set[asyncio.Task[None]] = set()
+        try:
+            self._connect(read_files(self._paths))
+        except OSError as error:
+            raise ConfigError(f"regions.{name}: cannot read {error.filename}") from None
+        except InvalidArgumentError as error:
+            raise ConfigError(f"regions.{name}: {error}") from None
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def forward(
+        self, request: peer_pb2.ForwardRequest, timeout: float, metadata: Sequence[tuple[str, str]]
+    ) -> peer_pb2.ForwardResponse:
+        response: peer_pb2.ForwardResponse = await self._stub.Forward(
+            request, timeout=timeout, metadata=metadata
+        )
+        return response
+
+    async def describe(self, namespaces: list[str], timeout: float) -> peer_pb2.DescribeResponse:
+        request = peer_pb2.DescribeRequest(namespaces=namespaces)
+        response: peer_pb2.DescribeResponse = await self._stub.Describe(request, timeout=timeout)
+        return response
+
+    def reload_certificates(self) -> None:
+        """Reconnect if the files have changed. Calls in flight end on the old channel."""
+        with contextlib.suppress(OSError, InvalidArgumentError):
+            if (files := read_files(self._paths)) != self._files:
+                old = self._channel
+                self._connect(files)
+                closing = asyncio.create_task(old.close(grace=90))
+                self._retired.add(closing)
+                closing.add_done_callback(self._retired.discard)
+
+    def _connect(self, files: list[bytes | None]) -> None:
+        self._channel: grpc.aio.Channel = self._endpoint.open_async()
+        self._files = files
+        self._stub = peer_pb2_grpc.PeerServiceStub(self._channel)

@@ -1,0 +1,120 @@
+"""Turns requests into commands, or refuses them."""
+
+import os
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from semel.fingerprint import FingerprintError, json_fingerprint
+from semel.v1 import idempotency_pb2 as pb
+from semel_server.core import limits
+from semel_server.core.commands import (
+    Abandon,
+    Actor,
+    Claim,
+    Command,
+    Finish,
+    Lookup,
+    OnUnknown,
+    Policy,
+    Renew,
+)
+from semel_server.core.record import record_id
+from semel_server.service import fields
+from semel_server.service.access import Role
+from semel_server.service.fields import invalid, text
+
+_ON_UNKNOWN = {
+    pb.ON_UNKNOWN_UNSPECIFIED: OnUnknown.RETRY,
+    pb.ON_UNKNOWN_RETRY: OnUnknown.RETRY,
+    pb.ON_UNKNOWN_HOLD: OnUnknown.HOLD,
+    pb.ON_UNKNOWN_RECONCILE: OnUnknown.RECONCILE,
+}
+
+
+class Keyed(Protocol):
+    scope: str
+    key: str
+
+
+def target(request: Keyed, policy: Policy, actor: Actor) -> tuple[bytes, Policy, str, str, Actor]:
+    """The fields with which every command starts."""
+    key = text("key", request.key, 1, limits.KEY_CHARACTERS)
+    scope = text("scope", request.scope, 0, limits.SCOPE_CHARACTERS)
+    return record_id(policy.namespace, scope, key), policy, scope, key, actor
+
+
+def _claim(request: pb.ClaimRequest, policy: Policy, actor: Actor) -> Command:
+    named = target(request, policy, actor)
+    if attempt_id := request.attempt_id:
+        shortest, longest = limits.MIN_ATTEMPT_ID_CHARACTERS, limits.MAX_ATTEMPT_ID_CHARACTERS
+        text("attempt_id", attempt_id, shortest, longest)
+    on_unknown = _ON_UNKNOWN.get(request.on_unknown)
+    if on_unknown is None:
+        raise invalid(
+            "on_unknown must be ON_UNKNOWN_RETRY, ON_UNKNOWN_HOLD or ON_UNKNOWN_RECONCILE"
+        )
+    lease = _lease(request, policy)
+    return Claim(*named, _fingerprint(request), os.urandom(16).hex(), lease, attempt_id, on_unknown)
+
+
+def _fingerprint(request: pb.ClaimRequest) -> str:
+    payload = request.WhichOneof("payload")
+    if payload is None:
+        raise invalid("fingerprint or json_payload is required")
+    if payload == "json_payload":
+        try:
+            return json_fingerprint(request.json_payload, request.ignore_fields)
+        except FingerprintError as error:
+            raise invalid(str(error)) from None
+    if request.ignore_fields:
+        raise invalid("ignore_fields applies only to json_payload")
+    return text("fingerprint", request.fingerprint, 1, limits.FINGERPRINT_CHARACTERS)
+
+
+def _complete(request: pb.CompleteRequest, policy: Policy, actor: Actor) -> Command:
+    return Finish(
+        *target(request, policy, actor), _token(request.token), fields.result(request.result)
+    )
+
+
+def _fail(request: pb.FailRequest, policy: Policy, actor: Actor) -> Command:
+    named = target(request, policy, actor)
+    token, message = _token(request.token), fields.message(request.message)
+    if request.kind == pb.FAILURE_KIND_FINAL:
+        return Finish(*named, token, fields.result(request.result, failed=True), message)
+    if request.kind not in (pb.FAILURE_KIND_RETRYABLE, pb.FAILURE_KIND_UNKNOWN):
+        raise invalid(
+            "kind must be FAILURE_KIND_RETRYABLE, FAILURE_KIND_FINAL or FAILURE_KIND_UNKNOWN"
+        )
+    if request.result.ByteSize():
+        raise invalid("result is stored only when kind is FAILURE_KIND_FINAL")
+    return Abandon(*named, token, request.kind == pb.FAILURE_KIND_UNKNOWN, message)
+
+
+def _renew(request: pb.RenewRequest, policy: Policy, actor: Actor) -> Command:
+    named = target(request, policy, actor)
+    saved = fields.checkpoint(request.checkpoint) if request.HasField("checkpoint") else None
+    return Renew(*named, _token(request.token), _lease(request, policy), saved)
+
+
+def _lookup(request: pb.LookupRequest, policy: Policy, actor: Actor) -> Command:
+    return Lookup(*target(request, policy, actor))
+
+
+def _token(token: str) -> str:
+    # Never empty: a record whose token was revoked holds the empty string.
+    return text("token", token, 1, limits.TOKEN_CHARACTERS)
+
+
+def _lease(request: pb.ClaimRequest | pb.RenewRequest, policy: Policy) -> int:
+    return fields.lease(request.lease) if request.HasField("lease") else policy.lease
+
+
+# For each kind of operation, the least role that may send it, and its decoder.
+OPERATIONS: dict[str, tuple[Role, Callable[[Any, Policy, Actor], Command]]] = {
+    "claim": (Role.WRITE, _claim),
+    "complete": (Role.WRITE, _complete),
+    "fail": (Role.WRITE, _fail),
+    "renew": (Role.WRITE, _renew),
+    "lookup": (Role.READ, _lookup),
+}

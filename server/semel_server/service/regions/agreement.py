@@ -1,0 +1,134 @@
+"""Keeps a namespace closed while the regions might both grant its keys.
+
+Two regions that each believed themselves the home would never forward to each other, and so never
+find out. Hence a region decides a shared namespace only after every other region has agreed once.
+The agreement is stored, so that from then on the others may be down.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterable, Mapping
+from hashlib import sha256
+from itertools import product
+
+import grpc
+
+from semel_server.core.errors import Reason, Refusal, StoreError
+from semel_server.engine import Engine
+from semel_server.engine.store_link import StoreLink
+from semel_server.service.regions.moves import has_moved
+from semel_server.service.regions.peer import Peer
+from semel_server.service.routes import Route
+
+log = logging.getLogger(__name__)
+
+# In seconds.
+INTERVAL = 1.0
+INTERVAL_UNTIL_AGREED = 0.1
+_DESCRIBE_TIMEOUT = 2.0
+
+
+class Agreement:
+    def __init__(self, main: Engine, routes: Mapping[str, Route], peers: list[str]) -> None:
+        self._main = main
+        self._routes = routes
+        self._peers = peers
+        # What each peer last said of each namespace, by the name of the note that stores it.
+        self._heard: dict[str, str] = {}
+        self.review()
+
+    def review(self) -> None:
+        """Open or close each route, by what is known now."""
+        for name, route in self._routes.items():
+            if route.decider.startswith("store "):
+                route.decider = shared_store(route.engine.link)  # its URL may lead elsewhere by now
+            before, route.blocked = route.blocked, self._objection(route)
+            if route.blocked and str(route.blocked) != str(before):
+                log.warning(
+                    "namespace_closed", extra={"namespace": name, "cause": str(route.blocked)}
+                )
+            elif before and not route.blocked:
+                log.info("namespace_open", extra={"namespace": name})
+
+    async def watch_store(self) -> None:
+        while True:
+            await asyncio.sleep(INTERVAL)
+            self.review()
+
+    async def watch_peer(self, peer: Peer) -> None:
+        while True:
+            peer.reload_certificates()
+            with contextlib.suppress(grpc.RpcError, StoreError):
+                await self._ask(peer)
+            unheard = any(self._view(peer.name, name) is None for name in self._routes)
+            await asyncio.sleep(INTERVAL_UNTIL_AGREED if unheard else INTERVAL)
+
+    async def _ask(self, peer: Peer) -> None:
+        described = await peer.describe(list(self._routes), _DESCRIBE_TIMEOUT)
+        placements = {placement.namespace: placement for placement in described.placements}
+        views = {}
+        for name, route in self._routes.items():
+            # A region without the namespace cannot grant it, and must ask before it ever does.
+            view = placements[name].decider if name in placements else route.decider
+            if described.region != peer.name:
+                view = f"unknown, as its address leads to region {described.region[:63]!a}"
+            if view:  # or else the replica that answered cannot speak for its region
+                views[_note(peer.name, name)] = view
+        self._heard |= views
+        self.review()
+        for name, route in self._routes.items():
+            if route.remote == peer.name and name in placements:
+                self._main.hear_of_redaction(name, placements[name].redacted_until.ToMicroseconds())
+        link = self._main.link
+        for note, view in views.items():
+            if link.notes.get(note) != view:
+                await link.put_note(note, view)
+        await self._main.share_redactions()
+
+    def _view(self, peer: str, namespace: str) -> str | None:
+        note = _note(peer, namespace)
+        return self._heard.get(note) or self._main.link.notes.get(note) or None
+
+    def _objection(self, route: Route) -> Refusal | None:
+        name = route.policy.namespace
+        if has_moved(self._main.link, route):
+            return Refusal(
+                Reason.PLACEMENT_CONFLICT,
+                f"namespace {name} has been moved, and this server still has its old place",
+            )
+        views = {peer: self._view(peer, name) for peer in self._peers}
+        for peer, view in views.items():
+            if view not in (None, route.decider):
+                return Refusal(
+                    Reason.PLACEMENT_CONFLICT,
+                    f"regions disagree about namespace {name}: here it is {route.decider},"
+                    f" and in {peer} it is {view}",
+                )
+        silent = [peer for peer, view in views.items() if view is None]
+        if silent and not route.remote and route.decider != "regional":
+            return Refusal(
+                Reason.HOME_UNAVAILABLE,
+                f"namespace {name} opens once region {silent[0]} has been reached and agrees"
+                " on who decides it",
+            )
+        return None
+
+
+def shared_store(link: StoreLink) -> str:
+    """Names a database apart from its copies. Not by URL: each region may have its own for it."""
+    return f"store {sha256(link.instance.encode()).hexdigest()[:12]}"
+
+
+async def forget_unwatched(
+    link: StoreLink, namespaces: Iterable[str], peers: Iterable[str]
+) -> None:
+    """Drop the agreements that this server will not keep up to date, lest a rollback trust them."""
+    watched = {_note(peer, namespace) for peer, namespace in product(peers, namespaces)}
+    for note, view in link.notes.items():
+        if note.startswith("view/") and view and note not in watched:
+            await link.put_note(note, "")
+
+
+def _note(peer: str, namespace: str) -> str:
+    return f"view/{peer}/{namespace}"

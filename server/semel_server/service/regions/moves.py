@@ -1,0 +1,59 @@
+"""Remembers where each namespace's keys are, so that they are never left behind by accident."""
+
+from collections.abc import Iterable
+from hashlib import sha256
+
+from semel_server.core.errors import ConfigError, StoreError
+from semel_server.engine.store_link import StoreLink
+from semel_server.service.routes import Route
+
+# A namespace's note is this and its name.
+_KEYS = "keys/"
+
+
+async def record_key_spaces(link: StoreLink, routes: Iterable[Route], confirmations: str) -> None:
+    """Note each key space in the main store. A change needs the operator's confirmation."""
+    confirmed = {code.strip() for code in confirmations.split(",")}
+    routes = list(routes)
+    while changed := [route for route in routes if link.notes.get(_note(route)) != route.key_space]:
+        moved = [route for route in changed if has_moved(link, route)]
+        codes = [_code(link, route) for route in moved]
+        if not confirmed.issuperset(codes):
+            moves = "; ".join(
+                f"namespace {route.policy.namespace} was kept in {link.notes[_note(route)]} and"
+                f" would now be kept in {route.key_space}"
+                for route in moved
+            )
+            raise ConfigError(
+                f"{moves}. With its home or store changed, keys already used would run again."
+                f" To go ahead, start with --confirm-move {','.join(codes)}"
+            )
+        await link.put_note(_note(changed[0]), changed[0].key_space)
+
+
+async def may_be_decided_here(link: StoreLink, namespaces: list[str]) -> list[bool]:
+    """For each namespace that this server lacks, whether other replicas may be deciding it.
+
+    A replica notes its key spaces before it asks other regions, and this reads them afresh. So of
+    two regions that take a namespace on at once, one at least hears of the other.
+    """
+    try:
+        await link.refresh()
+    except StoreError:
+        return [True] * len(namespaces)
+    return [link.notes.get(_KEYS + name, "").startswith("store ") for name in namespaces]
+
+
+def has_moved(link: StoreLink, route: Route) -> bool:
+    """Whether the main store says that the namespace is somewhere else than this route leads."""
+    return link.notes.get(_note(route), route.key_space) != route.key_space
+
+
+def _note(route: Route) -> str:
+    return _KEYS + route.policy.namespace
+
+
+def _code(link: StoreLink, route: Route) -> str:
+    """Names one move, so that a flag left in place confirms no other."""
+    move = f"{link.notes[_note(route)]} to {route.key_space}"
+    return f"{route.policy.namespace}:{sha256(move.encode()).hexdigest()[:8]}"

@@ -1,0 +1,51 @@
+"""This server's dealings with the other regions, of which there may be none."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from semel_server.core.errors import Reason, Refusal
+from semel_server.engine import Engine
+from semel_server.engine.background_loops import BackgroundLoops
+from semel_server.service.call import Call
+from semel_server.service.jobs import Job
+from semel_server.service.regions.agreement import INTERVAL_UNTIL_AGREED, Agreement
+from semel_server.service.regions.forwarder import Forwarder
+from semel_server.service.regions.peer import Peer
+from semel_server.service.routes import Route
+
+# Seconds for which a call waits for a first agreement, as when regions start together.
+_AGREEMENT_WAIT = 2.0
+
+
+class Regions:
+    def __init__(
+        self, name: str, peers: Sequence[Peer], main: Engine, routes: Mapping[str, Route]
+    ) -> None:
+        self.name = name
+        self._peers = peers
+        self._forwarders = {
+            peer.name: Forwarder(self.name, peer, main.copies_for(peer.name))
+            for peer in self._peers
+        }
+        agreement = Agreement(main, routes, [peer.name for peer in peers])
+        watches = [partial(agreement.watch_peer, peer) for peer in self._peers]
+        self._loops = BackgroundLoops(agreement.watch_store, *watches)
+
+    async def close(self) -> None:
+        await self._loops.stop()
+        for peer in self._peers:
+            await peer.close()
+
+    async def await_agreement(self, route: Route) -> Refusal | None:
+        """Why a closed route is still closed after a short wait, if it is."""
+        deadline = time.monotonic() + _AGREEMENT_WAIT
+        while route.blocked and route.blocked.reason is Reason.HOME_UNAVAILABLE:
+            if time.monotonic() > deadline:
+                break
+            await asyncio.sleep(INTERVAL_UNTIL_AGREED)
+        return route.blocked
+
+    async def forward(self, route: Route, jobs: list[Job], call: Call) -> None:
+        await self._forwarders[route.remote or ""].run(jobs, call)

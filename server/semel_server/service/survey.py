@@ -1,0 +1,188 @@
+"""Reading many records for operators, slowly enough that callers do not notice."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from semel_server.core import codec, rules
+from semel_server.core.commands import Policy
+from semel_server.core.limits import MIB
+from semel_server.core.record import ID_BYTES, Action, Record, Status, namespace_prefix
+from semel_server.engine.store_link import StoreLink
+
+Kind = TypeVar("Kind", bound=Hashable)
+
+# The parts of a record's id that logs show: the key's hash, and enough to tell its scopes apart.
+KEY_HASH = slice(4, 12)
+RECORD_HASH = slice(12, 16)
+
+ROWS_PER_READ = 250
+# After a read, scans rest for this many times as long as it took.
+REST = 3
+CENSUS_ROWS = 50_000
+CENSUS_BYTES = 64 * MIB
+# The index of open records keeps dead entries until a vacuum, and a limit on rows does not bound
+# the walk over those. Reading a namespace in slices does. The slices also spread out a sample.
+SLICES = 16
+
+OPEN_STATES = ("in_progress", "in_doubt", "held")
+
+
+class IdRange(NamedTuple):
+    """The ids strictly between two bounds."""
+
+    after: bytes
+    before: bytes
+
+    @classmethod
+    def under(cls, prefix: bytes) -> "IdRange":
+        return cls(prefix, prefix + b"\xff" * ID_BYTES)
+
+
+def slices(namespace: str) -> list[IdRange]:
+    prefix, width = namespace_prefix(namespace), 256 // SLICES
+    return [
+        IdRange(prefix + bytes([low]), IdRange.under(prefix + bytes([low + width - 1])).before)
+        for low in range(0, 256, width)
+    ]
+
+
+class Chunk(NamedTuple):
+    now: int
+    # By id, in order, as time has left them. None stands for a corrupt row.
+    records: dict[bytes, Record | None]
+    # What was read, forgotten rows included.
+    rows: int
+    size: int
+    # Where to go on, or None if the span has ended.
+    last: bytes | None
+
+
+class Scanner:
+    """Runs one read at a time for the whole server. Long scans take turns, read by read."""
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+        self._rested_at = 0.0
+
+    async def read(
+        self, link: StoreLink, namespace: str, span: IdRange, *, open_only: bool
+    ) -> Chunk:
+        async with self._turn:
+            await asyncio.sleep(self._rested_at - time.monotonic())
+            started = time.monotonic()
+            scan = asyncio.ensure_future(link.scan(*span, ROWS_PER_READ, open_only=open_only))
+            try:
+                now, rows, cut = await asyncio.shield(scan)
+            except asyncio.CancelledError:
+                # Cancelling it would close connections that callers need.
+                await asyncio.wait([scan])
+                raise
+            records: dict[bytes, Record | None] = {}
+            for record_id, row in rows.items():
+                stored = codec.decode_record(record_id, row.body)
+                if stored is None:
+                    records[record_id] = None
+                elif stored.namespace == namespace and (record := rules.as_of(stored, now)):
+                    records[record_id] = record
+            size = sum([len(row.body) for row in rows.values()])
+            ended = time.monotonic()
+            self._rested_at = ended + min(REST * (ended - started), 1.0)
+        last = max(rows) if cut or len(rows) == ROWS_PER_READ else None
+        return Chunk(now, records, len(rows), size, last)
+
+    async def walk(
+        self, link: StoreLink, namespace: str, spans: list[IdRange], *, open_only: bool
+    ) -> AsyncIterator[Chunk]:
+        for span in spans:
+            after: bytes | None = span.after
+            while after is not None:
+                chunk = await self.read(
+                    link, namespace, IdRange(after, span.before), open_only=open_only
+                )
+                yield chunk
+                after = chunk.last
+
+
+def since(record: Record, now: int) -> int:
+    """When the record came into its present state."""
+    if record.status is Status.TOMBSTONE:
+        return record.expires_at
+    if record.status is not Status.STARTED:
+        return record.updated_at
+    if not rules.is_live(record, now):
+        return record.lease_ends_at
+    grants = (e.at for e in record.history if e.action in (Action.GRANTED, Action.TAKEN_OVER))
+    return max(grants, default=record.created_at)
+
+
+@dataclass
+class Census:
+    """A namespace's open records, by OPEN_STATES. Those held are also among those in doubt."""
+
+    counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(OPEN_STATES, 0))
+    earliest: dict[str, int] = field(default_factory=dict)
+    # The time of the last read. Every age counts to it, whichever read found the record.
+    ended_at: int = 0
+    # The count stopped at its budget, so these are lower bounds.
+    partial: bool = False
+
+    def add(self, state: str, began_at: int) -> None:
+        self.counts[state] += 1
+        self.earliest[state] = min(self.earliest.get(state, began_at), began_at)
+
+    @property
+    def oldest(self) -> dict[str, int]:
+        """The greatest age in each state, in microseconds."""
+        return {s: self.ended_at - self.earliest.get(s, self.ended_at) for s in OPEN_STATES}
+
+
+async def take_census(scanner: Scanner, link: StoreLink, policy: Policy) -> Census:
+    census = Census()
+    rows = size = 0
+    name = policy.namespace
+    async for chunk in scanner.walk(link, name, slices(name), open_only=True):
+        census.ended_at = now = chunk.now
+        for record in chunk.records.values():
+            if record is not None and rules.is_open(record):
+                began_at = since(record, now)
+                census.add("in_progress" if rules.is_live(record, now) else "in_doubt", began_at)
+                if rules.is_held(record, policy, now):
+                    census.add("held", began_at)
+        rows, size = rows + chunk.rows, size + chunk.size
+        if chunk.last is not None and (rows >= CENSUS_ROWS or size >= CENSUS_BYTES):
+            census.partial = True
+            break
+    return census
+
+
+async def estimate(
+    scanner: Scanner,
+    link: StoreLink,
+    namespace: str,
+    classify: Callable[[Record | None, int], Kind],
+) -> tuple[Counter[Kind], bool]:
+    """How many records there are of each kind, and whether the counts are exact.
+
+    Ids are hashes, so the start of each slice is a fair sample, and how far into the slice it
+    reaches says how many rows the slice has.
+    """
+    totals: dict[Kind, float] = {}
+    exact = True
+    for span in slices(namespace):
+        chunk = await scanner.read(link, namespace, span, open_only=False)
+        last_key, weight = b"", 1.0
+        if chunk.last is not None:
+            exact = False
+            last_key = chunk.last[KEY_HASH]
+            start = span.after.ljust(ID_BYTES, b"\0")[KEY_HASH]
+            reach = int.from_bytes(last_key) - int.from_bytes(start) + 1
+            weight = 2**64 / SLICES / reach
+        for record_id, record in chunk.records.items():
+            kind = classify(record, chunk.now)
+            # The last key ended the sample, perhaps with very many scopes. It stands for itself.
+            totals[kind] = totals.get(kind, 0) + (1 if record_id[KEY_HASH] == last_key else weight)
+    return Counter({kind: round(total) for kind, total in totals.items()}), exact

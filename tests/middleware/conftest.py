@@ -1,0 +1,87 @@
+import socket
+import uuid
+
+import httpx
+import pytest
+
+import semel
+from tests.middleware.apps import FRAMEWORKS, Shop, django_settings
+
+
+@pytest.fixture(scope="module")
+def backend():
+    return "sqlite"
+
+
+@pytest.fixture(scope="module")
+def server_settings():
+    return {"namespaces": {"default": {}, "brief": {"retention": "1s"}}}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def configured_django():
+    with django_settings():
+        yield
+
+
+@pytest.fixture
+def key():
+    return str(uuid.uuid4())
+
+
+@pytest.fixture
+def client(grpc_addr):
+    with semel.Client(grpc_addr) as client:
+        yield client
+
+
+class Site(Shop):
+    """A running shop, and a customer who sends one key."""
+
+    def __init__(self, key, client):
+        super().__init__()
+        self.key = key
+        self.client = client
+        self.port = None
+
+    def post(self, path="/pay", *, method="POST", user="ann", key=..., headers=(), **request):
+        key = self.key if key is ... else key
+        headers = httpx.Headers(headers).multi_items()
+        headers += [("Idempotency-Key", key)] if key is not None else []
+        headers += [("X-User", user)] if user is not None else []
+        if not request.keys() & {"content", "data", "files", "json"}:
+            request["content"] = b"pay"
+        url = f"http://127.0.0.1:{self.port}{path}"
+        return httpx.request(
+            method, url, headers=headers, timeout=30, trust_env=False, verify=False, **request
+        )
+
+    def connect(self, length=3):
+        """Send what `post()` sends, and return the open socket."""
+        connection = socket.create_connection(("127.0.0.1", self.port), timeout=30)
+        connection.sendall(
+            f"POST /pay HTTP/1.1\r\nHost: 127.0.0.1\r\nX-User: ann\r\n"
+            f"Idempotency-Key: {self.key}\r\nContent-Length: {length}\r\n\r\npay".encode()
+        )
+        return connection
+
+    def state(self):
+        return self.client.lookup(self.key, operation="http", scope="ann").state
+
+
+@pytest.fixture(params=FRAMEWORKS)
+def framework(request):
+    return request.param
+
+
+@pytest.fixture
+def open_site(framework, grpc_addr, closing, key, client):
+    def open_site(*answers, address=grpc_addr, **options):
+        site = Site(key, client)
+        site.answers = answers or site.answers
+        if "reconcile" not in options:
+            options.setdefault("on_unknown", "retry")
+        site.port = closing(FRAMEWORKS[framework](site, address, options))
+        return site
+
+    return open_site
