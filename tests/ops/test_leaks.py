@@ -27,8 +27,9 @@ RESULT = pb.Result(body=BODY, headers=[{"name": MARK, "value": MARK}])
 # Stands in for a bug whose exception quotes all that it can reach, at the edge and in the engine.
 BUGGY = """
 import asyncio
-from semel_server import __main__, rules
-from semel_server.rpc import fields
+from semel_server import __main__
+from semel_server.core import rules
+from semel_server.service import fields
 from tests.support.patient import patient_timings
 
 def fail(value):

@@ -45,7 +45,7 @@ def test_a_login_works_as_typed_or_encoded(password, encode):
     ],
 )
 def test_postgres_hosts(url, hosts):
-    assert [(s.get("host"), s.get("port")) for s in _settings_by_host(url)] == hosts
+    assert [(s.get("host"), s.get("port")) for s in _settings_by_host(url, Timings())] == hosts
 
 
 def test_redis_topologies():
