@@ -12,7 +12,7 @@ from semel_server.engine import Engine
 from semel_server.engine.store_link import StoreLink
 from semel_server.service.regions.agreement import forget_unwatched, shared_store
 from semel_server.service.regions.moves import record_key_spaces
-from semel_server.service.routes import Route
+from semel_server.service.routes import Home, Placement, Regional, Route
 from semel_server.stores import store_for
 from semel_server.stores.base import Store
 from semel_server.stores.redis.front import RedisFront
@@ -62,7 +62,7 @@ async def make_routes(config: Config, engines: Mapping[str, Engine]) -> dict[str
     for name, namespace in config.served_namespaces.items():
         remote = namespace.home if namespace.home != config.region else None
         engine = main if remote or namespace.store is None else engines[namespace.store]
-        routes[name] = Route(namespace.policy(name), engine, remote, _decider(namespace, engine))
+        routes[name] = Route(namespace.policy(name), engine, remote, _placement(namespace, engine))
     try:
         await record_key_spaces(main.link, routes.values(), config.confirm_move)
         await forget_unwatched(main.link, routes, config.peers)
@@ -71,9 +71,9 @@ async def make_routes(config: Config, engines: Mapping[str, Engine]) -> dict[str
     return routes
 
 
-def _decider(namespace: NamespaceConfig, engine: Engine) -> str:
+def _placement(namespace: NamespaceConfig, engine: Engine) -> Placement:
     if namespace.home:
-        return f"home {namespace.home}"
+        return Home(namespace.home)
     if namespace.regional or namespace.store is None:
-        return "regional"
+        return Regional()
     return shared_store(engine.link)

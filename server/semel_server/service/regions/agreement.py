@@ -19,7 +19,7 @@ from semel_server.engine import Engine
 from semel_server.engine.store_link import StoreLink
 from semel_server.service.regions.moves import has_moved
 from semel_server.service.regions.peer import Peer
-from semel_server.service.routes import Route
+from semel_server.service.routes import Regional, Route, SharedStore
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +41,9 @@ class Agreement:
     def review(self) -> None:
         """Open or close each route, by what is known now."""
         for name, route in self._routes.items():
-            if route.decider.startswith("store "):
-                route.decider = shared_store(route.engine.link)  # its URL may lead elsewhere by now
+            if isinstance(route.placement, SharedStore):
+                # Its URL may lead elsewhere by now.
+                route.placement = shared_store(route.engine.link)
             before, route.blocked = route.blocked, self._objection(route)
             if route.blocked and str(route.blocked) != str(before):
                 log.warning(
@@ -70,7 +71,7 @@ class Agreement:
         views = {}
         for name, route in self._routes.items():
             # A region without the namespace cannot grant it, and must ask before it ever does.
-            view = placements[name].decider if name in placements else route.decider
+            view = placements[name].decider if name in placements else str(route.placement)
             if described.region != peer.name:
                 view = f"unknown, as its address leads to region {described.region[:63]!a}"
             if view:  # or else the replica that answered cannot speak for its region
@@ -99,14 +100,14 @@ class Agreement:
             )
         views = {peer: self._view(peer, name) for peer in self._peers}
         for peer, view in views.items():
-            if view not in (None, route.decider):
+            if view not in (None, str(route.placement)):
                 return Refusal(
                     Reason.PLACEMENT_CONFLICT,
-                    f"regions disagree about namespace {name}: here it is {route.decider},"
+                    f"regions disagree about namespace {name}: here it is {route.placement},"
                     f" and in {peer} it is {view}",
                 )
         silent = [peer for peer, view in views.items() if view is None]
-        if silent and not route.remote and route.decider != "regional":
+        if silent and not route.remote and route.placement != Regional():
             return Refusal(
                 Reason.HOME_UNAVAILABLE,
                 f"namespace {name} opens once region {silent[0]} has been reached and agrees"
@@ -115,9 +116,8 @@ class Agreement:
         return None
 
 
-def shared_store(link: StoreLink) -> str:
-    """Names a database apart from its copies. Not by URL: each region may have its own for it."""
-    return f"store {sha256(link.instance.encode()).hexdigest()[:12]}"
+def shared_store(link: StoreLink) -> SharedStore:
+    return SharedStore(sha256(link.instance.encode()).hexdigest()[:12])
 
 
 async def forget_unwatched(

@@ -5,7 +5,7 @@ from hashlib import sha256
 
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.engine.store_link import StoreLink
-from semel_server.service.routes import Route
+from semel_server.service.routes import KeySpace, Route
 
 # A namespace's note is this and its name.
 _KEYS = "keys/"
@@ -15,7 +15,7 @@ async def record_key_spaces(link: StoreLink, routes: Iterable[Route], confirmati
     """Note each key space in the main store. A change needs the operator's confirmation."""
     confirmed = {code.strip() for code in confirmations.split(",")}
     routes = list(routes)
-    while changed := [route for route in routes if link.notes.get(_note(route)) != route.key_space]:
+    while changed := [route for route in routes if _noted(link, route) != route.key_space]:
         moved = [route for route in changed if has_moved(link, route)]
         codes = [_code(link, route) for route in moved]
         if not confirmed.issuperset(codes):
@@ -28,7 +28,7 @@ async def record_key_spaces(link: StoreLink, routes: Iterable[Route], confirmati
                 f"{moves}. With its home or store changed, keys already used would run again."
                 f" To go ahead, start with --confirm-move {','.join(codes)}"
             )
-        await link.put_note(_note(changed[0]), changed[0].key_space)
+        await link.put_note(_note(changed[0]), str(changed[0].key_space))
 
 
 async def may_be_decided_here(link: StoreLink, namespaces: list[str]) -> list[bool]:
@@ -41,12 +41,18 @@ async def may_be_decided_here(link: StoreLink, namespaces: list[str]) -> list[bo
         await link.refresh()
     except StoreError:
         return [True] * len(namespaces)
-    return [link.notes.get(_KEYS + name, "").startswith("store ") for name in namespaces]
+    notes = [link.notes.get(_KEYS + name) for name in namespaces]
+    return [note is not None and not KeySpace.from_note(note).remote for note in notes]
 
 
 def has_moved(link: StoreLink, route: Route) -> bool:
     """Whether the main store says that the namespace is somewhere else than this route leads."""
-    return link.notes.get(_note(route), route.key_space) != route.key_space
+    return _noted(link, route) not in (None, route.key_space)
+
+
+def _noted(link: StoreLink, route: Route) -> KeySpace | None:
+    note = link.notes.get(_note(route))
+    return None if note is None else KeySpace.from_note(note)
 
 
 def _note(route: Route) -> str:
