@@ -1,25 +1,30 @@
-"""The two kinds of process that make load: a Python worker, and pgbench."""
+"""What makes load: a Python worker, several of them at once, or pgbench."""
 
 import json
 import re
 import resource
 import select
+import statistics
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import psycopg
 
 from benchmarks.daemons import python
 from benchmarks.drivers import RESULT_BYTES
-from benchmarks.rows import PEERS, Load
+from benchmarks.rows import PROCESSES, Load
 from benchmarks.stacks import cpu_seconds
 from semel_server.loadgen import random_result
 from tests.support import janitor
 from tests.support.daemon import run
 from tests.support.programs import program
+
+T = TypeVar("T")
 
 _PATIENCE = 120
 
@@ -39,8 +44,18 @@ def callers(system: str, driver: str, address: str) -> Iterator[Callers]:
         pgbench = _Pgbench(address)
         yield pgbench
         pgbench.verify()
-        return
-    command = [*python("benchmarks.worker", peer=system in PEERS), system, driver, address]
+    elif driver == "processes":
+        with ExitStack() as stack:
+            workers = [_worker(system, "threads", address) for _ in range(PROCESSES)]
+            yield _Processes([stack.enter_context(worker) for worker in workers])
+    else:
+        with _worker(system, driver, address) as worker:
+            yield worker
+
+
+@contextmanager
+def _worker(system: str, driver: str, address: str) -> Iterator["_Worker"]:
+    command = [*python("benchmarks.worker", system), system, driver, address]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as process:
@@ -77,6 +92,30 @@ class _Worker:
         if not (reply := replies.readline()):
             raise RuntimeError(f"{self._name}: the callers failed, as printed above")
         return json.loads(reply)
+
+
+class _Processes:
+    """Workers with one call in flight each, as under gunicorn or Celery."""
+
+    def __init__(self, workers: list[_Worker]) -> None:
+        self._workers = workers
+
+    def warm(self, load: Load, seconds: float) -> None:
+        self._together(lambda worker: worker.warm(replace(load, callers=1), seconds))
+
+    def measure(self, load: Load, seconds: float) -> dict[str, float]:
+        samples = self._together(lambda worker: worker.measure(replace(load, callers=1), seconds))
+        return {
+            **{name: sum(sample[name] for sample in samples) for name in ("calls", "rate")},
+            "p50_ms": statistics.median(sample["p50_ms"] for sample in samples),
+        }
+
+    def cpu_seconds(self) -> float:
+        return sum(worker.cpu_seconds() for worker in self._workers)
+
+    def _together(self, step: Callable[[_Worker], T]) -> list[T]:
+        with ThreadPoolExecutor(len(self._workers)) as pool:
+            return list(pool.map(step, self._workers))
 
 
 class _Pgbench:

@@ -8,27 +8,31 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 from benchmarks import peers
+from benchmarks.rows import PEERS
+from tests.support import release
 from tests.support.daemon import Daemon
 from tests.support.ports import HOST, free_port
+from tests.support.programs import ROOT
 from tests.support.waiting import eventually
 
 _ALONE = ["env", "-i", *(f"{name}={value}" for name, value in peers.ENVIRONMENT.items())]
 
 
-def python(module: str, *, peer: bool) -> list[str | Path]:
-    """The command that runs a module, with no settings from the environment."""
-    return [*_ALONE, peers.PYTHON if peer else sys.executable, "-m", module]
+def python(module: str, system: str) -> list[str | Path]:
+    """The command that runs a module for a system, with no settings from the environment."""
+    path = [f"PYTHONPATH={release.import_path()}:{ROOT}"] if system == "release" else []
+    return [*_ALONE, *path, peers.PYTHON if system in PEERS else sys.executable, "-m", module]
 
 
 class Script(Daemon):
     """A module of benchmarks.servers."""
 
-    def __init__(self, name: str, *arguments: str, peer: bool = False) -> None:
+    def __init__(self, name: str, *arguments: str, system: str = "semel") -> None:
         super().__init__(name)
         self.port = free_port()
         self.address = f"{HOST}:{self.port}"
         self._command = [
-            *python(f"benchmarks.servers.{name}", peer=peer),
+            *python(f"benchmarks.servers.{name}", system),
             str(self.port),
             *arguments,
         ]

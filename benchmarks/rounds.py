@@ -93,8 +93,12 @@ def _pass(
         progress(f"{label}, starting", 0)
         with stacks.running(setup, clusters) as servers:
             for driver, of_driver in groupby(of_setup, lambda load: load.driver):
-                front = stacks.with_handler if driver == "http" else nullcontext
-                with front(servers) as stack, callers(setup.system, driver, stack.address) as them:
+                front = (
+                    stacks.with_handler(servers, setup.system)
+                    if driver == "http"
+                    else nullcontext(servers)
+                )
+                with front as stack, callers(setup.system, driver, stack.address) as them:
                     for load in of_driver:
                         kind = "replays" if load.replay else "first calls"
                         progress(f"{label}, {kind}, {driver}, {load.callers} at once", 0)

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 CALLERS = 64
+PROCESSES = 16
 SWEEP = (1, 4, 16, 64, 256)
 
 SYSTEMS = {
     "semel": "Semel",
+    "release": "Semel 0.1.0",
     "powertools": "Powertools",
     "dbos": "DBOS",
     "restate": "Restate",
@@ -88,25 +90,35 @@ def table(records: int) -> dict[str, Row]:
             "First calls, async decorator",
             (
                 _entry("semel", "tasks"),
+                _entry("release", "tasks", Target("≥", 1.2)),
                 _peer("restate", Target("≥", 3)),
                 _peer("dbos", Target("≥", 6)),
-                _peer("powertools", Target("≥", 1)),
+                _peer("powertools", Target("≥", 1, against_best=True)),
             ),
         ),
         "threads": Row(
             "First calls, sync decorator",
             (
                 _entry("semel", "threads"),
+                _entry("release", "threads"),
                 _peer("restate", Target("≥", 1.5)),
                 _peer("dbos"),
                 _peer("powertools"),
+            ),
+        ),
+        "processes": Row(
+            f"First calls from {PROCESSES} processes with one call each",
+            (
+                _entry("semel", "processes", callers=PROCESSES),
+                _entry("release", "processes", Target("≥", 1.3), callers=PROCESSES),
             ),
         ),
         "replay": Row(
             "Replays, async decorator",
             (
                 _entry("semel", "tasks", replay=True),
-                _peer("restate", Target("≥", 3), replay=True),
+                _entry("release", "tasks", replay=True),
+                _peer("restate", Target("≥", 3, against_best=True), replay=True),
                 _peer("dbos", replay=True),
                 _peer("powertools", replay=True),
             ),
@@ -115,12 +127,17 @@ def table(records: int) -> dict[str, Row]:
             "First calls in batches of 500",
             (
                 _entry("semel", "batches", callers=8),
+                _entry("release", "batches", callers=8),
                 _peer("pgbench", Target("≥", 2, against_best=True)),
             ),
         ),
         "unary": Row(
             "Plain unary stubs",
-            (_entry("semel", "stubs"), _entry("empty", "tasks", Target("≥", 0.5))),
+            (
+                _entry("semel", "stubs"),
+                _entry("release", "stubs"),
+                _entry("empty", "tasks", Target("≥", 0.5)),
+            ),
             unit="RPCs/s",
         ),
         "lone": _lone("async", "tasks"),
@@ -161,6 +178,7 @@ def _peer(system: str, *targets: Target, replay: bool = False) -> Entry:
 def _middleware(load: str, callers: int) -> Row:
     entries = (
         _entry("semel", "http", callers=callers),
+        _entry("release", "http", callers=callers),
         _entry("bare", "http", Target("≤", 1.1, "p50_ms"), callers=callers),
     )
     return Row(f"A 50 ms handler through the middleware, {load}", entries, "p50_ms", "median ms")
@@ -169,7 +187,8 @@ def _middleware(load: str, callers: int) -> Row:
 def _lone(style: str, driver: str) -> Row:
     entries = (
         _entry("semel", driver, callers=1),
-        _entry("empty", driver, Target("≤", 3, "p50_ms"), callers=1),
+        _entry("release", driver, Target("≤", 0.7, "p50_ms"), callers=1),
+        _entry("empty", driver, callers=1),
         _entry("restate", "tasks", Target("<", 1, "p50_ms"), callers=1),
         _entry("dbos", "threads", callers=1),
         _entry("powertools", "threads", callers=1),
@@ -182,6 +201,8 @@ def _delayed(row: Row) -> Row:
     entries = []
     for entry in row.entries:
         system = entry.load.setup.system
+        if system == "release":
+            continue
         load = replace(entry.load, setup=Setup(system, delayed=system in _ON_POSTGRES))
         entries.append(Entry(load, sweep=entry.sweep))
     return replace(row, title=f"{row.title}, Postgres 1 ms away", entries=tuple(entries))

@@ -12,6 +12,7 @@ import psycopg
 
 from benchmarks.daemons import Restate, Script
 from benchmarks.rows import Setup
+from tests.support import release
 from tests.support.daemon import Daemon
 from tests.support.postgres import Postgres
 from tests.support.redis import Redis
@@ -58,8 +59,10 @@ def running(setup: Setup, filled: Mapping[int, Postgres]) -> Iterator[Stack]:
             return url
 
         match setup.system:
-            case "semel":
+            case "semel" | "release":
                 server = SemelServer(database(), start("redis", Redis()).url)
+                if setup.system == "release":
+                    server.launcher = release.launcher()
                 stack.address = start("server", server).address
             case "powertools":
                 stack.address = start("redis", Redis()).url
@@ -67,7 +70,7 @@ def running(setup: Setup, filled: Mapping[int, Postgres]) -> Iterator[Stack]:
                 stack.address = database()
             case "restate":
                 restate = start("server", Restate())
-                restate.register(start("app", Script("restate_service", peer=True)).address)
+                restate.register(start("app", Script("restate_service", system="restate")).address)
                 stack.address = restate.address
             case "empty":
                 stack.address = start("server", Script("empty")).address
@@ -75,9 +78,9 @@ def running(setup: Setup, filled: Mapping[int, Postgres]) -> Iterator[Stack]:
 
 
 @contextmanager
-def with_handler(stack: Stack) -> Iterator[Stack]:
+def with_handler(stack: Stack, system: str) -> Iterator[Stack]:
     """Put the HTTP app in front: behind the middleware if there is a server, or else alone."""
-    with Script("handler", stack.address) as app:
+    with Script("handler", stack.address, system=system) as app:
         yield Stack(app.address, {**stack.pids, "app": app.pid})
 
 

@@ -1,4 +1,4 @@
-"""Semel, through each of its doors."""
+"""Semel, through each way of calling it."""
 
 import os
 from collections.abc import AsyncIterator

@@ -31,7 +31,9 @@ def serve(port: str, address: str | None = None) -> None:
     app: App = handler
     if address:
         client = semel.AsyncClient(address)
-        app = IdempotencyMiddleware(app, client=client, caller=lambda _: "shop", on_unknown="retry")
+        app = IdempotencyMiddleware(
+            app, client=client, operation="pay", caller=lambda _: "shop", on_unknown="retry"
+        )
     uvicorn.run(app, host="127.0.0.1", port=int(port), lifespan="off", log_level="warning")
 
 

@@ -22,9 +22,14 @@ def checkout() -> Path:
     return directory
 
 
+def import_path() -> str:
+    """The PYTHONPATH under which `semel` and `semel_server` are the release's."""
+    return f"{checkout()}/client:{checkout()}/server"
+
+
 def python() -> list[str | Path]:
     """A Python in which `semel` and `semel_server` are the release's."""
-    return ["env", f"PYTHONPATH={checkout()}/client:{checkout()}/server", sys.executable]
+    return ["env", f"PYTHONPATH={import_path()}", sys.executable]
 
 
 def launcher() -> list[str | Path]:
