@@ -24,9 +24,13 @@ class KeyPair:
 
 
 class Certificates:
-    """A new authority (`ca`), with a `server` and a `client` pair that it has signed."""
+    """A new authority (`ca`), with a `server` and a `client` pair that it has signed.
 
-    def __init__(self) -> None:
+    A `sparse` one leaves out key usage and key ids, as Google Cloud's Redis does.
+    """
+
+    def __init__(self, *, sparse: bool = False) -> None:
+        self._sparse = sparse
         self.directory = scratch_directory("tls")
         # Servers that run as another user read these too.
         self.directory.chmod(0o755)
@@ -35,11 +39,11 @@ class Certificates:
         signs_certificates = x509.KeyUsage(
             False, False, False, False, False, True, True, False, False
         )
-        authority = (
-            self._draft(self._name, self._key, timedelta(days=2))
-            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-            .add_extension(signs_certificates, critical=True)
+        authority = self._draft(self._name, self._key, timedelta(days=2)).add_extension(
+            x509.BasicConstraints(ca=True, path_length=0), critical=True
         )
+        if not sparse:
+            authority = authority.add_extension(signs_certificates, critical=True)
         self.ca = self._write("ca", authority, self._key).cert
         self.server = self.issue("server")
         self.client = self.issue("client")
@@ -56,8 +60,9 @@ class Certificates:
             self._draft(_name(name), key, timedelta(hours=-1 if expired else 24))
             .add_extension(x509.SubjectAlternativeName(names), critical=False)
             .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
-            .add_extension(issuer, critical=False)
         )
+        if not self._sparse:
+            draft = draft.add_extension(issuer, critical=False)
         return self._write(name, draft, key)
 
     def _draft(

@@ -28,6 +28,8 @@ class Facts(NamedTuple):
     # In seconds.
     standby_clock_ahead: float
     unlogged: bool
+    # How many more transactions the cluster can run before it must have frozen its oldest rows.
+    transactions_left: int
     now: float
 
 
@@ -48,7 +50,7 @@ async def check_up(url: str, timings: Timings) -> Checkup:
     try:
         connection = await hosts.connect()
     except StoreError:
-        connection = await hosts.connect(target="any")
+        connection = await hosts.connect(standby_too=True)
     try:
         async with connection, asyncio.timeout(_TIMEOUT):
             sent = time.time()

@@ -13,4 +13,5 @@ SELECT
     (SELECT coalesce(max(extract(epoch FROM reply_time - clock_timestamp())), 0)::float8
         FROM pg_stat_replication),
     EXISTS (SELECT FROM pg_class WHERE oid = to_regclass('semel_records') AND relpersistence <> 'p'),
+    (SELECT 2147483647 - max(age(datfrozenxid)) FROM pg_database),
     extract(epoch FROM clock_timestamp())::float8

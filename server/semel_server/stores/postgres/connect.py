@@ -1,18 +1,25 @@
 """Connecting to Postgres with safe settings, and describing failures without the password."""
 
+import asyncio
+import os
 import re
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.pq.abc import PGconn, PGresult
 from psycopg.rows import TupleRow
 
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.core.timings import Timings
 from semel_server.stores import urls
 
-Connection = psycopg.AsyncConnection[TupleRow]
-
+_DESCRIBE_BACKEND = b"SELECT current_setting('transaction_read_only'), pg_backend_pid()"
 _PER_HOST = ("host", "hostaddr", "port")
+
+
+class Connection(psycopg.AsyncConnection[TupleRow]):
+    direct = False
+    """No pooler stands in between, so what one statement prepares is there for the next."""
 
 
 class Hosts:
@@ -37,19 +44,13 @@ class Hosts:
         """Try a host that has failed after the others, so that a frozen one delays nobody."""
         self._first = (host + 1) % len(self._hosts)
 
-    async def connect(self, target: str = "read-write") -> Connection:
+    async def connect(self, *, standby_too: bool = False) -> Connection:
         """A connection to a primary, whatever the URL allows: a standby's reads are stale."""
         failures = []
         hosts = list(enumerate(self._hosts))
         for host, settings in hosts[self._first :] + hosts[: self._first]:
             try:
-                connection = await psycopg.AsyncConnection.connect(
-                    make_conninfo("", **settings),
-                    target_session_attrs=target,
-                    client_encoding="utf8",
-                    autocommit=True,
-                    prepare_threshold=None,
-                )
+                connection = await _connect(settings, standby_too, self.timings.store_call)
             except (psycopg.Error, UnicodeError) as error:
                 place = settings.get("host") or settings.get("hostaddr") or "localhost"
                 failures.append(f"{place}:{settings.get('port') or 5432}: {describe(error)}")
@@ -57,6 +58,53 @@ class Hosts:
                 self.current = self._first = host
                 return connection
         raise StoreError(f"cannot connect to Postgres at {'; or at '.join(failures)}")
+
+
+async def _connect(settings: dict[str, str], standby_too: bool, seconds: float) -> Connection:
+    # libpq's own test for a primary trusts a value sent at login, which PgBouncer caches.
+    connection = await Connection.connect(
+        make_conninfo("", **settings),
+        target_session_attrs="any",
+        client_encoding="utf8",
+        autocommit=True,
+        prepare_threshold=None,
+    )
+    try:
+        backend = await _ask(connection.pgconn, _DESCRIBE_BACKEND, seconds)
+        if backend.get_value(0, 0) == b"on" and not standby_too:
+            raise psycopg.OperationalError("it is a standby, or read-only")
+    except BaseException:
+        connection.pgconn.finish()
+        raise
+    # A pooler makes up the process id that it gives at login.
+    connection.direct = int(backend.get_value(0, 1) or 0) == connection.pgconn.backend_pid
+    return connection
+
+
+async def _ask(pgconn: PGconn, sql: bytes, seconds: float) -> PGresult:
+    """Runs a query within a time limit. A cursor would go on waiting for a frozen server."""
+    loop, socket, readable = asyncio.get_running_loop(), pgconn.socket, asyncio.Event()
+    pgconn.send_query(sql)
+    loop.add_reader(socket, readable.set)
+    results = []
+    try:
+        async with asyncio.timeout(seconds):
+            while True:
+                if pgconn.is_busy():
+                    await readable.wait()
+                    readable.clear()
+                    pgconn.consume_input()
+                elif (result := pgconn.get_result()) is not None:
+                    results.append(result)
+                else:
+                    break
+    except TimeoutError:
+        raise psycopg.OperationalError(f"no answer in {seconds:g} s") from None
+    finally:
+        loop.remove_reader(socket)
+    if not results[-1].ntuples:
+        raise psycopg.OperationalError(results[-1].get_error_message())
+    return results[-1]
 
 
 def describe(error: Exception) -> str:
@@ -71,8 +119,9 @@ def _settings_by_host(url: str, timings: Timings) -> list[dict[str, str]]:
     given = conninfo_to_dict(f"postgresql://{hosts.replace(' ', '')}/{database}?{parts.query}")
     login = {"user": parts.user, "password": parts.password}
     settings = {
-        "application_name": "semel",
-        "connect_timeout": str(int(timings.store_call)),  # libpq would wait 130 s for a host
+        "fallback_application_name": "semel",
+        # libpq would wait 130 s for a host.
+        "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT") or str(int(timings.store_call)),
         **{name: value for name, value in login.items() if value},
         **{name: str(value) for name, value in given.items()},
     }

@@ -5,7 +5,7 @@ waits for a standby makes it succeed unreplicated, so a session is closed instea
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import psycopg
 from psycopg import pq
@@ -16,6 +16,7 @@ from semel_server.core.timings import Timings
 from semel_server.stores.postgres.connect import Connection, describe
 from semel_server.stores.watchdog import Watchdog
 
+_SUCCESSES = (pq.ExecStatus.TUPLES_OK, pq.ExecStatus.COMMAND_OK)
 _READ_COMMITTED = b"SET transaction_isolation = 'read committed'"
 
 
@@ -54,6 +55,8 @@ class Session:
         self._result: PGresult | None = None
         self._warning = ""
         self._pipelined = False
+        # The name of each statement that has been prepared.
+        self._names: dict[bytes, bytes] = {}
         connection.add_notice_handler(self._on_notice)
         # Read while idle too, to learn at once when the server goes away.
         self._loop.add_reader(self._socket, self._on_readable)
@@ -64,19 +67,35 @@ class Session:
         `isolate` forces READ COMMITTED, in the same round trip and with no setting that outlives
         the transaction. Once it has been passed, it holds for the rest of the session.
         """
+        formats = [1] * len(params)
+        if isolate or self._pipelined:
+            return await self._round_trip(self._send_isolated, sql, params, formats)
+        if not self._connection.direct:
+            return await self._round_trip(self._pq.send_query_params, sql, params, None, formats, 1)
+        if sql not in self._names:
+            name = b"semel%d" % len(self._names)
+            await self._round_trip(self._pq.send_prepare, name, sql)
+            self._names[sql] = name
+        send = self._pq.send_query_prepared
+        return await self._round_trip(send, self._names[sql], params, formats, 1)
+
+    def _send_isolated(
+        self, sql: bytes, params: Sequence[bytes | None], formats: list[int]
+    ) -> None:
+        if not self._pipelined:
+            self._pq.enter_pipeline_mode()
+            self._pipelined = True
+        self._pq.send_query_params(_READ_COMMITTED, None)
+        self._pq.send_query_params(sql, params, None, formats, 1)
+        self._pq.pipeline_sync()
+
+    async def _round_trip(self, send: Callable[..., None], *arguments: object) -> PGresult:
         reply: asyncio.Future[PGresult] = self._loop.create_future()
         self._reply = reply
         timer = Watchdog(self._timings.store_call, self._give_up)
         self._warning = ""
         try:
-            if isolate and not self._pipelined:
-                self._pq.enter_pipeline_mode()
-                self._pipelined = True
-            if self._pipelined:
-                self._pq.send_query_params(_READ_COMMITTED, None)
-            self._pq.send_query_params(sql, params, None, [1] * len(params), 1)
-            if self._pipelined:
-                self._pq.pipeline_sync()
+            send(*arguments)
             if self._pq.flush():
                 self._loop.add_writer(self._socket, self._on_writable)
         except psycopg.Error as error:
@@ -89,7 +108,7 @@ class Session:
         finally:
             timer.cancel()
         # A commit whose wait for a standby was cancelled reports only a warning.
-        if result.status == pq.ExecStatus.TUPLES_OK and not self._warning:
+        if result.status in _SUCCESSES and not self._warning:
             return result
         message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or b"connection lost"
         cause = f"Postgres: {self._warning or message.decode(errors='replace')}"
@@ -111,7 +130,8 @@ class Session:
         self.close(f"no answer in {self._timings.store_call:g} s", SilenceError)
 
     def _on_notice(self, notice: psycopg.errors.Diagnostic) -> None:
-        if notice.severity_nonlocalized == "WARNING":
+        # Its SQLSTATE is generic. Other warnings, as of wraparound, say nothing about this commit.
+        if notice.source_function == "SyncRepWaitForLSN":
             self._warning = notice.message_primary or "warning"
 
     def _on_writable(self) -> None:

@@ -104,4 +104,6 @@ def _tls_options(given: dict[str, str], setting: str) -> dict[str, Any]:
             context.load_cert_chain(files["ssl_certfile"] or "", files["ssl_keyfile"], password="")
     except OSError as error:
         raise ConfigError(f"{setting}: cannot load {name}: {error.strerror}") from None
-    return {**files, "ssl_check_hostname": check == "true"}
+    # Python 3.13 insists on extensions that some managed services' authorities leave out.
+    relaxed = [ssl.VERIFY_X509_STRICT] if files["ssl_ca_certs"] else None
+    return {**files, "ssl_check_hostname": check == "true", "ssl_exclude_verify_flags": relaxed}

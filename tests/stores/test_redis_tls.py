@@ -1,0 +1,44 @@
+"""Certificates that other Redis clients accept, under the defaults of Python 3.13."""
+
+import ssl
+
+import pytest
+
+from semel_server.core.errors import ConfigError
+from tests.support.certificates import Certificates
+from tests.support.ports import HOST, free_port
+
+
+@pytest.fixture(autouse=True)
+def strict_by_default(monkeypatch):
+    create = ssl.create_default_context
+
+    def create_strict(*args, **options):
+        context = create(*args, **options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", create_strict)
+
+
+@pytest.fixture
+def sparse():
+    return Certificates(sparse=True)
+
+
+@pytest.fixture
+def url(make_redis, sparse):
+    port = free_port()
+    files = {"tls-cert-file": sparse.server.cert, "tls-key-file": sparse.server.key}
+    make_redis({"tls-port": port, "tls-auth-clients": "no", **files})
+    return f"rediss://{HOST}:{port}"
+
+
+async def test_a_named_authority_needs_no_key_usage_or_key_id(url, sparse, open_front, open_store):
+    assert (await open_front(f"{url}?ssl_ca_certs={sparse.ca}")).up
+    await open_store(f"{url}?ssl_ca_certs={sparse.ca}")
+
+
+async def test_another_authority_is_still_refused(url, certificates, open_front):
+    with pytest.raises(ConfigError, match="not trusted"):
+        await open_front(f"{url}?ssl_ca_certs={certificates.ca}")
