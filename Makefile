@@ -1,6 +1,9 @@
 # Everything is installed inside the checkout, except the system programs that `make tools` gets.
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests mostly wait for servers, so more workers than cores still helps. 0 runs them in turn.
+WORKERS ?= 4
+PYTEST := $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile
 INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
 
 # Generated code refuses a runtime older than its generator, so this version sets the floors of
@@ -10,8 +13,8 @@ GENERATOR := .tools/grpcio-tools-$(GENERATOR_VERSION)
 protoc = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
 	--python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) protos/semel/v1/*.proto
 
-.PHONY: help serve demo install tools test lint format generate check-generated \
-	chaos soak bench constraints
+.PHONY: help serve demo install tools all-tools test-fast test test-all lint format generate \
+	check-generated chaos soak bench constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
@@ -24,11 +27,20 @@ demo: .venv/.server ## Retry a few payments with and without Semel
 
 install: .venv/.dev ## Install the client, the server and the development packages into .venv
 
-tools: ## Install Redis, Postgres and the other programs that tests run, if they are missing
+tools: ## Install Redis and Postgres, if they are missing
 	@scripts/install-tools.sh
 
-test: install tools ## Run the tests; ARGS goes to pytest
-	$(BIN)/python -m pytest $(ARGS)
+all-tools: ## Install the other programs that `make test-all` runs
+	@scripts/install-tools.sh --all
+
+test-fast: install ## Run the tests that need no outside program; ARGS goes to pytest
+	$(PYTEST) -m "fast and not extended" $(ARGS)
+
+test: install tools ## Run those, and the tests that need Redis and Postgres
+	$(PYTEST) -m "not extended" $(ARGS)
+
+test-all: install all-tools ## Run those, and the tests that need other programs, builds or minutes
+	$(PYTEST) $(ARGS)
 
 lint: install ## Check style, types, import layers and the protos
 	$(BIN)/ruff check
@@ -50,13 +62,13 @@ check-generated: $(GENERATOR)/.installed ## Fail if client/semel/v1 differs from
 	@diff -ru -x __init__.py -x __pycache__ client/semel/v1 build/generated/semel/v1 \
 		|| { echo 'The generated code is out of date: run `make generate`.' >&2; exit 1; }
 
-chaos: install tools ## Check the promises under injected faults
+chaos: install all-tools ## Check the promises under injected faults
 	$(BIN)/python -m tests.faults.chaos $(ARGS)
 
 soak: install tools ## Watch memory and table size under a long load
 	$(BIN)/python -m tests.faults.soak $(ARGS)
 
-bench: install tools ## Run the benchmarks
+bench: install all-tools ## Run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
 
 constraints: .tools/uv/bin/uv ## Pin new dependencies in constraints.txt; ARGS=--upgrade moves all

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs whichever of the programs that the tests run are missing, from Debian's packages or
 # conda-forge's. It starts no service: each test runs its own servers.
+# Without --all, it installs only Redis and Postgres.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -8,10 +9,15 @@ cd "$(dirname "$0")/.."
 TOOLS='
   redis-server       redis-server        redis-server        redis
   postgres           postgresql          postgresql          postgresql
+'
+OTHER_TOOLS='
   pgbouncer          pgbouncer           pgbouncer           pgbouncer
   prometheus         prometheus          prometheus          prometheus
   promtool           prometheus          prometheus          prometheus
   faketime           faketime            libfaketime         libfaketime
+  nginx              nginx               nginx               nginx
+  mariadbd           mariadb-server      mariadb             mariadb
+  chromium           chromium            chromium            chromium
   curl               curl                curl                curl
   git                git                 git                 git
   kubectl            kubernetes-client   kubernetes-client   kubernetes-cli
@@ -22,9 +28,13 @@ TOOLS='
   protoc-gen-go-grpc protoc-gen-go-grpc  protoc-gen-go-grpc  protoc-gen-go-grpc
 '
 
-# With the first two, the Go example builds offline. gRPC's package alone would settle for
-# protobuf 1.3, which panics on a oneof. The Dockerfile's test needs the third when run as root.
-DEBIAN_LIBRARIES=(golang-google-grpc-dev golang-github-golang-protobuf-1-5-dev python3-venv)
+DEBIAN_LIBRARIES=()
+if [[ ${1:-} == --all ]]; then
+  TOOLS+=$OTHER_TOOLS
+  # With the first two, the Go client builds offline. gRPC's package alone would settle for
+  # protobuf 1.3, which panics on a oneof. The Dockerfile's test needs the third when run as root.
+  DEBIAN_LIBRARIES=(golang-google-grpc-dev golang-github-golang-protobuf-1-5-dev python3-venv)
+fi
 POLICY=/usr/sbin/policy-rc.d
 
 have() { command -v "$1" >/dev/null; }
@@ -67,7 +77,8 @@ install_from_debian() {
   [[ -d /run/systemd/system ]] || return 0
   for package in "${known[@]}"; do
     case $package in
-      redis-server | postgresql | pgbouncer | prometheus) $as_root systemctl disable "$package" ;;
+      redis-server | postgresql | pgbouncer | prometheus | nginx | mariadb-server)
+        $as_root systemctl disable "${package/mariadb-server/mariadb}" ;;
     esac
   done
 }
@@ -93,7 +104,7 @@ done
 
 echo "Run this, then try again:" >&2
 if have apt-get && ! can_be_root; then
-  echo "  sudo make tools" >&2
+  echo "  sudo $0 $*" >&2
 elif have brew; then
   echo "  brew install ${brew[*]}" >&2
 else

@@ -14,6 +14,8 @@ from tests.support.proxy import Proxy
 from tests.support.redis import Redis
 from tests.support.server import SemelServer
 
+pytest_plugins = ["tests.support.tiers"]
+
 # What service tests run on. Each entry gives the server's storage settings, from a function
 # that fetches fixtures, so that only the servers it names are started.
 BACKENDS = {
@@ -28,15 +30,6 @@ BACKENDS = {
 
 # A busy disk can hold a commit past the server's timeout. Only a power cut would need the flush.
 NO_FLUSH = {"fsync": "off"}
-
-# These download and compile, which takes minutes where no cache is warm.
-BUILDING = {"callers", "clone", "image", "wheel"}
-
-
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if BUILDING.intersection(item.fixturenames):
-            item.add_marker(pytest.mark.timeout(1200))
 
 
 @pytest.fixture(scope="session")

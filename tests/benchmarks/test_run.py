@@ -19,11 +19,17 @@ def benchmarks(*arguments):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
 
 
+@pytest.mark.extended
 def test_semels_rows_and_the_scenario(tmp_path):
-    names = ["first", "threads", "replay", "batch", "unary", "lone-sync", "middleware", "scale"]
-    names += ["lone-1ms"]
+    names = ["first", "threads", "processes", "replay", "batch", "unary", "lone-sync", "middleware"]
+    names += ["scale", "lone-1ms"]
     done = benchmarks(
-        *("--rows", ", ".join([*names, "scenario"]), "--systems", "semel,empty,bare,pgbench"),
+        *(
+            "--rows",
+            ", ".join([*names, "scenario"]),
+            "--systems",
+            "semel,release,empty,bare,pgbench",
+        ),
         *("--no-sweep", "--rounds", 1, "--seconds", 0.2, "--records", 1000),
         *("--rate", 200, "--scenario-seconds", 3, "--output", tmp_path),
     )

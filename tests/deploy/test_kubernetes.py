@@ -12,6 +12,8 @@ from semel_server.config import load
 from tests.deploy.manifests import container, find, pod_of, render
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.extended
+
 TOKEN = "a-token-for-checkout"
 KUSTOMIZATIONS = ["base", "two-regions/us", "two-regions/eu"]
 

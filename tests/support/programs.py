@@ -7,6 +7,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 
+# The programs that the running test's tier may use, besides those that pip installs. None means any.
+allowed: frozenset[str] | None = None
+
 
 def find_program(name: str) -> str | None:
     """Look beside Python, in what `make tools` installed, on PATH, then where Debian puts it."""
@@ -25,5 +28,7 @@ def program(name: str) -> str:
     """Return a program's path. A missing program fails the test rather than skipping it."""
     path = find_program(name)
     if path is None:
-        raise FileNotFoundError(f"{name} is not installed: run `make tools`")
+        raise FileNotFoundError(f"{name} is not installed: run `make all-tools`")
+    if allowed is not None and name not in allowed and not path.startswith(sys.prefix):
+        raise AssertionError(f"this test's tier may not run {name}: see docs/development.md")
     return path

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.support import janitor
 from tests.support.daemon import run
-from tests.support.programs import ROOT
+from tests.support.programs import ROOT, program
 
 # Version 1 of every stored format.
 COMMIT = "f4f683a"
@@ -17,7 +17,7 @@ def checkout() -> Path:
     """A directory with the release's `client` and `server`."""
     directory = janitor.scratch_directory("release")
     archive = directory / "release.tar"
-    run("git", "archive", "--output", archive, COMMIT, "client", "server", cwd=ROOT)
+    run(program("git"), "archive", "--output", archive, COMMIT, "client", "server", cwd=ROOT)
     run(sys.executable, "-m", "tarfile", "--extract", archive, directory)
     return directory
 

@@ -22,18 +22,26 @@ class _HttpServer(ThreadingHTTPServer):
 
 
 class OpsServer:
+    """Serves `pages` by path on a socket that is already listening, until it is closed."""
+
     def __init__(self, listener: socket.socket, pages: Mapping[str, Page]) -> None:
         class Handler(BaseHTTPRequestHandler):
             timeout = 10
 
             def do_GET(self) -> None:
+                self.wfile.write(self._send_head())
+
+            def do_HEAD(self) -> None:
+                self._send_head()
+
+            def _send_head(self) -> bytes:
                 page = pages.get(self.path.partition("?")[0])
                 status, content_type, body = page() if page else (404, PLAIN, b"not found\n")
                 self.send_response(status)
                 self.send_header("Content-Type", content_type)
                 self.send_header("Content-Length", str(len(body)))
                 self.end_headers()
-                self.wfile.write(body)
+                return body
 
             def log_message(self, format: str, *args: object) -> None:
                 """Probes are not worth a line each."""

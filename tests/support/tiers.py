@@ -1,0 +1,36 @@
+"""The three tiers of tests, and the check that keeps each test to its tier's programs."""
+
+import pytest
+
+from tests.support import programs
+
+_UNIT = programs.ROOT / "tests" / "unit"
+_SERVERS = {"postgres", "redis", "make_postgres", "make_redis", "new_redis"}
+# These download and compile, which takes minutes where no cache is warm.
+_BUILDING = {"clone", "image", "wheel"}
+# What `make test` may run. The last comes with every Linux, and only root needs it.
+_STANDARD_PROGRAMS = frozenset({"postgres", "redis-server", "setpriv"})
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        fixtures = set(item.fixturenames)
+        if fixtures & _BUILDING:
+            item.add_marker(pytest.mark.timeout(1200))
+        if fixtures & {*_BUILDING, "pgbouncer"}:
+            item.add_marker(pytest.mark.extended)
+        elif not fixtures & _SERVERS and (item.path.is_relative_to(_UNIT) or _on_sqlite(item)):
+            item.add_marker(pytest.mark.fast)
+
+
+def _on_sqlite(item):
+    return hasattr(item, "callspec") and item.callspec.params.get("backend") == "sqlite"
+
+
+@pytest.hookimpl(tryfirst=True)  # before fixtures start anything
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("extended"):
+        programs.allowed = None
+    else:
+        programs.allowed = frozenset() if item.get_closest_marker("fast") else _STANDARD_PROGRAMS
