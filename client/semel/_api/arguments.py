@@ -3,23 +3,33 @@
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from inspect import Parameter
 from typing import Any
 
-from semel._values import payload
-
-Values = dict[str, Any]
-"""Every parameter's value in one call, defaults included."""
+from semel._values import basic_rule, payload
+from semel._values.annotations import Annotation, globals_of
+from semel._values.fingerprints import Fingerprints
+from semel.errors import InvalidArgumentError
+from semel.fingerprint import FingerprintError, canonical_value, parse_pointers
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
-_NO_DEFAULT = object()
+
+
+class Values(dict[str, Any]):
+    """Every parameter's value in one call, defaults included."""
+
+    omitted: Collection[str] = ()
+    """The parameters that the caller left out."""
 
 
 class Arguments:
+    """A protected function's parameters. The decorator asks it for a call's key and payload."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
         self._signature = inspect.signature(function)
         self.parameters = self._signature.parameters
         self._names = tuple(self.parameters)
@@ -30,10 +40,13 @@ class Arguments:
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Values:
         if self._all_positional and not kwargs and len(args) == len(self._names):
-            return dict(zip(self._names, args, strict=True))
+            return Values(zip(self._names, args, strict=True))
         bound = self._signature.bind(*args, **kwargs)
+        omitted = self.parameters.keys() - bound.arguments.keys()
         bound.apply_defaults()
-        return bound.arguments
+        values = Values(bound.arguments)
+        values.omitted = omitted
+        return values
 
     def selector(self, option: str, function: Callable[..., Any]) -> Callable[[Values], Any]:
         """Adapts a callback such as `key=`. It names the parameters it wants, or takes them all."""
@@ -95,9 +108,68 @@ class Arguments:
         return call
 
     def fingerprinter(self, ignore: Sequence[str]) -> Callable[[Values], str]:
-        """The payload is each argument that is not its default, by name, less `ignore`."""
+        identify = self.identifier(ignore)
+        return lambda values: identify(values).basic
+
+    def identifier(
+        self, ignore: Sequence[str] = (), select: Callable[..., Any] | None = None
+    ) -> Callable[[Values], Fingerprints]:
+        """Returns what fingerprints a call: by its arguments less `ignore`, or by `payload=`."""
+        if select is not None:
+            selected, annotation = self.selector("payload", select), Annotation.of_result(select)
+            return lambda values: payload.identify("payload", selected(values), (), annotation)
+        pointers = self._pointers(ignore)
+        skipped = {*ignore, self.receiver}
+        keywords = None if self._keywords in skipped else self._keywords
+        keyword_annotation = Annotation.of_parameter(self._function, self._keywords or "")
+        kept = [
+            (
+                name,
+                f"argument {name!r}",
+                basic_rule.Default(parameter),
+                Annotation.of_parameter(self._function, name),
+            )
+            for name, parameter in self.parameters.items()
+            if name not in skipped and name != self._keywords
+        ]
+
+        def identify(values: Values) -> Fingerprints:
+            basic, strict = {}, {}
+            alike = True
+            for name, label, default, annotation in kept:
+                value = values[name]
+                if value is not default.value:
+                    data, strict[name] = payload.forms(label, value, annotation)
+                    if default.equals(data):
+                        alike = False
+                    else:
+                        basic[name] = data
+                        alike = alike and data is strict[name]
+                elif name not in values.omitted:
+                    # A default that is not data, such as a sentinel, may be passed on.
+                    with suppress(InvalidArgumentError):
+                        passed = payload.forms(label, value, annotation)[1]
+                        canonical_value(passed)
+                        strict[name] = passed
+                        alike = False
+            if keywords is not None:
+                for name, value in values[keywords].items():
+                    if name not in skipped:
+                        member = f"**{name}" if name in self.parameters else name
+                        basic[member], strict[member] = payload.forms(
+                            f"argument {name!r}", value, keyword_annotation
+                        )
+                        alike = alike and basic[member] is strict[member]
+            return payload.digests("the arguments", basic, basic if alike else strict, pointers)
+
+        return identify
+
+    def _pointers(self, ignore: Sequence[str]) -> list[str]:
+        """The JSON Pointers for those of `ignore` that lead inside an argument."""
         pointers = []
         for path in ignore:
+            if not isinstance(path, str):
+                raise TypeError("ignore= must list parameters, or dotted paths inside them")
             parts = path.split(".")
             if parts[0] not in self.parameters and self._keywords is None:
                 raise TypeError(f"ignore= names {parts[0]!r}, which is not a parameter")
@@ -105,42 +177,11 @@ class Arguments:
                 pointers.append(
                     "".join("/" + p.replace("~", "~0").replace("/", "~1") for p in parts)
                 )
-        skipped = {*ignore, self.receiver}
-        keywords = None if self._keywords in skipped else self._keywords
-        kept = [
-            (name, f"argument {name!r}", *_defaults(parameter))
-            for name, parameter in self.parameters.items()
-            if name not in skipped and name != self._keywords
-        ]
-
-        def fingerprint(values: Values) -> str:
-            data = {}
-            for name, label, default, plain_default in kept:
-                value = values[name]
-                if value is not default:
-                    plain = payload.named_plain(label, value)
-                    if plain != plain_default or (type(plain) is bool) != (
-                        type(plain_default) is bool
-                    ):
-                        data[name] = plain
-            if keywords is not None:
-                for name, value in values[keywords].items():
-                    if name not in skipped:
-                        member = f"**{name}" if name in self.parameters else name
-                        data[member] = payload.named_plain(f"argument {name!r}", value)
-            return payload.fingerprint_plain("the arguments", data, pointers)
-
-        return fingerprint
-
-
-def _defaults(parameter: Parameter) -> tuple[Any, Any]:
-    """A parameter's default as given and as JSON data."""
-    default = () if parameter.kind is Parameter.VAR_POSITIONAL else parameter.default
-    if default is Parameter.empty:
-        return _NO_DEFAULT, _NO_DEFAULT
-    with suppress(TypeError, ValueError):
-        return default, payload.plain(default)
-    return default, _NO_DEFAULT
+        try:
+            parse_pointers(pointers)
+        except FingerprintError as error:
+            raise TypeError(f"ignore= {error.problem}") from None
+        return pointers
 
 
 def caller_names() -> dict[str, Any]:
@@ -160,6 +201,4 @@ def return_annotation(function: Callable[..., Any], names: dict[str, Any]) -> An
     def holder() -> None: ...
 
     holder.__annotations__ = {"return": annotation}
-    inner = inspect.unwrap(getattr(function, "func", function))
-    module = getattr(inner, "__globals__", {})
-    return typing.get_type_hints(holder, module, names, include_extras=True)["return"]
+    return typing.get_type_hints(holder, globals_of(function), names, include_extras=True)["return"]

@@ -1,15 +1,17 @@
 """Return values and final exceptions as Results, and back.
 
 A body is plain JSON, rebuilt from the function's return annotation. Any other format is named,
-with its version, in the header `semel-format`. Nothing stored is ever imported or executed.
+with its version, in the header `semel-format`. Nothing stored is ever imported or executed, unless
+a user's own serialiser does so.
 """
 
+import inspect
 import logging
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -23,6 +25,8 @@ log = logging.getLogger("semel")
 _FORMAT = "semel-format"
 _TAGGED = "tagged/1"
 _ERROR = "error/1"
+_OWN_BYTES = "own-bytes/1"
+_OWN_TEXT = "own-text/1"
 # Names the member of a union that the value belongs to.
 _MEMBER = "semel-type"
 _REPAIRS = "semel-repairs-1"
@@ -31,11 +35,46 @@ _ERROR_MESSAGE_CHARACTERS = 10_000
 _ERROR_ATTRIBUTE_BYTES = 64 << 10
 
 
-class Codec:
-    """Stores a function's values only in a form that is seen to give them back."""
+ErrorData = Sequence[str] | Callable[[Any], Mapping[str, Any]]
+"""`error_data=`: the names of an exception's attributes, or a function of the exception."""
 
-    def __init__(self, operation: str, annotation: Any) -> None:
+
+class Serialiser(Protocol):
+    """`results=`: a user's own format. `loads` is given the bytes or text that `dumps` made."""
+
+    def dumps(self, value: Any, /) -> bytes | str: ...
+    def loads(self, data: Any, /) -> Any: ...
+
+
+def check_serialiser(serialiser: Serialiser | None) -> None:
+    if serialiser is not None:
+        for name in ("dumps", "loads"):
+            method = getattr(serialiser, name, None)
+            try:
+                inspect.signature(method).bind(None)  # type: ignore[arg-type]
+                usable = not inspect.iscoroutinefunction(method)
+            except TypeError:
+                usable = False
+            except ValueError:  # A builtin that does not give its signature.
+                usable = True
+            if not usable:
+                raise TypeError(
+                    "results= must be an object with dumps(value) and loads(data), neither async"
+                )
+
+
+class Codec:
+    """Turns one function's values into Results and back, for the decorator and its receipts.
+
+    Without a serialiser it stores a value only in a form that is seen to give the value back.
+    """
+
+    def __init__(
+        self, operation: str, annotation: Any, serialiser: Serialiser | None = None
+    ) -> None:
+        check_serialiser(serialiser)
         self._operation = operation
+        self._serialiser = serialiser
         self._decoders: list[tuple[str, Callable[[bytes], Any]]] = []
         members = _members(annotation)
         self._admits_none = any(member in (types.NoneType, Any, object) for member in members)
@@ -50,6 +89,8 @@ class Codec:
 
     def encode(self, value: object) -> Result:
         """Never raises: the work has run, and must be recorded as finished whatever it returned."""
+        if self._serialiser is not None:
+            return self._serialise(self._serialiser, value)
         if value is None:
             return _NULL
         equal = None
@@ -80,6 +121,33 @@ class Codec:
         )
         return Result(omitted=True)
 
+    def _serialise(self, serialiser: Serialiser, value: object) -> Result:
+        """Never falls back on JSON, which would store in the clear what was to be encrypted."""
+        try:
+            data = serialiser.dumps(value)
+            if isinstance(data, str):
+                return Result(0, ((_FORMAT, _OWN_TEXT),), data.encode())
+            return Result(0, ((_FORMAT, _OWN_BYTES),), bytes(memoryview(data)))
+        except Exception as error:
+            log.warning(
+                "results= made no bytes or text of what %s returned (%s), so retries will get "
+                "ResultOmittedError",
+                self._operation,
+                type(error).__qualname__,  # Its message may quote the value.
+            )
+            return Result(omitted=True)
+
+    def _deserialise(self, body: bytes, form: str) -> Any:
+        finished = f"{self._operation} has finished, but"
+        if self._serialiser is None:
+            raise ResultOmittedError(f"{finished} its result needs the results= that stored it")
+        try:
+            return self._serialiser.loads(body.decode() if form == _OWN_TEXT else body)
+        except Exception as error:
+            raise ResultOmittedError(
+                f"{finished} results= cannot read its result: {type(error).__qualname__}"
+            ) from error
+
     def decode(self, result: Result) -> Any:
         """Returns the first call's value, or raises its final error."""
         if result.omitted:
@@ -89,6 +157,8 @@ class Codec:
         form = headers.get(_FORMAT)
         if result.failed:
             raise _stored_error(result, form)
+        if form in (_OWN_BYTES, _OWN_TEXT):
+            return self._deserialise(result.body, form)
         try:
             if form == _TAGGED:
                 return tagged_json.decode(result.body)
@@ -133,18 +203,45 @@ def _members(annotation: Any) -> list[Any]:
     return [types.NoneType if annotation is None else annotation]
 
 
-def from_exception(error: BaseException) -> Result:
-    """Keeps the class's name, the message, and the public attributes that are JSON."""
+def check_error_data(error_data: ErrorData) -> None:
+    if callable(error_data):
+        usable = not inspect.iscoroutinefunction(error_data)
+    else:
+        usable = isinstance(error_data, Sequence) and all(type(n) is str for n in error_data)
+    if not usable:
+        raise TypeError(
+            "error_data= must be the names of the exception's attributes to store, or a function "
+            "of the exception that returns a dict"
+        )
+
+
+def _chosen(error: BaseException, error_data: ErrorData) -> Mapping[str, Any]:
+    if callable(error_data):
+        return error_data(error)
+    names = [error_data] if isinstance(error_data, str) else error_data
+    # The classes in final_on= need not all have the same attributes.
+    return {name: getattr(error, name) for name in names if hasattr(error, name)}
+
+
+def from_exception(error: BaseException, error_data: ErrorData = ()) -> Result:
+    """Keeps the class's name, the message, and what `error_data` chooses. Never raises."""
     data = {}
-    for name, value in vars(error).items():
-        if not name.startswith("_"):
-            with suppress(Exception):
-                if len(encoded := _json.encode(value)) <= _ERROR_ATTRIBUTE_BYTES:
-                    data[name] = msgspec.Raw(encoded)
+    name_of_type = type(error).__name__
+    try:
+        chosen = dict(_chosen(error, error_data))
+    except Exception as failure:
+        chosen = {}
+        log.warning("error_data= raised %s for a %s", type(failure).__name__, name_of_type)
+    for name, value in chosen.items():
+        with suppress(Exception):
+            if name.encode() and len(encoded := _json.encode(value)) <= _ERROR_ATTRIBUTE_BYTES:
+                data[str.__str__(name)] = msgspec.Raw(encoded)
+        if name not in data:
+            log.warning("%r of a %s is not JSON of 64 KiB or less: not stored", name, name_of_type)
     message = ""
     with suppress(Exception):
         message = str(error)[:_ERROR_MESSAGE_CHARACTERS].encode(errors="replace").decode()
-    body = _json.encode({"type": type(error).__name__, "message": message, "data": data})
+    body = _json.encode({"type": name_of_type, "message": message, "data": data})
     return Result(0, ((_FORMAT, _ERROR),), body, failed=True)
 
 

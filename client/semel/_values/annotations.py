@@ -1,0 +1,172 @@
+"""What an annotation says of the classes in a payload, so that their names need not count."""
+
+import builtins
+import inspect
+import sys
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence, Set
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, Self
+
+_Written = tuple[Any, Mapping[str, Any]]
+"""An annotation, and the names of the module that it was written in."""
+
+_WRAPPERS = (typing.Annotated, typing.Final, typing.Required, typing.NotRequired)
+
+
+class _Unresolved(type):
+    """Stands for a class that is local, or imported only for type checkers. It has only a name."""
+
+    def __getattr__(cls, name: str) -> type:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _Unresolved(name, (), {})
+
+
+class _Names(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        for module in (builtins, typing):
+            if hasattr(module, name):
+                return getattr(module, name)
+        return _Unresolved(name, (), {})
+
+
+class Annotation:
+    """The types that one place in a payload is declared to hold. The strict rule consults it.
+
+    It is read when a model is first met there, by which time every module has been imported.
+    One that cannot be read declares nothing, so that names count.
+    """
+
+    def __init__(self, read: Callable[[], Sequence[_Written]] = tuple) -> None:
+        self._read = read
+        self._parts: dict[str | int | None, Annotation] = {}
+
+    @classmethod
+    def of_parameter(cls, function: Callable[..., Any], name: str | None = None) -> Self:
+        """That of the named parameter, or of the first. For `*args` it is a tuple's."""
+
+        def read() -> list[_Written]:
+            parameters = inspect.signature(function).parameters
+            parameter = parameters[next(iter(parameters)) if name is None else name]
+            written = parameter.annotation
+            if name is not None and parameter.kind is parameter.VAR_POSITIONAL:
+                written = types.GenericAlias(tuple, (written, ...))
+            return [(written, globals_of(function))]
+
+        return cls(read)
+
+    @classmethod
+    def of_result(cls, function: Callable[..., Any]) -> Self:
+        return cls(lambda: [(inspect.signature(function).return_annotation, globals_of(function))])
+
+    @classmethod
+    def of_field(cls, kind: Any, name: str) -> Self:
+        return cls(lambda: _field(kind, name))
+
+    @cached_property
+    def _members(self) -> list[_Written]:
+        """The members of a union, or the one type."""
+        found: list[_Written] = []
+        with suppress(Exception):
+            for member in [m for written in self._read() for m in _members(*written)]:
+                if all(member[0] != other for other, _ in found):
+                    found.append(member)
+        return found
+
+    @cached_property
+    def _classes(self) -> list[Any]:
+        origins: list[Any] = [typing.get_origin(member) or member for member, _ in self._members]
+        return [origin for origin in origins if origin is not types.NoneType]
+
+    def name_for(self, kind: type) -> str | None:
+        """The name by which a class counts here, or None if it is exactly the annotated one."""
+        namesakes = [c for c in self._classes if getattr(c, "__name__", "") == kind.__name__]
+        only = namesakes[0] if namesakes and len(self._classes) == 1 else None
+        if only is kind or isinstance(only, _Unresolved):
+            return None
+        name = kind.__qualname__.rpartition("<locals>.")[2]
+        # A module is left out where it can be, since a script's is `__main__` in one process only.
+        return f"{kind.__module__}.{name}" if len(namesakes) > 1 else name
+
+    @cached_property
+    def empty(self) -> Any:
+        """The data of an empty container, if nothing but a container is declared. Else None."""
+        if len(self._members) == 1 and self._classes and isinstance(self._classes[0], type):
+            kind = self._classes[0]
+            if issubclass(kind, Mapping):
+                return {}
+            if issubclass(kind, Sequence | Set) and not issubclass(kind, str | bytes | bytearray):
+                return []
+        return None
+
+    @cached_property
+    def _varies_by_step(self) -> bool:
+        return any(typing.is_typeddict(m) or _positions(m) for m, _ in self._members)
+
+    def part(self, step: str | int) -> "Annotation":
+        """That of a container's member or element."""
+        if not self._members:
+            return self
+        if self._varies_by_step:
+            return Annotation(lambda: self._written_parts(step))
+        if None not in self._parts:
+            self._parts[None] = Annotation(lambda: self._written_parts(step))
+        return self._parts[None]
+
+    def _written_parts(self, step: str | int) -> list[_Written]:
+        parts = []
+        for member, names in self._members:
+            if typing.is_typeddict(member):
+                parts += _field(member, step)
+            elif positions := _positions(member):
+                parts += [(part, names) for at, part in enumerate(positions) if at == step]
+            elif arguments := [a for a in typing.get_args(member) if a is not ...]:
+                parts.append((arguments[-1], names))
+        return parts
+
+
+UNANNOTATED = Annotation()
+
+
+def globals_of(function: Callable[..., Any]) -> dict[str, Any]:
+    inner = inspect.unwrap(getattr(function, "func", function))
+    return getattr(inner, "__globals__", {})
+
+
+def _positions(member: Any) -> tuple[Any, ...]:
+    """The elements of `tuple[A, B]`."""
+    arguments = typing.get_args(member) if typing.get_origin(member) is tuple else ()
+    return () if ... in arguments else arguments
+
+
+def _field(kind: Any, name: str | int) -> list[_Written]:
+    if hasattr(kind, "__pydantic_root_model__"):
+        return [(kind.model_fields[name].annotation, _module_names(kind))]
+    for base in kind.__mro__:
+        if name in (declared := inspect.get_annotations(base)):
+            return [(declared[str(name)], _module_names(base))]
+    return []
+
+
+def _module_names(kind: type) -> Mapping[str, Any]:
+    return getattr(sys.modules.get(kind.__module__), "__dict__", {})
+
+
+def _members(written: Any, names: Mapping[str, Any]) -> list[_Written]:
+    if isinstance(written, typing.ForwardRef):
+        written = written.__forward_arg__
+    if isinstance(written, str):
+        # As `typing.get_type_hints` does, but for one annotation, and a name may be missing.
+        return _members(eval(written, {}, _Names(names)), names)
+    origin = typing.get_origin(written)
+    if origin in _WRAPPERS:
+        return _members(typing.get_args(written)[0], names)
+    if origin in (typing.Union, types.UnionType):
+        return [member for part in typing.get_args(written) for member in _members(part, names)]
+    for alias in ("__supertype__", "__value__"):  # A NewType, and a `type` statement.
+        if not isinstance(written, type) and hasattr(written, alias):
+            return _members(getattr(written, alias), names)
+    return [(types.NoneType if written is None else written, names)]
