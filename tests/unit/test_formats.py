@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import msgpack
+from msgspec.structs import replace
 
-from semel_server.core import codec
-from semel_server.core.commands import Actor, Answer, Lookup, Policy, Verdict
+from semel_server.core import codec, rules
+from semel_server.core.commands import Actor, Answer, Lookup, Policy, Redact, Renew, Verdict
 from semel_server.core.record import Action, Checkpoint, Event, Record, Result, Status, record_id
 from semel_server.engine.clock import StoreClock
 from semel_server.engine.copies import Copies
@@ -65,14 +66,14 @@ def test_record_ids():
 
 def test_record_bytes():
     assert codec.decode_record(ID, RECORD_BYTES) == RECORD
-    assert codec.encode(ID, RECORD) == RECORD_BYTES
+    assert codec.encode(ID, RECORD)[8:].startswith(RECORD_BYTES[8:])
 
 
 def test_enum_numbers():
     statuses = "STARTED FINISHED RETRYABLE UNKNOWN TOMBSTONE"
     actions = (
         "GRANTED TAKEN_OVER COMPLETED FAILED_RETRYABLE FAILED_FINAL FAILED_UNKNOWN"
-        " LATE_COMPLETE_REFUSED RESOLVED_WITH_RESULT RESOLVED_AS_NOT_RUN REDACTED"
+        " LATE_COMPLETE_REFUSED RESOLVED_WITH_RESULT RESOLVED_AS_NOT_RUN REDACTED CORRECTED ERASED"
     )
     for enum, names in ((Status, statuses), (Action, actions)):
         for number, name in enumerate(names.split(), 1):
@@ -93,8 +94,10 @@ async def test_redis_copies_and_their_key():
     cache = Copies(front, "0123456789abcdef" * 2, StoreClock(), lambda namespace: 0)
     lookup = Lookup(ID, Policy("default"), "scope", "order-42", Actor("ana", "us"))
     await cache.keep([(lookup, Answer(Verdict.LOOKUP, RECORD, NOW))])
-    assert [(entry.key, entry.value) for entry in front.entries] == [(COPY_KEY, COPY_BYTES)]
+    (entry,) = front.entries
+    assert entry.key == COPY_KEY
     copy = codec.decode_copy(COPY_KEY, COPY_BYTES)
+    assert replace(codec.decode_copy(COPY_KEY, entry.value), whole=False) == copy
     assert (copy.copied_at, copy.valid_until) == (NOW, NOW + 3_600_000_000)
     assert (copy.record.fingerprint, copy.record.result) == ("v1:f", RECORD.result)
 
@@ -104,9 +107,63 @@ def sealed(packed):
     return b"\x01" + crc32(ID + packed).to_bytes(4) + packed
 
 
-def test_a_field_that_a_later_release_adds_is_passed_over():
-    fields = msgpack.decode(RECORD_BYTES[5:])
-    assert codec.decode_record(ID, sealed(msgpack.encode([*fields, "new"]))) == RECORD
+LATER_FIELDS = ["v2:s", False, True, True, 5, True]
+RESULT, CHECKPOINT, HISTORY = 16, 17, 20
+
+
+def test_the_fields_that_follow_the_history():
+    packed = msgpack.encode([*msgpack.decode(RECORD_BYTES[5:]), *LATER_FIELDS])
+    record = replace(
+        RECORD,
+        strict_fingerprint="v2:s",
+        has_receipt=True,
+        http=True,
+        retention=5,
+        checkpoint_erased=True,
+    )
+    assert codec.decode_record(ID, sealed(packed)) == record
+    assert codec.encode(ID, record) == sealed(packed)
+
+
+def from_a_later_release():
+    fields = [*msgpack.decode(RECORD_BYTES[5:]), *LATER_FIELDS, None, {"new": [b"\1"]}]
+    fields[RESULT].append("in the result")
+    fields[CHECKPOINT].append("in the checkpoint")
+    fields[HISTORY] += [[NOW, 99, 1, "bo", "eu", "an unknown action", "in the event"]]
+    return fields
+
+
+def rewritten(fields, kind, *arguments):
+    record = codec.decode_record(ID, sealed(msgpack.encode(fields)))
+    command = kind(ID, Policy("default"), "scope", "order-42", Actor("ana", "us"), *arguments)
+    return msgpack.decode(codec.encode(ID, rules.decide(record, command, NOW)[0])[5:])
+
+
+def test_what_a_later_release_added_survives_a_rewrite():
+    fields = from_a_later_release()
+    fields[4] = Status.STARTED
+    after = rewritten(fields, Renew, "token", 1)
+    assert after[RESULT:] == fields[RESULT:]
+
+
+def test_a_redaction_keeps_nothing_unknown_of_the_result():
+    fields = from_a_later_release()
+    after = rewritten(fields, Redact, "why")
+    assert after[RESULT] == [402, [], b"", True, True]
+    assert (after[HISTORY][:2], after[HISTORY + 1 :]) == (fields[HISTORY], fields[HISTORY + 1 :])
+
+
+def test_a_later_releases_copy_is_read():
+    packed = msgpack.encode([1, 2, from_a_later_release(), True, "new"])
+    copy = codec.decode_copy(ID, sealed(packed))
+    assert (copy.whole, copy.record.result.body) == (True, RECORD.result.body)
+    assert codec.decode_copy(ID, codec.encode(ID, copy)) == copy
+
+
+def test_an_unknown_status_is_never_guessed_at():
+    fields = from_a_later_release()
+    fields[4] = 99
+    assert codec.decode_record(ID, sealed(msgpack.encode(fields))) is None
 
 
 def test_a_record_under_another_id_is_not_believed():
@@ -126,7 +183,7 @@ def test_every_flipped_bit_and_every_cut_is_noticed():
     "extra", [b"\x91" * 500_000 + b"\x00", b"\xdd\xff\xff\xff\xff"], ids=["deep", "vast"]
 )
 def test_a_monstrous_extra_field_is_corruption(extra):
-    packed = b"\xdc\x00\x16" + RECORD_BYTES[8:] + extra
+    packed = b"\xdc\x00\x1c" + RECORD_BYTES[8:] + msgpack.encode(LATER_FIELDS)[1:] + extra
     assert codec.decode_record(ID, sealed(packed)) is None
 
 

@@ -17,7 +17,7 @@ from semel_server.core import codec, rules
 from semel_server.core import commands as c
 from semel_server.core.commands import OnUnknown, Policy, Verdict
 from semel_server.core.limits import FOREVER, SECOND
-from semel_server.core.record import Checkpoint, Result
+from semel_server.core.record import Checkpoint, Result, revision
 
 GRANTS = {Verdict.MISS, Verdict.RETRY, Verdict.TAKEOVER}
 
@@ -35,7 +35,9 @@ policies = st.builds(
 )
 leases = spans(5, 1, 15)
 results = st.builds(Result, body=st.sampled_from([b"a", b"b"]))
-endings = st.sampled_from(["retryable", "unknown"])
+endings = st.sampled_from(["retryable", "unknown", "unbind"])
+# A fingerprint, and the strict one.
+PAYLOADS = [("f", "s"), ("f", ""), ("f", "t"), ("g", "s"), ("g", "")]
 sequences = st.none() | st.integers(0, 2)
 # Counted back from the newest token, so that most calls come from the owner.
 owners = st.sampled_from([1, 1, 1, 2, 3])
@@ -47,15 +49,23 @@ class Attempt:
     attempt_id: str
     lease: int
     until: int
+    has_receipt: bool
     ending: str | None = None
     revoked: bool = False
+    unbind: bool = False
 
 
 @dataclass
 class Life:
     """A key from its first grant until it is forgotten."""
 
-    fingerprint: str
+    fingerprint: str = ""
+    strict: str = ""
+    retention: int = 0
+    # A checkpoint was erased, and no operator or result has made up for it.
+    blind: bool = False
+    # Some revoked attempt has sent a result.
+    late: bool = False
     attempts: list[Attempt] = field(default_factory=list)
     # The attempts before this index have been resolved.
     resolved: int = 0
@@ -77,7 +87,21 @@ class Life:
     def unaccounted(self):
         """Whether some attempt may have acted, and no result says so."""
         endings = {attempt.ending for attempt in self.attempts[self.resolved :]}
-        return self.result is None and (self.contradicted or bool(endings & {None, "unknown"}))
+        doubt = self.contradicted or self.blind or bool(endings & {None, "unknown"})
+        return self.result is None and doubt
+
+    def matches(self, fingerprint, strict):
+        if self.free():
+            return True
+        return strict == self.strict if strict and self.strict else fingerprint == self.fingerprint
+
+    def free(self):
+        """Whether nothing has seen any payload of this key."""
+        return all(a.unbind for a in self.attempts) and not (self.late or self.unaccounted())
+
+    def a_retry_settles_it(self):
+        open_ = [a for a in self.attempts[self.resolved :] if a.ending in (None, "unknown")]
+        return all(a.has_receipt for a in open_) and not (self.contradicted or self.blind)
 
     def in_doubt(self, now):
         return self.unaccounted() and not self.live(now)
@@ -85,7 +109,8 @@ class Life:
     def written(self, policy, now):
         self.hold |= policy.hold
         start = max(now, self.last.until) if self.last.ending is None else now
-        self.expires = inf if self.hold and self.unaccounted() else start + policy.retention
+        retention = max(policy.retention, self.retention)
+        self.expires = inf if self.hold and self.unaccounted() else start + retention
         may_have_acted = self.unaccounted() or self.result or self.checkpoint
         self.forgotten = self.expires + (policy.tombstone if may_have_acted else 0)
 
@@ -98,6 +123,7 @@ class OneKey(RuleBasedStateMachine):
         self.regained = 0
         self.stored = None
         self.life = None
+        self.shown = None
         self.tokens = ["never granted"] * 3
         # What callers have been told, for the invariants.
         self.acknowledged = None
@@ -114,7 +140,7 @@ class OneKey(RuleBasedStateMachine):
         if changed is not None:
             self.stored = codec.decode_record(b"id", codec.encode(b"id", changed))
         self.seen[answer.verdict] += 1
-        if answer.verdict not in GRANTS | {Verdict.RESOLVED}:
+        if answer.verdict not in GRANTS | {Verdict.RESOLVED, Verdict.CORRECTED, Verdict.REDACTED}:
             self.check_a_resend_changes_no_result(answer, kind, fields)
         return answer
 
@@ -138,18 +164,20 @@ class OneKey(RuleBasedStateMachine):
         sequence=sequences,
         ending=st.none() | endings,
         retry_after=st.sampled_from([None, None, 15, 110]),
+        receipt=st.booleans(),
     )
-    def begin(self, policy, sequence, ending, retry_after):
+    def begin(self, policy, sequence, ending, retry_after, receipt):
         """Start some way in: few purely random histories get as far."""
         self.policy = policy
-        self.claim("f", 5 * SECOND, "a", OnUnknown.RETRY)
+        on_unknown = OnUnknown.RECONCILE if receipt else OnUnknown.RETRY
+        self.claim(PAYLOADS[0], 5 * SECOND, "a", on_unknown, receipt, 0)
         self.renew(1, 5 * SECOND, sequence)
         if ending:
             self.abandon(1, ending)
         if retry_after:
             self.time_passes(retry_after, short=False, outage=False)
             self.reap()
-            self.claim("f", 5 * SECOND, "b", OnUnknown.RECONCILE)
+            self.claim(PAYLOADS[0], 5 * SECOND, "b", OnUnknown.RECONCILE, receipt, 0)
 
     @rule(policy=policies)
     def reconfigure(self, policy):
@@ -170,43 +198,55 @@ class OneKey(RuleBasedStateMachine):
             assert self.stored is None or rules.reap_at(self.stored) > self.now
             self.seen["reaped"] += 1
 
-    def expected_of_claim(self, fingerprint, attempt_id, on_unknown):
+    def expected_of_claim(self, payload, attempt_id, on_unknown):
         life = self.life
         if life is None:
             return Verdict.MISS
         if self.now >= life.expires:
             return Verdict.EXPIRED
-        if fingerprint != life.fingerprint:
+        if not life.matches(*payload):
             return Verdict.MISMATCH
         if life.result:
             return Verdict.HIT
         running = life.last.ending is None
-        if attempt_id and attempt_id == life.last.attempt_id:
+        if attempt_id and attempt_id == life.last.attempt_id and not (running and life.blind):
             return Verdict.RESENT if running else Verdict.LEASE_LOST
         grace = self.now - self.regained < min(life.last.lease, 10 * SECOND)
         if life.live(self.now) or (running and grace):
             return Verdict.CONFLICT
+        if life.blind:
+            return Verdict.HELD
         hold = life.hold or self.policy.hold or on_unknown is OnUnknown.HOLD
         if hold and life.in_doubt(self.now) and on_unknown is not OnUnknown.RECONCILE:
             return Verdict.HELD
         return Verdict.TAKEOVER if running else Verdict.RETRY
 
     @rule(
-        fingerprint=st.sampled_from("fffg"),
+        payload=st.sampled_from([PAYLOADS[0]] * 4 + PAYLOADS),
         lease=leases,
         attempt_id=st.sampled_from(["", "a", "b"]),
         on_unknown=st.sampled_from([OnUnknown.RETRY, *OnUnknown]),
+        receipt=st.booleans(),
+        retention=spans(0, 0, 0, 120),
     )
-    def claim(self, fingerprint, lease, attempt_id, on_unknown):
+    def claim(self, payload, lease, attempt_id, on_unknown, receipt, retention):
+        fingerprint, strict = payload
+        receipt &= on_unknown is OnUnknown.RECONCILE
         token = f"token {len(self.tokens)}"
-        expected = self.expected_of_claim(fingerprint, attempt_id, on_unknown)
-        answer = self.apply(c.Claim, fingerprint, token, lease, attempt_id, on_unknown)
+        expected = self.expected_of_claim(payload, attempt_id, on_unknown)
+        asked = fingerprint, token, lease, attempt_id, on_unknown, strict, receipt, False, retention
+        answer = self.apply(c.Claim, *asked)
         assert answer.verdict is expected
         life, record = self.life, answer.record
         if expected in GRANTS:
-            life = self.life = life or Life(fingerprint)
+            life = self.life = life or Life()
+            if life.free():
+                self.seen["rebound"] += life.fingerprint not in ("", fingerprint)
+                life.fingerprint, life.strict = payload
+            life.strict = life.strict or strict
+            life.retention = max(life.retention, retention)
             assert (record.token, record.previous_unknown) == (token, life.unaccounted())
-            life.attempts.append(Attempt(token, attempt_id, lease, self.now + lease))
+            life.attempts.append(Attempt(token, attempt_id, lease, self.now + lease, receipt))
             life.hold |= on_unknown is not OnUnknown.RETRY
             life.written(self.policy, self.now)
             self.tokens.append(token)
@@ -214,7 +254,7 @@ class OneKey(RuleBasedStateMachine):
         elif expected is Verdict.RESENT:
             assert record.token == life.last.token
             self.extend(life, lease)
-        elif expected is Verdict.HELD and self.policy.hold:
+        elif expected is Verdict.HELD and (self.policy.hold or life.blind):
             life.written(self.policy, self.now)
             self.held = True
         elif expected is Verdict.HIT:
@@ -226,14 +266,15 @@ class OneKey(RuleBasedStateMachine):
         self.held = False
 
     def store_result(self, life, result, answer):
-        life.result, life.checkpoint = result, None
+        life.result, life.checkpoint, life.blind = result, None, False
         life.written(self.policy, self.now)
         self.acknowledged = result, answer.record.expires_at, answer.record.forget_at
         self.held = False
 
     def contradict(self, life):
         earlier = {attempt.ending for attempt in life.attempts[life.resolved : -1]}
-        if not (life.result or life.contradicted or earlier & {None, "unknown"}):
+        life.late = True
+        if not (life.result or life.contradicted or life.blind or earlier & {None, "unknown"}):
             life.contradicted = True
             life.written(self.policy, self.now)
             self.held = False
@@ -259,12 +300,16 @@ class OneKey(RuleBasedStateMachine):
     @rule(owner=owners, ending=endings)
     def abandon(self, owner, ending):
         life = self.owned_by(self.tokens[-owner])
-        verdict = self.apply(c.Abandon, self.tokens[-owner], ending == "unknown").verdict
+        unbind, ending = ending == "unbind", ending.replace("unbind", "retryable")
+        verdict = self.apply(
+            c.Abandon, self.tokens[-owner], ending == "unknown", "", unbind
+        ).verdict
         if life is None:
             assert verdict is Verdict.LEASE_LOST
         elif life.last.ending is None:
             assert verdict is Verdict.FAILED
             life.last.ending = ending
+            life.last.unbind = unbind and not (life.checkpoint or life.blind)
             life.written(self.policy, self.now)
             self.held = False
         else:
@@ -293,7 +338,7 @@ class OneKey(RuleBasedStateMachine):
             return
         assert answer.verdict is Verdict.RESOLVED
         life.resolved, life.last.ending, life.last.revoked = len(life.attempts), "resolved", True
-        life.contradicted = False
+        life.contradicted = life.blind = life.last.unbind = False
         life.written(self.policy, self.now)
         self.held = False
         if result:
@@ -307,6 +352,48 @@ class OneKey(RuleBasedStateMachine):
         if verdict is Verdict.REDACTED:
             life.result = Result(failed=life.result.failed, omitted=True)
             self.acknowledged = life.result, *self.acknowledged[1:]
+
+    @rule(result=results)
+    def correct(self, result):
+        life = self.retained()
+        verdict = self.apply(c.Correct, result, "why").verdict
+        assert verdict is (Verdict.CORRECTED if life and life.result else Verdict.NOT_FINISHED)
+        if verdict is Verdict.CORRECTED:
+            life.result = result
+            self.acknowledged = result, *self.acknowledged[1:]
+
+    @rule()
+    def erase(self):
+        life = self.retained()
+        assert self.apply(c.Erase, "why").verdict is Verdict.ERASED
+        if life and life.result:
+            life.result = Result(failed=life.result.failed, omitted=True)
+            self.acknowledged = life.result, *self.acknowledged[1:]
+        elif life and life.checkpoint:
+            life.checkpoint, life.blind, life.hold = None, True, True
+            life.written(self.policy, self.now)
+            self.seen["checkpoint erased"] += 1
+
+    @rule()
+    def show_to_an_operator(self):
+        record = self.ask(c.Lookup)[1].record
+        self.shown = self.shown if record is None else record
+
+    @rule(kind=st.sampled_from([c.Resolve, c.Redact, c.Correct]))
+    def repair_what_was_shown(self, kind):
+        if self.shown is None:
+            return
+        own = {c.Resolve: [self.shown.attempt, None], c.Redact: [], c.Correct: [Result()]}[kind]
+        record = self.ask(c.Lookup)[1].record
+        changed, answer = self.ask(kind, *own, "why", revision(self.shown))
+        if record == self.shown:
+            assert answer.verdict is not Verdict.RECORD_CHANGED
+        elif record is None or (record.result, record.history) != (
+            self.shown.result,
+            self.shown.history,
+        ):
+            assert (changed, answer.verdict) == (None, Verdict.RECORD_CHANGED)
+            self.seen[answer.verdict] += 1
 
     @invariant()
     def lookup_agrees_with_the_model(self):
@@ -323,6 +410,15 @@ class OneKey(RuleBasedStateMachine):
             assert (record.result, record.checkpoint) == (life.result, life.checkpoint)
             assert rules.in_doubt(record, self.now) == life.in_doubt(self.now)
             assert bool(answer.pending_for) == life.live(self.now)
+            for payload in PAYLOADS:
+                lookup = self.command(c.Lookup, *payload)
+                assert rules.matches(record, lookup) == life.matches(*payload)
+            if life.in_doubt(self.now) and (life.hold or self.policy.hold):
+                held = rules.is_held(record, self.policy, self.now)
+                assert held or life.a_retry_settles_it()
+                if all(a.has_receipt for a in life.attempts) and not life.late:
+                    assert held == life.blind
+                self.seen["waits for a retry"] += not held
         else:
             assert (record.result, record.checkpoint, record.token) == (None, None, "")
 
@@ -350,6 +446,9 @@ class OneKey(RuleBasedStateMachine):
         claim = self.command(c.Claim, life.fingerprint, "probe", SECOND, "", OnUnknown.RECONCILE)
         later = max(self.now, life.last.until) if life.last.ending is None else self.now
         _, answer = rules.decide(self.stored, claim, later)
+        if life.blind:
+            assert answer.verdict is Verdict.HELD
+            return
         assert answer.verdict in GRANTS
         assert answer.record.previous_unknown == life.unaccounted()
 
@@ -372,4 +471,5 @@ def test_the_rules_keep_their_promises():
             suppress_health_check=list(HealthCheck),
         ),
     )
-    assert set(seen) == {*Verdict, "reaped"} - {Verdict.LOOKUP}, "some answer was never reached"
+    cases = {*Verdict, "reaped", "rebound", "checkpoint erased", "waits for a retry"}
+    assert set(+seen) == cases - {Verdict.LOOKUP, Verdict.NOT_HTTP}, "some case was never reached"

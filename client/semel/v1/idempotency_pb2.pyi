@@ -95,7 +95,7 @@ class Checkpoint(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class ClaimRequest(_message.Message):
-    __slots__ = ("namespace", "scope", "key", "fingerprint", "json_payload", "ignore_fields", "attempt_id", "lease", "wait", "on_unknown", "strict_fingerprint", "retention", "has_receipt")
+    __slots__ = ("namespace", "scope", "key", "fingerprint", "json_payload", "ignore_fields", "attempt_id", "lease", "wait", "on_unknown", "strict_fingerprint", "retention", "has_receipt", "http")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
@@ -109,6 +109,7 @@ class ClaimRequest(_message.Message):
     STRICT_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     RETENTION_FIELD_NUMBER: _ClassVar[int]
     HAS_RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    HTTP_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     scope: str
     key: str
@@ -122,7 +123,8 @@ class ClaimRequest(_message.Message):
     strict_fingerprint: str
     retention: _duration_pb2.Duration
     has_receipt: bool
-    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., fingerprint: _Optional[str] = ..., json_payload: _Optional[str] = ..., ignore_fields: _Optional[_Iterable[str]] = ..., attempt_id: _Optional[str] = ..., lease: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., wait: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., on_unknown: _Optional[_Union[OnUnknown, str]] = ..., strict_fingerprint: _Optional[str] = ..., retention: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., has_receipt: bool = ...) -> None: ...
+    http: bool
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., fingerprint: _Optional[str] = ..., json_payload: _Optional[str] = ..., ignore_fields: _Optional[_Iterable[str]] = ..., attempt_id: _Optional[str] = ..., lease: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., wait: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., on_unknown: _Optional[_Union[OnUnknown, str]] = ..., strict_fingerprint: _Optional[str] = ..., retention: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., has_receipt: bool = ..., http: bool = ...) -> None: ...
 
 class ClaimResponse(_message.Message):
     __slots__ = ("outcome", "token", "attempt", "lease", "previous_unknown", "checkpoint", "result", "expires_at", "retry_after")

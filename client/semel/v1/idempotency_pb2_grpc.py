@@ -161,7 +161,7 @@ class IdempotencyServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Lookup(self, request, context):
-        """Reads a key's state. It never writes and never returns the token.
+        """Reads a key's state. It never writes, and never returns the token or a fingerprint.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -26,7 +26,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from semel.v1 import idempotency_pb2 as semel_dot_v1_dot_idempotency__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13semel/v1/peer.proto\x12\x08semel.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1asemel/v1/idempotency.proto\"I\n\x0e\x46orwardRequest\x12\'\n\noperations\x18\x01 \x03(\x0b\x32\x13.semel.v1.Operation\x12\x0e\n\x06region\x18\x02 \x01(\t\"y\n\x0e\x46inishedRecord\x12\x10\n\x08position\x18\x01 \x01(\x05\x12(\n\x06record\x18\x02 \x01(\x0b\x32\x18.semel.v1.LookupResponse\x12+\n\x07read_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"_\n\x0f\x46orwardResponse\x12 \n\x07replies\x18\x01 \x03(\x0b\x32\x0f.semel.v1.Reply\x12*\n\x08\x66inished\x18\x02 \x03(\x0b\x32\x18.semel.v1.FinishedRecord\"%\n\x0f\x44\x65scribeRequest\x12\x12\n\nnamespaces\x18\x01 \x03(\t\"c\n\tPlacement\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x65\x63ider\x18\x02 \x01(\t\x12\x32\n\x0eredacted_until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"K\n\x10\x44\x65scribeResponse\x12\x0e\n\x06region\x18\x01 \x01(\t\x12\'\n\nplacements\x18\x02 \x03(\x0b\x32\x13.semel.v1.Placement2\x90\x01\n\x0bPeerService\x12>\n\x07\x46orward\x12\x18.semel.v1.ForwardRequest\x1a\x19.semel.v1.ForwardResponse\x12\x41\n\x08\x44\x65scribe\x12\x19.semel.v1.DescribeRequest\x1a\x1a.semel.v1.DescribeResponseB7\n\x0c\x64\x65v.semel.v1B\tPeerProtoP\x01Z\x1asemel/gen/semel/v1;semelv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13semel/v1/peer.proto\x12\x08semel.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1asemel/v1/idempotency.proto\"Y\n\x14\x45xpectedFingerprints\x12\x10\n\x08position\x18\x01 \x01(\x05\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x1a\n\x12strict_fingerprint\x18\x03 \x01(\t\"{\n\x0e\x46orwardRequest\x12\'\n\noperations\x18\x01 \x03(\x0b\x32\x13.semel.v1.Operation\x12\x0e\n\x06region\x18\x02 \x01(\t\x12\x30\n\x08\x65xpected\x18\x03 \x03(\x0b\x32\x1e.semel.v1.ExpectedFingerprints\"\x8c\x01\n\x0e\x46inishedRecord\x12\x10\n\x08position\x18\x01 \x01(\x05\x12(\n\x06record\x18\x02 \x01(\x0b\x32\x18.semel.v1.LookupResponse\x12+\n\x07read_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tconfirmed\x18\x04 \x01(\x08\"_\n\x0f\x46orwardResponse\x12 \n\x07replies\x18\x01 \x03(\x0b\x32\x0f.semel.v1.Reply\x12*\n\x08\x66inished\x18\x02 \x03(\x0b\x32\x18.semel.v1.FinishedRecord\"%\n\x0f\x44\x65scribeRequest\x12\x12\n\nnamespaces\x18\x01 \x03(\t\"c\n\tPlacement\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0f\n\x07\x64\x65\x63ider\x18\x02 \x01(\t\x12\x32\n\x0eredacted_until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"K\n\x10\x44\x65scribeResponse\x12\x0e\n\x06region\x18\x01 \x01(\t\x12\'\n\nplacements\x18\x02 \x03(\x0b\x32\x13.semel.v1.Placement2\x90\x01\n\x0bPeerService\x12>\n\x07\x46orward\x12\x18.semel.v1.ForwardRequest\x1a\x19.semel.v1.ForwardResponse\x12\x41\n\x08\x44\x65scribe\x12\x19.semel.v1.DescribeRequest\x1a\x1a.semel.v1.DescribeResponseB7\n\x0c\x64\x65v.semel.v1B\tPeerProtoP\x01Z\x1asemel/gen/semel/v1;semelv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,18 +34,20 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'semel.v1.peer_pb2', _global
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\014dev.semel.v1B\tPeerProtoP\001Z\032semel/gen/semel/v1;semelv1'
-  _globals['_FORWARDREQUEST']._serialized_start=94
-  _globals['_FORWARDREQUEST']._serialized_end=167
-  _globals['_FINISHEDRECORD']._serialized_start=169
-  _globals['_FINISHEDRECORD']._serialized_end=290
-  _globals['_FORWARDRESPONSE']._serialized_start=292
-  _globals['_FORWARDRESPONSE']._serialized_end=387
-  _globals['_DESCRIBEREQUEST']._serialized_start=389
-  _globals['_DESCRIBEREQUEST']._serialized_end=426
-  _globals['_PLACEMENT']._serialized_start=428
-  _globals['_PLACEMENT']._serialized_end=527
-  _globals['_DESCRIBERESPONSE']._serialized_start=529
-  _globals['_DESCRIBERESPONSE']._serialized_end=604
-  _globals['_PEERSERVICE']._serialized_start=607
-  _globals['_PEERSERVICE']._serialized_end=751
+  _globals['_EXPECTEDFINGERPRINTS']._serialized_start=94
+  _globals['_EXPECTEDFINGERPRINTS']._serialized_end=183
+  _globals['_FORWARDREQUEST']._serialized_start=185
+  _globals['_FORWARDREQUEST']._serialized_end=308
+  _globals['_FINISHEDRECORD']._serialized_start=311
+  _globals['_FINISHEDRECORD']._serialized_end=451
+  _globals['_FORWARDRESPONSE']._serialized_start=453
+  _globals['_FORWARDRESPONSE']._serialized_end=548
+  _globals['_DESCRIBEREQUEST']._serialized_start=550
+  _globals['_DESCRIBEREQUEST']._serialized_end=587
+  _globals['_PLACEMENT']._serialized_start=589
+  _globals['_PLACEMENT']._serialized_end=688
+  _globals['_DESCRIBERESPONSE']._serialized_start=690
+  _globals['_DESCRIBERESPONSE']._serialized_end=765
+  _globals['_PEERSERVICE']._serialized_start=768
+  _globals['_PEERSERVICE']._serialized_end=912
 # @@protoc_insertion_point(module_scope)

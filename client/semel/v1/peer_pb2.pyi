@@ -7,23 +7,37 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class ExpectedFingerprints(_message.Message):
+    __slots__ = ("position", "fingerprint", "strict_fingerprint")
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    STRICT_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    position: int
+    fingerprint: str
+    strict_fingerprint: str
+    def __init__(self, position: _Optional[int] = ..., fingerprint: _Optional[str] = ..., strict_fingerprint: _Optional[str] = ...) -> None: ...
+
 class ForwardRequest(_message.Message):
-    __slots__ = ("operations", "region")
+    __slots__ = ("operations", "region", "expected")
     OPERATIONS_FIELD_NUMBER: _ClassVar[int]
     REGION_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_FIELD_NUMBER: _ClassVar[int]
     operations: _containers.RepeatedCompositeFieldContainer[_idempotency_pb2.Operation]
     region: str
-    def __init__(self, operations: _Optional[_Iterable[_Union[_idempotency_pb2.Operation, _Mapping]]] = ..., region: _Optional[str] = ...) -> None: ...
+    expected: _containers.RepeatedCompositeFieldContainer[ExpectedFingerprints]
+    def __init__(self, operations: _Optional[_Iterable[_Union[_idempotency_pb2.Operation, _Mapping]]] = ..., region: _Optional[str] = ..., expected: _Optional[_Iterable[_Union[ExpectedFingerprints, _Mapping]]] = ...) -> None: ...
 
 class FinishedRecord(_message.Message):
-    __slots__ = ("position", "record", "read_at")
+    __slots__ = ("position", "record", "read_at", "confirmed")
     POSITION_FIELD_NUMBER: _ClassVar[int]
     RECORD_FIELD_NUMBER: _ClassVar[int]
     READ_AT_FIELD_NUMBER: _ClassVar[int]
+    CONFIRMED_FIELD_NUMBER: _ClassVar[int]
     position: int
     record: _idempotency_pb2.LookupResponse
     read_at: _timestamp_pb2.Timestamp
-    def __init__(self, position: _Optional[int] = ..., record: _Optional[_Union[_idempotency_pb2.LookupResponse, _Mapping]] = ..., read_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+    confirmed: bool
+    def __init__(self, position: _Optional[int] = ..., record: _Optional[_Union[_idempotency_pb2.LookupResponse, _Mapping]] = ..., read_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., confirmed: bool = ...) -> None: ...
 
 class ForwardResponse(_message.Message):
     __slots__ = ("replies", "finished")

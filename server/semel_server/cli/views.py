@@ -86,8 +86,6 @@ def _facts(entry: pb.Entry) -> Iterator[tuple[str, object]]:
     yield "State", f"{state(entry)} since {_time(entry.since)}"
     yield "Attempt", record.attempt
     yield "In logs", f"key_hash {entry.key_hash}, record_hash {entry.record_hash}"
-    if record.fingerprint:
-        yield "Fingerprint", record.fingerprint
     yield "First granted", _time(record.created_at)
     if record.HasField("lease_expires_at"):
         yield "Lease ends", _time(record.lease_expires_at)

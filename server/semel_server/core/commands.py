@@ -17,6 +17,8 @@ class Policy(Struct, frozen=True, gc=False):
     tombstone: int = 7 * DAY
     cache: int = HOUR
     hold: bool = False
+    # The most that a Claim may ask for, where that is more than `retention`.
+    max_retention: int = 0
 
 
 class Actor(Struct, frozen=True, gc=False):
@@ -47,6 +49,10 @@ class Claim(Command, frozen=True):
     lease: int
     attempt_id: str = ""
     on_unknown: OnUnknown = OnUnknown.RETRY
+    strict_fingerprint: str = ""
+    has_receipt: bool = False
+    http: bool = False
+    retention: int = 0
 
 
 class Finish(Command, frozen=True):
@@ -63,6 +69,7 @@ class Abandon(Command, frozen=True):
     token: str
     unknown: bool
     message: str = ""
+    unbind: bool = False
 
 
 class Renew(Command, frozen=True):
@@ -72,7 +79,10 @@ class Renew(Command, frozen=True):
 
 
 class Lookup(Command, frozen=True):
-    pass
+    """With a fingerprint, it also asks whether a Claim with that would match."""
+
+    fingerprint: str = ""
+    strict_fingerprint: str = ""
 
 
 class Resolve(Command, frozen=True):
@@ -81,9 +91,26 @@ class Resolve(Command, frozen=True):
     attempt: int
     result: Result | None
     reason: str
+    # The `record.revision` that the operator saw, here and below. Empty accepts any.
+    revision: str = ""
 
 
 class Redact(Command, frozen=True):
+    reason: str
+    revision: str = ""
+
+
+class Correct(Command, frozen=True):
+    """An operator replaces a finished key's result."""
+
+    result: Result
+    reason: str
+    revision: str = ""
+
+
+class Erase(Command, frozen=True):
+    """Removes the result, message and checkpoint of one record of an account, in any state."""
+
     reason: str
 
 
@@ -105,12 +132,20 @@ class Verdict(StrEnum):
     LOOKUP = "LOOKUP"
     RESOLVED = "RESOLVED"
     REDACTED = "REDACTED"
+    CORRECTED = "CORRECTED"
+    ERASED = "ERASED"
     # The rest reach the caller as errors.
     LEASE_LOST = "LEASE_LOST"
     LATE_COMPLETE = "LATE_COMPLETE"  # LEASE_LOST, with evidence that the work ran twice
     ALREADY_FINISHED = "ALREADY_FINISHED"
     NOT_IN_DOUBT = "NOT_IN_DOUBT"
     NOT_FINISHED = "NOT_FINISHED"
+    RECORD_CHANGED = "RECORD_CHANGED"
+    NOT_HTTP = "NOT_HTTP"  # an operator's result for an HTTP request lacks its status or type
+
+
+# After these, every copy of the record's earlier result is wrong.
+REPLACES_RESULT = frozenset([Verdict.REDACTED, Verdict.CORRECTED, Verdict.ERASED])
 
 
 class Answer(Struct, gc=False):

@@ -3,6 +3,10 @@
 Records are stored as arrays, so the order of fields and the numbers of enum members are part of
 the stored format: add only at the end, with a default. Times are the store's, in microseconds
 since the epoch.
+
+The first release drops every field after `history` when it rewrites a record, so each of those
+defaults to the careful reading. The structs forbid unknown fields only so that `codec` notices
+them and keeps them.
 """
 
 from enum import IntEnum
@@ -33,9 +37,15 @@ class Action(IntEnum):
     RESOLVED_WITH_RESULT = 8
     RESOLVED_AS_NOT_RUN = 9
     REDACTED = 10
+    CORRECTED = 11
+    ERASED = 12
 
 
-class Result(Struct, frozen=True, array_like=True, gc=False):
+class Stored(Struct, frozen=True, array_like=True, gc=False, forbid_unknown_fields=True):
+    """The base of a record and its parts."""
+
+
+class Result(Stored, frozen=True):
     code: int = 0
     headers: tuple[tuple[str, str], ...] = ()
     body: bytes = b""
@@ -50,21 +60,22 @@ class Result(Struct, frozen=True, array_like=True, gc=False):
         return len(self.body) + sum([len(f"{n}{v}".encode()) for n, v in self.headers])
 
 
-class Checkpoint(Struct, frozen=True, array_like=True, gc=False):
+class Checkpoint(Stored, frozen=True):
     sequence: int
     data: bytes
 
 
-class Event(Struct, frozen=True, array_like=True, gc=False):
+class Event(Stored, frozen=True):
     at: int
-    action: Action
+    # An Action, or a number that a later release gave to one.
+    action: int
     attempt: int
     who: str
     where: str
     note: str = ""
 
 
-class Record(Struct, frozen=True, array_like=True, gc=False):
+class Record(Stored, frozen=True):
     namespace: str
     scope: str
     key: str
@@ -88,6 +99,17 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     # The attempts and tokens of earlier owners, to recognise a late Complete.
     revoked: tuple[tuple[int, str], ...] = ()
     history: tuple[Event, ...] = ()
+    strict_fingerprint: str = ""
+    # Every attempt that has ended said that nothing saw its payload.
+    unbound: bool = False
+    # Every attempt whose outcome is open commits with a receipt, so a retry can settle the doubt.
+    has_receipt: bool = False
+    # The result is an HTTP response.
+    http: bool = False
+    # The longest retention that a grant asked for, or 0.
+    retention: int = 0
+    # An erasure took the checkpoint, so no attempt can know how far the work got.
+    checkpoint_erased: bool = False
 
 
 ID_BYTES = 32
@@ -102,6 +124,12 @@ def namespace_prefix(namespace: str) -> bytes:
 def key_digest(key: str) -> bytes:
     """The part of an id that follows the namespace's prefix. Logs show it in place of the key."""
     return sha256(key.encode()).digest()[:8]
+
+
+def revision(record: Record) -> str:
+    """Names a record as it stands. Every change adds to its history or moves `updated_at`."""
+    marks = [(event.at, int(event.action)) for event in record.history]
+    return sha256(f"{record.created_at} {record.updated_at} {marks}".encode()).hexdigest()[:16]
 
 
 def record_id(namespace: str, scope: str, key: str) -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from itertools import compress
 
-from semel.v1 import peer_pb2
+from semel.v1 import idempotency_pb2, peer_pb2
 from semel_server.config import Config
 from semel_server.core.commands import Actor, Answer, Verdict
 from semel_server.core.limits import BATCH_BYTES, BATCH_OPERATIONS
@@ -36,8 +36,8 @@ def add_peer_service(
     decided_here = Batcher(partial(may_be_decided_here, main), BATCH_OPERATIONS)
 
     async def forward(request: peer_pb2.ForwardRequest, call: Call) -> bytes:
-        # The region's name, with its tag and length, is not part of the batch.
-        jobs = jobs_for(request.operations, call.size - min(len(request.region), 63) - 2)
+        batch_size = idempotency_pb2.BatchRequest(operations=request.operations).ByteSize()
+        jobs = jobs_for(request.operations, batch_size)
         origin = request.region if request.region in config.peers else "another region"
         call.actor = Actor(call.actor.who, f"{call.actor.where} via {origin}")
         await dispatcher.run(jobs, call, may_wait=len(jobs) == 1, relayed=True)
@@ -46,13 +46,19 @@ def add_peer_service(
         if response.ByteSize() > BATCH_BYTES:
             trim_replies(response.replies)
         room = BATCH_BYTES - response.ByteSize()
+        expected = {it.position: (it.fingerprint, it.strict_fingerprint) for it in request.expected}
         for position, job in enumerate(jobs):
             answer = job.outcome
             if not (isinstance(answer, Answer) and answer.verdict in _SHARES_RESULT):
                 continue
             record = answer.record
-            if record and record.result and record.result.size + _RECORD_OVERHEAD < room:
-                finished = response.finished.add(position=position)
+            if (
+                record
+                and record.result
+                and expected.get(position) == (record.fingerprint, record.strict_fingerprint)
+                and record.result.size + _RECORD_OVERHEAD < room
+            ):
+                finished = response.finished.add(position=position, confirmed=True)
                 fill_record(finished.record, record, routes[job.namespace].policy, answer.now)
                 fill_time(finished.read_at, answer.copied_at or answer.now)
                 room -= finished.ByteSize() + 4
@@ -65,7 +71,7 @@ def add_peer_service(
             for name in compress(lacking, await decided_here.submit(lacking)):
                 response.placements.add(namespace=name)
         for name in asked & routes.keys():
-            placement = response.placements.add(namespace=name, decider=routes[name].decider)
+            placement = response.placements.add(namespace=name, decider=str(routes[name].placement))
             fill_time(placement.redacted_until, routes[name].engine.redacted_until(name))
         return response.SerializeToString()
 

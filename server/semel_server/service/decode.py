@@ -53,11 +53,28 @@ def _claim(request: pb.ClaimRequest, policy: Policy, actor: Actor) -> Command:
         raise invalid(
             "on_unknown must be ON_UNKNOWN_RETRY, ON_UNKNOWN_HOLD or ON_UNKNOWN_RECONCILE"
         )
+    if request.has_receipt and on_unknown is not OnUnknown.RECONCILE:
+        raise invalid("has_receipt applies only to ON_UNKNOWN_RECONCILE")
     lease = _lease(request, policy)
-    return Claim(*named, _fingerprint(request), os.urandom(16).hex(), lease, attempt_id, on_unknown)
+    return Claim(
+        *named,
+        _fingerprint(request),
+        os.urandom(16).hex(),
+        lease,
+        attempt_id,
+        on_unknown,
+        _strict_fingerprint(request),
+        request.has_receipt,
+        request.http,
+        fields.retention(request.retention, policy) if request.HasField("retention") else 0,
+    )
 
 
-def _fingerprint(request: pb.ClaimRequest) -> str:
+def _strict_fingerprint(request: pb.ClaimRequest | pb.LookupRequest) -> str:
+    return text("strict_fingerprint", request.strict_fingerprint, 0, limits.FINGERPRINT_CHARACTERS)
+
+
+def _fingerprint(request: pb.ClaimRequest | pb.LookupRequest) -> str:
     payload = request.WhichOneof("payload")
     if payload is None:
         raise invalid("fingerprint or json_payload is required")
@@ -80,6 +97,8 @@ def _complete(request: pb.CompleteRequest, policy: Policy, actor: Actor) -> Comm
 def _fail(request: pb.FailRequest, policy: Policy, actor: Actor) -> Command:
     named = target(request, policy, actor)
     token, message = _token(request.token), fields.message(request.message)
+    if request.unbind and request.kind != pb.FAILURE_KIND_RETRYABLE:
+        raise invalid("unbind applies only to FAILURE_KIND_RETRYABLE")
     if request.kind == pb.FAILURE_KIND_FINAL:
         return Finish(*named, token, fields.result(request.result, failed=True), message)
     if request.kind not in (pb.FAILURE_KIND_RETRYABLE, pb.FAILURE_KIND_UNKNOWN):
@@ -88,7 +107,7 @@ def _fail(request: pb.FailRequest, policy: Policy, actor: Actor) -> Command:
         )
     if request.result.ByteSize():
         raise invalid("result is stored only when kind is FAILURE_KIND_FINAL")
-    return Abandon(*named, token, request.kind == pb.FAILURE_KIND_UNKNOWN, message)
+    return Abandon(*named, token, request.kind == pb.FAILURE_KIND_UNKNOWN, message, request.unbind)
 
 
 def _renew(request: pb.RenewRequest, policy: Policy, actor: Actor) -> Command:
@@ -98,7 +117,10 @@ def _renew(request: pb.RenewRequest, policy: Policy, actor: Actor) -> Command:
 
 
 def _lookup(request: pb.LookupRequest, policy: Policy, actor: Actor) -> Command:
-    return Lookup(*target(request, policy, actor))
+    named = target(request, policy, actor)
+    if request.HasField("payload") or request.ignore_fields or request.strict_fingerprint:
+        return Lookup(*named, _fingerprint(request), _strict_fingerprint(request))
+    return Lookup(*named)
 
 
 def _token(token: str) -> str:

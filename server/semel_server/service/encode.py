@@ -8,7 +8,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from semel.v1 import idempotency_pb2 as pb
 from semel_server.core import rules
-from semel_server.core.commands import Answer, Claim, Command, Policy, Renew, Verdict
+from semel_server.core.commands import Answer, Claim, Command, Lookup, Policy, Renew, Verdict
 from semel_server.core.errors import Reason, Refusal
 from semel_server.core.limits import FOREVER, MILLISECOND, SECOND
 from semel_server.core.record import Record, Result, Status
@@ -24,6 +24,14 @@ REFUSALS = {
         Reason.NOT_IN_DOUBT, "the record is not in doubt at that attempt"
     ),
     Verdict.NOT_FINISHED: Refusal(Reason.NOT_FINISHED, "the key has no stored result"),
+    Verdict.RECORD_CHANGED: Refusal(
+        Reason.RECORD_CHANGED, "the record has changed since that revision, so look at it again"
+    ),
+    Verdict.NOT_HTTP: Refusal(
+        Reason.INVALID_ARGUMENT,
+        "this key is an HTTP request's, so its result needs a code from 200 to 599, and a"
+        " content-type header if it has a body",
+    ),
 }
 
 _OUTCOMES = {
@@ -57,7 +65,6 @@ def fill_record(out: pb.LookupResponse, record: Record | None, policy: Policy, n
     out.attempt = record.attempt
     out.previous_unknown = record.previous_unknown or rules.in_doubt(record, now)
     out.held = rules.is_held(record, policy, now)
-    out.fingerprint = record.fingerprint
     out.message = record.message
     if record.result is not None:
         _fill_result(out.result, record.result)
@@ -110,8 +117,11 @@ def _renew(out: pb.RenewResponse, renew: Renew, _: Answer) -> None:
     fill_time(out.lease, renew.lease)
 
 
-def _lookup(out: pb.LookupResponse, command: Command, answer: Answer) -> None:
-    fill_record(out, answer.record, command.policy, answer.now)
+def _lookup(out: pb.LookupResponse, lookup: Lookup, answer: Answer) -> None:
+    record = answer.record
+    fill_record(out, record, lookup.policy, answer.now)
+    if lookup.fingerprint and record is not None and record.status is not Status.TOMBSTONE:
+        out.matches = rules.matches(record, lookup)
 
 
 def _fill_result(out: pb.Result, result: Result) -> None:

@@ -6,6 +6,7 @@ from google.protobuf.duration_pb2 import Duration
 
 from semel.v1 import idempotency_pb2 as pb
 from semel_server.core import limits
+from semel_server.core.commands import Policy
 from semel_server.core.errors import Reason, Refusal
 from semel_server.core.record import Checkpoint, Result
 
@@ -35,6 +36,15 @@ def message(value: str) -> str:
 
 def lease(value: Duration) -> int:
     return _span(value, limits.MIN_LEASE, limits.MAX_LEASE, "lease must be 100 ms to 24 h")
+
+
+def retention(value: Duration, policy: Policy) -> int:
+    longest = max(policy.retention, policy.max_retention)
+    rule = (
+        f"retention must be 0 to {longest // limits.SECOND} s;"
+        f" raise max_retention of the namespace {policy.namespace} for more"
+    )
+    return _span(value, 0, longest, rule)
 
 
 def wait(value: Duration) -> float:

@@ -183,7 +183,6 @@ def test_lookup_names_the_times_and_never_gives_the_token(key):
     start = record.created_at.ToMicroseconds()
     times = [record.updated_at, record.lease_expires_at, record.expires_at, record.forgotten_at]
     assert [(t.ToMicroseconds() - start) / 1e6 for t in times] == [0, 30, DAY + 30, 8 * DAY + 30]
-    assert record.fingerprint == "amount=10"
     assert token not in str(record)
     assert attempt not in str(record)
 

@@ -32,7 +32,7 @@ def test_a_result_replays_then_expires_then_is_forgotten(key, advance):
     advance(MINUTE + 1)
     assert key.claim().outcome == pb.OUTCOME_EXPIRED
     record = key.lookup()
-    assert (record.HasField("result"), record.fingerprint) == (False, "")
+    assert not record.HasField("result")
     with refused("LEASE_LOST"):
         key.complete(token)
     advance(7 * DAY - MINUTE)

@@ -1,5 +1,7 @@
 """Records as admin replies show them. Fields are copied by name, so no token can slip in."""
 
+from typing import cast
+
 from semel.v1 import admin_pb2 as pb
 from semel_server.core import rules
 from semel_server.core.commands import Command, Policy
@@ -34,7 +36,7 @@ def history_of(command: Command, record: Record | None, now: int) -> pb.HistoryR
     fill_entry(out.entry, command.id, record, command.policy, now)
     for event in record.history:
         added = out.events.add(
-            action=f"ACTION_{event.action.name}",
+            action=cast(pb.Action, event.action),
             attempt=event.attempt,
             who=event.who,
             where=event.where,

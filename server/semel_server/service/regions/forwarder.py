@@ -1,15 +1,16 @@
 """Sends a namespace's operations to its home region, and keeps the finished records."""
 
 import asyncio
+from collections import OrderedDict
 
 import grpc
 from grpc import StatusCode
 
 from semel.v1 import idempotency_pb2 as pb
 from semel.v1 import peer_pb2
-from semel_server.core.commands import Answer, Verdict
+from semel_server.core.commands import Answer, Claim, Finish, Lookup, Verdict
 from semel_server.core.errors import Reason, Refusal
-from semel_server.core.limits import FOREVER
+from semel_server.core.limits import BATCH_BYTES, FOREVER, KIB
 from semel_server.core.record import Record, Status
 from semel_server.engine.copies import Copies
 from semel_server.service import fields
@@ -26,14 +27,28 @@ _PASSED_ON = {
     StatusCode.INVALID_ARGUMENT: Reason.INVALID_ARGUMENT,
     StatusCode.RESOURCE_EXHAUSTED: Reason.OVERLOADED,
 }
+_MAX_GRANTS = 20_000
+# The most that one operation's expected fingerprints can add to a request.
+_EXPECTED_BYTES = 3 * KIB
+
+# A fingerprint, and the strict one.
+_Fingerprints = tuple[str, str]
 
 
 class Forwarder:
+    """The way to one home region. `Regions` gives it the jobs of that home's namespaces.
+
+    No reply holds a fingerprint, so a copy gets those of a Claim that passed through here, once
+    the home has confirmed that they are the record's.
+    """
+
     def __init__(self, region: str, home: Peer, copies: Copies | None) -> None:
         self._region = region
         self._home = home
         self._copies = copies
         self._sending: set[asyncio.Task[None]] = set()
+        # By record id, the fingerprints of the grants that have not finished yet.
+        self._granted: OrderedDict[bytes, _Fingerprints] = OrderedDict()
 
     async def run(self, jobs: list[Job], call: Call) -> None:
         if all(job.kind in ("claim", "lookup") for job in jobs):
@@ -53,8 +68,9 @@ class Forwarder:
             jobs = [job for job in jobs if job.outcome is None]
         if not jobs:
             return
+        expected = self._expected(jobs, call) if self._copies is not None else {}
         try:
-            response = await self._send(jobs, call, time_left)
+            response = await self._send(jobs, expected, call, time_left)
         except grpc.RpcError as error:
             for job in jobs:
                 job.outcome = self._refusal(error)
@@ -65,23 +81,54 @@ class Forwarder:
                 job.outcome = Refusal(reason, reply.error.message)
             else:
                 job.outcome = getattr(reply, job.kind)
+                if job.kind == "lookup":
+                    # A home that runs the first release sends the record's fingerprint.
+                    reply.lookup.ClearField("fingerprint")
+                self._track(job, reply)
         if self._copies is not None:
             answered = [
-                (command, _answer(command.policy.namespace, finished))
+                (command, _answer(command.policy.namespace, finished, expected[finished.position]))
                 for finished in response.finished
-                if (command := jobs[finished.position].command)
+                if finished.confirmed and (command := jobs[finished.position].command)
             ]
             if copied := self._copies.keep(answered):
                 await copied
 
+    def _expected(self, jobs: list[Job], call: Call) -> dict[int, _Fingerprints]:
+        """By position. They are left out where they could take the request past its limit."""
+        expected = {}
+        room = max(BATCH_BYTES - call.size, 0) // _EXPECTED_BYTES
+        for position, job in enumerate(jobs[:room]):
+            command = job.command
+            if isinstance(command, Claim | Lookup) and command.fingerprint:
+                expected[position] = command.fingerprint, command.strict_fingerprint
+            elif isinstance(command, Finish) and command.id in self._granted:
+                expected[position] = self._granted[command.id]
+        return expected
+
+    def _track(self, job: Job, reply: pb.Reply) -> None:
+        command = job.command
+        if isinstance(command, Claim) and reply.claim.token:
+            self._granted[command.id] = command.fingerprint, command.strict_fingerprint
+            if len(self._granted) > _MAX_GRANTS:
+                self._granted.popitem(last=False)
+        elif isinstance(command, Finish):
+            self._granted.pop(command.id, None)
+
     async def _send(
-        self, jobs: list[Job], call: Call, time_left: float | None
+        self,
+        jobs: list[Job],
+        expected: dict[int, _Fingerprints],
+        call: Call,
+        time_left: float | None,
     ) -> peer_pb2.ForwardResponse:
         request = peer_pb2.ForwardRequest(region=self._region)
         for job in jobs:
             if job.kind in ("claim", "lookup") and job.request.HasField("wait"):
                 job.request.wait.FromMicroseconds(int(job.wait * 1e6))
             getattr(request.operations.add(), job.kind).CopyFrom(job.request)
+        for position, (basic, strict) in expected.items():
+            request.expected.add(position=position, fingerprint=basic, strict_fingerprint=strict)
         timeout = jobs[0].wait + _PATIENCE
         if time_left is not None:
             timeout = min(timeout, max(time_left - _REPLY_MARGIN, time_left / 2))
@@ -95,13 +142,13 @@ class Forwarder:
         return Refusal(Reason.HOME_UNAVAILABLE, f"{home} did not answer ({error.code().name})")
 
 
-def _answer(namespace: str, finished: peer_pb2.FinishedRecord) -> Answer:
+def _answer(namespace: str, finished: peer_pb2.FinishedRecord, confirmed: _Fingerprints) -> Answer:
     found: pb.LookupResponse = finished.record
     record = Record(
         namespace,
         "",
         "",
-        found.fingerprint,
+        confirmed[0],
         Status.FINISHED,
         found.attempt,
         found.created_at.ToMicroseconds(),
@@ -110,5 +157,6 @@ def _answer(namespace: str, finished: peer_pb2.FinishedRecord) -> Answer:
         found.forgotten_at.ToMicroseconds() or FOREVER,
         result=fields.result(found.result),
         message=found.message,
+        strict_fingerprint=confirmed[1],
     )
     return Answer(Verdict.LOOKUP, record, finished.read_at.ToMicroseconds())
