@@ -21,6 +21,10 @@ def patient_timings() -> Timings:
         redis_probe=30,
         sentinel_call=30,
         cluster_map=30,
+        # These tests move the store's clock by days, and have no other server to wait for.
+        clock_step=float("inf"),
+        settling=0,
+        settling_when_new=0,
     )
 
 

@@ -11,6 +11,18 @@ class Timings:
     store_call: float = 2.0
     # A longer silence means that the store or this process was frozen, and owners could not renew.
     longest_silence: float = 2.0
+    # Between a server's checks of its store: while it answers, and while it does not.
+    heartbeat: float = 1.0
+    heartbeat_while_down: float = 0.2
+    # After the store has restarted or changed, nothing is granted for this long, so that every
+    # server can look for its writes. It covers a heartbeat, a call that times out, and another.
+    settling: float = 4.0
+    # The same for a store that this server has just created. Others have been finding it empty.
+    settling_when_new: float = 0.5
+    # The least time between a server's reports of its writes to the witness in Redis.
+    witness_interval: float = 0.05
+    # A store's clock that moves by more than this, against both of the server's, has stepped.
+    clock_step: float = 60.0
     # Between the reaper's passes, on average. Servers that share a store spread their passes out.
     reaper_rest: float = 1.0
     # One call to the Redis front. Its node is then skipped until a probe gets through.

@@ -11,6 +11,7 @@ from semel_server.core.limits import MILLISECOND, SECOND
 from semel_server.core.record import Record, Status
 from semel_server.engine.batcher import Batcher
 from semel_server.engine.clock import StoreClock
+from semel_server.engine.store_link import StoreLink
 from semel_server.stores.redis.front import Entry, RedisFront
 
 # A copy ends this long before its record's retention, in case two stores' clocks differ.
@@ -97,6 +98,14 @@ class Copies:
     async def _put(self, entries: list[Entry]) -> list[None]:
         await self._front.put(entries)
         return []
+
+
+def copies_for(
+    link: StoreLink, front: RedisFront, home: str, redacted_until: Callable[[str], int]
+) -> Copies:
+    """The copies of a store's records or, with `home`, those that it holds for that region."""
+    identity = f"{link.instance}/{home}" if home else link.instance
+    return Copies(front, identity, link.clock, redacted_until)
 
 
 def _without_secrets(record: Record) -> Record:

@@ -75,8 +75,15 @@ class Route:
     # The other region that decides, if one does.
     remote: str | None
     placement: Placement
+    # Whether it is known that the namespace's keys are where this route leads.
+    confirmed: bool = True
     # Why the namespace is refused for now, if it is.
     blocked: Refusal | None = None
+
+    @property
+    def placement_for_peers(self) -> str:
+        """Empty until it is confirmed, which tells a peer that this server cannot speak for it."""
+        return str(self.placement) if self.confirmed else ""
 
     @property
     def key_space(self) -> KeySpace:
