@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from semel_server.core import codec, rules
-from semel_server.core.commands import Answer, Claim, Command, Lookup, Verdict
+from semel_server.core.commands import REPLACES_RESULT, Answer, Claim, Command, Lookup
 from semel_server.core.limits import MILLISECOND, SECOND
 from semel_server.core.record import Record, Status
 from semel_server.engine.batcher import Batcher
@@ -71,11 +71,11 @@ class Copies:
             valid_until = min(answer.now + command.policy.cache, record.expires_at - SKEW_MARGIN)
             lifetime = (valid_until - answer.now) // MILLISECOND
             # A refill never replaces a good copy, which may be a redacted one.
-            overwrite = answer.verdict is Verdict.REDACTED or command.id in self._unusable
+            overwrite = answer.verdict in REPLACES_RESULT or command.id in self._unusable
             if overwrite or (lifetime > 0 and command.id not in entries):
                 self._unusable.discard(command.id)
                 key = self._prefix + command.id
-                copy = codec.Copy(answer.now, valid_until, _without_secrets(record))
+                copy = codec.Copy(answer.now, valid_until, _without_secrets(record), whole=True)
                 entries[command.id] = Entry(
                     key, codec.encode(key, copy), max(lifetime, 1), overwrite
                 )
@@ -86,6 +86,7 @@ class Copies:
         if (
             copy is not None
             and copy.record.status is Status.FINISHED
+            and copy.can_answer(command)
             and now < copy.valid_until
             and copy.copied_at > self._redacted_until(command.policy.namespace)
         ):
