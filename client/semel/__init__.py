@@ -5,6 +5,7 @@ from semel._api.client import AsyncClient, Client
 from semel._api.consumer import Delivery
 from semel._attempt.block import AsyncAttempt, Attempt
 from semel._attempt.current import Work, current
+from semel._attempt.observing import observed
 from semel._attempt.reconciled import NOTHING_HAPPENED
 from semel._values.keys import wire_scope
 from semel.errors import (
@@ -55,6 +56,7 @@ __all__ = [
     "Work",
     "current",
     "limits",
+    "observed",
     "receipts",
     "wire_scope",
 ]

@@ -11,11 +11,13 @@ from semel._api.consumer import Consumer, Delivery
 from semel._api.decorator import Protected
 from semel._attempt.block import AsyncAttempt, Attempt
 from semel._attempt.lifecycle import Lifecycle
-from semel._attempt.options import Policy
+from semel._attempt.observing import new_attempt
+from semel._attempt.options import AttemptOptions
 from semel._transport.call import Call
 from semel._transport.session import BaseClient, Session
 from semel._transport.sync_async import BLOCKING, SUSPENDING, Driver, finish
-from semel._values.keys import Key, key_text, wire_scope
+from semel._values.fingerprints import Fingerprints
+from semel._values.keys import Key, key_text
 from semel._values.payload import fingerprint_value
 from semel.errors import InvalidArgumentError
 from semel.fingerprint import FingerprintError, json_fingerprint
@@ -24,7 +26,6 @@ from semel.model import ExceptionTypes, OnUnknown, Span
 P = ParamSpec("P")
 T = TypeVar("T")
 M = TypeVar("M")
-A = TypeVar("A", bound=Lifecycle)
 Function = TypeVar("Function", bound=Callable[..., Any])
 AsyncFunction = TypeVar("AsyncFunction", bound=Callable[..., Awaitable[Any]])
 
@@ -47,9 +48,8 @@ class OnceOptions(TypedDict, total=False):
 
 
 def _once(
-    kind: type[A],
+    client: BaseClient,
     driver: Driver,
-    session: Session,
     operation: str | None,
     key: Key,
     *,
@@ -63,7 +63,7 @@ def _once(
     wait: Span = 0,
     retry_on: ExceptionTypes = (),
     final_on: ExceptionTypes = (),
-) -> A:
+) -> Lifecycle:
     if (payload is not _ABSENT) + (fingerprint is not None) + (json_payload is not None) != 1:
         raise InvalidArgumentError("give one of payload, fingerprint and json_payload")
     if isinstance(ignore_fields, str):
@@ -77,11 +77,11 @@ def _once(
         fingerprint = fingerprint_value("payload", payload, ignore_fields)
     elif ignore_fields:
         raise InvalidArgumentError("ignore_fields needs payload or json_payload")
-    text = key_text("scope", scope)
-    if operation is not None:
-        text = wire_scope(operation, text)
-    policy = Policy(on_unknown, lease, wait, retry_on, final_on)
-    return kind(driver, session, policy, text, key_text("key", key), fingerprint)
+    options = AttemptOptions(
+        operation, on_unknown, lease=lease, wait=wait, retry_on=retry_on, final_on=final_on
+    )
+    names = options.scope(scope), key_text("key", key)
+    return new_attempt(client, driver, options, *names, Fingerprints(fingerprint))
 
 
 def _check_name(operation: object) -> None:
@@ -156,7 +156,7 @@ class Client(BaseClient):
 
         With `operation=None`, `scope` is sent as it is.
         """
-        return _once(Attempt, BLOCKING, self._session(), operation, key, **options)
+        return Attempt(_once(self, BLOCKING, operation, key, **options))
 
     def consume(
         self,
@@ -213,7 +213,7 @@ class AsyncClient(BaseClient):
 
     def once(self, operation: str | None, key: Key, **options: Unpack[OnceOptions]) -> AsyncAttempt:
         """`Client.once` for an `async with` block."""
-        return _once(AsyncAttempt, SUSPENDING, self._session(), operation, key, **options)
+        return AsyncAttempt(_once(self, SUSPENDING, operation, key, **options))
 
     async def consume(
         self,

@@ -4,15 +4,17 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, Required, TypedDict, TypeVar
 
-from semel import errors, limits
+from semel import errors
+from semel._attempt.ending import NEVER_STARTED, Ending
 from semel._attempt.lifecycle import Lifecycle
-from semel._attempt.options import Policy
+from semel._attempt.options import AttemptOptions
 from semel._transport.call import Call
 from semel._transport.session import Session
 from semel._transport.sync_async import Driver
+from semel._values.fingerprints import Fingerprints
 from semel._values.keys import Key, key_text, wire_scope
 from semel._values.payload import fingerprint_value
-from semel.model import ExceptionTypes, Result, Span
+from semel.model import ExceptionTypes, Span
 
 M = TypeVar("M")
 
@@ -85,7 +87,6 @@ class Options(TypedDict, total=False):
 class _Slot(Generic[M]):
     attempt: Lifecycle
     claim: Call[None] | None = None
-    ending: Call[None] | None = None
     first: "_Slot[M] | None" = None  # An earlier message in the batch with the same key.
 
     def __init__(self, message: M) -> None:
@@ -122,17 +123,14 @@ class Consumer(Generic[M]):
         self._scope = scope
         self._payload = payload
         self._ordered = ordered
-        self._policy = Policy(on_unknown, lease, 0, retry_on, final_on)
+        self._options = AttemptOptions(
+            operation, on_unknown, lease=lease, retry_on=retry_on, final_on=final_on
+        )
         # Checked now, or one bad option would make every message look invalid.
         if not (callable(key) and callable(payload)):
             raise TypeError("key= and payload= must be functions of the message")
-        fixed = wire_scope(operation, "" if callable(scope) else key_text("scope", scope))
-        if len(fixed) > limits.SCOPE_CHARACTERS:
-            raise errors.InvalidArgumentError(
-                f"operation and scope may have {limits.SCOPE_CHARACTERS} characters at most"
-            )
-        if lease is not None and not 0.1 <= (self._policy.lease or 0) <= 86400:
-            raise errors.InvalidArgumentError("lease must be from 100 ms to 24 h")
+        if not callable(scope):
+            self._options.fixed_scope(scope)
 
     async def consume(self, messages: Iterable[M]) -> list[Delivery[M]]:
         firsts: dict[tuple[str, str], _Slot[M]] = {}
@@ -149,11 +147,9 @@ class Consumer(Generic[M]):
         finally:
             for slot in firsts.values():
                 self._release(slot)
-        for slot in slots:
-            if slot.ending is not None:
-                await self._driver.wait(transport, slot.ending)
-                if slot.ending.error is not None and slot.delivery.status == "done":
-                    slot.mark("unrecorded", slot.ending.error)
+        for slot in firsts.values():
+            if (error := await slot.attempt.recorded()) and slot.delivery.status == "done":
+                slot.mark("unrecorded", error)
         deliveries = [slot.delivery for slot in slots]
         return _cut_at_first_gap(deliveries) if self._ordered else deliveries
 
@@ -166,10 +162,12 @@ class Consumer(Generic[M]):
                 key_text("key", self._key(message)),
             )
             fingerprint = fingerprint_value("the message", self._payload(message))
-            slot.attempt = Lifecycle(self._driver, self._session, self._policy, *name, fingerprint)
+            slot.attempt = Lifecycle(
+                self._driver, self._session, self._options, *name, Fingerprints(fingerprint)
+            )
             slot.first = firsts.get(name)
             if slot.first is None:
-                slot.claim = slot.attempt._claim_call()
+                slot.claim = slot.attempt.claim_call()
                 firsts[name] = slot
         except Exception as error:
             slot.mark("invalid", error)
@@ -181,7 +179,7 @@ class Consumer(Generic[M]):
         await self._driver.wait(self._session.transport, slot.claim)
         claim, slot.claim = slot.claim, None
         try:
-            slot.attempt._claimed(claim)
+            slot.attempt.claimed(claim)
         except (errors.AuthError, errors.UnknownNamespaceError):
             raise
         except errors.SemelError as error:
@@ -195,38 +193,33 @@ class Consumer(Generic[M]):
         attempt = slot.attempt
         if slot.first is not None:
             first = slot.first.delivery
-            if attempt.fingerprint == slot.first.attempt.fingerprint:
+            if attempt.fingerprints.matches(slot.first.attempt.fingerprints):
                 slot.mark("duplicate" if first.status == "done" else first.status, first.error)
             elif slot.first.attempt.attempt:  # Semel knows the key by the first one's payload.
-                slot.mark("mismatch", errors.MismatchError(f"{attempt._name} has two payloads"))
+                slot.mark("mismatch", errors.MismatchError(f"{attempt.name} has two payloads"))
             return
         if attempt.lease_lost:
             return
-        attempt._activate()
+        attempt.activate()
         try:
             await self._driver.invoke(self._handler, slot.delivery.message)
         except BaseException as error:
-            kind = self._policy.classify(error)
-            self._end(slot, attempt._failure_call(error, kind))
+            ending = attempt.ending_for(error)
+            attempt.end_later(ending)
             if not isinstance(error, Exception):
                 raise
-            slot.mark("rejected" if kind == "final" else "failed", error)
+            slot.mark("rejected" if ending.finishes else "failed", error)
         else:
-            self._end(slot, attempt._complete_call(Result()))
+            attempt.end_later(Ending(None))  # It leaves at once, while the next message is handled.
             slot.mark("done")
         finally:
-            attempt._deactivate()
-
-    def _end(self, slot: _Slot[M], call: Call[None]) -> None:
-        """The ending leaves at once, while the next message is handled."""
-        slot.ending = call
-        slot.attempt._end_later(call)
+            attempt.deactivate()
 
     def _release(self, slot: _Slot[M]) -> None:
         if slot.claim is not None:
-            slot.attempt._abandon(slot.claim)
-        elif slot.attempt._lease is not None and not slot.attempt.ended:
-            self._end(slot, slot.attempt._fail_call("retryable", None, "never started"))
+            slot.attempt.abandon(slot.claim)
+        elif slot.attempt.granted and not slot.attempt.ended:
+            slot.attempt.end_later(NEVER_STARTED)
 
 
 def _cut_at_first_gap(deliveries: list[Delivery[M]]) -> list[Delivery[M]]:

@@ -7,15 +7,17 @@ from functools import partial
 from typing import Any, Literal, Required, TypedDict
 
 from semel._api.arguments import Arguments, Values, caller_names, return_annotation
+from semel._attempt.ending import Ending
 from semel._attempt.lifecycle import Lifecycle
-from semel._attempt.options import Policy
+from semel._attempt.options import AttemptOptions, unknown_policy
 from semel._attempt.reconciled import NOTHING_HAPPENED
 from semel._transport.session import BaseClient
 from semel._transport.sync_async import Driver
 from semel._values import payload as payloads
-from semel._values.keys import Key, key_text, wire_scope
+from semel._values.fingerprints import Fingerprints
+from semel._values.keys import Key, key_text
 from semel._values.results import Codec
-from semel.model import ExceptionTypes, OnUnknown, Result, Span
+from semel.model import ExceptionTypes, Result, Span
 from semel.receipts._database import database_for, is_handle
 from semel.receipts._protect import ReceiptRun
 
@@ -78,9 +80,16 @@ class Protected:
                 "cannot be kept: drop one of the two, or add reconcile="
             )
         finds_out = reconcile is not None or receipt is not None
-        self._policy = Policy(_on_unknown(on_unknown, finds_out), lease, wait, retry_on, final_on)
+        self._options = AttemptOptions(
+            operation,
+            unknown_policy(on_unknown, finds_out),
+            lease=lease,
+            wait=wait,
+            retry_on=retry_on,
+            final_on=final_on,
+        )
         self._key = arguments.selector("key", key)
-        self._scope = _scope(arguments, operation, "" if scope is None else scope)
+        self._scope = _scope(arguments, self._options, "" if scope is None else scope)
         self._reconcile = None if reconcile is None else arguments.selector("reconcile", reconcile)
         self._handle = None if receipt is None else _handle(arguments, receipt)
 
@@ -120,16 +129,16 @@ class Protected:
         attempt = Lifecycle(
             self._driver,
             self._client._session(),
-            self._policy,
+            self._options,
             self._scope(values),
             key_text("key", self._key(values)),
-            self._fingerprint(values),
+            Fingerprints(self._fingerprint(values)),
         )
         database = None
         if self._handle is not None:
             database = database_for(self._handle(values), self._driver)
             database.check()
-        await attempt._claim()
+        await attempt.claim()
         if attempt.replay is not None:
             return codec.decode(attempt.replay)
         if database is not None:
@@ -138,14 +147,14 @@ class Protected:
         try:
             value = await self._work(attempt, codec, values, args, kwargs)
         except BaseException as error:
-            await attempt._raised(error)
+            await attempt.raised(error)
             raise
         try:
             result = codec.encode(value)
         except BaseException:  # An interrupt. The lease must not be renewed for ever.
-            attempt._end_later(attempt._complete_call(Result(omitted=True)))
+            attempt.end_later(Ending(None, Result(omitted=True)))
             raise
-        await attempt._succeed(result, value)
+        await attempt.succeed(result, value)
         return value
 
     async def _work(
@@ -156,22 +165,16 @@ class Protected:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> Any:
-        attempt._activate()
+        attempt.activate()
         try:
-            if attempt.previous_unknown and self._reconcile is not None:
-                attempt._reconciling = True
-                found = await self._driver.invoke(self._reconcile, values)
-                if found is None and not codec.returns_none:
-                    raise TypeError(
-                        "reconcile= returned None: return the result that it found, or "
-                        "semel.NOTHING_HAPPENED"
-                    )
+            if self._reconcile is not None:
+                reconcile = partial(self._reconcile, values)
+                found = await attempt.find_earlier(None, reconcile, may_be_none=codec.returns_none)
                 if found is not NOTHING_HAPPENED:
                     return found
-                attempt._reconciling = False
             return await self._driver.invoke(self._function, *args, **kwargs)
         finally:
-            attempt._deactivate()
+            attempt.deactivate()
 
 
 def check_function(driver: Driver, function: Callable[..., Any]) -> None:
@@ -191,28 +194,14 @@ def refuse_generator(function: Callable[..., Any]) -> None:
             raise TypeError("a generator does its work after it returns, so it cannot be protected")
 
 
-def _on_unknown(given: str | None, finds_out: bool) -> OnUnknown:
-    if finds_out and given in (None, "retry", "hold"):
-        return "reconcile"
-    if given == "retry":
-        return "retry"
-    if given == "hold":
-        return "hold"
-    raise TypeError(
-        'say what to do when an attempt may have acted: on_unknown="retry" runs the work again, '
-        'on_unknown="hold" keeps the key until someone finds out. Or give receipt= or reconcile='
-    )
-
-
 def _scope(
-    arguments: Arguments, operation: str, scope: Key | Callable[..., Key]
+    arguments: Arguments, options: AttemptOptions, scope: Key | Callable[..., Key]
 ) -> Callable[[Values], str]:
     if not callable(scope):
-        fixed = wire_scope(operation, key_text("scope", scope))
+        fixed = options.fixed_scope(scope)
         return lambda values: fixed
-    wire_scope(operation)
     select = arguments.selector("scope", scope)
-    return lambda values: wire_scope(operation, key_text("scope", select(values)))
+    return lambda values: options.scope(select(values))
 
 
 def _handle(arguments: Arguments, receipt: object) -> Callable[[Values], object]:

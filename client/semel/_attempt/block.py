@@ -3,51 +3,71 @@
 from types import TracebackType
 from typing import Self
 
+from semel._attempt.current import Work
+from semel._attempt.ending import Ending
 from semel._attempt.lifecycle import Lifecycle
+from semel._transport import wire
 from semel._transport.sync_async import finish
-from semel.errors import (
-    AlreadyFinishedError,
-)
+from semel.errors import AlreadyFinishedError
 from semel.model import FailureKind, Result
 
 
-class _Block(Lifecycle):
-    _entered = False
-    _succeeded = False
+class _Block(Work):
+    """What the two context managers share."""
+
+    def __init__(self, lifecycle: Lifecycle) -> None:
+        super().__init__(lifecycle)
+        self._lifecycle = lifecycle
+        self._entered = False
+        self._succeeded = False
+
+    @property
+    def replay(self) -> Result | None:
+        """The first result, if the operation had already finished. Then do no work."""
+        return self._lifecycle.replay
+
+    @property
+    def ended(self) -> bool:
+        """`complete` or `fail` has been called."""
+        return self._lifecycle.ended
 
     async def _enter(self) -> None:
         if self._entered:
             raise RuntimeError("an attempt can be entered only once: call once() again")
         self._entered = True
-        await self._claim()
-        if self.replay is None:
-            self._activate()
+        lifecycle = self._lifecycle
+        await lifecycle.claim()
+        if lifecycle.replay is None:
+            lifecycle.activate()
+            lifecycle.view = self
 
     async def _exit(self, error: BaseException | None) -> None:
-        self._deactivate()
-        if self.ended or self._lease is None:
+        lifecycle = self._lifecycle
+        lifecycle.deactivate()
+        if lifecycle.ended or not lifecycle.granted:
             return
         if self._succeeded:  # `complete` was given a result that cannot be sent.
-            await self._succeed(Result(omitted=True), None)
+            await lifecycle.succeed(Result(omitted=True), None)
         elif error is None:
-            await self._succeed(Result(), None)
+            await lifecycle.succeed(Result(), None)
         else:
-            await self._raised(error)
+            await lifecycle.raised(error)
 
     def _check_open(self) -> None:
-        if self._lease is None:
+        if not self._lifecycle.granted:
             raise RuntimeError("this attempt does not own its key: check attempt.replay first")
         if self.ended:
-            raise AlreadyFinishedError(f"the attempt at {self._name} has already ended")
+            raise AlreadyFinishedError(f"the attempt at {self._lifecycle.name} has already ended")
 
     async def _complete(self, result: Result) -> None:
         self._check_open()
         self._succeeded = True
-        await self._succeed(result, result)
+        await self._lifecycle.succeed(result, result)
 
     async def _fail(self, kind: FailureKind, result: Result | None, message: str) -> None:
         self._check_open()
-        await self._end(self._fail_call(kind, result, message))
+        wire.failure_kind_value(kind)
+        await self._lifecycle.end(Ending(kind, result, message))
 
 
 class Attempt(_Block):

@@ -1,14 +1,14 @@
 """What running work sees of its attempt."""
 
-import time
+import uuid
 from contextlib import suppress
 from contextvars import ContextVar, Token
-from typing import Any, TypeVar, overload
+from functools import cached_property
+from typing import Any, Self, TypeVar, overload
 
 from semel import _json
 from semel._transport import wire
 from semel._transport.call import Call
-from semel._transport.renewer import Lease
 from semel._transport.session import Session
 from semel._transport.sync_async import BLOCKING, SUSPENDING, Driver, finish
 from semel._values import keys
@@ -16,41 +16,145 @@ from semel.model import Checkpoint
 
 T = TypeVar("T")
 
-_current: ContextVar["Work | None"] = ContextVar("semel.current", default=None)
+_current: ContextVar["Activity | None"] = ContextVar("semel.current", default=None)
+
+
+class Activity:
+    """The state behind `semel.current()`: a `Lifecycle`, or `Unprotected` where there is no key."""
+
+    namespace: str
+    scope: str
+    key: str
+    protected = True
+    attempt = 0
+    previous_unknown = False
+    checkpoint: Checkpoint | None = None
+    outer: "Activity | None" = None
+    """The work that this runs inside."""
+    view: "Work | None" = None
+    """What `current()` returns while this is active, if the user already holds such an object."""
+    active = False
+
+    _context: "Token[Activity | None] | None" = None
+
+    @cached_property
+    def effects(self) -> list[object]:
+        """Signs that the work has acted. A nested call takes its own back if it did nothing."""
+        return []
+
+    @property
+    def may_have_acted(self) -> bool:
+        """The work took a downstream key, saved a checkpoint or made a nested protected call."""
+        return bool(self.effects)
+
+    @property
+    def lease_lost(self) -> bool:
+        return False
+
+    def acted(self) -> None:
+        if None not in self.effects:
+            self.effects.append(None)
+
+    async def save_checkpoint(self, driver: Driver, value: object) -> None:
+        """With no record to save it in, a checkpoint lasts as long as the work."""
+        sequence = self.checkpoint.sequence if self.checkpoint else 0
+        self.checkpoint = Checkpoint(sequence + 1, _json.encode(value))
+
+    def activate(self) -> None:
+        """Makes this the `current()` work of the calling context, and of those copied from it."""
+        self.active = True
+        self._context = _current.set(self)
+
+    def deactivate(self) -> None:
+        """Undoes `activate`, from any context or thread."""
+        self.active = False
+        self.view = None
+        context, self._context = self._context, None
+        if context is not None:
+            with suppress(ValueError):  # A streamed response may end in another context.
+                _current.reset(context)
+
+
+class Unprotected(Activity):
+    """Stands in for an attempt while a helper runs work that has no key. Use it with `with`.
+
+    Its key is random, so its downstream keys are shared with no other request.
+    """
+
+    namespace = scope = ""
+    protected = False
+    attempt = 1
+
+    @cached_property
+    def key(self) -> str:  # type: ignore[override]
+        return str(uuid.uuid4())
+
+    def activate(self) -> None:
+        if (outer := running()) is not self:
+            self.outer = outer
+        super().activate()
+
+    def __enter__(self) -> Self:
+        self.activate()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.deactivate()
 
 
 class Work:
     """What running work may know and do. `semel.current()` returns it."""
 
-    attempt = 0
-    """Counts the key's grants from 1. It can serve as a fencing token."""
-    previous_unknown = False
-    """An earlier attempt may have acted."""
-    checkpoint: Checkpoint | None = None
-    """The latest recovery point, from this attempt or an earlier one."""
+    __slots__ = ("_activity",)
 
-    _token = ""
-    _lease: Lease | None = None
-    _outer: "Work | None" = None
-    _running = False
-    _sequence = 0
-    _context: "Token[Work | None] | None" = None
+    def __init__(self, activity: Activity) -> None:
+        self._activity = activity
 
-    def __init__(self, session: Session, scope: str, key: str) -> None:
-        self._session = session
-        self.namespace = session.namespace
-        self.scope = scope
-        self.key = key
+    def __repr__(self) -> str:
+        return repr(self._activity)
+
+    @property
+    def namespace(self) -> str:
+        return self._activity.namespace
+
+    @property
+    def scope(self) -> str:
+        return self._activity.scope
+
+    @property
+    def key(self) -> str:
+        return self._activity.key
+
+    @property
+    def protected(self) -> bool:
+        """False for a request that has no key, and under `enforce=False`."""
+        return self._activity.protected
+
+    @property
+    def attempt(self) -> int:
+        """Counts the key's grants from 1. It can serve as a fencing token."""
+        return self._activity.attempt
+
+    @property
+    def previous_unknown(self) -> bool:
+        """An earlier attempt may have acted."""
+        return self._activity.previous_unknown
 
     @property
     def lease_lost(self) -> bool:
         """Another attempt has the key, or may have: the lease ran out and is not yet renewed."""
-        lease = self._lease
-        return lease is None or lease.lost or time.monotonic() > lease.ends_at
+        return self._activity.lease_lost
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        """The latest recovery point, from this attempt or an earlier one."""
+        return self._activity.checkpoint
 
     def downstream_key(self, step: str) -> str:
         """An idempotency key for a provider: a UUID that is the same on every attempt."""
-        return keys.downstream_key(self.namespace, self.scope, self.key, step)
+        activity = self._activity
+        activity.acted()
+        return keys.downstream_key(activity.namespace, activity.scope, activity.key, step)
 
     @overload
     def load_checkpoint(self) -> Any: ...
@@ -62,38 +166,11 @@ class Work:
 
     def save_checkpoint(self, value: object) -> None:
         """Stores `value` as JSON for later attempts. Raises LeaseLostError after a takeover."""
-        finish(self._save_checkpoint(BLOCKING, value))
+        finish(self._activity.save_checkpoint(BLOCKING, value))
 
     async def asave_checkpoint(self, value: object) -> None:
         """`save_checkpoint` for async code."""
-        await self._save_checkpoint(SUSPENDING, value)
-
-    async def _save_checkpoint(self, driver: Driver, value: object) -> None:
-        if self._lease is None:
-            raise RuntimeError("this attempt does not own its key")
-        # A save that timed out may still land, so its sequence is never used again.
-        self._sequence += 1
-        checkpoint = Checkpoint(self._sequence, _json.encode(value))
-        call = renewal(
-            self._session, self.scope, self.key, self._token, self._lease.seconds, checkpoint
-        )
-        await driver.run(self._session.transport, call)
-        self._lease.note(call)
-        call.result()
-        if self.checkpoint is None or self.checkpoint.sequence < checkpoint.sequence:
-            self.checkpoint = checkpoint
-
-    def _activate(self) -> None:
-        self._outer = _running_work()
-        self._running = True
-        self._context = _current.set(self)
-
-    def _deactivate(self) -> None:
-        self._running = False
-        context, self._context = self._context, None
-        if context is not None:
-            with suppress(ValueError):  # A streamed response may end in another context.
-                _current.reset(context)
+        await self._activity.save_checkpoint(SUSPENDING, value)
 
 
 def renewal(
@@ -108,16 +185,17 @@ def renewal(
     return Call("renew", request, wire.read_renew, session.timeout)
 
 
-def _running_work() -> Work | None:
-    work = _current.get()
-    while work is not None and not work._running:
-        work = work._outer
-    return work
+def running() -> Activity | None:
+    """The innermost work that the calling code runs in."""
+    activity = _current.get()
+    while activity is not None and not activity.active:
+        activity = activity.outer
+    return activity
 
 
 def current() -> Work:
     """Returns the attempt that the calling code runs in. Raises LookupError outside one."""
-    work = _running_work()
-    if work is None:
+    activity = running()
+    if activity is None:
         raise LookupError("semel.current() works only inside an idempotent function or block")
-    return work
+    return activity.view or Work(activity)

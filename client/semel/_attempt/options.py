@@ -1,37 +1,133 @@
-"""How an operation is claimed, and what its exceptions mean."""
+"""The options that every helper shares, declared and checked once."""
 
+import re
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict
+
+from semel import limits
 from semel._transport import wire
+from semel._values.keys import key_text, wire_scope
+from semel.errors import InvalidArgumentError
 from semel.model import ExceptionTypes, FailureKind, OnUnknown, Span
 
+ErrorData = Callable[[Any], Mapping[str, object]]
 
-class Policy:
-    """Checks the options once, before any key is claimed."""
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class SharedOptions(TypedDict, total=False):
+    """The keywords of every helper: the decorator, `once`, `consume` and the middleware."""
+
+    lease: Span | None
+    retention: Span | None
+    enforce: bool
+
+
+class ErrorOptions(TypedDict, total=False):
+    """The keywords of the helpers whose work fails by raising."""
+
+    retry_on: ExceptionTypes
+    final_on: ExceptionTypes
+    error_data: ErrorData | None
+
+
+class AttemptOptions:
+    """How an operation is claimed, and what its exceptions mean.
+
+    A helper makes one when it is set up, so that a wrong option stops the program at its start,
+    and hands it to each of its attempts.
+    """
 
     def __init__(
         self,
+        operation: str | None,
         on_unknown: OnUnknown,
-        lease: Span | None,
-        wait: Span,
-        retry_on: ExceptionTypes,
-        final_on: ExceptionTypes,
+        *,
+        lease: Span | None = None,
+        wait: Span = 0,
+        retention: Span | None = None,
+        enforce: bool = True,
+        retry_on: ExceptionTypes = (),
+        final_on: ExceptionTypes = (),
+        error_data: ErrorData | None = None,
+        has_receipt: bool = False,
     ) -> None:
+        """`has_receipt` means that a receipt alone settles an unknown outcome."""
+        self.operation = operation
+        if operation is not None:
+            if not isinstance(operation, str):
+                raise TypeError(f"operation must be a str, not {type(operation).__name__}")
+            self.fixed_scope("")
         wire.on_unknown_value(on_unknown)
         self.on_unknown = on_unknown
         self.lease = None if lease is None else wire.seconds("lease", lease)
+        shortest, longest = limits.LEASE_SECONDS
+        if self.lease is not None and not shortest <= self.lease <= longest:
+            raise InvalidArgumentError(f"lease must be from 100 ms to 24 h, not {self.lease:g} s")
         self.wait = wire.wait_seconds(wait)
+        self.retention = None if retention is None else wire.seconds("retention", retention)
+        if self.retention == 0:
+            raise InvalidArgumentError("retention must be more than 0")
+        if not isinstance(enforce, bool):  # The text "false" is true, and None is false.
+            raise TypeError(f"enforce must be True or False, not {enforce!r}")
+        self.enforce = enforce
+        self.has_receipt = has_receipt
         self._retry_on = _exception_types("retry_on", retry_on)
         self._final_on = _exception_types("final_on", final_on)
         if both := set(self._retry_on) & set(self._final_on):
             raise TypeError(f"{both.pop().__name__} is in both retry_on and final_on")
+        if error_data is not None and not callable(error_data):
+            raise TypeError("error_data= must be a function of the exception")
+        self.error_data = error_data
 
-    def classify(self, error: BaseException) -> FailureKind:
-        """The listed class that is nearest to the exception's own decides."""
+    def scope(self, given: object) -> str:
+        """The wire scope of one call."""
+        text = key_text("scope", given)
+        return text if self.operation is None else wire_scope(self.operation, text)
+
+    def fixed_scope(self, given: object) -> str:
+        """The wire scope of every call, checked as the service would check it."""
+        scope = self.scope(given)
+        if len(scope) > limits.SCOPE_CHARACTERS:
+            raise InvalidArgumentError(
+                f"operation and scope may have {limits.SCOPE_CHARACTERS} characters at most"
+            )
+        if not scope.isprintable() and _CONTROL.search(scope):
+            raise InvalidArgumentError("operation and scope must have no control characters")
+        return scope
+
+    def classify(self, error: BaseException) -> tuple[FailureKind, BaseException]:
+        """What an exception says of the work, and the one inside it that says so.
+
+        The listed class that is nearest to the exception's own decides. A wrapper that is not
+        itself listed is judged by what it carries.
+        """
+        carried = _carried_by(error)
         for kind in type(error).__mro__:
+            if carried and kind in (Exception, BaseException):
+                break
             if kind in self._final_on:
-                return "final"
+                return "final", error
             if kind in self._retry_on:
-                return "retryable"
-        return "unknown"
+                return "retryable", error
+        verdicts = [self.classify(inner) for inner in carried]
+        if isinstance(error, BaseExceptionGroup):
+            # Errors in retry_on= do not show that nothing happened: a sibling task may have acted.
+            if all(kind == "final" for kind, _ in verdicts):
+                return verdicts[0]
+        elif verdicts:
+            return verdicts[0]
+        return "unknown", error
+
+
+def _carried_by(error: BaseException) -> tuple[BaseException, ...]:
+    if isinstance(error, BaseExceptionGroup):
+        return error.exceptions
+    celery = sys.modules.get("celery.exceptions")
+    if celery is not None and isinstance(error, celery.Retry) and error.exc is not None:
+        return (error.exc,)
+    return ()
 
 
 def _exception_types(name: str, given: ExceptionTypes) -> tuple[type[BaseException], ...]:
@@ -39,3 +135,21 @@ def _exception_types(name: str, given: ExceptionTypes) -> tuple[type[BaseExcepti
     if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
         raise TypeError(f"{name} must be an exception class or a tuple of them")
     return kinds
+
+
+def unknown_policy(on_unknown: object, finds_out: bool) -> OnUnknown:
+    """What to claim with. `finds_out` means that there is a receipt or a `reconcile=`."""
+    if finds_out and on_unknown in (None, "retry", "hold"):
+        return "reconcile"
+    if on_unknown == "retry":
+        return "retry"
+    if on_unknown == "hold":
+        return "hold"
+    raise TypeError(
+        'say what to do when an attempt may have acted: on_unknown="retry" runs the work again, '
+        'on_unknown="hold" keeps the key until someone finds out. Or give receipt= or reconcile='
+    )
+
+
+def Policy(on_unknown: Any, lease: Any, wait: Any, *_: object) -> AttemptOptions:
+    return AttemptOptions(None, on_unknown, lease=lease, wait=wait)

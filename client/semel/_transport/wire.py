@@ -44,6 +44,12 @@ def on_unknown_value(name: str) -> pb.OnUnknown:
     return _ON_UNKNOWN[name]
 
 
+def failure_kind_value(kind: str | None) -> pb.FailureKind:
+    if kind not in _FAILURE_KINDS:
+        raise InvalidArgumentError(f'kind must be "retryable", "final" or "unknown": {kind!r}')
+    return _FAILURE_KINDS[kind]
+
+
 def _message(kind: Any, /, **fields: Any) -> Any:
     return _build(kind, fields)
 
@@ -81,6 +87,7 @@ def claim_request(
     on_unknown: str,
     lease: Span | None,
     attempt_id: str | None = None,
+    retention: Span | None = None,
     **payload: Any,
 ) -> Any:
     request = _request(
@@ -93,6 +100,8 @@ def claim_request(
         **payload,
     )
     _set_lease(request, lease)
+    if retention is not None:
+        request.retention.FromMicroseconds(round(seconds("retention", retention) * 1e6))
     return request
 
 
@@ -113,17 +122,21 @@ def complete_request(namespace: str, scope: str, key: str, token: str, result: R
 
 
 def fail_request(
-    namespace: str, scope: str, key: str, token: str, kind: str, result: Result | None, message: str
+    namespace: str,
+    scope: str,
+    key: str,
+    token: str,
+    kind: str | None,
+    result: Result | None,
+    message: str,
 ) -> Any:
-    if kind not in _FAILURE_KINDS:
-        raise InvalidArgumentError(f'kind must be "retryable", "final" or "unknown": {kind!r}')
     return _request(
         pb.FailRequest,
         namespace,
         scope,
         key,
         token=token,
-        kind=_FAILURE_KINDS[kind],
+        kind=failure_kind_value(kind),
         result=None if result is None else result_message(result),
         message=message,
     )

@@ -11,10 +11,10 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
+from semel._attempt.ending import Ending
 from semel._attempt.lifecycle import Lifecycle
 from semel._transport import wire
-from semel._transport.call import Call
-from semel._values import keys, results
+from semel._values import keys
 from semel._values.results import Codec
 from semel.errors import LeaseLostError, MismatchError, ReceiptError, SemelError
 from semel.model import Result
@@ -69,7 +69,10 @@ class ReceiptRun:
         except BaseException as error:
             if not self._attempt.ended:
                 # A commit whose reply was lost ends here. The next attempt reads the receipt.
-                await self._attempt._raised(error, "unknown" if self._started else "retryable")
+                await self._attempt.raised(
+                    error,
+                    Ending("unknown" if self._started else "retryable", None, type(error).__name__),
+                )
             raise
 
     async def _run(self, work: Callable[[], Awaitable[Any]]) -> Any:
@@ -98,8 +101,8 @@ class ReceiptRun:
         receipt, and a commit that raised may have landed.
         """
         lost_race = isinstance(error, _Undo)
-        kind = "unknown" if lost_race else self._attempt._classify(error)
-        failure = wire.within_limits(results.from_exception(error)) if kind == "final" else None
+        ending = Ending("unknown") if lost_race else self._attempt.ending_for(error)
+        failure = ending.result and wire.within_limits(ending.result)
         found = None
         try:
             with suppress(_Undo):
@@ -122,7 +125,9 @@ class ReceiptRun:
         if lost_race:
             raise ReceiptError("the work rolled back the transaction that its receipt belongs to")
         if failure is None:
-            await self._attempt._raised(error, "unknown" if kind == "final" else kind)
+            await self._attempt.raised(
+                error, Ending("unknown", None, ending.message) if ending.finishes else ending
+            )
         else:
             await self._record(failure)
         raise error
@@ -147,7 +152,7 @@ class ReceiptRun:
             "namespace": attempt.namespace,
             "scope": attempt.scope,
             "key": attempt.key,
-            "fingerprint": attempt.fingerprint,
+            "fingerprint": attempt.fingerprints.basic,
             "version": VERSION,
             "result": wire.result_message(result).SerializeToString(),
             "transaction": transaction,
@@ -156,8 +161,8 @@ class ReceiptRun:
 
     def _read(self, row: Row) -> Result:
         fingerprint, version, data = row
-        if fingerprint != self._attempt.fingerprint:
-            raise MismatchError(f"{self._attempt._name} has a receipt for another payload")
+        if fingerprint != self._attempt.fingerprints.basic:
+            raise MismatchError(f"{self._attempt.name} has a receipt for another payload")
         if version != VERSION:
             raise ReceiptError(f"the receipt has version {version}, which needs a newer client")
         return wire.read_result(pb.Result.FromString(bytes(data)))
@@ -167,35 +172,25 @@ class ReceiptRun:
         await self._record(result)
         return self._codec.decode(result)
 
-    def _ending(self, result: Result) -> Call[None]:
-        attempt = self._attempt
-        call = (
-            attempt._fail_call("final", result, "")
-            if result.failed
-            else attempt._complete_call(result)
-        )
-        call.shorten(attempt._session.timeout)
-        return call
-
     async def _record(self, result: Result) -> None:
         """Tells Semel. If that fails the receipt still stands, so the caller gets its result."""
         attempt = self._attempt
         if self._database.enclosed:
             # The caller may yet roll back, and not every library says so. Until it commits the
             # outcome is unknown, and a retry waits on the receipt's row.
-            call = attempt._fail_call("unknown", None, "waiting for the caller's commit")
+            ending = Ending("unknown", None, "waiting for the caller's commit")
             self._database.after_commit("read", self._id, self._committed)
         else:
-            call = self._ending(result)
+            ending = Ending("final" if result.failed else None, result)
         try:
-            await attempt._end(call)
+            await attempt.end(ending, briefly=True)
         except LeaseLostError:
             pass  # The successor completes from the same receipt.
         except SemelError as error:
-            attempt._warn_unrecorded(error)
+            attempt.warn_unrecorded(error)
 
     def _committed(self, row: Row) -> None:
         with suppress(MismatchError):
             result = self._read(row)
             if not result.failed:  # Only Complete may follow a Fail as unknown.
-                self._attempt._end_later(self._ending(result))
+                self._attempt.end_later(Ending(None, result))

@@ -1,0 +1,25 @@
+"""How an attempt ends."""
+
+from typing import NamedTuple
+
+from semel.model import FailureKind, Result
+
+
+class Ending(NamedTuple):
+    """What a helper tells its attempt to record: a Complete if `failure` is None, else a Fail."""
+
+    failure: FailureKind | None
+    result: Result | None = None
+    """What retries get. Only a success and a final failure have one."""
+    message: str = ""
+    """A note for operators, so it must hold nothing of the user's."""
+    unbind: bool = False
+    """With "retryable": nothing has seen this payload, so a corrected request may use the key."""
+
+    @property
+    def finishes(self) -> bool:
+        """Retries will replay it."""
+        return self.failure is None or self.failure == "final"
+
+
+NEVER_STARTED = Ending("retryable", message="never started")

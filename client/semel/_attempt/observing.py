@@ -1,0 +1,154 @@
+"""Attempts under `enforce=False`, which watch the work and never stand in its way."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
+
+from semel._attempt.current import Activity
+from semel._attempt.ending import Ending
+from semel._attempt.lifecycle import Lifecycle
+from semel._attempt.options import AttemptOptions
+from semel._attempt.reconciled import NOTHING_HAPPENED
+from semel._attempt.waiting import wait_at_most
+from semel._transport.call import Call
+from semel._transport.session import BaseClient
+from semel._transport.sync_async import Driver
+from semel._values.fingerprints import Fingerprints
+from semel.errors import InvalidArgumentError, SemelError
+from semel.v1 import idempotency_pb2 as pb
+
+log = logging.getLogger("semel")
+
+Observation = Literal[
+    "first", "replay", "in_progress", "mismatch", "expired", "held", "invalid", "unavailable"
+]
+
+# Long enough for a healthy Claim to come before the work, so that a replica that already
+# enforces sees the key in progress.
+_CLAIM_PATIENCE_SECONDS = 0.05
+_OBSERVATIONS: dict[int, Observation] = {
+    pb.OUTCOME_ACQUIRED: "first",
+    pb.OUTCOME_REPLAY: "replay",
+    pb.OUTCOME_IN_PROGRESS: "in_progress",
+    pb.OUTCOME_MISMATCH: "mismatch",
+    pb.OUTCOME_EXPIRED: "expired",
+    pb.OUTCOME_HELD: "held",
+}
+
+_counts: Counter[tuple[str, Observation]] = Counter()
+_counting = threading.RLock()
+
+
+def observed() -> dict[str, dict[Observation, int]]:
+    """What this process would have answered under `enforce=False`, counted for each operation."""
+    by_operation: dict[str, dict[Observation, int]] = {}
+    for (operation, observation), number in dict(_counts).items():
+        by_operation.setdefault(operation, {})[observation] = number
+    return by_operation
+
+
+def count(options: AttemptOptions, observation: Observation, detail: object) -> None:
+    """Notes what enforcing would have done. `detail` is logged, so it must be safe to log."""
+    with _counting:
+        _counts[options.operation or "", observation] += 1
+    if observation != "first":
+        log.info("Observing %s: %s (%s)", options.operation, observation, detail)
+
+
+def new_attempt(
+    client: BaseClient,
+    driver: Driver,
+    options: AttemptOptions,
+    scope: str,
+    key: str,
+    fingerprints: Fingerprints,
+) -> Lifecycle:
+    """Makes the attempt that the options ask for. `scope` is the wire scope."""
+    kind = Lifecycle if options.enforce else Observer
+    return kind(driver, client._session(), options, scope, key, fingerprints)
+
+
+class Observer(Lifecycle):
+    """An attempt whose work always runs, as if it were the first, and whose steps never raise.
+
+    Its Claim and its ending go on behind the work. If the key was granted, the result is stored,
+    so that it replays once the helper enforces.
+    """
+
+    protected = False
+    attempt = 1
+    _claim: Call[None] | None = None
+
+    @property
+    def granted(self) -> bool:
+        return True
+
+    @property
+    def lease_lost(self) -> bool:
+        return False
+
+    async def claim(self) -> None:
+        try:
+            call = self.claim_call()
+        except SemelError as error:
+            count(self.options, "invalid", error)
+            return
+        self._claim = call
+        call.then = (partial(self._answered, call),)
+        self._session.transport.start([call])
+        try:
+            await wait_at_most(self.driver, self._session.transport, call, _CLAIM_PATIENCE_SECONDS)
+        except BaseException:
+            self.end_later(Ending("retryable", message="never started"))
+            raise
+
+    def _answered(self, claim: Call[None]) -> None:
+        if claim.error is not None:
+            invalid = isinstance(claim.error, InvalidArgumentError)
+            count(self.options, "invalid" if invalid else "unavailable", claim.error)
+            return
+        self._keep_early(claim)
+        observation = _OBSERVATIONS.get(claim.response.outcome, "unavailable")
+        if claim.response.previous_unknown and self.options.on_unknown == "hold":
+            observation = "held"
+        count(self.options, observation, self.name)
+
+    async def find_earlier(
+        self,
+        adopt: Callable[[], Any] | None,
+        reconcile: Callable[[], Any] | None,
+        *,
+        may_be_none: bool = False,
+    ) -> Any:
+        return NOTHING_HAPPENED
+
+    async def save_checkpoint(self, driver: Driver, value: object) -> None:
+        self.acted()
+        await Activity.save_checkpoint(self, driver, value)
+
+    async def end(self, ending: Ending, *, briefly: bool = False) -> None:
+        self.end_later(ending)
+
+    async def end_within(self, ending: Ending, seconds: float) -> None:
+        self.end_later(ending)
+
+    async def recorded(self) -> None:
+        return None
+
+    def end_later(self, ending: Ending) -> None:
+        self.ended = True
+        if self._claim is not None:
+            self._session.transport.when_done(self._claim, partial(self._record, ending))
+
+    def _record(self, ending: Ending) -> None:
+        claim = self._claim
+        if claim and claim.error is None and claim.response.outcome == pb.OUTCOME_ACQUIRED:
+            self._token = claim.response.token
+            try:
+                super().end_later(ending)
+            except SemelError as error:
+                self._drop_lease()
+                self.warn_unrecorded(error)

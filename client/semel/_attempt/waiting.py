@@ -1,0 +1,25 @@
+"""A wait with a bound, for a call that goes on whether or not anyone waits."""
+
+import asyncio
+import threading
+from contextlib import suppress
+from typing import Any
+
+from semel._transport.call import Call
+from semel._transport.sender import Transport
+from semel._transport.sync_async import Driver
+
+
+async def wait_at_most(
+    driver: Driver, transport: Transport, call: Call[Any], seconds: float
+) -> None:
+    """Returns when a call that has started is done, or after `seconds`."""
+    if driver.suspends:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await transport.wait_async(call)
+    else:
+        done = threading.Lock()
+        done.acquire()
+        transport.when_done(call, done.release)
+        done.acquire(timeout=seconds)
