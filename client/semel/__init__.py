@@ -3,6 +3,7 @@
 from semel import limits, receipts
 from semel._api.client import AsyncClient, Client
 from semel._api.consumer import Delivery
+from semel._api.tracking import Tracked, track
 from semel._attempt.block import AsyncAttempt, Attempt
 from semel._attempt.current import Work, current
 from semel._attempt.observing import observed
@@ -51,6 +52,7 @@ __all__ = [
     "SemelError",
     "State",
     "StoredError",
+    "Tracked",
     "UnavailableError",
     "UnknownNamespaceError",
     "Work",
@@ -58,5 +60,6 @@ __all__ = [
     "limits",
     "observed",
     "receipts",
+    "track",
     "wire_scope",
 ]

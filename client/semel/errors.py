@@ -48,7 +48,7 @@ class OutcomeUnknownError(SemelError):
 
 
 class StoredError(SemelError):
-    """The replay of a final failure. `data` holds the exception's public attributes."""
+    """The replay of a final failure. `data` holds what `error_data=` chose."""
 
     reason = "STORED_ERROR"
 

@@ -97,7 +97,10 @@ class Claim(msgspec.Struct, frozen=True):
 
 
 class Record(msgspec.Struct, frozen=True):
-    """The answer to a Lookup. All times are the store's."""
+    """The answer to a Lookup. All times are the store's.
+
+    `matches` says whether the key was used for the payload that the Lookup gave, if it gave one.
+    """
 
     state: State
     attempt: int
@@ -105,7 +108,7 @@ class Record(msgspec.Struct, frozen=True):
     held: bool
     result: Result | None
     checkpoint: Checkpoint | None
-    fingerprint: str
+    matches: bool | None
     message: str
     created_at: datetime | None
     updated_at: datetime | None

@@ -229,7 +229,7 @@ def test_operations_and_tenants_do_not_share_keys(side, key):
 
 
 def test_a_final_error_replays_with_its_data(side, key):
-    @protect(side, retry_on=Exception, final_on=Declined)
+    @protect(side, retry_on=Exception, final_on=Declined, error_data=["code", "card"])
     def charge(key: str) -> None:
         raise Declined(51, card="4242")
 

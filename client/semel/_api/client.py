@@ -1,88 +1,26 @@
 """The two clients."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Required, Self, TypedDict, TypeVar, Unpack, cast
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, cast
 
-from semel._api import consumer, decorator, operations
+from semel._api import decorator, operations
 from semel._api.batch import AsyncBatch, Batch
-from semel._api.consumer import Consumer, Delivery
-from semel._api.decorator import Protected
+from semel._api.consumer import Consumer, ConsumerOptions, Delivery
+from semel._api.decorator import DecoratorOptions, Protected
+from semel._api.once import OnceOptions, prepare
 from semel._attempt.block import AsyncAttempt, Attempt
-from semel._attempt.lifecycle import Lifecycle
-from semel._attempt.observing import new_attempt
-from semel._attempt.options import AttemptOptions
 from semel._transport.call import Call
 from semel._transport.session import BaseClient, Session
-from semel._transport.sync_async import BLOCKING, SUSPENDING, Driver, finish
-from semel._values.fingerprints import Fingerprints
-from semel._values.keys import Key, key_text
-from semel._values.payload import fingerprint_value
-from semel.errors import InvalidArgumentError
-from semel.fingerprint import FingerprintError, json_fingerprint
-from semel.model import ExceptionTypes, OnUnknown, Span
+from semel._transport.sync_async import BLOCKING, SUSPENDING, finish
+from semel._values.keys import Key
 
 P = ParamSpec("P")
 T = TypeVar("T")
 M = TypeVar("M")
 Function = TypeVar("Function", bound=Callable[..., Any])
 AsyncFunction = TypeVar("AsyncFunction", bound=Callable[..., Awaitable[Any]])
-
-_ABSENT = object()
-
-
-class OnceOptions(TypedDict, total=False):
-    """The keyword arguments of `once`."""
-
-    on_unknown: Required[OnUnknown]
-    scope: Key
-    payload: object
-    fingerprint: str
-    json_payload: str | bytes
-    ignore_fields: Sequence[str]
-    lease: Span | None
-    wait: Span
-    retry_on: ExceptionTypes
-    final_on: ExceptionTypes
-
-
-def _once(
-    client: BaseClient,
-    driver: Driver,
-    operation: str | None,
-    key: Key,
-    *,
-    on_unknown: OnUnknown,
-    scope: Key = "",
-    payload: object = _ABSENT,
-    fingerprint: str | None = None,
-    json_payload: str | bytes | None = None,
-    ignore_fields: Sequence[str] = (),
-    lease: Span | None = None,
-    wait: Span = 0,
-    retry_on: ExceptionTypes = (),
-    final_on: ExceptionTypes = (),
-) -> Lifecycle:
-    if (payload is not _ABSENT) + (fingerprint is not None) + (json_payload is not None) != 1:
-        raise InvalidArgumentError("give one of payload, fingerprint and json_payload")
-    if isinstance(ignore_fields, str):
-        ignore_fields = [ignore_fields]
-    if json_payload is not None:
-        try:
-            fingerprint = json_fingerprint(json_payload, ignore_fields)
-        except FingerprintError as error:
-            raise InvalidArgumentError(str(error)) from None
-    elif fingerprint is None:
-        fingerprint = fingerprint_value("payload", payload, ignore_fields)
-    elif ignore_fields:
-        raise InvalidArgumentError("ignore_fields needs payload or json_payload")
-    options = AttemptOptions(
-        operation, on_unknown, lease=lease, wait=wait, retry_on=retry_on, final_on=final_on
-    )
-    names = options.scope(scope), key_text("key", key)
-    return new_attempt(client, driver, options, *names, Fingerprints(fingerprint))
-
 
 def _check_name(operation: object) -> None:
     if not isinstance(operation, str):
@@ -131,7 +69,7 @@ class Client(BaseClient):
     renew = _blocking(operations.renew)
 
     def idempotent(
-        self, operation: str, **options: Unpack[decorator.Options]
+        self, operation: str, **options: Unpack[DecoratorOptions]
     ) -> Callable[[Function], Function]:
         """Makes a function run once per key, and return the first result to every retry.
 
@@ -156,18 +94,18 @@ class Client(BaseClient):
 
         With `operation=None`, `scope` is sent as it is.
         """
-        return Attempt(_once(self, BLOCKING, operation, key, **options))
+        return Attempt(*prepare(self, BLOCKING, operation, key, **options))
 
     def consume(
         self,
         operation: str,
         messages: Iterable[M],
         handler: Callable[[M], object],
-        **options: Unpack[consumer.Options],
+        **options: Unpack[ConsumerOptions],
     ) -> list[Delivery[M]]:
         """Claims all the messages at once, and runs `handler` on each new one, in order."""
         decorator.check_function(BLOCKING, handler)
-        run = Consumer(self._session(), BLOCKING, operation, handler, **options)
+        run = Consumer(self, BLOCKING, operation, handler, **options)
         return finish(run.consume(messages))
 
     def batch(self) -> Batch:
@@ -195,7 +133,7 @@ class AsyncClient(BaseClient):
     renew = _suspending(operations.renew)
 
     def idempotent(
-        self, operation: str, **options: Unpack[decorator.Options]
+        self, operation: str, **options: Unpack[DecoratorOptions]
     ) -> Callable[[AsyncFunction], AsyncFunction]:
         """`Client.idempotent` for an `async def`."""
         _check_name(operation)
@@ -213,18 +151,18 @@ class AsyncClient(BaseClient):
 
     def once(self, operation: str | None, key: Key, **options: Unpack[OnceOptions]) -> AsyncAttempt:
         """`Client.once` for an `async with` block."""
-        return AsyncAttempt(_once(self, SUSPENDING, operation, key, **options))
+        return AsyncAttempt(*prepare(self, SUSPENDING, operation, key, **options))
 
     async def consume(
         self,
         operation: str,
         messages: Iterable[M],
         handler: Callable[[M], Awaitable[object]],
-        **options: Unpack[consumer.Options],
+        **options: Unpack[ConsumerOptions],
     ) -> list[Delivery[M]]:
         """`Client.consume` for an async handler."""
         decorator.refuse_generator(handler)
-        run = Consumer(self._session(), SUSPENDING, operation, handler, **options)
+        run = Consumer(self, SUSPENDING, operation, handler, **options)
         return await run.consume(messages)
 
     def batch(self) -> AsyncBatch:

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Literal, Required, TypedDict, TypeVar
+from functools import partial
+from typing import Any, Generic, Literal, Required, TypeVar, Unpack
 
 from semel import errors
+from semel._api.decorator import check_callback
 from semel._attempt.ending import NEVER_STARTED, Ending
 from semel._attempt.lifecycle import Lifecycle
-from semel._attempt.options import AttemptOptions
+from semel._attempt.observing import Observer, new_attempt, unnamed_attempt
+from semel._attempt.options import AttemptOptions, WorkOptions
+from semel._attempt.reconciled import NOTHING_HAPPENED
 from semel._transport.call import Call
-from semel._transport.session import Session
+from semel._transport.session import BaseClient
 from semel._transport.sync_async import Driver
-from semel._values.fingerprints import Fingerprints
-from semel._values.keys import Key, key_text, wire_scope
-from semel._values.payload import fingerprint_value
-from semel.model import ExceptionTypes, Span
+from semel._values.keys import Key, key_text
+from semel._values.payload import message_identifier
 
 M = TypeVar("M")
 
@@ -71,7 +73,7 @@ class Delivery(Generic[M]):
         return _ACTIONS[self.status]
 
 
-class Options(TypedDict, total=False):
+class ConsumerOptions(WorkOptions, total=False):
     """The keyword arguments of `consume`."""
 
     key: Required[Callable[[Any], Key]]
@@ -79,9 +81,7 @@ class Options(TypedDict, total=False):
     scope: Key | Callable[[Any], Key]
     payload: Callable[[Any], object]
     ordered: bool
-    lease: Span
-    retry_on: ExceptionTypes
-    final_on: ExceptionTypes
+    adopt: Callable[[Any], Any]
 
 
 class _Slot(Generic[M]):
@@ -97,9 +97,11 @@ class _Slot(Generic[M]):
 
 
 class Consumer(Generic[M]):
+    """One call of `consume`, on either client."""
+
     def __init__(
         self,
-        session: Session,
+        client: BaseClient,
         driver: Driver,
         operation: str,
         handler: Callable[[M], object],
@@ -107,36 +109,35 @@ class Consumer(Generic[M]):
         key: Callable[[M], Key],
         on_unknown: Literal["retry", "hold"],
         scope: Key | Callable[[M], Key] = "",
-        payload: Callable[[M], object] = lambda message: message,
+        payload: Callable[[M], object] | None = None,
         ordered: bool = False,
-        lease: Span | None = None,
-        retry_on: ExceptionTypes = (),
-        final_on: ExceptionTypes = (),
+        adopt: Callable[[M], Any] | None = None,
+        **shared: Unpack[WorkOptions],
     ) -> None:
+        # Checked now, or one bad option would make every message look invalid.
         if on_unknown not in ("retry", "hold"):
             raise TypeError('on_unknown must be "retry" or "hold"')
-        self._session = session
+        if not (callable(key) and (payload is None or callable(payload))):
+            raise TypeError("key= and payload= must be functions of the message")
+        if adopt is not None:
+            check_callback(driver, "adopt", adopt)
+        self._options = AttemptOptions(operation, on_unknown, **shared)
+        if not callable(scope):
+            self._options.fixed_scope(scope)
+        self._client = client
+        self._transport = client._session().transport
         self._driver = driver
-        self._operation = operation
         self._handler = handler
         self._key = key
         self._scope = scope
-        self._payload = payload
+        self._identify = message_identifier(handler, payload)
         self._ordered = ordered
-        self._options = AttemptOptions(
-            operation, on_unknown, lease=lease, retry_on=retry_on, final_on=final_on
-        )
-        # Checked now, or one bad option would make every message look invalid.
-        if not (callable(key) and callable(payload)):
-            raise TypeError("key= and payload= must be functions of the message")
-        if not callable(scope):
-            self._options.fixed_scope(scope)
+        self._adopt = adopt
 
     async def consume(self, messages: Iterable[M]) -> list[Delivery[M]]:
         firsts: dict[tuple[str, str], _Slot[M]] = {}
         slots = [self._prepare(message, firsts) for message in messages]
-        transport = self._session.transport
-        transport.start([slot.claim for slot in slots if slot.claim])
+        self._transport.start([slot.claim for slot in slots if slot.claim])
         try:
             for slot in slots:
                 await self._read_claim(slot)
@@ -156,27 +157,30 @@ class Consumer(Generic[M]):
     def _prepare(self, message: M, firsts: dict[tuple[str, str], _Slot[M]]) -> _Slot[M]:
         slot = _Slot(message)
         try:
-            scope = self._scope(message) if callable(self._scope) else self._scope
-            name = (
-                wire_scope(self._operation, key_text("scope", scope)),
-                key_text("key", self._key(message)),
-            )
-            fingerprint = fingerprint_value("the message", self._payload(message))
-            slot.attempt = Lifecycle(
-                self._driver, self._session, self._options, *name, Fingerprints(fingerprint)
-            )
-            slot.first = firsts.get(name)
-            if slot.first is None:
-                slot.claim = slot.attempt.claim_call()
-                firsts[name] = slot
+            attempt = slot.attempt = self._attempt(message)
+            if not isinstance(attempt, Observer):
+                slot.first = firsts.get((attempt.scope, attempt.key))
+                if slot.first is None:
+                    slot.claim = attempt.claim_call()
+                    firsts[attempt.scope, attempt.key] = slot
         except Exception as error:
             slot.mark("invalid", error)
         return slot
 
+    def _attempt(self, message: M) -> Lifecycle:
+        options = self._options
+        try:
+            scope = options.scope(self._scope(message) if callable(self._scope) else self._scope)
+            key = key_text("key", self._key(message))
+            fingerprints = self._identify(message)
+        except Exception as error:
+            return unnamed_attempt(self._client, self._driver, options, error)
+        return new_attempt(self._client, self._driver, options, scope, key, fingerprints)
+
     async def _read_claim(self, slot: _Slot[M]) -> None:
         if slot.claim is None:
             return
-        await self._driver.wait(self._session.transport, slot.claim)
+        await self._driver.wait(self._transport, slot.claim)
         claim, slot.claim = slot.claim, None
         try:
             slot.attempt.claimed(claim)
@@ -200,18 +204,27 @@ class Consumer(Generic[M]):
             return
         if attempt.lease_lost:
             return
+        if isinstance(attempt, Observer):
+            attempt.start()
+        message = slot.delivery.message
         attempt.activate()
         try:
-            await self._driver.invoke(self._handler, slot.delivery.message)
+            adopt = self._adopt and partial(self._adopt, message)
+            is_new = adopt is None or await attempt.find_earlier(adopt, None) is NOTHING_HAPPENED
+            if is_new:
+                await attempt.perform(self._handler, message)
         except BaseException as error:
             ending = attempt.ending_for(error)
             attempt.end_later(ending)
             if not isinstance(error, Exception):
                 raise
-            slot.mark("rejected" if ending.finishes else "failed", error)
+            if ending.unbind and isinstance(error, errors.MismatchError):
+                slot.mark("mismatch", error)  # The old system knows the key by another payload.
+            else:
+                slot.mark("rejected" if ending.finishes else "failed", error)
         else:
             attempt.end_later(Ending(None))  # It leaves at once, while the next message is handled.
-            slot.mark("done")
+            slot.mark("done" if is_new else "duplicate")
         finally:
             attempt.deactivate()
 

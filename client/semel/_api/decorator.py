@@ -1,45 +1,53 @@
 """The decorator's logic, for both clients."""
 
 import inspect
+import typing
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal, Required, TypedDict
+from typing import Any, Literal, Required, Unpack
 
 from semel._api.arguments import Arguments, Values, caller_names, return_annotation
+from semel._api.tracking import note_call
 from semel._attempt.ending import Ending
 from semel._attempt.lifecycle import Lifecycle
-from semel._attempt.options import AttemptOptions, unknown_policy
+from semel._attempt.observing import new_attempt, unnamed_attempt
+from semel._attempt.options import AttemptOptions, WorkOptions, unknown_policy
 from semel._attempt.reconciled import NOTHING_HAPPENED
+from semel._transport import wire
 from semel._transport.session import BaseClient
 from semel._transport.sync_async import Driver
-from semel._values import payload as payloads
-from semel._values.fingerprints import Fingerprints
 from semel._values.keys import Key, key_text
-from semel._values.results import Codec
-from semel.model import ExceptionTypes, Result, Span
+from semel._values.results import Codec, Serialiser, check_serialiser
+from semel import limits
+from semel.model import Result, Span
 from semel.receipts._database import database_for, is_handle
 from semel.receipts._protect import ReceiptRun
 
+_SHORTEST_DEFAULT_WAIT = 10
+_TAKEOVER_SECONDS = 5
 
-class Options(TypedDict, total=False):
+
+class DecoratorOptions(WorkOptions, total=False):
     """The keyword arguments of `idempotent`."""
 
     key: Required[Callable[..., Key]]
     scope: Key | Callable[..., Key]
     on_unknown: Literal["retry", "hold"]
     reconcile: Callable[..., Any]
+    adopt: Callable[..., Any]
     receipt: object
     payload: Callable[..., Any]
     ignore: Sequence[str]
-    lease: Span
     wait: Span
-    retry_on: ExceptionTypes
-    final_on: ExceptionTypes
+    results: Serialiser
 
 
 class Protected:
-    """A decorated function. Everything that can be checked or worked out early is done here."""
+    """A decorated function, which both clients' wrappers call.
+
+    Everything that can be checked or worked out before the first call is done when it is made.
+    """
 
     def __init__(
         self,
@@ -52,94 +60,95 @@ class Protected:
         scope: Key | Callable[..., Key] | None = None,
         on_unknown: Literal["retry", "hold"] | None = None,
         reconcile: Callable[..., Any] | None = None,
+        adopt: Callable[..., Any] | None = None,
         receipt: object = None,
         payload: Callable[..., Any] | None = None,
         ignore: Sequence[str] = (),
-        lease: Span | None = None,
-        wait: Span = 10,
-        retry_on: ExceptionTypes = (),
-        final_on: ExceptionTypes = (),
+        wait: Span | None = None,
+        results: Serialiser | None = None,
+        **shared: Unpack[WorkOptions],
     ) -> None:
         check_function(driver, function)
-        if inspect.iscoroutinefunction(reconcile) and not driver.suspends:
-            raise TypeError("reconcile= is async, so it needs semel.AsyncClient")
         arguments = Arguments(function)
         if scope is None and (arguments.receiver or inspect.ismethod(function)):
             raise TypeError(
                 "a method needs scope=, because self is not fingerprinted: give one such as "
                 'scope=lambda self: self.account_id, or scope="" if all instances share keys'
             )
-        self._client = client
-        self._driver = driver
-        self._operation = operation
-        self._function = function
-        self._bind = arguments.bind
         if on_unknown == "hold" and receipt is not None and reconcile is None:
             raise TypeError(
                 'with receipt=, a retry that finds no receipt runs the work, so on_unknown="hold" '
                 "cannot be kept: drop one of the two, or add reconcile="
             )
-        finds_out = reconcile is not None or receipt is not None
+        self._client = client
+        self._driver = driver
+        self._operation = operation
+        self._function = function
+        self._bind = arguments.bind
         self._options = AttemptOptions(
             operation,
-            unknown_policy(on_unknown, finds_out),
-            lease=lease,
-            wait=wait,
-            retry_on=retry_on,
-            final_on=final_on,
+            unknown_policy(on_unknown, reconcile is not None or receipt is not None),
+            wait=_default_wait(shared.get("lease")) if wait is None else wait,
+            has_receipt=receipt is not None and reconcile is None,
+            **shared,
         )
+        if receipt is not None and not self._options.enforce:
+            raise TypeError("a receipt always enforces, so receipt= cannot go with enforce=False")
         self._key = arguments.selector("key", key)
         self._scope = _scope(arguments, self._options, "" if scope is None else scope)
-        self._reconcile = None if reconcile is None else arguments.selector("reconcile", reconcile)
+        self._reconcile = _finder(driver, arguments, "reconcile", reconcile)
+        self._adopt = _finder(driver, arguments, "adopt", adopt)
         self._handle = None if receipt is None else _handle(arguments, receipt)
 
         ignore = [ignore] if isinstance(ignore, str) else list(ignore)
-        self._fingerprint: Callable[[Values], str]
-        if payload is None:
-            handles = [receipt] if isinstance(receipt, str) else []
-            self._fingerprint = arguments.fingerprinter(ignore + handles)
-        elif ignore:
+        if ignore and payload is not None:
             raise TypeError("payload= replaces the arguments, so ignore= cannot go with it")
-        else:
-            select = arguments.selector("payload", payload)
-            self._fingerprint = lambda values: payloads.fingerprint_value("payload", select(values))
+        handles = [receipt] if isinstance(receipt, str) else []
+        self._identify = arguments.identifier(ignore + handles, payload)
 
+        check_serialiser(results)
+        self._serialiser = results
         self._names = caller_names()
         self._codec: Codec | None = None
         with suppress(NameError):  # A class that is defined further down: try at the first call.
-            self._make_codec()
+            self._make_codec(return_annotation(function, self._names))
 
-    def _make_codec(self) -> Codec:
-        self._codec = Codec(self._operation, return_annotation(self._function, self._names))
+    def _make_codec(self, annotation: Any) -> Codec:
+        self._codec = Codec(self._operation, annotation, self._serialiser)
         self._names = {}
         return self._codec
 
     def _late_codec(self) -> Codec:
         try:
-            return self._make_codec()
+            return self._make_codec(return_annotation(self._function, self._names))
         except NameError as error:
-            raise TypeError(
-                f"replays of {self._operation} are rebuilt from its return annotation, which "
-                f"must be importable at run time: {error}"
-            ) from None
+            if self._serialiser is None and self._options.enforce:
+                raise TypeError(
+                    f"replays of {self._operation} are rebuilt from its return annotation, which "
+                    f"must be importable at run time: {error}"
+                ) from None
+            return self._make_codec(typing.Never)
+
+    def _attempt(self, values: Values) -> Lifecycle:
+        try:
+            scope, key = self._scope(values), key_text("key", self._key(values))
+            fingerprints = self._identify(values)
+        except Exception as error:
+            return unnamed_attempt(self._client, self._driver, self._options, error)
+        return new_attempt(self._client, self._driver, self._options, scope, key, fingerprints)
 
     async def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         codec = self._codec or self._late_codec()
         values = self._bind(args, kwargs)
-        attempt = Lifecycle(
-            self._driver,
-            self._client._session(),
-            self._options,
-            self._scope(values),
-            key_text("key", self._key(values)),
-            Fingerprints(self._fingerprint(values)),
-        )
+        note_call(replayed=False)
+        attempt = self._attempt(values)
         database = None
         if self._handle is not None:
             database = database_for(self._handle(values), self._driver)
             database.check()
         await attempt.claim()
         if attempt.replay is not None:
+            note_call(replayed=True)
             return codec.decode(attempt.replay)
         if database is not None:
             work = partial(self._work, attempt, codec, values, args, kwargs)
@@ -167,14 +176,43 @@ class Protected:
     ) -> Any:
         attempt.activate()
         try:
-            if self._reconcile is not None:
-                reconcile = partial(self._reconcile, values)
-                found = await attempt.find_earlier(None, reconcile, may_be_none=codec.returns_none)
-                if found is not NOTHING_HAPPENED:
-                    return found
-            return await self._driver.invoke(self._function, *args, **kwargs)
+            found = NOTHING_HAPPENED
+            if self._adopt or self._reconcile:
+                found = await attempt.find_earlier(
+                    self._adopt and partial(self._adopt, values),
+                    self._reconcile and partial(self._reconcile, values),
+                    may_be_none=codec.returns_none,
+                )
+            if found is NOTHING_HAPPENED:
+                return await attempt.perform(self._function, *args, **kwargs)
         finally:
             attempt.deactivate()
+        note_call(replayed=True)
+        return found
+
+
+def _default_wait(lease: Span | None) -> float:
+    """Outlasts one lease, so that a duplicate takes over from an owner that has died."""
+    if lease is None:  # Only the server knows the namespace's.
+        return limits.WAIT_SECONDS
+    wanted = max(wire.seconds("lease", lease) + _TAKEOVER_SECONDS, _SHORTEST_DEFAULT_WAIT)
+    return min(wanted, limits.WAIT_SECONDS)
+
+
+def _finder(
+    driver: Driver, arguments: Arguments, option: str, callback: Callable[..., Any] | None
+) -> Callable[[Values], Any] | None:
+    if callback is None:
+        return None
+    check_callback(driver, option, callback)
+    return arguments.selector(option, callback)
+
+
+def check_callback(driver: Driver, option: str, callback: object) -> None:
+    if not callable(callback):
+        raise TypeError(f"{option}= must be a function")
+    if inspect.iscoroutinefunction(callback) and not driver.suspends:
+        raise TypeError(f"{option}= is async, so it needs semel.AsyncClient")
 
 
 def check_function(driver: Driver, function: Callable[..., Any]) -> None:

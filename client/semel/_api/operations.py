@@ -22,6 +22,20 @@ def _timeout(session: Session, timeout: Span | None) -> float:
     return session.timeout if timeout is None else wire.seconds("timeout", timeout)
 
 
+def _payload(
+    fingerprint: str | None, json_payload: str | bytes | None, ignore_fields: Sequence[str]
+) -> dict[str, object]:
+    if fingerprint is not None and json_payload is not None:
+        raise InvalidArgumentError("give one of fingerprint and json_payload")
+    if isinstance(ignore_fields, str):
+        ignore_fields = [ignore_fields]
+    return {
+        "fingerprint": fingerprint,
+        "json_payload": None if json_payload is None else wire.json_text(json_payload),
+        "ignore_fields": ignore_fields or None,
+    }
+
+
 def claim(
     session: Session,
     /,
@@ -36,6 +50,7 @@ def claim(
     wait: Span = 0,
     on_unknown: OnUnknown = "retry",
     attempt_id: str | None = None,
+    retention: Span | None = None,
     timeout: Span | None = None,
 ) -> Call[Claim]:
     """Asks for the right to run an operation. Every outcome is returned, not raised.
@@ -43,18 +58,15 @@ def claim(
     Give one of `fingerprint` and `json_payload`. A random `attempt_id` is made for you and
     kept on every resend.
     """
-    if (fingerprint is None) == (json_payload is None):
+    if fingerprint is None and json_payload is None:
         raise InvalidArgumentError("give one of fingerprint and json_payload")
-    if isinstance(ignore_fields, str):
-        ignore_fields = [ignore_fields]
     request = wire.claim_request(
         *_triple(session, operation, scope, key),
         on_unknown,
         lease,
         attempt_id,
-        fingerprint=fingerprint,
-        json_payload=None if json_payload is None else wire.json_text(json_payload),
-        ignore_fields=ignore_fields or None,
+        retention,
+        **_payload(fingerprint, json_payload, ignore_fields),
     )
     return Call(
         "claim", request, wire.read_claim, _timeout(session, timeout), wire.wait_seconds(wait)
@@ -104,11 +116,18 @@ def lookup(
     *,
     operation: str | None = None,
     scope: Key = "",
+    fingerprint: str | None = None,
+    json_payload: str | bytes | None = None,
+    ignore_fields: Sequence[str] = (),
     wait: Span = 0,
     timeout: Span | None = None,
 ) -> Call[Record]:
-    """Reads a key's state. With `wait`, it first waits for a running attempt to end."""
-    request = wire.lookup_request(*_triple(session, operation, scope, key))
+    """Reads a key's state. With `wait`, it first waits for a running attempt to end.
+
+    With `fingerprint` or `json_payload`, the record's `matches` says whether the key is for that.
+    """
+    payload = _payload(fingerprint, json_payload, ignore_fields)
+    request = wire.lookup_request(*_triple(session, operation, scope, key), **payload)
     return Call(
         "lookup", request, wire.read_lookup, _timeout(session, timeout), wire.wait_seconds(wait)
     )

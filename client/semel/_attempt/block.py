@@ -1,11 +1,13 @@
 """The context managers."""
 
+from collections.abc import Callable
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 from semel._attempt.current import Work
 from semel._attempt.ending import Ending
 from semel._attempt.lifecycle import Lifecycle
+from semel._attempt.reconciled import NOTHING_HAPPENED
 from semel._transport import wire
 from semel._transport.sync_async import finish
 from semel.errors import AlreadyFinishedError
@@ -15,9 +17,10 @@ from semel.model import FailureKind, Result
 class _Block(Work):
     """What the two context managers share."""
 
-    def __init__(self, lifecycle: Lifecycle) -> None:
+    def __init__(self, lifecycle: Lifecycle, adopt: Callable[[], Any] | None) -> None:
         super().__init__(lifecycle)
         self._lifecycle = lifecycle
+        self._adopt = adopt
         self._entered = False
         self._succeeded = False
 
@@ -40,6 +43,22 @@ class _Block(Work):
         if lifecycle.replay is None:
             lifecycle.activate()
             lifecycle.view = self
+            if self._adopt is not None:
+                await self._ask_old_system()
+
+    async def _ask_old_system(self) -> None:
+        lifecycle = self._lifecycle
+        try:
+            found = await lifecycle.find_earlier(self._adopt, None)
+            if found is NOTHING_HAPPENED:
+                return
+            wire.result_message(wire.within_limits(found))  # Raises if it cannot be stored.
+        except BaseException as error:
+            await self._exit(error)
+            raise
+        lifecycle.deactivate()
+        await lifecycle.end(Ending.of(found))
+        lifecycle.replay = found
 
     async def _exit(self, error: BaseException | None) -> None:
         lifecycle = self._lifecycle

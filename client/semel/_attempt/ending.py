@@ -16,6 +16,11 @@ class Ending(NamedTuple):
     unbind: bool = False
     """With "retryable": nothing has seen this payload, so a corrected request may use the key."""
 
+    @classmethod
+    def of(cls, result: Result) -> "Ending":
+        """The ending that makes retries replay this result."""
+        return cls("final" if result.failed else None, result)
+
     @property
     def finishes(self) -> bool:
         """Retries will replay it."""

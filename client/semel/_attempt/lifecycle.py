@@ -1,5 +1,6 @@
 """One attempt at an operation: claim it, keep its lease, and end it."""
 
+import inspect
 import logging
 import sys
 import time
@@ -11,6 +12,7 @@ from typing import Any
 from semel import _json, limits
 from semel._attempt.current import Activity, renewal, running
 from semel._attempt.ending import NEVER_STARTED, Ending
+from semel._attempt.lazy import lazy_part
 from semel._attempt.options import AttemptOptions
 from semel._attempt.reconciled import NOTHING_HAPPENED
 from semel._attempt.waiting import wait_at_most
@@ -41,7 +43,8 @@ class Lifecycle(Activity):
     A helper gets one from `new_attempt`, and then:
 
     1. awaits `claim`, and hands back `replay` if that is set;
-    2. between `activate` and `deactivate`, awaits `find_earlier` and then runs the work;
+    2. between `activate` and `deactivate`, awaits `find_earlier` and then runs the work, through
+       `perform` if it is a function of the user's;
     3. ends it once, with `end`, `end_within`, `end_later` or `raised`.
 
     The driver does the waiting, so the same coroutines serve both clients.
@@ -214,6 +217,19 @@ class Lifecycle(Activity):
         self.effects[:] = effects  # It takes a downstream key only to look something up.
         return found
 
+    async def perform(self, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Calls the user's function, and returns its value only if the work is then over."""
+        value = work(*args, **kwargs)
+        if self.driver.suspends and inspect.isawaitable(value):
+            value = await value
+        if value is not None and self.protected and (lazy := lazy_part(value)):
+            self._ending_if_raised = Ending("unknown")
+            raise TypeError(
+                f"the work returned a {lazy}, so it has not finished: await it or run it to its "
+                "end before returning. Async work needs semel.AsyncClient"
+            )
+        return value
+
     async def save_checkpoint(self, driver: Driver, value: object) -> None:
         if self._lease is None:
             raise RuntimeError("this attempt does not own its key")
@@ -239,7 +255,7 @@ class Lifecycle(Activity):
         if self._ending_if_raised is not None:
             return self._ending_if_raised._replace(message=type(error).__name__)
         kind, cause = self.options.classify(error)
-        result = results.from_exception(cause) if kind == "final" else None
+        result = results.from_exception(cause, self.options.error_data) if kind == "final" else None
         return Ending(kind, result, type(cause).__name__)
 
     async def raised(self, error: BaseException, ending: Ending | None = None) -> None:

@@ -2,13 +2,14 @@
 
 import logging
 import threading
+import uuid
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
-from semel._attempt.current import Activity
-from semel._attempt.ending import Ending
+from semel._attempt.current import Activity, running
+from semel._attempt.ending import NEVER_STARTED, Ending
 from semel._attempt.lifecycle import Lifecycle
 from semel._attempt.options import AttemptOptions
 from semel._attempt.reconciled import NOTHING_HAPPENED
@@ -71,6 +72,18 @@ def new_attempt(
     return kind(driver, client._session(), options, scope, key, fingerprints)
 
 
+def unnamed_attempt(
+    client: BaseClient, driver: Driver, options: AttemptOptions, error: Exception
+) -> "Observer":
+    """The attempt for a call that gives no usable key or payload. Enforcing raises the error."""
+    if options.enforce:
+        raise error
+    count(options, "invalid", type(error).__name__)
+    attempt = Observer(driver, client._session(), options, "", str(uuid.uuid4()), Fingerprints(""))
+    attempt.named = False
+    return attempt
+
+
 class Observer(Lifecycle):
     """An attempt whose work always runs, as if it were the first, and whose steps never raise.
 
@@ -80,6 +93,7 @@ class Observer(Lifecycle):
 
     protected = False
     attempt = 1
+    named = True
     _claim: Call[None] | None = None
 
     @property
@@ -90,19 +104,27 @@ class Observer(Lifecycle):
     def lease_lost(self) -> bool:
         return False
 
-    async def claim(self) -> None:
+    def start(self) -> Call[None] | None:
+        """`claim` with no wait at all."""
+        if not self.named:
+            self.outer = running()
+            return None
         try:
-            call = self.claim_call()
+            call = self._claim = self.claim_call()
         except SemelError as error:
             count(self.options, "invalid", error)
-            return
-        self._claim = call
+            return None
         call.then = (partial(self._answered, call),)
         self._session.transport.start([call])
+        return call
+
+    async def claim(self) -> None:
+        if (call := self.start()) is None:
+            return
         try:
             await wait_at_most(self.driver, self._session.transport, call, _CLAIM_PATIENCE_SECONDS)
         except BaseException:
-            self.end_later(Ending("retryable", message="never started"))
+            self.end_later(NEVER_STARTED)
             raise
 
     def _answered(self, claim: Call[None]) -> None:

@@ -2,16 +2,14 @@
 
 import re
 import sys
-from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 from semel import limits
 from semel._transport import wire
 from semel._values.keys import key_text, wire_scope
+from semel._values.results import ErrorData, check_error_data
 from semel.errors import InvalidArgumentError
 from semel.model import ExceptionTypes, FailureKind, OnUnknown, Span
-
-ErrorData = Callable[[Any], Mapping[str, object]]
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -24,12 +22,12 @@ class SharedOptions(TypedDict, total=False):
     enforce: bool
 
 
-class ErrorOptions(TypedDict, total=False):
-    """The keywords of the helpers whose work fails by raising."""
+class WorkOptions(SharedOptions, total=False):
+    """Those, and the keywords of the helpers whose work fails by raising."""
 
     retry_on: ExceptionTypes
     final_on: ExceptionTypes
-    error_data: ErrorData | None
+    error_data: ErrorData
 
 
 class AttemptOptions:
@@ -50,10 +48,13 @@ class AttemptOptions:
         enforce: bool = True,
         retry_on: ExceptionTypes = (),
         final_on: ExceptionTypes = (),
-        error_data: ErrorData | None = None,
+        error_data: ErrorData = (),
         has_receipt: bool = False,
+        http: bool = False,
     ) -> None:
-        """`has_receipt` means that a receipt alone settles an unknown outcome."""
+        """`has_receipt` means that a receipt alone settles an unknown outcome. `http` means that
+        the result is an HTTP response.
+        """
         self.operation = operation
         if operation is not None:
             if not isinstance(operation, str):
@@ -73,12 +74,16 @@ class AttemptOptions:
             raise TypeError(f"enforce must be True or False, not {enforce!r}")
         self.enforce = enforce
         self.has_receipt = has_receipt
-        self._retry_on = _exception_types("retry_on", retry_on)
-        self._final_on = _exception_types("final_on", final_on)
-        if both := set(self._retry_on) & set(self._final_on):
+        self.http = http
+        retryable = _exception_types("retry_on", retry_on)
+        final = _exception_types("final_on", final_on)
+        if both := set(retryable) & set(final):
             raise TypeError(f"{both.pop().__name__} is in both retry_on and final_on")
-        if error_data is not None and not callable(error_data):
-            raise TypeError("error_data= must be a function of the exception")
+        self._listed: dict[type, FailureKind] = {
+            **dict.fromkeys(retryable, "retryable"),
+            **dict.fromkeys(final, "final"),
+        }
+        check_error_data(error_data)
         self.error_data = error_data
 
     def scope(self, given: object) -> str:
@@ -104,30 +109,30 @@ class AttemptOptions:
         itself listed is judged by what it carries.
         """
         carried = _carried_by(error)
-        for kind in type(error).__mro__:
-            if carried and kind in (Exception, BaseException):
-                break
-            if kind in self._final_on:
-                return "final", error
-            if kind in self._retry_on:
-                return "retryable", error
+        listed = next((kind for kind in type(error).__mro__ if kind in self._listed), None)
+        catch_all = listed in (Exception, BaseException)
+        if listed is not None and not (carried and catch_all):
+            return self._listed[listed], error
         verdicts = [self.classify(inner) for inner in carried]
-        if isinstance(error, BaseExceptionGroup):
-            # Errors in retry_on= do not show that nothing happened: a sibling task may have acted.
-            if all(kind == "final" for kind, _ in verdicts):
-                return verdicts[0]
-        elif verdicts:
-            return verdicts[0]
-        return "unknown", error
+        if len({kind for kind, _ in verdicts}) != 1:
+            return "unknown", error
+        if verdicts[0][0] == "retryable" and isinstance(error, BaseExceptionGroup):
+            # A sibling task may have acted, unless the user says that no exception follows that.
+            every_error_retries = listed is not None and self._listed[listed] == "retryable"
+            return "retryable" if every_error_retries else "unknown", error
+        return verdicts[0]
 
 
 def _carried_by(error: BaseException) -> tuple[BaseException, ...]:
     if isinstance(error, BaseExceptionGroup):
         return error.exceptions
     celery = sys.modules.get("celery.exceptions")
-    if celery is not None and isinstance(error, celery.Retry) and error.exc is not None:
-        return (error.exc,)
-    return ()
+    if celery is None or not isinstance(error, celery.Retry):
+        return ()
+    # Celery swaps an exception that cannot be pickled for a stand-in, but keeps its repr.
+    handled = error.__context__
+    cause = handled if error.excs == repr(handled) else error.exc or error.__cause__
+    return (cause,) if isinstance(cause, BaseException) else ()
 
 
 def _exception_types(name: str, given: ExceptionTypes) -> tuple[type[BaseException], ...]:

@@ -142,8 +142,8 @@ def fail_request(
     )
 
 
-def lookup_request(namespace: str, scope: str, key: str) -> Any:
-    return _request(pb.LookupRequest, namespace, scope, key)
+def lookup_request(namespace: str, scope: str, key: str, **payload: Any) -> Any:
+    return _request(pb.LookupRequest, namespace, scope, key, **payload)
 
 
 def renew_request(
@@ -260,7 +260,7 @@ def read_lookup(response: pb.LookupResponse) -> Record:
         held=response.held,
         result=read_result(response.result) if response.HasField("result") else None,
         checkpoint=read_checkpoint(response),
-        fingerprint=response.fingerprint,
+        matches=response.matches if response.HasField("matches") else None,
         message=response.message,
         created_at=_read_time(response, "created_at"),
         updated_at=_read_time(response, "updated_at"),

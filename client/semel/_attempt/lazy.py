@@ -1,0 +1,28 @@
+"""Tells work that is finished from work that has only been described."""
+
+import io
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Generator, Iterator
+from concurrent.futures import Future
+from functools import lru_cache
+
+
+def lazy_part(value: object) -> str | None:
+    """Names the generator, iterator or awaitable that a value is, or holds at its top level."""
+    kind: type = type(value)
+    if kind is list or kind is tuple or kind is dict:
+        items = value.values() if isinstance(value, dict) else value
+        kinds = set(map(type, items))  # type: ignore[call-overload]
+        return next((inner.__name__ for inner in kinds if _is_lazy(inner)), None)
+    if not _is_lazy(kind):
+        return None
+    if isinstance(value, Generator | Coroutine):
+        value.close()  # Or the rest could run later, outside the attempt.
+    return kind.__name__
+
+
+@lru_cache(maxsize=1024)
+def _is_lazy(kind: type) -> bool:
+    # A database cursor and a file can be iterated, but only to read what is already done.
+    if issubclass(kind, io.IOBase) or hasattr(kind, "fetchone"):
+        return False
+    return issubclass(kind, Iterator | AsyncIterator | Awaitable | Future)
