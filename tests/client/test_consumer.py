@@ -115,7 +115,7 @@ def test_a_message_that_failed_long_ago_is_not_acknowledged_unhandled(semel_sand
 
 
 @pytest.mark.parametrize(
-    "bad", [{"key": "id"}, {"payload": None}, {"scope": None}, {"scope": "s" * 600}]
+    "bad", [{"key": "id"}, {"payload": "body"}, {"scope": None}, {"scope": "s" * 600}]
 )
 def test_a_bad_option_is_raised_and_not_blamed_on_the_messages(client, bad):
     options = {"key": str, "on_unknown": "retry", **bad}

@@ -22,6 +22,7 @@ M = TypeVar("M")
 Function = TypeVar("Function", bound=Callable[..., Any])
 AsyncFunction = TypeVar("AsyncFunction", bound=Callable[..., Awaitable[Any]])
 
+
 def _check_name(operation: object) -> None:
     if not isinstance(operation, str):
         raise TypeError('name the operation, as in @client.idempotent("charge", key=...)')

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, Required, Unpack
 
+from semel import limits
 from semel._api.arguments import Arguments, Values, caller_names, return_annotation
 from semel._api.tracking import note_call
 from semel._attempt.ending import Ending
@@ -19,7 +20,6 @@ from semel._transport.session import BaseClient
 from semel._transport.sync_async import Driver
 from semel._values.keys import Key, key_text
 from semel._values.results import Codec, Serialiser, check_serialiser
-from semel import limits
 from semel.model import Result, Span
 from semel.receipts._database import database_for, is_handle
 from semel.receipts._protect import ReceiptRun

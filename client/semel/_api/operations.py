@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 from semel._transport import wire
 from semel._transport.call import Call
@@ -24,7 +25,7 @@ def _timeout(session: Session, timeout: Span | None) -> float:
 
 def _payload(
     fingerprint: str | None, json_payload: str | bytes | None, ignore_fields: Sequence[str]
-) -> dict[str, object]:
+) -> dict[str, Any]:
     if fingerprint is not None and json_payload is not None:
         raise InvalidArgumentError("give one of fingerprint and json_payload")
     if isinstance(ignore_fields, str):

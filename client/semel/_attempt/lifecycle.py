@@ -124,6 +124,8 @@ class Lifecycle(Activity):
         )
         if options.has_receipt:
             request.has_receipt = True
+        if options.http:
+            request.http = True
         return Call("claim", request, wire.read_nothing, self._session.timeout, options.wait)
 
     def claimed(self, call: Call[None]) -> None:
