@@ -77,7 +77,6 @@ class Answer(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False)
     token: str = ""
     previous_unknown: bool = False
     checkpoint: int = 0
-    fingerprint: str = ""
 
 
 class Operation(Struct, gc=False):

@@ -11,8 +11,9 @@ import grpc
 
 from semel.v1 import idempotency_pb2 as pb
 from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
-from tests.faults.history import Key, Kind, Recorder, Request, Status
+from tests.faults.history import Answer, Key, Kind, Recorder, Request, Status
 from tests.faults.sender import CHANNEL_OPTIONS, Sender
+from tests.faults.workload import FINGERPRINTS
 from tests.support.waiting import eventually
 
 # In seconds. Past this, service counts as gone for good.
@@ -73,19 +74,23 @@ async def end_every_key(addresses: Sequence[str], keys: Iterable[Key], history: 
 
 async def _advance(sender: Sender, server: int, keys: list[Key]) -> list[Key]:
     """Bring each key a step nearer its end, and return those that were not yet there."""
-    found = await sender.together(server, [Request(Kind.LOOKUP, key) for key in keys], PATIENCE)
-    claims = [
-        Request(
-            Kind.CLAIM,
-            key,
-            lease=5,
-            fingerprint=record.fingerprint or "usual",
-            attempt_id=uuid.uuid4().hex,
-            on_unknown="reconcile",
-        )
-        for key, record in zip(keys, found, strict=True)
-    ]
-    answers = dict(zip(keys, await sender.together(server, claims, PATIENCE), strict=True))
+    answers: dict[Key, Answer] = {}
+    for fingerprint in FINGERPRINTS:
+        asked = [
+            key for key in keys if key not in answers or answers[key].status is Status.MISMATCH
+        ]
+        claims = [
+            Request(
+                Kind.CLAIM,
+                key,
+                lease=5,
+                fingerprint=fingerprint,
+                attempt_id=uuid.uuid4().hex,
+                on_unknown="reconcile",
+            )
+            for key in asked
+        ]
+        answers |= zip(asked, await sender.together(server, claims, PATIENCE), strict=True)
     if completes := [
         Request(Kind.COMPLETE, key, answer.token, f"reconciled/{uuid.uuid4().hex}")
         for key, answer in answers.items()

@@ -123,9 +123,9 @@ def _decode(reply: object) -> Answer:
     if isinstance(reply, pb.Error):
         return _refusal(reply.reason)
     if isinstance(reply, pb.ClaimResponse):
-        status, token, fingerprint = _OUTCOMES[reply.outcome], reply.token, ""
+        status, token = _OUTCOMES[reply.outcome], reply.token
     elif isinstance(reply, pb.LookupResponse):
-        status, token, fingerprint = _STATES[reply.state], "", reply.fingerprint
+        status, token = _STATES[reply.state], ""
     else:
         return _OK
     return Answer(
@@ -135,7 +135,6 @@ def _decode(reply: object) -> Answer:
         token,
         reply.previous_unknown,
         reply.checkpoint.sequence,
-        fingerprint,
     )
 
 

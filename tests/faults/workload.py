@@ -18,6 +18,8 @@ NAMESPACES = {
     "brief": Namespace(retention=8),
 }
 _NAMES = list(NAMESPACES)
+# The payload that nearly every Claim has, and the one that a few have.
+FINGERPRINTS = ("usual", "other")
 
 # New keys a second, as a share of one process's visits.
 _NEW_KEYS = 0.5
@@ -95,7 +97,7 @@ class Workload:
                 Kind.CLAIM,
                 key,
                 lease=dice.choice(_LEASES),
-                fingerprint="other" if self._chance(0.02) else "usual",
+                fingerprint=FINGERPRINTS[self._chance(0.02)],
                 attempt_id="" if self._chance(0.1) else dice.randbytes(8).hex(),
                 on_unknown=dice.choice(self._on_unknown),
                 wait=wait,

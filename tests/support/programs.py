@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 
-# The programs that the running test's tier may use, besides those that pip installs. None means any.
+# What the running test's tier may run, besides the programs that pip installs. None means any.
 allowed: frozenset[str] | None = None
 
 

@@ -97,7 +97,14 @@ class NamespaceConfig(_Section):
 
     def policy(self, name: str) -> Policy:
         hold = self.on_unknown == "hold"
-        return Policy(name, self.lease, self.retention, self.tombstone, self.cache, hold)
+        longest = self.max_retention or self.retention
+        return Policy(name, self.lease, self.retention, self.tombstone, self.cache, hold, longest)
+
+    @model_validator(mode="after")
+    def _check_retention(self) -> Self:
+        if self.max_retention is not None and self.max_retention < self.retention:
+            raise ValueError("max_retention must be at least retention")
+        return self
 
 
 class RegionConfig(_Section):
@@ -109,7 +116,7 @@ class RegionConfig(_Section):
 class CallerConfig(_Section):
     token_sha256: Annotated[list[Digest], Listed, Field(min_length=1)]
     namespaces: Annotated[list[str], Listed, Field(min_length=1)]
-    role: Annotated[Literal["read", "write", "admin"], Lowered]
+    role: Annotated[Literal["support", "read", "write", "admin"], Lowered]
 
 
 class Config(_Section):
