@@ -66,13 +66,14 @@ class Api:
         )
 
     def __getattr__(self, name):
-        module, stub = next(pair for pair in self._stubs if hasattr(pair[1], name.title()))
-        request_type = getattr(module, f"{name.title()}Request")
+        method = name.title().replace("_", "")
+        module, stub = next(pair for pair in self._stubs if hasattr(pair[1], method))
+        request_type = getattr(module, f"{method}Request")
 
         def call(**fields):
             if "namespace" in request_type.DESCRIPTOR.fields_by_name:
                 fields.setdefault("namespace", self.namespace)
-            send = getattr(stub, name.title())
+            send = getattr(stub, method)
             return send(request_type(**fields), metadata=self.metadata, timeout=60)
 
         return call

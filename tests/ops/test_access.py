@@ -18,7 +18,13 @@ from semel.v1 import idempotency_pb2 as pb
 from semel_server.config import Config
 from tests.ops.helpers import Api, bearer, new_key, refusal, serve
 
-ROLES = ["read", "write", "admin"]
+# Each role, and those whose calls it may make.
+ROLES = {
+    "support": {"support"},
+    "read": {"read"},
+    "write": {"read", "write"},
+    "admin": {"support", "read", "write", "admin"},
+}
 CALLERS = {role: (role, "payments") for role in ROLES} | {"stranger": ("admin", "other")}
 TOKENS = {"nobody": "", "impostor": "a-wrong-token"} | {name: f"{name}-token" for name in CALLERS}
 SECRET = b"a stored result"
@@ -37,11 +43,14 @@ RULES = {
     "semel.v1.IdempotencyService/Renew": ("write", lambda s: pb.RenewRequest(**s.started())),
     "semel.v1.IdempotencyService/Lookup": ("read", lambda s: pb.LookupRequest(**s.finished())),
     "semel.v1.IdempotencyService/Batch": ("read", lambda s: pb.BatchRequest()),
-    "semel.v1.AdminService/Namespaces": ("admin", lambda s: admin_pb2.NamespacesRequest()),
-    "semel.v1.AdminService/List": ("admin", lambda s: admin_pb2.ListRequest(**s.finished())),
-    "semel.v1.AdminService/History": ("admin", lambda s: admin_pb2.HistoryRequest(**s.finished())),
+    "semel.v1.AdminService/Namespaces": ("support", lambda s: admin_pb2.NamespacesRequest()),
+    "semel.v1.AdminService/List": ("support", lambda s: admin_pb2.ListRequest(**s.finished())),
+    "semel.v1.AdminService/History": (
+        "support",
+        lambda s: admin_pb2.HistoryRequest(**s.finished()),
+    ),
     "semel.v1.AdminService/Stats": (
-        "admin",
+        "support",
         lambda s: admin_pb2.StatsRequest(namespace="payments"),
     ),
     "semel.v1.AdminService/Resolve": (
@@ -51,6 +60,25 @@ RULES = {
     "semel.v1.AdminService/Redact": (
         "admin",
         lambda s: admin_pb2.RedactRequest(**s.finished(), reason="asked"),
+    ),
+    "semel.v1.AdminService/ResolveMany": (
+        "admin",
+        lambda s: admin_pb2.ResolveManyRequest(
+            namespace="payments",
+            resolutions=[s.held() | {"attempt": 1, "not_run": True, "reason": "checked"}],
+        ),
+    ),
+    "semel.v1.AdminService/Correct": (
+        "admin",
+        lambda s: admin_pb2.CorrectRequest(**s.finished(), result={}, reason="wrong"),
+    ),
+    "semel.v1.AdminService/Erase": (
+        "admin",
+        lambda s: admin_pb2.EraseRequest(namespace="payments", account="ana", reason="asked"),
+    ),
+    "semel.v1.IdempotencyService/Stream": (
+        "read",
+        lambda s: pb.StreamRequest(operations=[{"operation": {"lookup": s.finished()}}]),
     ),
     "semel.v1.PeerService/Forward": ("read", lambda s: peer_pb2.ForwardRequest()),
     "semel.v1.PeerService/Describe": ("public", lambda s: peer_pb2.DescribeRequest()),
@@ -136,7 +164,7 @@ def expected(least, request, caller):
         return "UNAUTHENTICATED"
     role, namespace = CALLERS[caller]
     foreign = getattr(request, "namespace", namespace) != namespace
-    return "PERMISSION_DENIED" if foreign or ROLES.index(role) < ROLES.index(least) else "OK"
+    return "PERMISSION_DENIED" if foreign or least not in ROLES[role] else "OK"
 
 
 def test_every_rpc_has_a_rule(channel):
@@ -159,12 +187,12 @@ def test_rpc(channel, rpc, caller):
     before = scene.snapshot()
     status, reply = send(channel, rpc, request, caller)
     assert status == expected(least, request, caller)
-    if status != "OK":
+    if status != "OK" or caller == "support":
         assert SECRET not in reply
         assert scene.snapshot() == before
 
 
-@pytest.mark.parametrize("caller", CALLERS)
+@pytest.mark.parametrize("caller", [name for name in CALLERS if name != "support"])
 @pytest.mark.parametrize("kind", [field.name for field in pb.Operation.DESCRIPTOR.fields])
 @pytest.mark.parametrize("rpc", CARRIERS)
 def test_each_operation_is_checked_alone(channel, rpc, kind, caller):

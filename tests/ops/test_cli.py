@@ -12,7 +12,7 @@ import pytest
 from semel.v1 import idempotency_pb2 as pb
 from semel_server.cli import read
 from semel_server.config import Config
-from semel_server.service.admin import listing
+from semel_server.service.admin import paging
 from tests.ops.helpers import Api, bearer, serve
 from tests.support.programs import ROOT
 
@@ -116,7 +116,7 @@ def test_list_says_how_to_go_on(api, semel, monkeypatch):
     assert semel("list", "--older-than", "1h").err == "No records match.\n"
 
     api.finish_many([f"more{number}" for number in range(5000)])
-    monkeypatch.setattr(listing, "PAGE_ROWS", 1)
+    monkeypatch.setattr(paging, "PAGE_ROWS", 1)
     monkeypatch.setattr(read, "_ROWS_PER_LIST", 1)
     assert "There may be more" in semel("list", "--scope", "nobody").err
 

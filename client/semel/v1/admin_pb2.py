@@ -27,7 +27,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from semel.v1 import idempotency_pb2 as semel_dot_v1_dot_idempotency__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14semel/v1/admin.proto\x12\x08semel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1asemel/v1/idempotency.proto\"\x8e\x01\n\x05\x45vent\x12&\n\x02\x61t\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12 \n\x06\x61\x63tion\x18\x02 \x01(\x0e\x32\x10.semel.v1.Action\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x03\x12\x0b\n\x03who\x18\x04 \x01(\t\x12\r\n\x05where\x18\x05 \x01(\t\x12\x0e\n\x06reason\x18\x06 \x01(\t\"\xc4\x01\n\x05\x45ntry\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x10\n\x08key_hash\x18\x04 \x01(\t\x12\x13\n\x0brecord_hash\x18\x05 \x01(\t\x12(\n\x06record\x18\x06 \x01(\x0b\x32\x18.semel.v1.LookupResponse\x12\x10\n\x08in_doubt\x18\x07 \x01(\x08\x12)\n\x05since\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x13\n\x11NamespacesRequest\"\'\n\tNamespace\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04home\x18\x02 \x01(\t\"=\n\x12NamespacesResponse\x12\'\n\nnamespaces\x18\x01 \x03(\x0b\x32\x13.semel.v1.Namespace\"\xa2\x02\n\x0bListRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x10\n\x08key_hash\x18\x03 \x01(\t\x12\x12\n\x05scope\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x1e\n\x05state\x18\x05 \x01(\x0e\x32\x0f.semel.v1.State\x12\x10\n\x08in_doubt\x18\x06 \x01(\x08\x12\x0c\n\x04held\x18\x07 \x01(\x08\x12-\n\nolder_than\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\nnewer_than\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\tpage_size\x18\n \x01(\x05\x12\x12\n\npage_token\x18\x0b \x01(\tB\x08\n\x06_scope\"q\n\x0cListResponse\x12 \n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x0f.semel.v1.Entry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x13\n\x0b\x63orrupt_ids\x18\x03 \x03(\t\x12\x11\n\trows_read\x18\x04 \x01(\x03\"?\n\x0eHistoryRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\"R\n\x0fHistoryResponse\x12\x1e\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x0f.semel.v1.Entry\x12\x1f\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x0f.semel.v1.Event\"!\n\x0cStatsRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\"G\n\x0bOpenRecords\x12\r\n\x05\x63ount\x18\x01 \x01(\x03\x12)\n\x06oldest\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"\xf2\x01\n\rStatsResponse\x12*\n\x0bin_progress\x18\x01 \x01(\x0b\x32\x15.semel.v1.OpenRecords\x12\'\n\x08in_doubt\x18\x02 \x01(\x0b\x32\x15.semel.v1.OpenRecords\x12#\n\x04held\x18\x03 \x01(\x0b\x32\x15.semel.v1.OpenRecords\x12\x0f\n\x07partial\x18\x04 \x01(\x08\x12\x11\n\tcompleted\x18\x05 \x01(\x03\x12\x0e\n\x06\x66\x61iled\x18\x06 \x01(\x03\x12\x0f\n\x07\x65xpired\x18\x07 \x01(\x03\x12\x0f\n\x07\x63orrupt\x18\x08 \x01(\x03\x12\x11\n\testimated\x18\t \x01(\x08\"\xb4\x01\n\x0eResolveRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\x03\x12\"\n\x06result\x18\x05 \x01(\x0b\x32\x10.semel.v1.ResultH\x00\x12\x11\n\x07not_run\x18\x06 \x01(\x08H\x00\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x10\n\x08operator\x18\x08 \x01(\tB\t\n\x07\x66inding\"1\n\x0fResolveResponse\x12\x1e\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x0f.semel.v1.Entry\"`\n\rRedactRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x10\n\x08operator\x18\x05 \x01(\t\"0\n\x0eRedactResponse\x12\x1e\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x0f.semel.v1.Entry*\xaa\x02\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x41\x43TION_GRANTED\x10\x01\x12\x15\n\x11\x41\x43TION_TAKEN_OVER\x10\x02\x12\x14\n\x10\x41\x43TION_COMPLETED\x10\x03\x12\x1b\n\x17\x41\x43TION_FAILED_RETRYABLE\x10\x04\x12\x17\n\x13\x41\x43TION_FAILED_FINAL\x10\x05\x12\x19\n\x15\x41\x43TION_FAILED_UNKNOWN\x10\x06\x12 \n\x1c\x41\x43TION_LATE_COMPLETE_REFUSED\x10\x07\x12\x1f\n\x1b\x41\x43TION_RESOLVED_WITH_RESULT\x10\x08\x12\x1e\n\x1a\x41\x43TION_RESOLVED_AS_NOT_RUN\x10\t\x12\x13\n\x0f\x41\x43TION_REDACTED\x10\n2\x85\x03\n\x0c\x41\x64minService\x12G\n\nNamespaces\x12\x1b.semel.v1.NamespacesRequest\x1a\x1c.semel.v1.NamespacesResponse\x12\x35\n\x04List\x12\x15.semel.v1.ListRequest\x1a\x16.semel.v1.ListResponse\x12>\n\x07History\x12\x18.semel.v1.HistoryRequest\x1a\x19.semel.v1.HistoryResponse\x12\x38\n\x05Stats\x12\x16.semel.v1.StatsRequest\x1a\x17.semel.v1.StatsResponse\x12>\n\x07Resolve\x12\x18.semel.v1.ResolveRequest\x1a\x19.semel.v1.ResolveResponse\x12;\n\x06Redact\x12\x17.semel.v1.RedactRequest\x1a\x18.semel.v1.RedactResponseB8\n\x0c\x64\x65v.semel.v1B\nAdminProtoP\x01Z\x1asemel/gen/semel/v1;semelv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14semel/v1/admin.proto\x12\x08semel.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1asemel/v1/idempotency.proto\"\x8e\x01\n\x05\x45vent\x12&\n\x02\x61t\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12 \n\x06\x61\x63tion\x18\x02 \x01(\x0e\x32\x10.semel.v1.Action\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x03\x12\x0b\n\x03who\x18\x04 \x01(\t\x12\r\n\x05where\x18\x05 \x01(\t\x12\x0e\n\x06reason\x18\x06 \x01(\t\"\xcc\x02\n\x05\x45ntry\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x10\n\x08key_hash\x18\x04 \x01(\t\x12\x13\n\x0brecord_hash\x18\x05 \x01(\t\x12(\n\x06record\x18\x06 \x01(\x0b\x32\x18.semel.v1.LookupResponse\x12\x10\n\x08in_doubt\x18\x07 \x01(\x08\x12)\n\x05since\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08revision\x18\t \x01(\t\x12\x13\n\x0bhas_receipt\x18\n \x01(\x08\x12\x0c\n\x04http\x18\x0b \x01(\x08\x12\x19\n\x11\x63heckpoint_erased\x18\x0c \x01(\x08\x12\x12\n\nbody_bytes\x18\r \x01(\x03\x12\x11\n\toperation\x18\x0e \x01(\t\x12\x0f\n\x07\x61\x63\x63ount\x18\x0f \x01(\t\"\x13\n\x11NamespacesRequest\"\xba\x01\n\x0cStoreFinding\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12,\n\x08\x66ound_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\tlost_from\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nlost_until\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"_\n\x0bStoreHealth\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02up\x18\x02 \x01(\x08\x12\r\n\x05\x63\x61use\x18\x03 \x01(\t\x12\'\n\x07\x66inding\x18\x04 \x01(\x0b\x32\x16.semel.v1.StoreFinding\"^\n\tNamespace\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04home\x18\x02 \x01(\t\x12$\n\x05store\x18\x03 \x01(\x0b\x32\x15.semel.v1.StoreHealth\x12\x0f\n\x07\x62locked\x18\x04 \x01(\t\"r\n\x12NamespacesResponse\x12\'\n\nnamespaces\x18\x01 \x03(\x0b\x32\x13.semel.v1.Namespace\x12\x0e\n\x06\x63\x61ller\x18\x02 \x01(\t\x12\x0c\n\x04role\x18\x03 \x01(\t\x12\x15\n\rauthenticated\x18\x04 \x01(\x08\"\xdc\x02\n\x0bListRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x10\n\x08key_hash\x18\x03 \x01(\t\x12\x12\n\x05scope\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x1e\n\x05state\x18\x05 \x01(\x0e\x32\x0f.semel.v1.State\x12\x10\n\x08in_doubt\x18\x06 \x01(\x08\x12\x0c\n\x04held\x18\x07 \x01(\x08\x12-\n\nolder_than\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\nnewer_than\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\tpage_size\x18\n \x01(\x05\x12\x12\n\npage_token\x18\x0b \x01(\t\x12\x0f\n\x07\x61\x63\x63ount\x18\x0c \x01(\t\x12\x11\n\toperation\x18\r \x01(\t\x12\x14\n\x0coldest_first\x18\x0e \x01(\x08\x42\x08\n\x06_scope\"\xa3\x01\n\x0cListResponse\x12 \n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x0f.semel.v1.Entry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x13\n\x0b\x63orrupt_ids\x18\x03 \x03(\t\x12\x11\n\trows_read\x18\x04 \x01(\x03\x12\x10\n\x08progress\x18\x05 \x01(\x01\x12\r\n\x05total\x18\x06 \x01(\x03\x12\x0f\n\x07partial\x18\x07 \x01(\x08\"Y\n\x0eHistoryRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x18\n\x10without_payloads\x18\x04 \x01(\x08\"\x8d\x01\n\x0fHistoryResponse\x12\x1e\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x0f.semel.v1.Entry\x12\x1f\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x0f.semel.v1.Event\x12\x1e\n\x05rerun\x18\x03 \x01(\x0e\x32\x0f.semel.v1.Rerun\x12\x19\n\x11payloads_withheld\x18\x04 \x01(\x08\"!\n\x0cStatsRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\"G\n\x0bOpenRecords\x12\r\n\x05\x63ount\x18\x01 \x01(\x03\x12)\n\x06oldest\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"\xf2\x01\n\rStatsResponse\x12*\n\x0bin_progress\x18\x01 \x01(\x0b\x32\x15.semel.v1.OpenRecords\x12\'\n\x08in_doubt\x18\x02 \x01(\x0b\x32\x15.semel.v1.OpenRecords\x12#\n\x04held\x18\x03 \x01(\x0b\x32\x15.semel.v1.OpenRecords\x12\x0f\n\x07partial\x18\x04 \x01(\x08\x12\x11\n\tcompleted\x18\x05 \x01(\x03\x12\x0e\n\x06\x66\x61iled\x18\x06 \x01(\x03\x12\x0f\n\x07\x65xpired\x18\x07 \x01(\x03\x12\x0f\n\x07\x63orrupt\x18\x08 \x01(\x03\x12\x11\n\testimated\x18\t \x01(\x08\"\xc6\x01\n\x0eResolveRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\x03\x12\"\n\x06result\x18\x05 \x01(\x0b\x32\x10.semel.v1.ResultH\x00\x12\x11\n\x07not_run\x18\x06 \x01(\x08H\x00\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x10\n\x08operator\x18\x08 \x01(\t\x12\x10\n\x08revision\x18\t \x01(\tB\t\n\x07\x66inding\"1\n\x0fResolveResponse\x12\x1e\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x0f.semel.v1.Entry\"g\n\x12ResolveManyRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12-\n\x0bresolutions\x18\x02 \x03(\x0b\x32\x18.semel.v1.ResolveRequest\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\"[\n\nResolution\x12 \n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x0f.semel.v1.EntryH\x00\x12 \n\x05\x65rror\x18\x02 \x01(\x0b\x32\x0f.semel.v1.ErrorH\x00\x42\t\n\x07outcome\"@\n\x13ResolveManyResponse\x12)\n\x0bresolutions\x18\x01 \x03(\x0b\x32\x14.semel.v1.Resolution\"r\n\rRedactRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x10\n\x08operator\x18\x05 \x01(\t\x12\x10\n\x08revision\x18\x06 \x01(\t\"0\n\x0eRedactResponse\x12\x1e\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x0f.semel.v1.Entry\"\x95\x01\n\x0e\x43orrectRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12 \n\x06result\x18\x04 \x01(\x0b\x32\x10.semel.v1.Result\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x10\n\x08operator\x18\x06 \x01(\t\x12\x10\n\x08revision\x18\x07 \x01(\t\"1\n\x0f\x43orrectResponse\x12\x1e\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x0f.semel.v1.Entry\"\x95\x01\n\x0c\x45raseRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x11\n\x07\x61\x63\x63ount\x18\x02 \x01(\tH\x00\x12\x0f\n\x05scope\x18\x03 \x01(\tH\x00\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x10\n\x08operator\x18\x05 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x06 \x01(\x08\x12\x12\n\npage_token\x18\x07 \x01(\tB\x07\n\x05owner\"\x93\x01\n\rEraseResponse\x12\x0f\n\x07matched\x18\x01 \x01(\x03\x12\x0e\n\x06\x65rased\x18\x02 \x01(\x03\x12\x0c\n\x04held\x18\x03 \x01(\x03\x12\x13\n\x0bin_progress\x18\x04 \x01(\x03\x12\x13\n\x0b\x63orrupt_ids\x18\x05 \x03(\t\x12\x17\n\x0fnext_page_token\x18\x06 \x01(\t\x12\x10\n\x08progress\x18\x07 \x01(\x01*\xd3\x02\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x41\x43TION_GRANTED\x10\x01\x12\x15\n\x11\x41\x43TION_TAKEN_OVER\x10\x02\x12\x14\n\x10\x41\x43TION_COMPLETED\x10\x03\x12\x1b\n\x17\x41\x43TION_FAILED_RETRYABLE\x10\x04\x12\x17\n\x13\x41\x43TION_FAILED_FINAL\x10\x05\x12\x19\n\x15\x41\x43TION_FAILED_UNKNOWN\x10\x06\x12 \n\x1c\x41\x43TION_LATE_COMPLETE_REFUSED\x10\x07\x12\x1f\n\x1b\x41\x43TION_RESOLVED_WITH_RESULT\x10\x08\x12\x1e\n\x1a\x41\x43TION_RESOLVED_AS_NOT_RUN\x10\t\x12\x13\n\x0f\x41\x43TION_REDACTED\x10\n\x12\x14\n\x10\x41\x43TION_CORRECTED\x10\x0b\x12\x11\n\rACTION_ERASED\x10\x0c*T\n\x05Rerun\x12\x15\n\x11RERUN_UNSPECIFIED\x10\x00\x12\x0c\n\x08RERUN_NO\x10\x01\x12\x12\n\x0eRERUN_POSSIBLE\x10\x02\x12\x12\n\x0eRERUN_REPORTED\x10\x03\x32\xcb\x04\n\x0c\x41\x64minService\x12G\n\nNamespaces\x12\x1b.semel.v1.NamespacesRequest\x1a\x1c.semel.v1.NamespacesResponse\x12\x35\n\x04List\x12\x15.semel.v1.ListRequest\x1a\x16.semel.v1.ListResponse\x12>\n\x07History\x12\x18.semel.v1.HistoryRequest\x1a\x19.semel.v1.HistoryResponse\x12\x38\n\x05Stats\x12\x16.semel.v1.StatsRequest\x1a\x17.semel.v1.StatsResponse\x12>\n\x07Resolve\x12\x18.semel.v1.ResolveRequest\x1a\x19.semel.v1.ResolveResponse\x12J\n\x0bResolveMany\x12\x1c.semel.v1.ResolveManyRequest\x1a\x1d.semel.v1.ResolveManyResponse\x12;\n\x06Redact\x12\x17.semel.v1.RedactRequest\x1a\x18.semel.v1.RedactResponse\x12>\n\x07\x43orrect\x12\x18.semel.v1.CorrectRequest\x1a\x19.semel.v1.CorrectResponse\x12\x38\n\x05\x45rase\x12\x16.semel.v1.EraseRequest\x1a\x17.semel.v1.EraseResponseB8\n\x0c\x64\x65v.semel.v1B\nAdminProtoP\x01Z\x1asemel/gen/semel/v1;semelv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,40 +35,60 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'semel.v1.admin_pb2', _globa
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\014dev.semel.v1B\nAdminProtoP\001Z\032semel/gen/semel/v1;semelv1'
-  _globals['_ACTION']._serialized_start=1889
-  _globals['_ACTION']._serialized_end=2187
+  _globals['_ACTION']._serialized_start=3419
+  _globals['_ACTION']._serialized_end=3758
+  _globals['_RERUN']._serialized_start=3760
+  _globals['_RERUN']._serialized_end=3844
   _globals['_EVENT']._serialized_start=128
   _globals['_EVENT']._serialized_end=270
   _globals['_ENTRY']._serialized_start=273
-  _globals['_ENTRY']._serialized_end=469
-  _globals['_NAMESPACESREQUEST']._serialized_start=471
-  _globals['_NAMESPACESREQUEST']._serialized_end=490
-  _globals['_NAMESPACE']._serialized_start=492
-  _globals['_NAMESPACE']._serialized_end=531
-  _globals['_NAMESPACESRESPONSE']._serialized_start=533
-  _globals['_NAMESPACESRESPONSE']._serialized_end=594
-  _globals['_LISTREQUEST']._serialized_start=597
-  _globals['_LISTREQUEST']._serialized_end=887
-  _globals['_LISTRESPONSE']._serialized_start=889
-  _globals['_LISTRESPONSE']._serialized_end=1002
-  _globals['_HISTORYREQUEST']._serialized_start=1004
-  _globals['_HISTORYREQUEST']._serialized_end=1067
-  _globals['_HISTORYRESPONSE']._serialized_start=1069
-  _globals['_HISTORYRESPONSE']._serialized_end=1151
-  _globals['_STATSREQUEST']._serialized_start=1153
-  _globals['_STATSREQUEST']._serialized_end=1186
-  _globals['_OPENRECORDS']._serialized_start=1188
-  _globals['_OPENRECORDS']._serialized_end=1259
-  _globals['_STATSRESPONSE']._serialized_start=1262
-  _globals['_STATSRESPONSE']._serialized_end=1504
-  _globals['_RESOLVEREQUEST']._serialized_start=1507
-  _globals['_RESOLVEREQUEST']._serialized_end=1687
-  _globals['_RESOLVERESPONSE']._serialized_start=1689
-  _globals['_RESOLVERESPONSE']._serialized_end=1738
-  _globals['_REDACTREQUEST']._serialized_start=1740
-  _globals['_REDACTREQUEST']._serialized_end=1836
-  _globals['_REDACTRESPONSE']._serialized_start=1838
-  _globals['_REDACTRESPONSE']._serialized_end=1886
-  _globals['_ADMINSERVICE']._serialized_start=2190
-  _globals['_ADMINSERVICE']._serialized_end=2579
+  _globals['_ENTRY']._serialized_end=605
+  _globals['_NAMESPACESREQUEST']._serialized_start=607
+  _globals['_NAMESPACESREQUEST']._serialized_end=626
+  _globals['_STOREFINDING']._serialized_start=629
+  _globals['_STOREFINDING']._serialized_end=815
+  _globals['_STOREHEALTH']._serialized_start=817
+  _globals['_STOREHEALTH']._serialized_end=912
+  _globals['_NAMESPACE']._serialized_start=914
+  _globals['_NAMESPACE']._serialized_end=1008
+  _globals['_NAMESPACESRESPONSE']._serialized_start=1010
+  _globals['_NAMESPACESRESPONSE']._serialized_end=1124
+  _globals['_LISTREQUEST']._serialized_start=1127
+  _globals['_LISTREQUEST']._serialized_end=1475
+  _globals['_LISTRESPONSE']._serialized_start=1478
+  _globals['_LISTRESPONSE']._serialized_end=1641
+  _globals['_HISTORYREQUEST']._serialized_start=1643
+  _globals['_HISTORYREQUEST']._serialized_end=1732
+  _globals['_HISTORYRESPONSE']._serialized_start=1735
+  _globals['_HISTORYRESPONSE']._serialized_end=1876
+  _globals['_STATSREQUEST']._serialized_start=1878
+  _globals['_STATSREQUEST']._serialized_end=1911
+  _globals['_OPENRECORDS']._serialized_start=1913
+  _globals['_OPENRECORDS']._serialized_end=1984
+  _globals['_STATSRESPONSE']._serialized_start=1987
+  _globals['_STATSRESPONSE']._serialized_end=2229
+  _globals['_RESOLVEREQUEST']._serialized_start=2232
+  _globals['_RESOLVEREQUEST']._serialized_end=2430
+  _globals['_RESOLVERESPONSE']._serialized_start=2432
+  _globals['_RESOLVERESPONSE']._serialized_end=2481
+  _globals['_RESOLVEMANYREQUEST']._serialized_start=2483
+  _globals['_RESOLVEMANYREQUEST']._serialized_end=2586
+  _globals['_RESOLUTION']._serialized_start=2588
+  _globals['_RESOLUTION']._serialized_end=2679
+  _globals['_RESOLVEMANYRESPONSE']._serialized_start=2681
+  _globals['_RESOLVEMANYRESPONSE']._serialized_end=2745
+  _globals['_REDACTREQUEST']._serialized_start=2747
+  _globals['_REDACTREQUEST']._serialized_end=2861
+  _globals['_REDACTRESPONSE']._serialized_start=2863
+  _globals['_REDACTRESPONSE']._serialized_end=2911
+  _globals['_CORRECTREQUEST']._serialized_start=2914
+  _globals['_CORRECTREQUEST']._serialized_end=3063
+  _globals['_CORRECTRESPONSE']._serialized_start=3065
+  _globals['_CORRECTRESPONSE']._serialized_end=3114
+  _globals['_ERASEREQUEST']._serialized_start=3117
+  _globals['_ERASEREQUEST']._serialized_end=3266
+  _globals['_ERASERESPONSE']._serialized_start=3269
+  _globals['_ERASERESPONSE']._serialized_end=3416
+  _globals['_ADMINSERVICE']._serialized_start=3847
+  _globals['_ADMINSERVICE']._serialized_end=4434
 # @@protoc_insertion_point(module_scope)

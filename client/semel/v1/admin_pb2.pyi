@@ -22,6 +22,15 @@ class Action(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     ACTION_RESOLVED_WITH_RESULT: _ClassVar[Action]
     ACTION_RESOLVED_AS_NOT_RUN: _ClassVar[Action]
     ACTION_REDACTED: _ClassVar[Action]
+    ACTION_CORRECTED: _ClassVar[Action]
+    ACTION_ERASED: _ClassVar[Action]
+
+class Rerun(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    RERUN_UNSPECIFIED: _ClassVar[Rerun]
+    RERUN_NO: _ClassVar[Rerun]
+    RERUN_POSSIBLE: _ClassVar[Rerun]
+    RERUN_REPORTED: _ClassVar[Rerun]
 ACTION_UNSPECIFIED: Action
 ACTION_GRANTED: Action
 ACTION_TAKEN_OVER: Action
@@ -33,6 +42,12 @@ ACTION_LATE_COMPLETE_REFUSED: Action
 ACTION_RESOLVED_WITH_RESULT: Action
 ACTION_RESOLVED_AS_NOT_RUN: Action
 ACTION_REDACTED: Action
+ACTION_CORRECTED: Action
+ACTION_ERASED: Action
+RERUN_UNSPECIFIED: Rerun
+RERUN_NO: Rerun
+RERUN_POSSIBLE: Rerun
+RERUN_REPORTED: Rerun
 
 class Event(_message.Message):
     __slots__ = ("at", "action", "attempt", "who", "where", "reason")
@@ -51,7 +66,7 @@ class Event(_message.Message):
     def __init__(self, at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., action: _Optional[_Union[Action, str]] = ..., attempt: _Optional[int] = ..., who: _Optional[str] = ..., where: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Entry(_message.Message):
-    __slots__ = ("namespace", "scope", "key", "key_hash", "record_hash", "record", "in_doubt", "since")
+    __slots__ = ("namespace", "scope", "key", "key_hash", "record_hash", "record", "in_doubt", "since", "revision", "has_receipt", "http", "checkpoint_erased", "body_bytes", "operation", "account")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
@@ -60,6 +75,13 @@ class Entry(_message.Message):
     RECORD_FIELD_NUMBER: _ClassVar[int]
     IN_DOUBT_FIELD_NUMBER: _ClassVar[int]
     SINCE_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    HAS_RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    HTTP_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_ERASED_FIELD_NUMBER: _ClassVar[int]
+    BODY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    OPERATION_FIELD_NUMBER: _ClassVar[int]
+    ACCOUNT_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     scope: str
     key: str
@@ -68,28 +90,71 @@ class Entry(_message.Message):
     record: _idempotency_pb2.LookupResponse
     in_doubt: bool
     since: _timestamp_pb2.Timestamp
-    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., key_hash: _Optional[str] = ..., record_hash: _Optional[str] = ..., record: _Optional[_Union[_idempotency_pb2.LookupResponse, _Mapping]] = ..., in_doubt: bool = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+    revision: str
+    has_receipt: bool
+    http: bool
+    checkpoint_erased: bool
+    body_bytes: int
+    operation: str
+    account: str
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., key_hash: _Optional[str] = ..., record_hash: _Optional[str] = ..., record: _Optional[_Union[_idempotency_pb2.LookupResponse, _Mapping]] = ..., in_doubt: bool = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., revision: _Optional[str] = ..., has_receipt: bool = ..., http: bool = ..., checkpoint_erased: bool = ..., body_bytes: _Optional[int] = ..., operation: _Optional[str] = ..., account: _Optional[str] = ...) -> None: ...
 
 class NamespacesRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class StoreFinding(_message.Message):
+    __slots__ = ("kind", "summary", "found_at", "lost_from", "lost_until")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    FOUND_AT_FIELD_NUMBER: _ClassVar[int]
+    LOST_FROM_FIELD_NUMBER: _ClassVar[int]
+    LOST_UNTIL_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    summary: str
+    found_at: _timestamp_pb2.Timestamp
+    lost_from: _timestamp_pb2.Timestamp
+    lost_until: _timestamp_pb2.Timestamp
+    def __init__(self, kind: _Optional[str] = ..., summary: _Optional[str] = ..., found_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., lost_from: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., lost_until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class StoreHealth(_message.Message):
+    __slots__ = ("name", "up", "cause", "finding")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    UP_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    FINDING_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    up: bool
+    cause: str
+    finding: StoreFinding
+    def __init__(self, name: _Optional[str] = ..., up: bool = ..., cause: _Optional[str] = ..., finding: _Optional[_Union[StoreFinding, _Mapping]] = ...) -> None: ...
+
 class Namespace(_message.Message):
-    __slots__ = ("name", "home")
+    __slots__ = ("name", "home", "store", "blocked")
     NAME_FIELD_NUMBER: _ClassVar[int]
     HOME_FIELD_NUMBER: _ClassVar[int]
+    STORE_FIELD_NUMBER: _ClassVar[int]
+    BLOCKED_FIELD_NUMBER: _ClassVar[int]
     name: str
     home: str
-    def __init__(self, name: _Optional[str] = ..., home: _Optional[str] = ...) -> None: ...
+    store: StoreHealth
+    blocked: str
+    def __init__(self, name: _Optional[str] = ..., home: _Optional[str] = ..., store: _Optional[_Union[StoreHealth, _Mapping]] = ..., blocked: _Optional[str] = ...) -> None: ...
 
 class NamespacesResponse(_message.Message):
-    __slots__ = ("namespaces",)
+    __slots__ = ("namespaces", "caller", "role", "authenticated")
     NAMESPACES_FIELD_NUMBER: _ClassVar[int]
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    AUTHENTICATED_FIELD_NUMBER: _ClassVar[int]
     namespaces: _containers.RepeatedCompositeFieldContainer[Namespace]
-    def __init__(self, namespaces: _Optional[_Iterable[_Union[Namespace, _Mapping]]] = ...) -> None: ...
+    caller: str
+    role: str
+    authenticated: bool
+    def __init__(self, namespaces: _Optional[_Iterable[_Union[Namespace, _Mapping]]] = ..., caller: _Optional[str] = ..., role: _Optional[str] = ..., authenticated: bool = ...) -> None: ...
 
 class ListRequest(_message.Message):
-    __slots__ = ("namespace", "key", "key_hash", "scope", "state", "in_doubt", "held", "older_than", "newer_than", "page_size", "page_token")
+    __slots__ = ("namespace", "key", "key_hash", "scope", "state", "in_doubt", "held", "older_than", "newer_than", "page_size", "page_token", "account", "operation", "oldest_first")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     KEY_HASH_FIELD_NUMBER: _ClassVar[int]
@@ -101,6 +166,9 @@ class ListRequest(_message.Message):
     NEWER_THAN_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    ACCOUNT_FIELD_NUMBER: _ClassVar[int]
+    OPERATION_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_FIRST_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     key: str
     key_hash: str
@@ -112,37 +180,52 @@ class ListRequest(_message.Message):
     newer_than: _duration_pb2.Duration
     page_size: int
     page_token: str
-    def __init__(self, namespace: _Optional[str] = ..., key: _Optional[str] = ..., key_hash: _Optional[str] = ..., scope: _Optional[str] = ..., state: _Optional[_Union[_idempotency_pb2.State, str]] = ..., in_doubt: bool = ..., held: bool = ..., older_than: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., newer_than: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+    account: str
+    operation: str
+    oldest_first: bool
+    def __init__(self, namespace: _Optional[str] = ..., key: _Optional[str] = ..., key_hash: _Optional[str] = ..., scope: _Optional[str] = ..., state: _Optional[_Union[_idempotency_pb2.State, str]] = ..., in_doubt: bool = ..., held: bool = ..., older_than: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., newer_than: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., account: _Optional[str] = ..., operation: _Optional[str] = ..., oldest_first: bool = ...) -> None: ...
 
 class ListResponse(_message.Message):
-    __slots__ = ("entries", "next_page_token", "corrupt_ids", "rows_read")
+    __slots__ = ("entries", "next_page_token", "corrupt_ids", "rows_read", "progress", "total", "partial")
     ENTRIES_FIELD_NUMBER: _ClassVar[int]
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
     CORRUPT_IDS_FIELD_NUMBER: _ClassVar[int]
     ROWS_READ_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    PARTIAL_FIELD_NUMBER: _ClassVar[int]
     entries: _containers.RepeatedCompositeFieldContainer[Entry]
     next_page_token: str
     corrupt_ids: _containers.RepeatedScalarFieldContainer[str]
     rows_read: int
-    def __init__(self, entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., corrupt_ids: _Optional[_Iterable[str]] = ..., rows_read: _Optional[int] = ...) -> None: ...
+    progress: float
+    total: int
+    partial: bool
+    def __init__(self, entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., corrupt_ids: _Optional[_Iterable[str]] = ..., rows_read: _Optional[int] = ..., progress: _Optional[float] = ..., total: _Optional[int] = ..., partial: bool = ...) -> None: ...
 
 class HistoryRequest(_message.Message):
-    __slots__ = ("namespace", "scope", "key")
+    __slots__ = ("namespace", "scope", "key", "without_payloads")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
+    WITHOUT_PAYLOADS_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     scope: str
     key: str
-    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ...) -> None: ...
+    without_payloads: bool
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., without_payloads: bool = ...) -> None: ...
 
 class HistoryResponse(_message.Message):
-    __slots__ = ("entry", "events")
+    __slots__ = ("entry", "events", "rerun", "payloads_withheld")
     ENTRY_FIELD_NUMBER: _ClassVar[int]
     EVENTS_FIELD_NUMBER: _ClassVar[int]
+    RERUN_FIELD_NUMBER: _ClassVar[int]
+    PAYLOADS_WITHHELD_FIELD_NUMBER: _ClassVar[int]
     entry: Entry
     events: _containers.RepeatedCompositeFieldContainer[Event]
-    def __init__(self, entry: _Optional[_Union[Entry, _Mapping]] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ...) -> None: ...
+    rerun: Rerun
+    payloads_withheld: bool
+    def __init__(self, entry: _Optional[_Union[Entry, _Mapping]] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., rerun: _Optional[_Union[Rerun, str]] = ..., payloads_withheld: bool = ...) -> None: ...
 
 class StatsRequest(_message.Message):
     __slots__ = ("namespace",)
@@ -181,7 +264,7 @@ class StatsResponse(_message.Message):
     def __init__(self, in_progress: _Optional[_Union[OpenRecords, _Mapping]] = ..., in_doubt: _Optional[_Union[OpenRecords, _Mapping]] = ..., held: _Optional[_Union[OpenRecords, _Mapping]] = ..., partial: bool = ..., completed: _Optional[int] = ..., failed: _Optional[int] = ..., expired: _Optional[int] = ..., corrupt: _Optional[int] = ..., estimated: bool = ...) -> None: ...
 
 class ResolveRequest(_message.Message):
-    __slots__ = ("namespace", "scope", "key", "attempt", "result", "not_run", "reason", "operator")
+    __slots__ = ("namespace", "scope", "key", "attempt", "result", "not_run", "reason", "operator", "revision")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
@@ -190,6 +273,7 @@ class ResolveRequest(_message.Message):
     NOT_RUN_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     OPERATOR_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     scope: str
     key: str
@@ -198,7 +282,8 @@ class ResolveRequest(_message.Message):
     not_run: bool
     reason: str
     operator: str
-    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., attempt: _Optional[int] = ..., result: _Optional[_Union[_idempotency_pb2.Result, _Mapping]] = ..., not_run: bool = ..., reason: _Optional[str] = ..., operator: _Optional[str] = ...) -> None: ...
+    revision: str
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., attempt: _Optional[int] = ..., result: _Optional[_Union[_idempotency_pb2.Result, _Mapping]] = ..., not_run: bool = ..., reason: _Optional[str] = ..., operator: _Optional[str] = ..., revision: _Optional[str] = ...) -> None: ...
 
 class ResolveResponse(_message.Message):
     __slots__ = ("entry",)
@@ -206,22 +291,108 @@ class ResolveResponse(_message.Message):
     entry: Entry
     def __init__(self, entry: _Optional[_Union[Entry, _Mapping]] = ...) -> None: ...
 
+class ResolveManyRequest(_message.Message):
+    __slots__ = ("namespace", "resolutions", "dry_run")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    RESOLUTIONS_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    resolutions: _containers.RepeatedCompositeFieldContainer[ResolveRequest]
+    dry_run: bool
+    def __init__(self, namespace: _Optional[str] = ..., resolutions: _Optional[_Iterable[_Union[ResolveRequest, _Mapping]]] = ..., dry_run: bool = ...) -> None: ...
+
+class Resolution(_message.Message):
+    __slots__ = ("entry", "error")
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    entry: Entry
+    error: _idempotency_pb2.Error
+    def __init__(self, entry: _Optional[_Union[Entry, _Mapping]] = ..., error: _Optional[_Union[_idempotency_pb2.Error, _Mapping]] = ...) -> None: ...
+
+class ResolveManyResponse(_message.Message):
+    __slots__ = ("resolutions",)
+    RESOLUTIONS_FIELD_NUMBER: _ClassVar[int]
+    resolutions: _containers.RepeatedCompositeFieldContainer[Resolution]
+    def __init__(self, resolutions: _Optional[_Iterable[_Union[Resolution, _Mapping]]] = ...) -> None: ...
+
 class RedactRequest(_message.Message):
-    __slots__ = ("namespace", "scope", "key", "reason", "operator")
+    __slots__ = ("namespace", "scope", "key", "reason", "operator", "revision")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     OPERATOR_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     scope: str
     key: str
     reason: str
     operator: str
-    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., reason: _Optional[str] = ..., operator: _Optional[str] = ...) -> None: ...
+    revision: str
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., reason: _Optional[str] = ..., operator: _Optional[str] = ..., revision: _Optional[str] = ...) -> None: ...
 
 class RedactResponse(_message.Message):
     __slots__ = ("entry",)
     ENTRY_FIELD_NUMBER: _ClassVar[int]
     entry: Entry
     def __init__(self, entry: _Optional[_Union[Entry, _Mapping]] = ...) -> None: ...
+
+class CorrectRequest(_message.Message):
+    __slots__ = ("namespace", "scope", "key", "result", "reason", "operator", "revision")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    OPERATOR_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    scope: str
+    key: str
+    result: _idempotency_pb2.Result
+    reason: str
+    operator: str
+    revision: str
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., result: _Optional[_Union[_idempotency_pb2.Result, _Mapping]] = ..., reason: _Optional[str] = ..., operator: _Optional[str] = ..., revision: _Optional[str] = ...) -> None: ...
+
+class CorrectResponse(_message.Message):
+    __slots__ = ("entry",)
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    entry: Entry
+    def __init__(self, entry: _Optional[_Union[Entry, _Mapping]] = ...) -> None: ...
+
+class EraseRequest(_message.Message):
+    __slots__ = ("namespace", "account", "scope", "reason", "operator", "dry_run", "page_token")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    ACCOUNT_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    OPERATOR_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    account: str
+    scope: str
+    reason: str
+    operator: str
+    dry_run: bool
+    page_token: str
+    def __init__(self, namespace: _Optional[str] = ..., account: _Optional[str] = ..., scope: _Optional[str] = ..., reason: _Optional[str] = ..., operator: _Optional[str] = ..., dry_run: bool = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class EraseResponse(_message.Message):
+    __slots__ = ("matched", "erased", "held", "in_progress", "corrupt_ids", "next_page_token", "progress")
+    MATCHED_FIELD_NUMBER: _ClassVar[int]
+    ERASED_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
+    IN_PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    CORRUPT_IDS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    matched: int
+    erased: int
+    held: int
+    in_progress: int
+    corrupt_ids: _containers.RepeatedScalarFieldContainer[str]
+    next_page_token: str
+    progress: float
+    def __init__(self, matched: _Optional[int] = ..., erased: _Optional[int] = ..., held: _Optional[int] = ..., in_progress: _Optional[int] = ..., corrupt_ids: _Optional[_Iterable[str]] = ..., next_page_token: _Optional[str] = ..., progress: _Optional[float] = ...) -> None: ...

@@ -28,14 +28,16 @@ if _version_not_supported:
 class AdminServiceStub(object):
     """Lets an operator find out what happened to a key, and put it right.
 
-    Every call needs the admin role and the namespace that it names. Replies come from the store,
-    never from a Redis copy, and hold no tokens or attempt ids. Errors are those of
-    IdempotencyService, and:
+    Every call needs the namespace that it names. Those that change a record need the admin role.
+    The others also take the support role, which gets no result's body or headers and no
+    checkpoint's data. Replies come from the store, never from a Redis copy, and hold no tokens,
+    attempt ids or fingerprints. Errors are those of IdempotencyService, and:
 
     FAILED_PRECONDITION  PLACEMENT_CONFLICT  The namespace's home is another region, which the
     message names. Admin calls are not forwarded.
     FAILED_PRECONDITION  NOT_IN_DOUBT        Resolve: the record is not in doubt at that attempt.
-    FAILED_PRECONDITION  NOT_FINISHED        Redact: the key has no stored result.
+    FAILED_PRECONDITION  NOT_FINISHED        Redact, Correct: the key has no stored result.
+    FAILED_PRECONDITION  RECORD_CHANGED      The record is not at the request's revision.
     """
 
     def __init__(self, channel):
@@ -69,36 +71,55 @@ class AdminServiceStub(object):
                 request_serializer=semel_dot_v1_dot_admin__pb2.ResolveRequest.SerializeToString,
                 response_deserializer=semel_dot_v1_dot_admin__pb2.ResolveResponse.FromString,
                 _registered_method=True)
+        self.ResolveMany = channel.unary_unary(
+                '/semel.v1.AdminService/ResolveMany',
+                request_serializer=semel_dot_v1_dot_admin__pb2.ResolveManyRequest.SerializeToString,
+                response_deserializer=semel_dot_v1_dot_admin__pb2.ResolveManyResponse.FromString,
+                _registered_method=True)
         self.Redact = channel.unary_unary(
                 '/semel.v1.AdminService/Redact',
                 request_serializer=semel_dot_v1_dot_admin__pb2.RedactRequest.SerializeToString,
                 response_deserializer=semel_dot_v1_dot_admin__pb2.RedactResponse.FromString,
+                _registered_method=True)
+        self.Correct = channel.unary_unary(
+                '/semel.v1.AdminService/Correct',
+                request_serializer=semel_dot_v1_dot_admin__pb2.CorrectRequest.SerializeToString,
+                response_deserializer=semel_dot_v1_dot_admin__pb2.CorrectResponse.FromString,
+                _registered_method=True)
+        self.Erase = channel.unary_unary(
+                '/semel.v1.AdminService/Erase',
+                request_serializer=semel_dot_v1_dot_admin__pb2.EraseRequest.SerializeToString,
+                response_deserializer=semel_dot_v1_dot_admin__pb2.EraseResponse.FromString,
                 _registered_method=True)
 
 
 class AdminServiceServicer(object):
     """Lets an operator find out what happened to a key, and put it right.
 
-    Every call needs the admin role and the namespace that it names. Replies come from the store,
-    never from a Redis copy, and hold no tokens or attempt ids. Errors are those of
-    IdempotencyService, and:
+    Every call needs the namespace that it names. Those that change a record need the admin role.
+    The others also take the support role, which gets no result's body or headers and no
+    checkpoint's data. Replies come from the store, never from a Redis copy, and hold no tokens,
+    attempt ids or fingerprints. Errors are those of IdempotencyService, and:
 
     FAILED_PRECONDITION  PLACEMENT_CONFLICT  The namespace's home is another region, which the
     message names. Admin calls are not forwarded.
     FAILED_PRECONDITION  NOT_IN_DOUBT        Resolve: the record is not in doubt at that attempt.
-    FAILED_PRECONDITION  NOT_FINISHED        Redact: the key has no stored result.
+    FAILED_PRECONDITION  NOT_FINISHED        Redact, Correct: the key has no stored result.
+    FAILED_PRECONDITION  RECORD_CHANGED      The record is not at the request's revision.
     """
 
     def Namespaces(self, request, context):
-        """Names the namespaces that the caller may use.
+        """Says who the caller is, which namespaces it may use, and how their stores are. It reads
+        nothing, so it answers while a store is down.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def List(self, request, context):
-        """Gives one page of the records that match every filter, in no useful order. A page reads
-        about 5,000 rows at most, so it may be empty and still not be the last.
+        """Gives one page of the records that match every filter, in no useful order unless you ask for
+        oldest_first. A page reads about 5,000 rows at most, so it may be empty and still not be the
+        last.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -126,9 +147,33 @@ class AdminServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ResolveMany(self, request, context):
+        """Resolves many records, each by itself, or says what would happen if it did.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Redact(self, request, context):
         """Erases a result's body and headers. The key stays finished, and replays with omitted set.
         After UNAVAILABLE, send it again: copies in Redis may not have been voided yet.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Correct(self, request, context):
+        """Replaces a finished key's result, and voids its copies as Redact does. The key's deadlines do
+        not change. After UNAVAILABLE, send it again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Erase(self, request, context):
+        """Erases the results, failure messages and checkpoints of one account, a page at a time. Send it
+        again with each next_page_token: the last page voids the copies in Redis. Any page may be
+        sent again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -162,10 +207,25 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     request_deserializer=semel_dot_v1_dot_admin__pb2.ResolveRequest.FromString,
                     response_serializer=semel_dot_v1_dot_admin__pb2.ResolveResponse.SerializeToString,
             ),
+            'ResolveMany': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResolveMany,
+                    request_deserializer=semel_dot_v1_dot_admin__pb2.ResolveManyRequest.FromString,
+                    response_serializer=semel_dot_v1_dot_admin__pb2.ResolveManyResponse.SerializeToString,
+            ),
             'Redact': grpc.unary_unary_rpc_method_handler(
                     servicer.Redact,
                     request_deserializer=semel_dot_v1_dot_admin__pb2.RedactRequest.FromString,
                     response_serializer=semel_dot_v1_dot_admin__pb2.RedactResponse.SerializeToString,
+            ),
+            'Correct': grpc.unary_unary_rpc_method_handler(
+                    servicer.Correct,
+                    request_deserializer=semel_dot_v1_dot_admin__pb2.CorrectRequest.FromString,
+                    response_serializer=semel_dot_v1_dot_admin__pb2.CorrectResponse.SerializeToString,
+            ),
+            'Erase': grpc.unary_unary_rpc_method_handler(
+                    servicer.Erase,
+                    request_deserializer=semel_dot_v1_dot_admin__pb2.EraseRequest.FromString,
+                    response_serializer=semel_dot_v1_dot_admin__pb2.EraseResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -178,14 +238,16 @@ def add_AdminServiceServicer_to_server(servicer, server):
 class AdminService(object):
     """Lets an operator find out what happened to a key, and put it right.
 
-    Every call needs the admin role and the namespace that it names. Replies come from the store,
-    never from a Redis copy, and hold no tokens or attempt ids. Errors are those of
-    IdempotencyService, and:
+    Every call needs the namespace that it names. Those that change a record need the admin role.
+    The others also take the support role, which gets no result's body or headers and no
+    checkpoint's data. Replies come from the store, never from a Redis copy, and hold no tokens,
+    attempt ids or fingerprints. Errors are those of IdempotencyService, and:
 
     FAILED_PRECONDITION  PLACEMENT_CONFLICT  The namespace's home is another region, which the
     message names. Admin calls are not forwarded.
     FAILED_PRECONDITION  NOT_IN_DOUBT        Resolve: the record is not in doubt at that attempt.
-    FAILED_PRECONDITION  NOT_FINISHED        Redact: the key has no stored result.
+    FAILED_PRECONDITION  NOT_FINISHED        Redact, Correct: the key has no stored result.
+    FAILED_PRECONDITION  RECORD_CHANGED      The record is not at the request's revision.
     """
 
     @staticmethod
@@ -324,6 +386,33 @@ class AdminService(object):
             _registered_method=True)
 
     @staticmethod
+    def ResolveMany(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/semel.v1.AdminService/ResolveMany',
+            semel_dot_v1_dot_admin__pb2.ResolveManyRequest.SerializeToString,
+            semel_dot_v1_dot_admin__pb2.ResolveManyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Redact(request,
             target,
             options=(),
@@ -340,6 +429,60 @@ class AdminService(object):
             '/semel.v1.AdminService/Redact',
             semel_dot_v1_dot_admin__pb2.RedactRequest.SerializeToString,
             semel_dot_v1_dot_admin__pb2.RedactResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Correct(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/semel.v1.AdminService/Correct',
+            semel_dot_v1_dot_admin__pb2.CorrectRequest.SerializeToString,
+            semel_dot_v1_dot_admin__pb2.CorrectResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Erase(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/semel.v1.AdminService/Erase',
+            semel_dot_v1_dot_admin__pb2.EraseRequest.SerializeToString,
+            semel_dot_v1_dot_admin__pb2.EraseResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -11,6 +11,7 @@ from semel_server.cli.output import CommandError, Json, option, print_json, say
 
 
 class RoleName(StrEnum):
+    SUPPORT = "support"
     READ = "read"
     WRITE = "write"
     ADMIN = "admin"

@@ -13,9 +13,13 @@ from msgspec import DecodeError, Struct, ValidationError, convert, defstruct, ms
 from msgspec.structs import astuple, replace
 
 from semel_server.core.commands import Claim, Command, Lookup
+from semel_server.core.errors import Reason, Refusal
 from semel_server.core.record import Checkpoint, Event, Record, Result, Stored
 
 FORMAT = b"\x01"
+# How a value begins that `stores.sealed` has encrypted. The id of its key follows.
+SEALED = b"\x02"
+KEY_ID = slice(1, 5)
 
 T = TypeVar("T")
 Part = TypeVar("Part", bound=Stored)
@@ -63,6 +67,18 @@ def decode_record(name: bytes, data: bytes) -> Record | None:
 def decode_copy(name: bytes, data: bytes) -> Copy | None:
     """The copy, or None if the bytes are corrupt."""
     return _decode(name, data, _copies, _extended_copy)
+
+
+def why_unreadable(data: bytes) -> Refusal:
+    """The error for a row that `decode_record` gave up on."""
+    if data.startswith(SEALED):
+        # Another server may have the key, so the caller should try again.
+        return Refusal(
+            Reason.STORE_UNAVAILABLE,
+            f"this record is sealed with the key {data[KEY_ID].hex()}, which is not among this"
+            " server's encryption_keys",
+        )
+    return Refusal(Reason.CORRUPT_RECORD, "this key's stored record cannot be read")
 
 
 def is_extended(record: Record) -> bool:

@@ -1,7 +1,7 @@
 """Who is calling, and what they may do."""
 
 from collections.abc import Mapping
-from enum import IntEnum
+from enum import StrEnum
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -9,34 +9,48 @@ from semel_server.config.model import EVERY_NAMESPACE, CallerConfig
 from semel_server.core.errors import Reason, Refusal
 
 
-class Role(IntEnum):
-    """Each role may do all that the ones before it may."""
+class Role(StrEnum):
+    PUBLIC = "public"
+    SUPPORT = "support"
+    READ = "read"
+    WRITE = "write"
+    ADMIN = "admin"
 
-    PUBLIC = 0
-    READ = 1
-    WRITE = 2
-    ADMIN = 3
+
+# The roles whose calls each role may make. `read` sees results and `support` sees histories, so
+# neither includes the other.
+_INCLUDES = {
+    Role.PUBLIC: (Role.PUBLIC,),
+    Role.SUPPORT: (Role.SUPPORT, Role.PUBLIC),
+    Role.READ: (Role.READ, Role.PUBLIC),
+    Role.WRITE: (Role.WRITE, Role.READ, Role.PUBLIC),
+    Role.ADMIN: (Role.WRITE, Role.READ, Role.SUPPORT, Role.ADMIN, Role.PUBLIC),
+}
 
 
 class Caller(NamedTuple):
     name: str
     role: Role
     namespaces: frozenset[str]
+    # False where the server has no callers, or the call needs no token.
+    authenticated: bool = True
+
+    def has(self, role: Role) -> bool:
+        return role in _INCLUDES[self.role]
 
     def may_use(self, namespace: str) -> bool:
         return namespace in self.namespaces or EVERY_NAMESPACE in self.namespaces
 
     def require(self, role: Role) -> None:
-        if self.role < role:
+        if not self.has(role):
             raise Refusal(
                 Reason.PERMISSION_DENIED,
-                f"caller {self.name} has the role {self.role.name.lower()},"
-                f" and this needs {role.name.lower()}",
+                f"caller {self.name} has the role {self.role.value}, and this needs {role.value}",
             )
 
 
-_NOBODY = Caller("anonymous", Role.PUBLIC, frozenset())
-_ANYBODY = Caller("anonymous", Role.ADMIN, frozenset([EVERY_NAMESPACE]))
+_NOBODY = Caller("anonymous", Role.PUBLIC, frozenset(), authenticated=False)
+_ANYBODY = Caller("anonymous", Role.ADMIN, frozenset([EVERY_NAMESPACE]), authenticated=False)
 
 
 def token_digest(token: str) -> str:
@@ -49,7 +63,7 @@ class Access:
 
     def __init__(self, callers: Mapping[str, CallerConfig]) -> None:
         self._by_digest = {
-            digest: Caller(name, Role[caller.role.upper()], frozenset(caller.namespaces))
+            digest: Caller(name, Role(caller.role), frozenset(caller.namespaces))
             for name, caller in callers.items()
             for digest in caller.token_sha256
         }

@@ -20,8 +20,10 @@ KEY_HASH = slice(4, 12)
 RECORD_HASH = slice(12, 16)
 
 ROWS_PER_READ = 250
-# After a read, scans rest for this many times as long as it took.
+# Scans rest for this many times as long as their reads take.
 REST = 3
+# They may put off this many seconds of rest, so that a person's short scan is not slowed.
+REST_OWED = 2.0
 CENSUS_ROWS = 50_000
 CENSUS_BYTES = 64 * MIB
 # The index of open records keeps dead entries until a vacuum, and a limit on rows does not bound
@@ -72,7 +74,7 @@ class Scanner:
         self, link: StoreLink, namespace: str, span: IdRange, *, open_only: bool
     ) -> Chunk:
         async with self._turn:
-            await asyncio.sleep(self._rested_at - time.monotonic())
+            await asyncio.sleep(self._rested_at - REST_OWED - time.monotonic())
             started = time.monotonic()
             scan = asyncio.ensure_future(link.scan(*span, ROWS_PER_READ, open_only=open_only))
             try:
@@ -89,8 +91,8 @@ class Scanner:
                 elif stored.namespace == namespace and (record := rules.as_of(stored, now)):
                     records[record_id] = record
             size = sum([len(row.body) for row in rows.values()])
-            ended = time.monotonic()
-            self._rested_at = ended + min(REST * (ended - started), 1.0)
+            took = time.monotonic() - started
+            self._rested_at = max(self._rested_at, started) + took + min(REST * took, 1.0)
         last = max(rows) if cut or len(rows) == ROWS_PER_READ else None
         return Chunk(now, records, len(rows), size, last)
 
@@ -105,6 +107,16 @@ class Scanner:
                 )
                 yield chunk
                 after = chunk.last
+
+
+async def open_records(scanner: Scanner, link: StoreLink, namespace: str) -> AsyncIterator[Chunk]:
+    """The namespace's open records, within a budget. If that ran out, the last chunk has `last`."""
+    rows = size = 0
+    async for chunk in scanner.walk(link, namespace, slices(namespace), open_only=True):
+        yield chunk
+        rows, size = rows + chunk.rows, size + chunk.size
+        if chunk.last is not None and (rows >= CENSUS_ROWS or size >= CENSUS_BYTES):
+            return
 
 
 def since(record: Record, now: int) -> int:
@@ -142,9 +154,8 @@ class Census:
 
 async def take_census(scanner: Scanner, link: StoreLink, policy: Policy) -> Census:
     census = Census()
-    rows = size = 0
-    name = policy.namespace
-    async for chunk in scanner.walk(link, name, slices(name), open_only=True):
+    async for chunk in open_records(scanner, link, policy.namespace):
+        census.partial = chunk.last is not None
         census.ended_at = now = chunk.now
         for record in chunk.records.values():
             if record is not None and rules.is_open(record):
@@ -152,10 +163,6 @@ async def take_census(scanner: Scanner, link: StoreLink, policy: Policy) -> Cens
                 census.add("in_progress" if rules.is_live(record, now) else "in_doubt", began_at)
                 if rules.is_held(record, policy, now):
                     census.add("held", began_at)
-        rows, size = rows + chunk.rows, size + chunk.size
-        if chunk.last is not None and (rows >= CENSUS_ROWS or size >= CENSUS_BYTES):
-            census.partial = True
-            break
     return census
 
 

@@ -1,6 +1,7 @@
 """List and Stats, on top of paced scans."""
 
 import re
+from operator import itemgetter
 
 from google.protobuf.duration_pb2 import Duration
 
@@ -8,18 +9,25 @@ from semel.v1 import admin_pb2 as pb
 from semel.v1 import idempotency_pb2 as states
 from semel_server.core import limits, rules
 from semel_server.core.commands import Policy
-from semel_server.core.record import ID_BYTES, Record, key_digest, namespace_prefix
+from semel_server.core.record import Record, key_digest, namespace_prefix
+from semel_server.service.admin import paging
 from semel_server.service.admin.entries import fill_summary
+from semel_server.service.admin.scopes import belongs_to, split_scope
 from semel_server.service.encode import fill_time, state_of
 from semel_server.service.fields import invalid, text
 from semel_server.service.routes import Route
-from semel_server.service.survey import IdRange, Scanner, estimate, since, slices, take_census
+from semel_server.service.survey import (
+    IdRange,
+    Scanner,
+    estimate,
+    open_records,
+    since,
+    slices,
+    take_census,
+)
 
 DEFAULT_PAGE_SIZE = 100
 MAX_PAGE_SIZE = 250
-# A page ends once it has read this much, whatever it has found.
-PAGE_ROWS = 5000
-PAGE_BYTES = 16 * limits.MIB
 
 _OPEN = (states.STATE_STARTED, states.STATE_UNKNOWN)
 _LISTED = (*_OPEN, states.STATE_COMPLETED, states.STATE_FAILED, states.STATE_EXPIRED)
@@ -32,6 +40,10 @@ class _Filter:
         text("key", request.key, 0, limits.KEY_CHARACTERS)
         text("scope", request.scope, 0, limits.SCOPE_CHARACTERS)
         self.open_only = request.in_doubt or request.held or request.state in _OPEN
+        self.one_key = bool(request.key or request.key_hash)
+        # How the id of every record that passes begins.
+        self.prefix = namespace_prefix(policy.namespace) + _key_digest(request)
+        self._of_account = belongs_to(request.account) if request.account else None
         self._request = request
         self._policy = policy
         self._scope = request.scope if request.HasField("scope") else None
@@ -45,6 +57,8 @@ class _Filter:
         return (
             (not request.state or request.state == state_of(record, now))
             and self._scope in (None, record.scope)
+            and (self._of_account is None or self._of_account(record.scope))
+            and (not request.operation or request.operation == split_scope(record.scope)[0])
             and request.key in ("", record.key)
             and (not request.in_doubt or rules.in_doubt(record, now))
             and (not request.held or rules.is_held(record, self._policy, now))
@@ -53,12 +67,19 @@ class _Filter:
 
 
 async def list_page(scanner: Scanner, route: Route, request: pb.ListRequest) -> pb.ListResponse:
-    policy = route.policy
-    wanted = _Filter(request, policy)
+    wanted = _Filter(request, route.policy)
     if not 0 <= request.page_size <= MAX_PAGE_SIZE:
         raise invalid(f"page_size must be 0 to {MAX_PAGE_SIZE}, not {request.page_size}")
-    page_size = request.page_size or DEFAULT_PAGE_SIZE
-    spans = _spans(request, policy.namespace)
+    read = _oldest_first if request.oldest_first else _by_id
+    return await read(scanner, route, request, wanted)
+
+
+async def _by_id(
+    scanner: Scanner, route: Route, request: pb.ListRequest, wanted: _Filter
+) -> pb.ListResponse:
+    policy = route.policy
+    spans = [IdRange.under(wanted.prefix)] if wanted.one_key else slices(policy.namespace)
+    spans = paging.remaining(spans, policy.namespace, request.page_token)
     page = pb.ListResponse()
     size = 0
     link = route.engine.link
@@ -69,14 +90,49 @@ async def list_page(scanner: Scanner, route: Route, request: pb.ListRequest) -> 
             if record is None:
                 page.corrupt_ids.append(record_id.hex())
             elif wanted.passes(record, chunk.now):
-                if len(page.entries) == page_size:
-                    # One more is known to follow. The next page starts just before it.
-                    page.next_page_token = (int.from_bytes(record_id) - 1).to_bytes(ID_BYTES).hex()
-                    return page
+                if len(page.entries) == (request.page_size or DEFAULT_PAGE_SIZE):
+                    # One more is known to follow.
+                    page.next_page_token = paging.token_before(record_id)
+                    break
                 fill_summary(page.entries.add(), record_id, record, policy, chunk.now)
-        if chunk.last is not None and (page.rows_read >= PAGE_ROWS or size >= PAGE_BYTES):
+        if chunk.last and not page.next_page_token and paging.is_full(page.rows_read, size):
             page.next_page_token = chunk.last.hex()
+        if page.next_page_token:
             break
+    page.progress = paging.progress(page.next_page_token)
+    return page
+
+
+async def _oldest_first(
+    scanner: Scanner, route: Route, request: pb.ListRequest, wanted: _Filter
+) -> pb.ListResponse:
+    """No index has this order, but open records are few. A token is the last entry's place."""
+    if not wanted.open_only:
+        raise invalid("oldest_first needs in_doubt, held, STATE_STARTED or STATE_UNKNOWN")
+    if not re.fullmatch("([0-9a-f]{80})?", request.page_token):
+        raise invalid(paging.FOREIGN_TOKEN)
+    after, page_size = bytes.fromhex(request.page_token), request.page_size or DEFAULT_PAGE_SIZE
+    page = pb.ListResponse()
+    # The first of the records that follow the token, and how many do.
+    first: list[tuple[bytes, Record, int]] = []
+    following = 0
+    async for chunk in open_records(scanner, route.engine.link, route.policy.namespace):
+        page.rows_read += chunk.rows
+        page.partial = chunk.last is not None
+        for record_id, record in chunk.records.items():
+            if record is None:
+                page.corrupt_ids.append(record_id.hex())
+            elif record_id.startswith(wanted.prefix) and wanted.passes(record, chunk.now):
+                page.total += 1
+                if (place := since(record, chunk.now).to_bytes(8) + record_id) > after:
+                    following += 1
+                    first.append((place, record, chunk.now))
+        first = sorted(first, key=itemgetter(0))[:page_size]
+    for place, record, now in first:
+        fill_summary(page.entries.add(), place[8:], record, route.policy, now)
+    if following > page_size:
+        page.next_page_token = first[-1][0].hex()
+    page.progress = 1 - (following - len(first)) / max(page.total, 1)
     return page
 
 
@@ -101,24 +157,12 @@ async def stats(scanner: Scanner, route: Route) -> pb.StatsResponse:
     return out
 
 
-def _spans(request: pb.ListRequest, namespace: str) -> list[IdRange]:
-    """What is left to read. A page token can only narrow it."""
-    prefix = namespace_prefix(namespace)
+def _key_digest(request: pb.ListRequest) -> bytes:
     if request.key and request.key_hash:
         raise invalid("key and key_hash exclude each other")
-    if request.key:
-        spans = [IdRange.under(prefix + key_digest(request.key))]
-    elif request.key_hash:
-        if not re.fullmatch("[0-9A-Fa-f]{16}", request.key_hash):
-            raise invalid("key_hash must be 16 hex digits")
-        spans = [IdRange.under(prefix + bytes.fromhex(request.key_hash))]
-    else:
-        spans = slices(namespace)
-    token = request.page_token
-    if token and not re.fullmatch(f"{prefix.hex()}[0-9a-f]{{56}}", token):
-        raise invalid("page_token must come from an earlier page of this namespace")
-    done = bytes.fromhex(token)
-    return [IdRange(max(span.after, done), span.before) for span in spans if span.before > done]
+    if not re.fullmatch("([0-9A-Fa-f]{16})?", request.key_hash):
+        raise invalid("key_hash must be 16 hex digits")
+    return key_digest(request.key) if request.key else bytes.fromhex(request.key_hash)
 
 
 def _age(field: str, value: Duration) -> int:

@@ -1,0 +1,215 @@
+"""The admin calls that change records: Resolve, ResolveMany, Redact, Correct and Erase."""
+
+import asyncio
+from collections.abc import Coroutine, Sequence
+from typing import Any, TypeVar
+
+from semel.v1 import admin_pb2 as pb
+from semel.v1 import idempotency_pb2
+from semel_server.core import limits, rules
+from semel_server.core.commands import Actor, Answer, Command, Correct, Erase, Redact, Resolve
+from semel_server.core.errors import Refusal
+from semel_server.core.observer import Observer
+from semel_server.core.record import Action, Status
+from semel_server.engine.store_link import HEARTBEAT
+from semel_server.engine.submission import Outcome
+from semel_server.service import fields
+from semel_server.service.admin import paging
+from semel_server.service.admin.entries import fill_summary
+from semel_server.service.admin.reading import rehearse
+from semel_server.service.admin.scopes import belongs_to
+from semel_server.service.call import Call
+from semel_server.service.decode import target
+from semel_server.service.encode import REFUSALS, state_of
+from semel_server.service.routes import Regional, Route
+from semel_server.service.statuses import fill_error
+from semel_server.service.survey import Chunk, Scanner, slices
+
+OPERATOR_CHARACTERS = 128
+MAX_RESOLUTIONS = 250
+
+T = TypeVar("T")
+Changed = TypeVar("Changed", pb.ResolveResponse, pb.RedactResponse, pb.CorrectResponse)
+
+
+class Repairs:
+    """`AdminService` calls these once it has checked the caller and found the namespace's route."""
+
+    def __init__(self, scanner: Scanner, observer: Observer) -> None:
+        self._scanner = scanner
+        self._observer = observer
+        self._running: set[asyncio.Task[Any]] = set()
+
+    async def resolve(
+        self, request: pb.ResolveRequest, route: Route, call: Call
+    ) -> pb.ResolveResponse | Refusal:
+        command = _resolution(request, route, call)
+        (outcome,) = await self._execute(route, [command], call)
+        return _reply(pb.ResolveResponse(), command, outcome)
+
+    async def resolve_many(
+        self, request: pb.ResolveManyRequest, route: Route, call: Call
+    ) -> pb.ResolveManyResponse:
+        if not 1 <= len(request.resolutions) <= MAX_RESOLUTIONS:
+            raise fields.invalid(f"resolutions must be 1 to {MAX_RESOLUTIONS}")
+        if any(it.namespace not in ("", route.policy.namespace) for it in request.resolutions):
+            raise fields.invalid("resolutions must all be in the request's namespace")
+        commands = [_resolution(it, route, call) for it in request.resolutions]
+        if len({command.id for command in commands}) < len(commands):
+            raise fields.invalid("resolutions must not name a record twice")
+        if request.dry_run:
+            outcomes = await rehearse(route, commands)
+        else:
+            outcomes = await self._execute(route, commands, call)
+        response = pb.ResolveManyResponse()
+        for command, outcome in zip(commands, outcomes, strict=True):
+            resolution = response.resolutions.add()
+            if refusal := _fill(resolution.entry, command, outcome):
+                fill_error(resolution.error, refusal)
+        return response
+
+    async def redact(
+        self, request: pb.RedactRequest, route: Route, call: Call
+    ) -> pb.RedactResponse | Refusal:
+        named = target(request, route.policy, _actor(call, request.operator))
+        command = Redact(*named, _reason(request.reason), request.revision)
+        outcome = await self._to_the_end(self._replace_result(route, command, call))
+        return _reply(pb.RedactResponse(), command, outcome)
+
+    async def correct(
+        self, request: pb.CorrectRequest, route: Route, call: Call
+    ) -> pb.CorrectResponse | Refusal:
+        named = target(request, route.policy, _actor(call, request.operator))
+        if not request.HasField("result"):
+            raise fields.invalid("result is required")
+        result = fields.result(request.result)
+        command = Correct(*named, result, _reason(request.reason), request.revision)
+        outcome = await self._to_the_end(self._replace_result(route, command, call))
+        return _reply(pb.CorrectResponse(), command, outcome)
+
+    async def erase(
+        self, request: pb.EraseRequest, route: Route, call: Call
+    ) -> pb.EraseResponse | Refusal:
+        if not (request.account or request.scope):
+            raise fields.invalid("account or scope is required")
+        owns = belongs_to(request.account) if request.account else request.scope.__eq__
+        actor, reason = _actor(call, request.operator), _reason(request.reason)
+        namespace = route.policy.namespace
+        spans = paging.remaining(slices(namespace), namespace, request.page_token)
+        page = pb.EraseResponse()
+        rows = size = 0
+        async for chunk in self._scanner.walk(route.engine.link, namespace, spans, open_only=False):
+            page.corrupt_ids.extend(i.hex() for i, record in chunk.records.items() if not record)
+            commands = [
+                Erase(record_id, route.policy, record.scope, record.key, actor, reason)
+                for record_id, record in chunk.records.items()
+                if record and record.status is not Status.TOMBSTONE and owns(record.scope)
+            ]
+            _count(page, commands, chunk)
+            if commands and not request.dry_run:
+                for outcome in await self._execute(route, commands, call):
+                    if isinstance(outcome, Refusal):
+                        return outcome
+            rows, size = rows + chunk.rows, size + chunk.size
+            if chunk.last is not None and paging.is_full(rows, size):
+                page.next_page_token = chunk.last.hex()
+                break
+        if not (page.next_page_token or request.dry_run):
+            await self._to_the_end(_void_copies(route))
+        page.progress = paging.progress(page.next_page_token)
+        return page
+
+    async def _replace_result(self, route: Route, command: Command, call: Call) -> Outcome:
+        (outcome,) = await self._execute(route, [command], call)
+        # An unconfirmed write may have landed, and a refused one may be the resend of such a write.
+        if isinstance(outcome, Refusal) or _was_ever_replaced(outcome):
+            await _void_copies(route)
+        return outcome
+
+    async def _execute(
+        self, route: Route, commands: Sequence[Command], call: Call
+    ) -> list[Outcome]:
+        call.outcomes = outcomes = await route.engine.execute(commands)
+        for command, outcome in zip(commands, outcomes, strict=True):
+            if isinstance(outcome, Refusal):
+                self._observer.refused(outcome, command)
+            else:
+                self._observer.decided(command, outcome)
+        return outcomes
+
+    async def _to_the_end(self, work: Coroutine[Any, Any, T]) -> T:
+        """Not even a caller's leaving may come between changing a result and voiding its copies."""
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        return await asyncio.shield(task)
+
+
+async def _void_copies(route: Route) -> None:
+    """Make every server disbelieve the namespace's older copies, and wait until they all do.
+
+    Overwriting a copy is not enough: Redis may be unreachable, or bring the old one back.
+    """
+    engine = route.engine
+    engine.hear_of_redaction(route.policy.namespace, engine.link.clock.now() + limits.SECOND)
+    await engine.share_redactions()
+    # Another region may have a Redis where this one has none.
+    if engine.copies_for("") is not None or not isinstance(route.placement, Regional):
+        await asyncio.sleep(2 * HEARTBEAT)
+
+
+def _was_ever_replaced(answer: Answer) -> bool:
+    history = answer.record.history if answer.record else ()
+    return any(event.action in (Action.REDACTED, Action.CORRECTED) for event in history)
+
+
+def _count(page: pb.EraseResponse, commands: list[Erase], chunk: Chunk) -> None:
+    for command in commands:
+        record = chunk.records[command.id]
+        assert record is not None
+        page.matched += 1
+        page.erased += rules.has_content(record)
+        page.held += record.checkpoint is not None
+        page.in_progress += rules.is_live(record, chunk.now)
+
+
+def _resolution(request: pb.ResolveRequest, route: Route, call: Call) -> Resolve:
+    named = target(request, route.policy, _actor(call, request.operator))
+    if request.attempt < 1:
+        raise fields.invalid("attempt must be 1 or more")
+    if not (request.HasField("result") or request.not_run):
+        raise fields.invalid("result or not_run is required")
+    result = None if request.not_run else fields.result(request.result)
+    return Resolve(*named, request.attempt, result, _reason(request.reason), request.revision)
+
+
+def _actor(call: Call, operator: str) -> Actor:
+    """The caller is proven and the operator only stated, so the one never replaces the other."""
+    name = fields.text("operator", operator, 0, OPERATOR_CHARACTERS).strip()
+    return Actor(f"{call.actor.who} ({name})", call.actor.where) if name else call.actor
+
+
+def _reason(reason: str) -> str:
+    return fields.text("reason", reason.strip(), 1, limits.MESSAGE_CHARACTERS)
+
+
+def _reply(response: Changed, command: Command, outcome: Outcome) -> Changed | Refusal:
+    return _fill(response.entry, command, outcome) or response
+
+
+def _fill(entry: pb.Entry, command: Command, outcome: Outcome) -> Refusal | None:
+    """Show the changed record, unless the change was refused."""
+    if isinstance(outcome, Refusal):
+        return outcome
+    if refusal := REFUSALS.get(outcome.verdict):
+        return Refusal(refusal.reason, f"{refusal.message}; {_standing(outcome)}")
+    assert outcome.record is not None
+    fill_summary(entry, command.id, outcome.record, command.policy, outcome.now)
+    return None
+
+
+def _standing(answer: Answer) -> str:
+    if answer.record is None:
+        return "there is no record with that namespace, scope and key"
+    state = idempotency_pb2.State.Name(state_of(answer.record, answer.now))
+    return f"it is {state.removeprefix('STATE_').lower()} at attempt {answer.record.attempt}"

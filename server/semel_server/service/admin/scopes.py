@@ -1,0 +1,22 @@
+"""Finds an operation or an account in a scope, which clients write as OPERATION:ACCOUNT."""
+
+from collections.abc import Callable
+from urllib.parse import unquote
+
+from semel._middleware.accounts import account_scope
+from semel_server.core import limits
+from semel_server.service.fields import text
+
+
+def split_scope(scope: str) -> tuple[str, str]:
+    operation, _, account = scope.partition(":")
+    return unquote(operation), account
+
+
+def belongs_to(account: str) -> Callable[[str], bool]:
+    """A test of scopes. A decorator stores an account as it is, and the middleware escapes it."""
+    text("account", account, 1, limits.SCOPE_CHARACTERS)
+    spellings = {account, account_scope(account)}
+    if all(parts := tuple(account.split(":"))):
+        spellings.add(account_scope(parts))
+    return lambda scope: scope.partition(":")[2] in spellings
