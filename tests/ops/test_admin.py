@@ -10,7 +10,7 @@ import pytest
 from semel.v1 import admin_pb2
 from semel.v1 import idempotency_pb2 as pb
 from semel_server.core.record import record_id
-from semel_server.service.admin import listing
+from semel_server.service.admin import paging
 from semel_server.stores.base import Write
 from tests.ops.helpers import SHORT_LEASE, Api, metric, refusal, serve
 from tests.support.waiting import eventually
@@ -124,7 +124,7 @@ def test_pages_give_each_record_once(api):
 
 
 def test_a_large_namespace_is_read_in_bounded_pages_and_sampled(api, monkeypatch):
-    monkeypatch.setattr(listing, "PAGE_ROWS", 1000)
+    monkeypatch.setattr(paging, "PAGE_ROWS", 1000)
     api.finish_many([f"k{number}" for number in range(6000)])
     api.finish("needle", scope="rare")
     api.hold("held")

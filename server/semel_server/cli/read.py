@@ -79,10 +79,14 @@ def list_records(
     ] = None,
     newer_than: Annotated[str | None, option("SPAN", "In that state at most this long.")] = None,
     scope: AnyScope = None,
+    account: Annotated[str | None, option("ID", "Only this account, under any operation.")] = None,
     key: Annotated[str | None, option("KEY", "Only this key.", "--key")] = None,
     key_hash: Annotated[
         list[str] | None, option("HEX", "Only the key that logs show as this. May be repeated.")
     ] = None,
+    oldest_first: Annotated[
+        bool, typer.Option("--oldest-first", help="With one of the first four states.")
+    ] = False,
     limit: Annotated[
         int, typer.Option(min=1, metavar="N", help="For each namespace and --key-hash.")
     ] = 100,
@@ -93,7 +97,11 @@ def list_records(
     """List records, without their results."""
     if key_hash and not all(digits.strip() for digits in key_hash):
         raise CommandError("--key-hash must not be empty")
+    if account is not None and not pasted(account):
+        raise CommandError("--account must not be empty")
     request = pb.ListRequest(
+        account=account and pasted(account),
+        oldest_first=oldest_first,
         key=None if key is None else pasted_key(key),
         scope=scope and pasted(scope),
         in_doubt=state is ListedState.IN_DOUBT,
@@ -160,6 +168,8 @@ def _collect(found: _Found, admin: Admin, wanted: pb.ListRequest, limit: int) ->
         found.corrupt_ids += page.corrupt_ids
         limit, rows = limit - len(page.entries), rows + page.rows_read
         request.page_token = page.next_page_token
+        if page.partial:
+            note(f"{request.namespace} has too many open records to order. Some are left out.")
         if not page.next_page_token:
             return
         if not limit or rows >= _ROWS_PER_LIST:

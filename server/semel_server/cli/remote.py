@@ -38,6 +38,7 @@ Namespaces = Annotated[
 Namespace = Annotated[str | None, option("NAME", "[default: SEMEL_NAMESPACE, or default]")]
 Operator = Annotated[str | None, option("NAME", "Who decided. [default: your login name]")]
 Reason = Annotated[str, option("TEXT", "Why. It is kept in the record's history.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and stop.")]
 Key = Annotated[
     str,
     typer.Argument(
@@ -47,6 +48,8 @@ Key = Annotated[
 
 
 class Admin:
+    """One command's connection to AdminService. Set `incomplete` to exit with 1 at the end."""
+
     def __init__(self, endpoint: Endpoint, channel: grpc.Channel) -> None:
         self._endpoint = endpoint
         self._stub = AdminServiceStub(channel)
@@ -83,7 +86,7 @@ class Admin:
 
     def _advice(self, error: SemelError) -> str:
         if error.reason == "UNAUTHENTICATED":
-            return " (set SEMEL_TOKEN to a token with the admin role)"
+            return " (set SEMEL_TOKEN to a token with the admin or support role)"
         if error.reason == "UNAVAILABLE":
             tls = "with TLS" if self._endpoint.secure else "without TLS"
             return f" (tried {self._endpoint.address} {tls}; see SEMEL_ADDRESS and SEMEL_TLS_CA)"

@@ -44,7 +44,7 @@ def print_entries(entries: Sequence[pb.Entry]) -> None:
 
 
 def print_history(history: pb.HistoryResponse) -> None:
-    print_table(_facts(history.entry))
+    print_table(_facts(history.entry, history.payloads_withheld))
     if history.events:
         say()
         print_table(
@@ -58,8 +58,28 @@ def print_history(history: pb.HistoryResponse) -> None:
         if event.action == pb.ACTION_LATE_COMPLETE_REFUSED:
             say()
             say(f"Attempt {event.attempt} finished its work after it had lost the key.")
-    if history.entry.in_doubt:
+    if history.entry.in_doubt and history.entry.has_receipt:
+        say()
+        say("The work commits with a receipt, so the next retry settles this by itself.")
+    elif history.entry.in_doubt:
         _print_next_steps(history.entry)
+
+
+def print_resolutions(
+    done: Sequence[tuple[pb.ResolveRequest, pb.Resolution]], effect: str, *, dry_run: bool
+) -> None:
+    word = "would be resolved" if dry_run else "resolved"
+    if done:
+        print_table(
+            [
+                (r.namespace or "default", r.scope, r.key, it.error.message or word)
+                for r, it in done
+            ],
+            ["NAMESPACE", "SCOPE", "KEY", "OUTCOME"],
+        )
+    resolved = sum(resolution.HasField("entry") for _, resolution in done)
+    ending = "Nothing has changed" if dry_run or not resolved else effect
+    say(f"{resolved:,} of {len(done):,} {word}. {ending}.")
 
 
 def print_stats(by_namespace: Mapping[str, pb.StatsResponse]) -> None:
@@ -78,13 +98,15 @@ def print_stats(by_namespace: Mapping[str, pb.StatsResponse]) -> None:
     print_table(rows, ["NAMESPACE", *header])
 
 
-def _facts(entry: pb.Entry) -> Iterator[tuple[str, object]]:
+def _facts(entry: pb.Entry, withheld: bool) -> Iterator[tuple[str, object]]:
     record = entry.record
+    show = (lambda _: "(not shown to your role)") if withheld else _bytes
     yield "Key", entry.key
     yield "Namespace", entry.namespace
     yield "Scope", entry.scope
     yield "State", f"{state(entry)} since {_time(entry.since)}"
     yield "Attempt", record.attempt
+    yield "Revision", entry.revision
     yield "In logs", f"key_hash {entry.key_hash}, record_hash {entry.record_hash}"
     yield "First granted", _time(record.created_at)
     if record.HasField("lease_expires_at"):
@@ -94,12 +116,14 @@ def _facts(entry: pb.Entry) -> Iterator[tuple[str, object]]:
     if record.message:
         yield "Last failure", record.message
     if record.HasField("checkpoint"):
-        yield f"Checkpoint {record.checkpoint.sequence}", _bytes(record.checkpoint.data)
+        yield f"Checkpoint {record.checkpoint.sequence}", show(record.checkpoint.data)
+    if entry.checkpoint_erased:
+        yield "Checkpoint", "(erased)"
     if record.HasField("result"):
         yield "Result code", record.result.code
         for header in record.result.headers:
             yield "Result header", f"{header.name}: {header.value}"
-        yield "Result body", "(omitted)" if record.result.omitted else _bytes(record.result.body)
+        yield "Result body", "(omitted)" if record.result.omitted else show(record.result.body)
 
 
 def _print_next_steps(entry: pb.Entry) -> None:
@@ -111,7 +135,8 @@ def _print_next_steps(entry: pb.Entry) -> None:
     say()
     # The empty reason is refused, so a line that is pasted as it stands changes nothing.
     say("Find out whether the work happened. Then run one of these, with your reason:")
-    say(f"  {command} --reason='' --result-file=FILE {key}")
+    http = " --code=STATUS --header='Content-Type: application/json'" if entry.http else ""
+    say(f"  {command} --reason=''{http} --result-file=FILE {key}")
     say(f"  {command} --reason='' --not-run {key}")
 
 
@@ -123,6 +148,8 @@ def _shell_word(word: str) -> str:
 
 
 def _action(action: pb.Action) -> str:
+    if action not in pb.Action.values():
+        return f"action {action}, from a later release"
     return pb.Action.Name(action).removeprefix("ACTION_").lower().replace("_", " ")
 
 

@@ -71,7 +71,9 @@ def add_peer_service(
             for name in compress(lacking, await decided_here.submit(lacking)):
                 response.placements.add(namespace=name)
         for name in asked & routes.keys():
-            placement = response.placements.add(namespace=name, decider=str(routes[name].placement))
+            placement = response.placements.add(
+                namespace=name, decider=routes[name].placement_for_peers
+            )
             fill_time(placement.redacted_until, routes[name].engine.redacted_until(name))
         return response.SerializeToString()
 

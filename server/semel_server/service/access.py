@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from semel_server.config.model import EVERY_NAMESPACE, CallerConfig
-from semel_server.core.errors import Reason, Refusal
+from semel_server.core.errors import ConfigError, Reason, Refusal
 
 
 class Role(StrEnum):
@@ -62,6 +62,13 @@ class Access:
     """With no callers configured, which needs loopback or `insecure`, everyone may do all."""
 
     def __init__(self, callers: Mapping[str, CallerConfig]) -> None:
+        self._by_digest: dict[str, Caller] = {}
+        self.replace(callers)
+
+    def replace(self, callers: Mapping[str, CallerConfig]) -> None:
+        """Take on a new table of callers. An empty one would let everyone in, so it is refused."""
+        if self._by_digest and not callers:
+            raise ConfigError("callers: removing the last caller needs a restart")
         self._by_digest = {
             digest: Caller(name, Role(caller.role), frozenset(caller.namespaces))
             for name, caller in callers.items()

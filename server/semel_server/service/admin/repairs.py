@@ -11,7 +11,6 @@ from semel_server.core.commands import Actor, Answer, Command, Correct, Erase, R
 from semel_server.core.errors import Refusal
 from semel_server.core.observer import Observer
 from semel_server.core.record import Action, Status
-from semel_server.engine.store_link import HEARTBEAT
 from semel_server.engine.submission import Outcome
 from semel_server.service import fields
 from semel_server.service.admin import paging
@@ -26,7 +25,6 @@ from semel_server.service.statuses import fill_error
 from semel_server.service.survey import Chunk, Scanner, slices
 
 OPERATOR_CHARACTERS = 128
-MAX_RESOLUTIONS = 250
 
 T = TypeVar("T")
 Changed = TypeVar("Changed", pb.ResolveResponse, pb.RedactResponse, pb.CorrectResponse)
@@ -50,8 +48,8 @@ class Repairs:
     async def resolve_many(
         self, request: pb.ResolveManyRequest, route: Route, call: Call
     ) -> pb.ResolveManyResponse:
-        if not 1 <= len(request.resolutions) <= MAX_RESOLUTIONS:
-            raise fields.invalid(f"resolutions must be 1 to {MAX_RESOLUTIONS}")
+        if not 1 <= len(request.resolutions) <= limits.RESOLUTIONS:
+            raise fields.invalid(f"resolutions must be 1 to {limits.RESOLUTIONS}")
         if any(it.namespace not in ("", route.policy.namespace) for it in request.resolutions):
             raise fields.invalid("resolutions must all be in the request's namespace")
         commands = [_resolution(it, route, call) for it in request.resolutions]
@@ -129,7 +127,11 @@ class Repairs:
     async def _execute(
         self, route: Route, commands: Sequence[Command], call: Call
     ) -> list[Outcome]:
-        call.outcomes = outcomes = await route.engine.execute(commands)
+        call.outcomes = outcomes = await self._to_the_end(self._decide(route, commands))
+        return outcomes
+
+    async def _decide(self, route: Route, commands: Sequence[Command]) -> list[Outcome]:
+        outcomes = await route.engine.execute(commands)
         for command, outcome in zip(commands, outcomes, strict=True):
             if isinstance(outcome, Refusal):
                 self._observer.refused(outcome, command)
@@ -138,7 +140,7 @@ class Repairs:
         return outcomes
 
     async def _to_the_end(self, work: Coroutine[Any, Any, T]) -> T:
-        """Not even a caller's leaving may come between changing a result and voiding its copies."""
+        """A change is reported, and its copies are voided, even if the caller leaves."""
         task = asyncio.create_task(work)
         self._running.add(task)
         task.add_done_callback(self._running.discard)
@@ -155,7 +157,7 @@ async def _void_copies(route: Route) -> None:
     await engine.share_redactions()
     # Another region may have a Redis where this one has none.
     if engine.copies_for("") is not None or not isinstance(route.placement, Regional):
-        await asyncio.sleep(2 * HEARTBEAT)
+        await asyncio.sleep(2 * engine.link.timings.heartbeat)
 
 
 def _was_ever_replaced(answer: Answer) -> bool:

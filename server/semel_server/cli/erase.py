@@ -1,0 +1,82 @@
+"""`semel erase`: removes what one account's records hold."""
+
+from typing import Annotated
+
+from semel.v1 import admin_pb2 as pb
+from semel_server.cli.output import CommandError, Json, note, option, print_json, progress, say
+from semel_server.cli.remote import (
+    Address,
+    Admin,
+    DryRun,
+    Namespace,
+    Operator,
+    Reason,
+    connect,
+    namespace_or_none,
+    operator_name,
+    pasted,
+)
+
+_COUNTS = ("matched", "erased", "held", "in_progress")
+
+
+def erase(
+    reason: Reason,
+    account: Annotated[str, option("ID", "As your code gives it, under every operation.")] = "",
+    scope: Annotated[str, option("TEXT", "Or exactly this scope.")] = "",
+    dry_run: DryRun = False,
+    namespace: Namespace = None,
+    operator: Operator = None,
+    address: Address = None,
+    json: Json = False,
+) -> None:
+    """Erase an account's results, failure messages and checkpoints. Its keys stay used."""
+    account, scope = pasted(account), pasted(scope)
+    if bool(account) == bool(scope):
+        raise CommandError("give one of --account and --scope")
+    request = pb.EraseRequest(
+        namespace=namespace_or_none(namespace),
+        account=account or None,
+        scope=scope or None,
+        reason=reason,
+        operator=operator_name(operator),
+        dry_run=dry_run,
+    )
+    with connect(address) as admin:
+        pages = _walk(admin, request)
+        counts = {name: sum(getattr(page, name) for page in pages) for name in _COUNTS}
+        corrupt_ids = [record_id for page in pages for record_id in page.corrupt_ids]
+        if json:
+            print_json(counts | {"corrupt_ids": corrupt_ids})
+        else:
+            _summarise(counts, dry_run)
+        for record_id in corrupt_ids:
+            note(f"The row with id {record_id} cannot be read, and may be this account's.")
+        admin.incomplete = bool(corrupt_ids or counts["in_progress"])
+        if not request.namespace:
+            known = admin.call("Namespaces", pb.NamespacesRequest()).namespaces
+            if others := [it.name for it in known if it.name != "default"]:
+                note(f"That covered the namespace default, and not {', '.join(others)}.")
+
+
+def _walk(admin: Admin, request: pb.EraseRequest) -> list[pb.EraseResponse]:
+    pages: list[pb.EraseResponse] = []
+    with progress("Erasing", total=1) as advance_to:
+        while not pages or request.page_token:
+            try:
+                pages.append(admin.call("Erase", request))
+            except CommandError as error:
+                again = "; some records may be erased, so run it again" if pages else ""
+                raise CommandError(f"{error}{again}") from None
+            request.page_token = pages[-1].next_page_token
+            advance_to(pages[-1].progress)
+    return pages
+
+
+def _summarise(counts: dict[str, int], dry_run: bool) -> None:
+    verb = "Would erase" if dry_run else "Erased"
+    say(f"{verb} the data in {counts['erased']:,} of {counts['matched']:,} matching records.")
+    if counts["held"]:
+        say(f"Unfinished and without a checkpoint, so held until resolved: {counts['held']:,}.")
+    if counts["in_progress"]:
+        say(f"Still in progress: {counts['in_progress']:,}. Run this again when they have ended.")
