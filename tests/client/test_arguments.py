@@ -21,10 +21,14 @@ from werkzeug.datastructures import MultiDict
 import semel
 from semel._api.arguments import Arguments
 from semel._values import keys
-from semel._values.payload import fingerprint_value
+from semel._values.payload import identify
 from semel.fingerprint import json_fingerprint
 from tests.client.values import ID, NOON, Charge, Colour, Login, Model, Paid
 from tests.support.programs import ROOT
+
+
+def basic(value):
+    return identify("payload", value).basic
 
 
 def test_downstream_keys_match_the_documented_vectors():
@@ -58,7 +62,7 @@ RICH_JSON = """{
 
 @pytest.mark.parametrize("seed", ["1", "2"])
 def test_fingerprints_are_pinned_and_the_same_in_every_process(seed):
-    code = "from tests.client.test_arguments import *; print(fingerprint_value('payload', RICH))"
+    code = "from tests.client.test_arguments import *; print(basic(RICH))"
     printed = subprocess.check_output(
         [sys.executable, "-c", code], cwd=ROOT, env=os.environ | {"PYTHONHASHSEED": seed}, text=True
     )
@@ -80,17 +84,18 @@ def test_fingerprints_are_pinned_and_the_same_in_every_process(seed):
     ],
 )
 def test_which_values_are_the_same(one, other, same):
-    assert (fingerprint_value("x", one) == fingerprint_value("x", other)) is same
+    assert (basic(one) == basic(other)) is same
+    assert identify("one", one).matches(identify("other", other)) is same
 
 
-def test_the_payload_is_the_arguments_that_are_not_defaults():
+def test_the_basic_payload_is_the_arguments_that_are_not_defaults():
     def charge(order, amount=1, *rest, trace=None, **extra): ...
 
     arguments = Arguments(charge)
-    fingerprinter = arguments.fingerprinter(["trace", "order.sent_at", "span"])
+    identifier = arguments.identifier(["trace", "order.sent_at", "span"])
 
     def of(*args, **kwargs):
-        return fingerprinter(arguments.bind(args, kwargs))
+        return identifier(arguments.bind(args, kwargs)).basic
 
     assert {
         of({"id": 1}),
@@ -118,7 +123,7 @@ def test_an_argument_that_is_not_data_is_refused_before_the_claim(side, key):
     "form", [httpx.QueryParams, QueryParams, lambda q: MultiDict(parse_qsl(q))]
 )
 def test_every_value_of_a_repeated_name_is_compared(form):
-    one, other = (fingerprint_value("form", form(f"a=1&a={last}&a=9")) for last in (2, 3))
+    one, other = (basic(form(f"a=1&a={last}&a=9")) for last in (2, 3))
     assert one != other
 
 
@@ -143,18 +148,18 @@ def test_a_new_optional_field_leaves_fingerprints_as_they_were():
         coupon: str | None = None
 
     same = [Before(id="p"), After(id="p"), Paid("p"), Extended("p")]
-    assert len({fingerprint_value("x", value) for value in same}) == 1
-    assert fingerprint_value("x", After(id="p", coupon="")) != fingerprint_value("x", same[0])
+    assert len({basic(value) for value in same}) == 1
+    assert basic(After(id="p", coupon="")) != basic(same[0])
 
 
 def test_a_structs_tag_is_compared():
     capture, refund = (msgspec.defstruct(name, ["id"], tag=True) for name in ("Capture", "Refund"))
-    assert fingerprint_value("x", capture(1)) != fingerprint_value("x", refund(1))
+    assert basic(capture(1)) != basic(refund(1))
 
 
 def test_the_decimal_context_and_a_numbers_spelling_do_not_count():
     def of(span, rate):
-        return fingerprint_value("x", [timedelta(seconds=span), {rate: 1}, {rate, Decimal(15)}])
+        return basic([timedelta(seconds=span), {rate: 1}, {rate, Decimal(15)}])
 
     usual = of(86401, Decimal("10.0"))
     assert usual == of(86401, Decimal("1E+1")) == of(86401, 10)
@@ -165,4 +170,4 @@ def test_the_decimal_context_and_a_numbers_spelling_do_not_count():
 def test_a_dict_that_answers_every_attribute_is_a_dict():
     for lookup in (dict.get, dict.__getitem__):
         event = type("Event", (dict,), {"__getattr__": lookup})(id=1)
-        assert fingerprint_value("x", event) == json_fingerprint('{"id": 1}')
+        assert basic(event) == json_fingerprint('{"id": 1}')

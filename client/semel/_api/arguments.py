@@ -107,10 +107,6 @@ class Arguments:
 
         return call
 
-    def fingerprinter(self, ignore: Sequence[str]) -> Callable[[Values], str]:
-        identify = self.identifier(ignore)
-        return lambda values: identify(values).basic
-
     def identifier(
         self, ignore: Sequence[str] = (), select: Callable[..., Any] | None = None
     ) -> Callable[[Values], Fingerprints]:
@@ -147,7 +143,7 @@ class Arguments:
                         alike = alike and data is strict[name]
                 elif name not in values.omitted:
                     # A default that is not data, such as a sentinel, may be passed on.
-                    with suppress(InvalidArgumentError):
+                    with suppress(InvalidArgumentError, FingerprintError):
                         passed = payload.forms(label, value, annotation)[1]
                         canonical_value(passed)
                         strict[name] = passed

@@ -6,7 +6,6 @@ import sys
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence, Set
-from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,6 +13,7 @@ _Written = tuple[Any, Mapping[str, Any]]
 """An annotation, and the names of the module that it was written in."""
 
 _WRAPPERS = (typing.Annotated, typing.Final, typing.Required, typing.NotRequired)
+_REMEMBERED_PARTS = 256
 
 
 class _Unresolved(type):
@@ -69,11 +69,16 @@ class Annotation:
     @cached_property
     def _members(self) -> list[_Written]:
         """The members of a union, or the one type."""
+        try:
+            members = [member for written in self._read() for member in _members(*written)]
+        except RecursionError:  # The payload's depth is to blame, so this must not be remembered.
+            raise
+        except Exception:
+            return []
         found: list[_Written] = []
-        with suppress(Exception):
-            for member in [m for written in self._read() for m in _members(*written)]:
-                if all(member[0] != other for other, _ in found):
-                    found.append(member)
+        for member in members:
+            if all(member[0] != other for other, _ in found):
+                found.append(member)
         return found
 
     @cached_property
@@ -110,11 +115,12 @@ class Annotation:
         """That of a container's member or element."""
         if not self._members:
             return self
-        if self._varies_by_step:
-            return Annotation(lambda: self._written_parts(step))
-        if None not in self._parts:
-            self._parts[None] = Annotation(lambda: self._written_parts(step))
-        return self._parts[None]
+        place = step if self._varies_by_step else None
+        if (part := self._parts.get(place)) is None:
+            part = Annotation(lambda: self._written_parts(step))
+            if len(self._parts) < _REMEMBERED_PARTS:  # A payload's maker chooses the steps.
+                self._parts[place] = part
+        return part
 
     def _written_parts(self, step: str | int) -> list[_Written]:
         parts = []

@@ -10,10 +10,6 @@ from semel.errors import InvalidArgumentError
 from semel.fingerprint import FingerprintError, value_fingerprint
 
 
-def fingerprint_value(name: str, value: object, ignore_fields: Sequence[str] = ()) -> str:
-    return identify(name, value, ignore_fields).basic
-
-
 def identify(
     name: str,
     value: object,

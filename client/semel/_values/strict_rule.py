@@ -135,7 +135,10 @@ def _record_converter(kind: Any) -> Callable[[Any], dict[str, Any]]:
         data = {}
         for name, annotation, blank in fields:
             value = getattr(record, name)
-            if value is not msgspec.UNSET and (field := plain(value, annotation)) != blank:
+            if value is msgspec.UNSET or value is blank:
+                continue
+            field = plain(value, annotation)
+            if blank is None or field != blank:
                 data[name] = field
         return data | tag
 
