@@ -1,19 +1,21 @@
 """The caller's half of the contract: a key is on disk before the request is first sent."""
 
+import asyncio
 import os
 import sqlite3
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from semel import MismatchError, SemelError
+from semel import MismatchError, SemelError, _outbound
+from semel._values.fingerprints import Fingerprints
 from semel._values.keys import key_hash
-from semel._values.payload import fingerprint_value
+from semel._values.payload import identify
 
 __all__ = ["Entry", "JournalError", "KeyJournal"]
 
@@ -22,6 +24,17 @@ _FORMAT = 1
 _SCHEMA = """CREATE TABLE entries (
     name TEXT PRIMARY KEY, key TEXT NOT NULL, fingerprint TEXT NOT NULL, created_at TEXT NOT NULL
 )"""
+# Apart from `entries`, whose columns a client that knows one fingerprint fills by position. The
+# trigger serves that client's releases too.
+_STRICT_SCHEMA = (
+    """CREATE TABLE IF NOT EXISTS strict_fingerprints (
+        key TEXT PRIMARY KEY, fingerprint TEXT NOT NULL
+    )""",
+    """CREATE TRIGGER IF NOT EXISTS release_strict_fingerprint AFTER DELETE ON entries
+    BEGIN DELETE FROM strict_fingerprints WHERE key = OLD.key; END""",
+)
+_READ = """SELECT key, created_at, entries.fingerprint, coalesce(second.fingerprint, '')
+FROM entries LEFT JOIN strict_fingerprints AS second USING (key) WHERE name = ?"""
 _BUSY_SECONDS = 60
 
 # A child forked in the middle of a transaction would inherit SQLite's belief that the file is
@@ -62,6 +75,8 @@ class KeyJournal:
             (found,) = db.execute("PRAGMA user_version").fetchone()
             if found != _FORMAT:
                 raise JournalError(f"{self.path} has format {found}, which needs a newer Semel")
+            for statement in _STRICT_SCHEMA:
+                db.execute(statement)
 
     def begin(self, name: str, payload: object, *, ignore_fields: Sequence[str] = ()) -> Entry:
         """Return the key for the operation that you call `name`, once it is safely on disk.
@@ -70,16 +85,18 @@ class KeyJournal:
         """
         if not isinstance(name, str) or not name:
             raise ValueError("name must be a string that is not empty, such as 'pay-invoice-1234'")
-        fingerprint = fingerprint_value("payload", payload, ignore_fields)
+        fingerprints = identify("payload", payload, ignore_fields)
         with self._transaction() as db:
             added = db.execute(
                 "INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?)",
-                (name, str(uuid.uuid4()), fingerprint, datetime.now(UTC).isoformat()),
+                (name, str(uuid.uuid4()), fingerprints.basic, datetime.now(UTC).isoformat()),
             ).rowcount
-            key, saved, created_at = db.execute(
-                "SELECT key, fingerprint, created_at FROM entries WHERE name = ?", (name,)
-            ).fetchone()
-        if saved != fingerprint:
+            key, created_at, *saved = db.execute(_READ, (name,)).fetchone()
+            if added:
+                db.execute(
+                    "INSERT INTO strict_fingerprints VALUES (?, ?)", (key, fingerprints.strict)
+                )
+        if not fingerprints.matches(Fingerprints(*saved)):
             raise MismatchError(
                 f"{name!r} was begun with another payload, which may have been sent with the key "
                 f"whose hash is {key_hash(key)}. Find out what happened to it, and release it, "
@@ -94,6 +111,34 @@ class KeyJournal:
         """
         with self._transaction() as db:
             db.execute("DELETE FROM entries WHERE name = ? AND key = ?", (entry.name, entry.key))
+
+    @contextmanager
+    def sending(
+        self, name: str, payload: object, *, ignore_fields: Sequence[str] = ()
+    ) -> Iterator[Entry]:
+        """`begin`, for a block that makes one call through `semel.httpx` or `semel.outbound`.
+
+        The call carries the entry's key. The entry is released if the call succeeded and the
+        block then ended without an exception.
+        """
+        _refuse_inside_work()
+        entry = self.begin(name, payload, ignore_fields=ignore_fields)
+        with _block(entry) as block:
+            yield entry
+        if block.succeeded:
+            self.release(entry)
+
+    @asynccontextmanager
+    async def asending(
+        self, name: str, payload: object, *, ignore_fields: Sequence[str] = ()
+    ) -> AsyncIterator[Entry]:
+        """`sending` for async code. It waits for the disk on a thread."""
+        _refuse_inside_work()
+        entry = await asyncio.to_thread(self.begin, name, payload, ignore_fields=ignore_fields)
+        with _block(entry) as block:
+            yield entry
+        if block.succeeded:
+            await asyncio.to_thread(self.release, entry)
 
     def pending(self) -> list[Entry]:
         """Return the entries that were begun and not released, oldest first."""
@@ -120,3 +165,22 @@ class KeyJournal:
                 db.execute("COMMIT")
         except sqlite3.Error as error:
             raise JournalError(f"cannot use the key journal {self.path}: {error}") from error
+
+
+def _refuse_inside_work() -> None:
+    if _outbound.enclosing_work() is not None:
+        raise RuntimeError(
+            "protected work may run again after the journal has released its key, or on another "
+            "machine. Drop sending(): a call made here carries a downstream key by itself"
+        )
+
+
+@contextmanager
+def _block(entry: Entry) -> Iterator[_outbound.JournalBlock]:
+    block = _outbound.JournalBlock(entry.key)
+    outer = _outbound.journal_block.set(block)
+    try:
+        yield block
+    finally:
+        block.open = False  # For tasks that were started in the block, and outlive it.
+        _outbound.journal_block.reset(outer)
