@@ -31,6 +31,7 @@ app = FastAPI()
 app.add_middleware(
     IdempotencyMiddleware,
     client=semel.AsyncClient(),
+    operation="payouts",
     caller=lambda scope: ACCOUNTS.get(dict(scope["headers"]).get(b"authorization", b"")),
     on_unknown="retry",  # Safe: a second run queues the same job id, which the worker skips.
     required=True,

@@ -30,6 +30,7 @@ def account(environ: WSGIEnvironment) -> str | None:
 app.wsgi_app = IdempotencyMiddleware(  # type: ignore[method-assign]
     app.wsgi_app,
     client=semel.Client(),  # Each forked worker connects for itself.
+    operation="http",
     caller=account,
     on_unknown="hold",  # After a crash, do not charge again until someone has checked.
     required=True,

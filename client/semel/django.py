@@ -1,44 +1,44 @@
 """Idempotency-Key middleware for Django, under WSGI or ASGI."""
 
 import asyncio
-import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 from asgiref.sync import async_to_sync, iscoroutinefunction, markcoroutinefunction, sync_to_async
 from django.conf import settings
-from django.core.exceptions import ImproperlyConfigured, RequestDataTooBig
+from django.core.exceptions import ImproperlyConfigured
 from django.core.handlers.asgi import ASGIRequest
-from django.core.handlers.wsgi import WSGIRequest
-from django.db import connections
-from django.http import (
-    HttpRequest,
-    HttpResponse,
-    HttpResponseBase,
-    RawPostDataException,
-    StreamingHttpResponse,
-    UnreadablePostError,
-)
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 
 from semel import Client
-from semel._middleware.http.blocking import Run, read_body
-from semel._middleware.http.django_streams import record_stream
-from semel._middleware.http.request import Request
-from semel._middleware.http.response import Response, problem_response, replay
-from semel._middleware.http.rules import HttpDoor, reconciled
-from semel._middleware.options import outlast_disconnect, require_client, resolved
-from semel._middleware.refusals import Problem, Refusal
+from semel._attempt.ending import Ending
+from semel._middleware.endings import unknown
+from semel._middleware.grace import outlast_disconnect
+from semel._middleware.http.django import django_response, run_async
+from semel._middleware.http.django_streams import record_stream, stream_within
+from semel._middleware.http.django_views import ViewIncoming
+from semel._middleware.http.guard import HttpGuard, HttpRun, keyless
+from semel._middleware.http.response import Response
+from semel._middleware.http.rules import HttpRules
+from semel._middleware.options import require_operation
+from semel._transport.sync_async import finish
 
 __all__ = ["IdempotencyMiddleware"]
+
+_ANOTHER_ACCOUNT = (
+    "The view sees another account than `caller` did, so one could get the other's response. "
+    "List Semel's middleware after all that sets request.user or request.urlconf. A DRF view "
+    "that the URLconf does not name needs semel.drf.idempotent in its place."
+)
 
 
 class IdempotencyMiddleware:
     """Runs a view once for each account and Idempotency-Key, and replays its response.
 
     List it in MIDDLEWARE after authentication. Its options are the SEMEL_IDEMPOTENCY setting: a
-    dict with `client` (a semel.Client, under ASGI too), `caller` (takes the request and returns
-    the account's id, or None for a 401), and `on_unknown` or `reconcile`. Keywords override the
-    setting. docs/reference/middleware.md lists the options.
+    dict with `client` (a semel.Client, under ASGI too), `operation` (the service's name), `caller`
+    (takes the request and returns the account's id, or None for a 401), and `on_unknown` or
+    `reconcile`. Keywords override the setting. docs/reference/middleware.md lists the options.
     """
 
     sync_capable = True
@@ -47,121 +47,108 @@ class IdempotencyMiddleware:
     def __init__(self, get_response: Callable[[HttpRequest], Any], **options: Any) -> None:
         options = {**getattr(settings, "SEMEL_IDEMPOTENCY", {}), **options}
         try:
-            self._client: Client = options.pop("client")
-            self._caller = options.pop("caller")
-            self._reconcile = options.get("reconcile")
-            require_client(self._client, Client)
-            self._door = HttpDoor(**options)
+            client, caller = options.pop("client"), options.pop("caller")
+            operation = require_operation(options.pop("operation", None), "http")
+            rules = HttpRules(operation=operation, caller=caller, **options)
+            self._guard = HttpGuard(client, Client, rules, run_async)
         except KeyError as error:
             raise ImproperlyConfigured(f"SEMEL_IDEMPOTENCY needs {error}") from None
         except (TypeError, ValueError) as error:
             raise ImproperlyConfigured(f"SEMEL_IDEMPOTENCY: {error}") from None
         self.get_response = get_response
+        self._runs: dict[int, tuple[ViewIncoming, HttpRun]] = {}
         self._is_async = iscoroutinefunction(get_response)
+        # Django would give a blocking hook a thread on every request.
+        self.process_view = self._check_account_async if self._is_async else self._check_account
         if self._is_async:
             markcoroutinefunction(self)
 
     def __call__(self, request: HttpRequest) -> HttpResponseBase | Awaitable[HttpResponseBase]:
-        header = request.META.get("HTTP_IDEMPOTENCY_KEY")
-        if not self._door.covers(request.method or "", header, request):
+        incoming, rules = ViewIncoming(request), self._guard.rules
+        if not rules.covers(incoming.request):
             return cast(HttpResponseBase, self.get_response(request))
+        if not rules.looks_for_key(incoming.request):
+            return self._keyless_async(request) if self._is_async else self._keyless(request)
         if self._is_async:
-            return self._guard_async(request)
+            return self._protect_async(request, incoming)
         if isinstance(request, ASGIRequest):
             # Later middleware is sync. A disconnect would still reach an async view through it.
-            return async_to_sync(self._guard_async)(request)
-        return self._guard(request, None)
+            return async_to_sync(self._protect_async)(request, incoming)
+        return self._protect(request, incoming, None)
 
-    async def _guard_async(self, request: HttpRequest) -> HttpResponseBase:
+    def _view(self, request: HttpRequest) -> HttpResponseBase:
+        view = async_to_sync(self.get_response) if self._is_async else self.get_response
+        return cast(HttpResponseBase, view(request))
+
+    def _keyless(self, request: HttpRequest) -> HttpResponseBase:
+        work = keyless(request.META)
+        with work:
+            return stream_within(work, self._view(request))
+
+    async def _keyless_async(self, request: HttpRequest) -> HttpResponseBase:
+        work = keyless(request.META)
+        with work:
+            return stream_within(work, await self.get_response(request))
+
+    async def _protect_async(
+        self, request: HttpRequest, incoming: ViewIncoming
+    ) -> HttpResponseBase:
         # Django gives each ASGI request a thread for its sync middleware. There `caller` can read
         # request.user, and the view still runs on the event loop.
-        guard = sync_to_async(self._guard)(request, asyncio.get_running_loop())
-        task = asyncio.ensure_future(guard)
+        protect = sync_to_async(self._protect)(request, incoming, asyncio.get_running_loop())
+        task = asyncio.ensure_future(protect)
         try:
-            return await outlast_disconnect(task)
+            return await outlast_disconnect(task, self._guard.rules.timings.grace)
         except asyncio.CancelledError:
             if task.done() and not task.cancelled() and task.exception() is None:
                 await sync_to_async(task.result().close)()  # Reads a stream to its end.
             raise
 
-    def _guard(
-        self, request: HttpRequest, loop: asyncio.AbstractEventLoop | None
+    def _protect(
+        self, request: HttpRequest, incoming: ViewIncoming, loop: asyncio.AbstractEventLoop | None
     ) -> HttpResponseBase:
-        door, reconcile = self._door, self._reconcile
-        _require_no_transaction()
-        try:
-            key = door.key(request.META.get("HTTP_IDEMPOTENCY_KEY"))
-            # Read first: a `caller` that looks at request.POST would use up a multipart body.
-            parts = Request(
-                method=request.method or "",
-                path=request.path.encode(errors="surrogatepass").decode("latin-1"),
-                query=request.META.get("QUERY_STRING", ""),
-                content_type=request.META.get("CONTENT_TYPE", ""),
-                body=_body(door, request),
-                host=request.META.get("HTTP_HOST", ""),
-            )
-            options = door.claim_options(_wait(self._caller(request)))
-            run = Run(self._client, door, key, options, parts)
-        except Refusal as refusal:
-            return _answer(problem_response(refusal))
-        result = run.earlier_result(
-            lambda: reconciled(_wait(reconcile(request, parts.body))) if reconcile else None
-        )
-        if result is not None:
-            return _answer(replay(result, request.META.get("HTTP_ACCEPT_ENCODING", "")))
+        run = finish(self._guard.admit(incoming))
+        if isinstance(run, Response):
+            return django_response(run)
+        if run is None:
+            return self._keyless(request)
+        self._runs[id(request)] = incoming, run
         try:
             # ATOMIC_REQUESTS commits inside this call, and a failed commit comes back as a 500.
-            view = async_to_sync(self.get_response) if self._is_async else self.get_response
-            response: HttpResponse | StreamingHttpResponse = view(request)
-            run.exchange.start(response.status_code, response.items())
+            response = self._view(request)
+            if incoming.has_hidden_drf_view(response):
+                self._refuse_another_account(request, unknown("the view saw another account"))
+            run.handler_ran = incoming.handler_ran(response)
+            run.start(response.status_code, response.items())
             if response.streaming:
                 record_stream(cast(StreamingHttpResponse, response), run, loop)
             else:
-                run.body(cast(HttpResponse, response).content, last=True)
+                run.add(cast(HttpResponse, response).content, last=True)
+                finish(run.close())
         except BaseException as error:
-            run.stopped(error)
+            finish(run.close(error))
             raise
+        finally:
+            del self._runs[id(request)]
         return response
 
+    def _user_may_have_changed(self, request: HttpRequest) -> bool:
+        protected = self._runs.get(id(request))
+        return protected is not None and protected[0].may_have_changed()
 
-def _wait(value: Any) -> Any:
-    return async_to_sync(resolved)(value) if inspect.isawaitable(value) else value
+    def _check_account(self, request: HttpRequest, *_view: object) -> None:
+        if self._user_may_have_changed(request):
+            ending = Ending("retryable", message="the view would see another account", unbind=True)
+            self._refuse_another_account(request, ending)
 
+    async def _check_account_async(self, request: HttpRequest, *_view: object) -> None:
+        if self._user_may_have_changed(request):
+            await sync_to_async(self._check_account)(request)
 
-def _require_no_transaction() -> None:
-    for connection in connections.all(initialized_only=True):
-        # Django's own check for durable transactions skips those of a TestCase in the same way.
-        if any(not getattr(b, "_from_testcase", False) for b in connection.atomic_blocks):
-            raise ImproperlyConfigured(
-                "Semel's middleware is inside a transaction, which could roll back after the "
-                "response is stored. List it before the middleware that opens the transaction."
-            )
-
-
-def _body(door: HttpDoor, request: HttpRequest) -> bytes:
-    length = door.declared_length(request.META.get("CONTENT_LENGTH"))
-    if length is None and isinstance(request, WSGIRequest):
-        return read_body(door, request.environ)  # Django takes a chunked body for an empty one.
-    try:
-        body = request.body
-    except RequestDataTooBig:
-        raise Refusal(Problem.BODY_TOO_LARGE, "It is over this site's upload limit.") from None
-    except RawPostDataException:
-        raise ImproperlyConfigured(
-            "Earlier middleware has used up the request's body, as reading request.POST does. "
-            "List Semel's middleware before it, or have it read request.body first."
-        ) from None
-    except UnreadablePostError:
-        raise Refusal(Problem.BODY_UNREADABLE, "The body ended early.") from None
-    door.check_size(len(body))
-    if length is not None and len(body) < length:
-        raise Refusal(Problem.BODY_UNREADABLE, "The body is shorter than its Content-Length.")
-    return body
-
-
-def _answer(answer: Response) -> HttpResponse:
-    response = HttpResponse(answer.body, status=answer.status)
-    del response["Content-Type"]
-    for name, value in answer.headers:
-        response[name] = f"{response[name]}, {value}" if name in response else value
-    return response
+    def _refuse_another_account(self, request: HttpRequest, ending: Ending) -> None:
+        incoming, run = self._runs[id(request)]
+        if not incoming.is_still(self._guard, run.account_scope):
+            finish(run.record(ending))
+            error = ImproperlyConfigured(_ANOTHER_ACCOUNT)
+            if not self._guard.lets_through(error):
+                raise error

@@ -24,7 +24,11 @@ import semel
 import semel.asgi
 import semel.django
 import semel.wsgi
+from semel._middleware.options import Timings
 from tests.support.waiting import eventually
+
+# A stalled machine must not let a response out before it is stored.
+PATIENT = Timings(recording=30, last_word=30)
 
 
 @contextlib.contextmanager
@@ -63,8 +67,9 @@ class Shop:
     def view(self, body):
         answer = self.answers[min(self.runs, len(self.answers) - 1)]
         self.bodies.append(body)
-        with contextlib.suppress(Exception):
-            self.attempts.append(semel.current().attempt)
+        with contextlib.suppress(LookupError):
+            if semel.current().protected:
+                self.attempts.append(semel.current().attempt)
         self.entered.set()
         if answer.gate:
             assert answer.gate.wait(30)
@@ -89,7 +94,7 @@ async def async_chunks(body):
         yield chunk
 
 
-METHODS = ["GET", "POST", "PUT", "PATCH"]
+METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 
 
 def fastapi_app(shop, address, options):

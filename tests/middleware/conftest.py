@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 import semel
-from tests.middleware.apps import FRAMEWORKS, Shop, django_settings
+from tests.middleware.apps import FRAMEWORKS, PATIENT, Shop, django_settings
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +81,8 @@ def open_site(framework, grpc_addr, closing, key, client):
         site.answers = answers or site.answers
         if "reconcile" not in options:
             options.setdefault("on_unknown", "retry")
+        options.setdefault("operation", "http")
+        options.setdefault("timings", PATIENT)
         site.port = closing(FRAMEWORKS[framework](site, address, options))
         return site
 

@@ -23,9 +23,15 @@ import semel.asgi
 import semel.django
 import semel.wsgi
 from semel import State
-from semel._middleware import options as shared
+from semel._middleware.options import Timings
+from tests.middleware.apps import PATIENT
 
-OPTIONS = {"caller": lambda _: "ann", "on_unknown": "retry"}
+OPTIONS = {
+    "operation": "http",
+    "caller": lambda _: "ann",
+    "on_unknown": "retry",
+    "timings": PATIENT,
+}
 
 
 def state(client, key):
@@ -81,7 +87,7 @@ async def test_a_server_whose_send_raises_after_a_disconnect(guard, key):
     async def send(_message):
         raise ConnectionResetError
 
-    headers = [(b"idempotency-key", key.encode())]
+    headers = [(b"idempotency-key", key.encode()), (b"host", b"shop")]
     await guard(stream)(
         {"type": "http", "method": "POST", "path": "/", "headers": headers}, receive, send
     )
@@ -138,6 +144,7 @@ def test_a_wsgi_caller_and_reconcile_may_read_the_body(client, key):
     guarded = semel.wsgi.IdempotencyMiddleware(
         app,
         client=client,
+        operation="http",
         caller=lambda environ: Request(environ).get_data() == b"signed" and "ann",
         reconcile=lambda environ, _: Request(environ).get_data() and semel.NOTHING_HAPPENED,
     )
@@ -150,7 +157,7 @@ def test_middleware_inside_itself_is_named_as_the_cause(client, key):
     inner = semel.wsgi.IdempotencyMiddleware(Response(), client=client, **OPTIONS)
     with pytest.raises(RuntimeError, match="installed twice"):
         call_wsgi(semel.wsgi.IdempotencyMiddleware(inner, client=client, **OPTIONS), key)
-    outer = semel.wsgi.IdempotencyMiddleware(inner, client=client, operation="outer", **OPTIONS)
+    outer = semel.wsgi.IdempotencyMiddleware(inner, client=client, **OPTIONS | {"operation": "a"})
     assert call_wsgi(outer, key)[0] == 200
 
 
@@ -233,9 +240,7 @@ async def test_a_blocking_django_stream_sees_its_attempt_under_asgi(client, key)
     assert state(client, key) is State.COMPLETED
 
 
-async def test_a_django_stream_that_is_left_half_read_does_not_keep_its_key(
-    client, key, monkeypatch
-):
+async def test_a_django_stream_that_is_left_half_read_does_not_keep_its_key(client, key):
     # Django does not close a response if `send` raises, as it may after a disconnect.
     async def chunks():
         for chunk in [b"a", b"b", b"c", b"d"]:
@@ -244,12 +249,12 @@ async def test_a_django_stream_that_is_left_half_read_does_not_keep_its_key(
     async def view(_request):
         return StreamingHttpResponse(chunks())
 
-    monkeypatch.setattr(shared, "GRACE_SECONDS", 2)
-    middleware = semel.django.IdempotencyMiddleware(view, client=client, **OPTIONS)
+    options = OPTIONS | {"timings": Timings(grace=3)}
+    middleware = semel.django.IdempotencyMiddleware(view, client=client, **options)
     response = await middleware(RequestFactory().post("/", headers={"Idempotency-Key": key}))
     reader = aiter(response)
     assert await anext(reader) == b"a"
-    record = await asyncio.to_thread(client.lookup, key, operation="http", scope="ann", wait=10)
+    record = await asyncio.to_thread(client.lookup, key, operation="http", scope="ann", wait=30)
     assert record.state is State.COMPLETED
     assert record.result.body == b"abcd"
 

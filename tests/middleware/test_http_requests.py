@@ -56,7 +56,7 @@ def test_without_a_key_or_on_other_methods_requests_pass_through(open_site):
     site = open_site()
     for _ in range(2):
         site.post(key=None, user=None)
-        site.post(method="PUT")
+        site.post(method="PUT", key=None)
         site.post(method="GET", key='"')
     assert (site.runs, site.attempts) == (6, [])
 

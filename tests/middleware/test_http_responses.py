@@ -13,8 +13,8 @@ import httpx
 import pytest
 
 from semel import State
-from semel._middleware import options as shared
 from semel._middleware.http.response import problem_response
+from semel._middleware.options import Timings
 from semel._middleware.refusals import Problem, Refusal
 from tests.middleware.apps import Answer
 from tests.support.waiting import eventually
@@ -189,7 +189,7 @@ def test_a_response_that_cannot_be_recorded_is_still_sent(open_site, make_proxy,
         proxy.cut()
         gate.set()
     assert (first.result().status_code, first.result().text) == (201, "run 1")
-    assert "not recorded" in caplog.text
+    eventually(lambda: "not recorded" in caplog.text)
     assert site.state() is State.STARTED
 
 
@@ -214,9 +214,9 @@ def test_the_result_is_stored_after_a_disconnect(open_site, moment):
     assert (site.post().content, site.runs) == (b"first" + b"".join(rest), 1)
 
 
-def test_an_endless_stream_gives_up_its_key_after_its_client_leaves(open_site, monkeypatch):
-    monkeypatch.setattr(shared, "GRACE_SECONDS", 0.5)
-    site = open_site(Answer(200, (time.sleep(0.01) or b"tick" for _ in itertools.count())))
+def test_an_endless_stream_gives_up_its_key_after_its_client_leaves(open_site):
+    ticks = (time.sleep(0.01) or b"tick" for _ in itertools.count())
+    site = open_site(Answer(200, ticks), timings=Timings(grace=0.5))
     connection = site.connect()
     connection.recv(1)
     hang_up(connection)
@@ -230,9 +230,9 @@ def replace_the_response(get_response):
 
 
 @pytest.mark.parametrize("framework", ["django-wsgi", "django-asgi"])
-def test_a_stream_that_another_middleware_drops_does_not_keep_its_key(open_site, monkeypatch):
-    monkeypatch.setattr(shared, "GRACE_SECONDS", 2)
-    site = open_site(Answer(200, [b"a", b"b", b"c"]), outer=[f"{__name__}.replace_the_response"])
+def test_a_stream_that_another_middleware_drops_does_not_keep_its_key(open_site):
+    outer = [f"{__name__}.replace_the_response"]
+    site = open_site(Answer(200, [b"a", b"b", b"c"]), outer=outer, timings=Timings(grace=2))
     assert site.post().text == "replaced"
     eventually(lambda: site.state() is State.COMPLETED)
 

@@ -15,10 +15,12 @@ from grpc import StatusCode
 
 import semel
 from semel import State
-from semel._middleware import options as shared
-from semel._middleware.grpc.rules import GrpcDoor, refuse
+from semel._middleware.grpc.fingerprints import fingerprints
+from semel._middleware.grpc.replies import refuse
+from semel._middleware.options import Timings
 from semel._middleware.refusals import Problem, Refusal
 from semel.interceptor import AsyncIdempotencyInterceptor, IdempotencyInterceptor
+from tests.middleware.apps import PATIENT
 from tests.support.waiting import eventually
 
 DIRECT = [("grpc.enable_http_proxy", 0)]
@@ -78,6 +80,9 @@ def caller(context):
     return dict(context.invocation_metadata()).get("user")
 
 
+DEFAULTS = {"operation": "grpc", "caller": caller, "timings": PATIENT}
+
+
 def service(behavior):
     handlers = {
         name: grpc.unary_unary_rpc_method_handler(
@@ -91,7 +96,7 @@ def service(behavior):
 @contextlib.contextmanager
 def serve(behavior, address, options):
     with semel.Client(address, timeout=options.pop("timeout", 30)) as client:
-        interceptor = IdempotencyInterceptor(client=client, caller=caller, **options)
+        interceptor = IdempotencyInterceptor(client=client, **DEFAULTS | options)
         server = grpc.server(ThreadPoolExecutor(8), service(behavior), [interceptor])
         port = server.add_insecure_port("127.0.0.1:0")
         server.start()
@@ -105,7 +110,7 @@ def serve_aio(behavior, address, options):
 
     async def main():
         async with semel.AsyncClient(address, timeout=options.pop("timeout", 30)) as client:
-            interceptor = AsyncIdempotencyInterceptor(client=client, caller=caller, **options)
+            interceptor = AsyncIdempotencyInterceptor(client=client, **DEFAULTS | options)
             server = grpc.aio.server(ThreadPoolExecutor(8), service(behavior), [interceptor])
             port = server.add_insecure_port("127.0.0.1:0")
             await server.start()
@@ -282,7 +287,7 @@ def until_the_deadline(context, done):
 @pytest.mark.parametrize("work", [while_active, until_called_back, until_the_deadline])
 @pytest.mark.parametrize("finishes", [True, False], ids=["finishes", "endless"])
 def test_a_handler_that_gives_up_on_its_client_stores_no_empty_answer(
-    closing, grpc_addr, client, key, monkeypatch, work, finishes
+    closing, grpc_addr, client, key, work, finishes
 ):
     done, bank = threading.Event(), Bank(key, client, [])
 
@@ -290,8 +295,8 @@ def test_a_handler_that_gives_up_on_its_client_stores_no_empty_answer(
         work(context, done)
         return StringValue(value="paid" if done.is_set() else "")
 
-    monkeypatch.setattr(shared, "GRACE_SECONDS", 30 if finishes else 0.1)
-    port = closing(serve(handle, grpc_addr, {"on_unknown": "hold"}))
+    options = {"on_unknown": "hold", "timings": Timings(grace=30 if finishes else 0.1)}
+    port = closing(serve(handle, grpc_addr, options))
     bank.channel = closing(grpc.insecure_channel(f"127.0.0.1:{port}", DIRECT))
     grpc.channel_ready_future(bank.channel).result(30)
     assert bank.start(timeout=3).code() is StatusCode.DEADLINE_EXCEEDED
@@ -311,7 +316,7 @@ def test_another_services_in_progress_is_not_the_answer(open_bank):
 
 def test_an_omitted_response_is_an_error_and_never_an_empty_message(open_bank, client, key):
     bank = open_bank()
-    fingerprint = GrpcDoor(on_unknown="retry").fingerprint("/bank/Charge", ErrorInfo(), key)
+    fingerprint = fingerprints("/bank/Charge", ErrorInfo(), key, [], (), ()).basic
     with client.once(
         "grpc", key, scope="ann", fingerprint=fingerprint, on_unknown="retry"
     ) as first:
@@ -345,7 +350,7 @@ def test_an_unreachable_service_does_not_run_the_handler(open_bank, make_proxy, 
 
 def test_the_fingerprint_sees_into_any_and_unknown_fields():
     def fingerprint(message):
-        return GrpcDoor(on_unknown="retry").fingerprint("/bank/Charge", message, "key")
+        return fingerprints("/bank/Charge", message, "key", [], (), ()).basic
 
     def packed(name, data):
         return fingerprint(any_pb2.Any(type_url=f"types/{name}", value=data))

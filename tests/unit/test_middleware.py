@@ -1,4 +1,4 @@
-"""The front doors' pure parts. Scopes and fingerprints are stored, so their values are pinned."""
+"""The middleware's pure parts. Scopes and fingerprints are stored, so their values are pinned."""
 
 import uuid
 
@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 import semel
 from semel import asgi, wsgi
 from semel._middleware.accounts import account_scope
+from semel._middleware.http.fingerprints import fingerprints
+from semel._middleware.http.replays import replay
 from semel._middleware.http.request import Request, parse_key
-from semel._middleware.http.response import Recorder, replay
+from semel._middleware.http.response import Recorder
 from semel._middleware.refusals import Problem, Refusal
 
 seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
@@ -18,8 +20,13 @@ FORM = "application/x-www-form-urlencoded"
 MULTIPART = "multipart/form-data; boundary=b"
 
 
+def request(headers):
+    return Request("POST", "/pay", "b=2&a=1", headers.get)
+
+
 def fingerprint(content_type, body, ignore_fields=()):
-    return Request("POST", "/pay", "b=2&a=1", content_type, body).fingerprint(ignore_fields)
+    sent = request({"content-type": content_type})
+    return fingerprints(sent, body, body, (), ignore_fields).basic
 
 
 def multipart(*parts, boundary=b"b"):
@@ -132,9 +139,9 @@ def test_any_body_has_a_fingerprint(content_type, at, damage):
 
 
 def test_which_redirects_repeat_a_request():
-    request = Request("POST", "/pay", "b=2&a=1", "", b"", host="shop:8000")
-    assert request.is_at("https://SHOP/pay/?a=1&b=2")
-    assert not any(map(request.is_at, ["//bank/pay?b=2&a=1", "/pay", "//[", ""]))
+    sent = request({"host": "shop:8000"})
+    assert sent.is_at("https://SHOP/pay/?a=1&b=2")
+    assert not any(map(sent.is_at, ["//bank/pay?b=2&a=1", "/pay", "//[", ""]))
 
 
 def test_hop_by_hop_headers_are_dropped_and_repeats_kept():
@@ -148,8 +155,8 @@ def test_a_file_that_the_web_server_sends_is_not_a_broken_stream():
 
 
 def test_a_result_that_an_operator_stored_without_a_status():
-    assert replay(semel.Result(), "").status == 200
-    assert replay(semel.Result(failed=True), "").status == 500
+    assert replay(semel.Result(), request({})).status == 200
+    assert replay(semel.Result(failed=True), request({})).status == 500
 
 
 @pytest.mark.parametrize(
@@ -166,4 +173,6 @@ def test_a_result_that_an_operator_stored_without_a_status():
 def test_bad_options_are_refused_at_once(options, cause):
     for module, client in [(asgi, semel.AsyncClient()), (wsgi, semel.Client())]:
         with pytest.raises((TypeError, ValueError), match=cause):
-            module.IdempotencyMiddleware(print, **{"client": client, "caller": print, **options})
+            module.IdempotencyMiddleware(
+                print, **{"client": client, "operation": "shop", "caller": print, **options}
+            )

@@ -8,24 +8,24 @@ from typing import Any, NoReturn
 from grpc import StatusCode
 from grpc.aio import AbortError
 
-from semel._middleware.grpc.rules import CODES, Metadata, Reply
-from semel._middleware.options import Grace
+from semel._middleware.grace import Grace
+from semel._middleware.grpc.replies import CODES, Metadata, Reply
 
 
 class Aborted(AbortError):
     """Unwinds a handler that called `abort`."""
 
 
-class Context:
+class HandlerContext:
     """Keeps a handler's answer back until it has been recorded, and hides that its client left.
 
     A handler that knows that nobody listens returns anything at all, often an empty message.
     """
 
-    def __init__(self, context: Any) -> None:
+    def __init__(self, context: Any, grace_seconds: float) -> None:
         self._context = context
         self._reply = Reply()
-        self._grace = Grace()
+        self._grace = Grace(grace_seconds)
         self._answered = threading.Event()
 
     def __getattr__(self, name: str) -> Any:
@@ -97,7 +97,7 @@ class Context:
         self.abort(status.code, status.details, status.trailing_metadata)
 
 
-class AsyncContext(Context):
+class AsyncHandlerContext(HandlerContext):
     """The same for `async def` handlers, where the first abort settles the call."""
 
     _aborted: Reply | None = None

@@ -3,19 +3,21 @@
 import asyncio
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractContextManager
 from contextvars import copy_context
-from typing import cast
+from typing import Any, cast
 
-from django.http import StreamingHttpResponse
+from django.http import FileResponse, HttpResponseBase, StreamingHttpResponse
 
-from semel._middleware import options
-from semel._middleware.http.blocking import Relay, Run
+from semel._middleware.http.guard import HttpRun
+from semel._middleware.http.wsgi import Relay, within
+from semel._transport.sync_async import finish
 
 _DROPPED = "the response was read too late, after its stream was taken for abandoned"
 
 
 def record_stream(
-    response: StreamingHttpResponse, run: Run, loop: asyncio.AbstractEventLoop | None
+    response: StreamingHttpResponse, run: HttpRun, loop: asyncio.AbstractEventLoop | None
 ) -> None:
     """Make the response record itself as it is read, closed or dropped by another middleware."""
     relay: _SyncRelay | _AsyncRelay
@@ -37,12 +39,12 @@ def record_stream(
 
 
 class _SyncRelay:
-    def __init__(self, chunks: Iterator[bytes], run: Run) -> None:
+    def __init__(self, chunks: Iterator[bytes], run: HttpRun) -> None:
         self._relay = Relay(chunks, run)
         # Under ASGI the chunks are read elsewhere, where `semel.current()` would find nothing.
         self._context = copy_context()
         self._finished = False
-        self._if_unread = threading.Timer(options.GRACE_SECONDS, self.finish)
+        self._if_unread = threading.Timer(run.timings.grace, self.finish)
         self._if_unread.daemon = True
         self._if_unread.start()
 
@@ -65,9 +67,10 @@ class _AsyncRelay:
     """Reads the stream in a task of its own, which a disconnect does not cancel."""
 
     def __init__(
-        self, chunks: AsyncIterator[bytes], run: Run, loop: asyncio.AbstractEventLoop
+        self, chunks: AsyncIterator[bytes], run: HttpRun, loop: asyncio.AbstractEventLoop
     ) -> None:
         self._loop = loop
+        self._grace = run.timings.grace
         self._queue: asyncio.Queue[bytes | BaseException] = asyncio.Queue(1)
         self._finished = False
         self._if_unread: asyncio.TimerHandle
@@ -94,29 +97,36 @@ class _AsyncRelay:
 
     def _await_reader(self) -> None:
         # Django does not close a response that it failed to send.
-        self._if_unread = self._loop.call_later(options.GRACE_SECONDS, self._stop_relaying)
+        self._if_unread = self._loop.call_later(self._grace, self._stop_relaying)
 
     def _stop_relaying(self) -> None:
         self._if_unread.cancel()
         self._finished = True
         if self._queue.full():
             self._queue.get_nowait()
-        limit = self._loop.call_later(options.GRACE_SECONDS, self._pump.cancel)
+        limit = self._loop.call_later(self._grace, self._pump.cancel)
         self._pump.add_done_callback(lambda _: limit.cancel())
 
-    async def _fill(self, chunks: AsyncIterator[bytes], run: Run) -> None:
+    async def _fill(self, chunks: AsyncIterator[bytes], run: HttpRun) -> None:
+        last = None
         try:
             async for chunk in chunks:
-                if ending := run.exchange.body(chunk, last=False):
-                    await asyncio.to_thread(run.end, ending)
-                await self._offer(chunk)
-            await asyncio.to_thread(run.body, b"", last=True)
+                if last is not None and chunk:
+                    break  # It is past the Content-Length.
+                if not run.add(chunk):
+                    await self._offer(chunk)
+                elif last is None:
+                    last = chunk  # A generator may commit after its last chunk.
+            run.add(b"", last=True)
+            await asyncio.to_thread(_close, run, None)
+            if last is not None:
+                await self._offer(last)
             await self._offer(StopAsyncIteration())
         except asyncio.CancelledError as error:
-            await asyncio.to_thread(run.stopped, error)
+            await asyncio.to_thread(_close, run, error)
             raise
         except Exception as error:
-            await asyncio.to_thread(run.stopped, error)
+            await asyncio.to_thread(_close, run, error)
             await self._offer(error)
 
     async def _offer(self, item: bytes | BaseException) -> None:
@@ -124,3 +134,27 @@ class _AsyncRelay:
             await asyncio.sleep(0)  # A stream that never waits must not hold the event loop.
         else:
             await self._queue.put(item)
+
+
+def _close(run: HttpRun, error: BaseException | None) -> None:
+    finish(run.close(error))
+
+
+def stream_within(
+    work: AbstractContextManager[object], response: HttpResponseBase
+) -> HttpResponseBase:
+    """Let the generator of a response to a request with no key call `semel.current()`."""
+    if not isinstance(response, StreamingHttpResponse) or isinstance(response, FileResponse):
+        return response
+    chunks: Any = response.streaming_content
+
+    async def async_chunks() -> AsyncIterator[bytes]:
+        while True:
+            with work:
+                chunk = await anext(chunks, None)
+            if chunk is None:
+                return
+            yield chunk
+
+    response.streaming_content = async_chunks() if response.is_async else within(work, chunks)
+    return response

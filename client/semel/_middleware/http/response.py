@@ -1,27 +1,37 @@
-"""What is stored of an HTTP response, and what a retry or a refused request is sent."""
+"""What is stored of an HTTP response, and what a refused request is sent."""
 
-import gzip
 import json
 import math
-import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from semel import Result
-from semel._middleware.refusals import Refusal
+from semel._middleware.headers import is_of_one_exchange
+from semel._middleware.refusals import PROBLEM_HEADER, Problem, Refusal
 from semel.limits import RESULT_BYTES, RESULT_HEADERS
+from semel.model import Result
 
 Headers = list[tuple[str, str]]
 
-_NEVER_STORED = {
+STATUSES = {
+    Problem.KEY_MISSING: 400,
+    Problem.KEY_MALFORMED: 400,
+    Problem.BODY_UNREADABLE: 400,
+    Problem.UNAUTHENTICATED: 401,
+    Problem.IN_PROGRESS: 409,
+    Problem.HELD: 409,
+    Problem.LENGTH_REQUIRED: 411,
+    Problem.BODY_TOO_LARGE: 413,
+    Problem.MISMATCH: 422,
+    Problem.EXPIRED: 422,
+    Problem.UNAVAILABLE: 503,
+}
+_HOP_BY_HOP = {
     "connection",
     "keep-alive",
     "proxy-authenticate",
     "proxy-authentication-info",
     "proxy-authorization",
     "proxy-connection",
-    "set-cookie",
-    "set-cookie2",
     "te",
     "trailer",
     "trailers",
@@ -29,12 +39,12 @@ _NEVER_STORED = {
     "upgrade",
 }
 _BODILESS = (204, 304)
-_REPLAYED = ("Idempotent-Replayed", "true")
-_ACCEPTS_GZIP = re.compile(r"(gzip|\*)(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
 class Response:
+    """A replay or a refusal, for the framework to send."""
+
     status: int
     headers: Headers
     body: bytes
@@ -45,10 +55,10 @@ class Recorder:
 
     def __init__(self, status: int, headers: Iterable[tuple[str, str]]) -> None:
         self.status = status
-        self._headers = list(headers)
+        self.headers = list(headers)
         self._chunks: list[bytes] = []
         self._size = 0
-        self._length = _promised_length(status, self._headers)
+        self._length = _promised_length(status, self.headers)
 
     def add(self, chunk: bytes) -> bool:
         """Take a chunk. True means that the client needs no more to see the response as whole."""
@@ -63,47 +73,59 @@ class Recorder:
         """Return what to store, or None if the body stopped short of its Content-Length."""
         if self._length not in (None, self._size):
             return None
-        dropped = _NEVER_STORED | _tokens(self._headers, "connection")
-        headers = _without(self._headers, dropped)
+        headers = lasting(self.headers)
         result = Result(code=self.status, headers=headers, body=b"".join(self._chunks))
         if max(self._size, result.size) <= RESULT_BYTES and len(headers) <= RESULT_HEADERS:
             return result
-        return Result(code=self.status, headers=_location(headers), omitted=True)
-
-
-def replay(result: Result, accept_encoding: str) -> Response:
-    # An operator who resolves a key by hand may give no status, and any text in a header.
-    status = result.code if 200 <= result.code <= 599 else 500 if result.failed else 200
-    headers = [(n, v.encode("latin-1", "replace").decode("latin-1")) for n, v in result.headers]
-    if result.omitted:
-        notice = ("Idempotent-Body-Omitted", "true")
-        return Response(status, [*_location(headers), _REPLAYED, notice], b"")
-    body = result.body
-    if (
-        _tokens(headers, "content-encoding") == {"gzip"}
-        and "accept-encoding" in _tokens(headers, "vary")
-        and not _ACCEPTS_GZIP.search(accept_encoding)
-    ):
-        # The first request asked for compression, and this one could not read it.
-        body = gzip.decompress(body)
-        headers = _without(headers, {"content-encoding", "content-length"})
-        headers.append(("Content-Length", str(len(body))))
-    return Response(status, [*headers, _REPLAYED], body)
+        return Result(code=self.status, headers=bodiless(headers), omitted=True)
 
 
 def problem_response(refusal: Refusal) -> Response:
     problem = refusal.problem
-    document = {
-        "type": f"urn:semel:problem:{problem.slug}",
-        "title": problem.title,
-        "status": problem.status,
-        "detail": refusal.detail,
-    }
-    body = json.dumps(document).encode()
-    headers = [("Content-Type", "application/problem+json"), ("Content-Length", str(len(body)))]
-    if refusal.retry_after is not None:
-        headers.append(("Retry-After", str(max(1, math.ceil(refusal.retry_after)))))
-    return Response(problem.status, headers, body)
+    response = problem_document(
+        problem.slug, STATUSES[problem], problem.value, refusal.detail, refusal.retry_after
+    )
+    if refusal.challenge:
+        response.headers.append(("WWW-Authenticate", refusal.challenge))
+    return response
+
+
+def problem_document(
+    slug: str, status: int, title: str, detail: str, retry_after: float | None = None
+) -> Response:
+    kind = f"urn:semel:problem:{slug}"
+    body = json.dumps({"type": kind, "title": title, "status": status, "detail": detail}).encode()
+    headers = [
+        ("Content-Type", "application/problem+json"),
+        ("Content-Length", str(len(body))),
+        (PROBLEM_HEADER, slug),
+    ]
+    if retry_after is not None:
+        headers.append(("Retry-After", str(max(1, math.ceil(retry_after)))))
+    return Response(status, headers, body)
+
+
+def header(headers: Sequence[tuple[str, str]], name: str) -> str:
+    return ",".join(value.strip() for other, value in headers if other.lower() == name)
+
+
+def without(headers: Headers, names: Collection[str]) -> Headers:
+    return [each for each in headers if each[0].lower() not in names]
+
+
+def lasting(headers: Headers) -> Headers:
+    """Return the headers that are still true of a replay."""
+    hops = {name.strip() for name in header(headers, "connection").lower().split(",")}
+    return [h for h in without(headers, _HOP_BY_HOP | hops) if not is_of_one_exchange(h[0])]
+
+
+def bodiless(headers: Headers) -> Headers:
+    """Return the headers that a replay needs when it has no body."""
+    return [h for h in headers if h[0].lower() == "location" or is_cors(h[0])]
+
+
+def is_cors(name: str) -> bool:
+    return name.lower().startswith("access-control-")
 
 
 def _promised_length(status: int, headers: Headers) -> int | None:
@@ -114,16 +136,3 @@ def _promised_length(status: int, headers: Headers) -> int | None:
         return None  # The length is that of a file which the web server sends.
     length = named.get("content-length", "")
     return int(length) if length.isdecimal() else None
-
-
-def _tokens(headers: Headers, name: str) -> set[str]:
-    values = (value for other, value in headers if other.lower() == name)
-    return {token.strip().lower() for value in values for token in value.split(",")}
-
-
-def _without(headers: Headers, names: set[str]) -> Headers:
-    return [header for header in headers if header[0].lower() not in names]
-
-
-def _location(headers: Headers) -> Headers:
-    return [header for header in headers if header[0].lower() == "location"]

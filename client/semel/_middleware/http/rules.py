@@ -1,50 +1,147 @@
-"""The decisions of the HTTP middleware, free of I/O and of any framework."""
+"""HTTP's options and decisions, free of I/O and of any framework."""
 
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+import json
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from typing import Any
 
-from semel import Result
-from semel._attempt.reconciled import Reconciled
+from semel._attempt.ending import Ending
+from semel._middleware.endings import Verdict, judge, stored
+from semel._middleware.headers import header_names
+from semel._middleware.http import codings
+from semel._middleware.http.fingerprints import COMPARED_HEADERS, KEY_ONLY, fingerprints
 from semel._middleware.http.request import Request, parse_key
-from semel._middleware.http.response import Recorder
-from semel._middleware.options import Door, DoorOptions, Ending, Grace, Verdict, finding
-from semel._middleware.refusals import Problem, Refusal, is_unsettled
-from semel._transport import wire
+from semel._middleware.http.response import Headers
+from semel._middleware.http.statuses import default_verdict
+from semel._middleware.options import GuardOptions, Rules, check_flag
+from semel._middleware.refusals import Problem, Refusal
+from semel._values.fingerprints import Fingerprints
+from semel._values.keys import key_text
+from semel.fingerprint import parse_pointers
+from semel.limits import KEY_CHARACTERS
+from semel.model import Result
+
+_SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
+# The others are idempotent by definition, so their clients have no reason to send a key.
+_NEED_A_KEY = frozenset({"POST", "PATCH"})
+_STANDARD_HEADER = "Idempotency-Key"
 
 
-class HttpOptions(DoorOptions, total=False):
+class HttpOptions(GuardOptions, total=False):
+    """The keywords of every HTTP middleware and adapter."""
+
     methods: Collection[str]
     when: Callable[[Any], bool] | None
     classify: Callable[[int], Verdict | None] | None
     max_body: int
+    ignore_headers: Collection[str]
+    key_header: str
+    key: str | Callable[[Any, bytes], object] | None
+    key_only: bool
+    challenge: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class HttpDoor(Door):
-    operation: str = "http"
-    methods: Collection[str] = ("POST", "PATCH")
-    when: Callable[[Any], bool] | None = None
-    classify: Callable[[int], Verdict | None] | None = None
+@dataclass(kw_only=True)
+class HttpRules(Rules):
+    """Decides which requests are protected, what identifies each, and what an answer means."""
+
+    methods: Collection[str] | None = None
     max_body: int = 1024 * 1024
+    ignore_headers: Collection[str] = ()
+    key_header: str = _STANDARD_HEADER
+    key: str | Callable[[Any, bytes], object] | None = None
+    key_only: bool = False
+    challenge: str | None = None
+
+    is_http = True
+    key_in_body: Callable[[Any, bytes], object] | None = field(init=False)
+    _compared_headers: frozenset[str] = field(init=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        # A slip here must not leave every request unprotected.
-        methods = [self.methods] if isinstance(self.methods, str) else self.methods
-        object.__setattr__(self, "methods", {method.upper() for method in methods})
+        if self.methods is not None:
+            self.methods = _method_names(self.methods)
+        if type(self.max_body) is not int or self.max_body < 0:
+            raise ValueError(f"max_body must be a number of bytes, not {self.max_body!r}")
+        challenge = self.challenge
+        if challenge is not None and not (
+            isinstance(challenge, str) and challenge.isascii() and challenge.isprintable()
+        ):
+            raise ValueError('challenge must be a WWW-Authenticate value, such as "Bearer"')
+        self._check_key_options()
+        self._check_comparison()
 
-    def covers(self, method: str, header: str | None, request: object) -> bool:
+    def _check_key_options(self) -> None:
+        header_names("key_header", [self.key_header])
+        if self.key is not None and self.key_header != _STANDARD_HEADER:
+            raise TypeError("give key or key_header, not both")
+        self.key_in_body = _member(self.key) if isinstance(self.key, str) else self.key
+        if self.key is not None and not callable(self.key_in_body):
+            raise TypeError("key must be a JSON Pointer, or a function of the request and its body")
+
+    def _check_comparison(self) -> None:
+        check_flag("key_only", self.key_only)
+        if self.key_only and (self.compare_headers or self.ignore_headers or self.ignore_fields):
+            raise TypeError(
+                "key_only compares nothing, so it takes no compare_headers, ignore_headers or "
+                "ignore_fields"
+            )
+        compared = COMPARED_HEADERS | header_names("compare_headers", self.compare_headers)
+        ignored = header_names("ignore_headers", self.ignore_headers)
+        if stray := sorted(ignored - compared):
+            raise ValueError(
+                f"ignore_headers names {stray[0]}, which is not among those that are compared: "
+                + ", ".join(sorted(compared))
+            )
+        self._compared_headers = compared - ignored
+        self.compared = "method, path, query and body"
+        if self._compared_headers:
+            self.compared += ", and these headers: " + ", ".join(sorted(self._compared_headers))
+
+    def covers(self, request: Request) -> bool:
+        """Whether the request is protected if it has a key."""
+        method = request.method.upper()
+        listed = method not in _SAFE_METHODS if self.methods is None else method in self.methods
+        return listed and (self.when is None or bool(self.when(request.native)))
+
+    def looks_for_key(self, request: Request) -> bool:
+        """False if a covered request plainly has no key, and needs none."""
         return (
-            method.upper() in self.methods
-            and (header is not None or self.required)
-            and (self.when is None or self.when(request))
+            bool(self.key or self.required) or request.header(self.key_header.lower()) is not None
         )
 
-    def key(self, header: str | None) -> str:
-        if header is None:
-            raise Refusal(Problem.KEY_MISSING, "Send an Idempotency-Key header, such as a UUID.")
-        return parse_key(header)
+    def header_key(self, request: Request) -> str | None:
+        value = request.header(self.key_header.lower())
+        return self.no_key(request) if value is None else parse_key(value, self.key_header)
+
+    def body_key(self, request: Request, found: object) -> str | None:
+        """Check what `key=` found."""
+        if found is None:
+            return self.no_key(request)
+        try:
+            key = key_text("key", found)
+        except ValueError:
+            key = ""
+        if not key.strip() or len(key) > KEY_CHARACTERS or not key.isprintable():
+            raise Refusal(
+                Problem.KEY_MALFORMED,
+                f"The body's key must be a whole number, or 1 to {KEY_CHARACTERS} printable "
+                "characters.",
+            )
+        return key
+
+    def no_key(self, request: Request) -> str | None:
+        if self.required and (self.methods is not None or request.method.upper() in _NEED_A_KEY):
+            advice = f"Send the {self.key_header} header, with a value such as a UUID."
+            raise Refusal(Problem.KEY_MISSING, "The body has no key." if self.key else advice)
+        return None
+
+    def challenge_for(self, request: Request) -> str:
+        """Return a 401's WWW-Authenticate. Some clients send credentials only after one."""
+        if self.challenge:
+            return self.challenge
+        # A browser would answer Basic with its own login box.
+        return "Bearer" if request.header("origin") else 'Basic realm="api", Bearer'
 
     def declared_length(self, header: str | None) -> int | None:
         """Check a Content-Length, so that a large body is refused before any of it is read."""
@@ -57,82 +154,88 @@ class HttpDoor(Door):
 
     def check_size(self, size: int) -> None:
         if size > self.max_body:
-            raise Refusal(
-                Problem.BODY_TOO_LARGE,
-                f"A request with an Idempotency-Key may have {self.max_body:,} bytes at most.",
-            )
+            raise self._too_large()
 
-    def ending(self, request: Request, result: Result, message: str) -> Ending:
-        verdict = self.classify(result.code) if self.classify else None
-        if verdict is None:
-            verdict = _default_verdict(request, result)
-        return Ending.of(verdict, result, failed=result.code >= 400, message=message)
+    def _too_large(self) -> Refusal:
+        return Refusal(
+            Problem.BODY_TOO_LARGE,
+            f"A request with an idempotency key may have {self.max_body:,} bytes at most, "
+            "both as sent and decompressed.",
+        )
 
-
-def _default_verdict(request: Request, result: Result) -> Verdict:
-    status = result.code
-    if status >= 500 or (status == 409 and is_unsettled(result.body.decode("latin-1"))):
-        return "unknown"
-    if status in (401, 403, 429):
-        return "retryable"
-    # Routers send these to add or drop a slash. A stored one would answer the request it asks for.
-    if status in (307, 308) and any(
-        name.lower() == "location" and request.is_at(value) for name, value in result.headers
-    ):
-        return "retryable"
-    return "store"
-
-
-def reconciled(value: Result | Reconciled) -> Ending | None:
-    """Return the ending that `reconcile` found, or None if the app is to run."""
-    result = finding(value)
-    if result is None:
-        return None
-    # Raises for what cannot be sent, which `complete` would store as an empty success.
-    wire.result_message(wire.within_limits(result))
-    failed = result.failed or result.code >= 400
-    return Ending.of("store", result, failed=failed, message="reconciled")
-
-
-class Exchange(Grace):
-    """Follows one run of the app, and gives its ending once."""
-
-    def __init__(self, http: HttpDoor, request: Request) -> None:
-        self.ended = False
-        self._door = http
-        self._request = request
-        self._recorder: Recorder | None = None
-
-    def start(self, status: int, headers: Iterable[tuple[str, str]]) -> None:
-        self._recorder = Recorder(status, headers)
-
-    def body(self, chunk: bytes, *, last: bool) -> Ending | None:
-        """Take a chunk. An ending must be recorded before that chunk is sent."""
-        if self.ended or self._recorder is None:
+    def content(self, request: Request, body: bytes) -> bytes | None:
+        """Return the body with its encoding undone, or None if that is for the app to judge."""
+        try:
+            return codings.decode(body, request.header("content-encoding") or "", self.max_body)
+        except codings.TooLarge:
+            raise self._too_large() from None
+        except codings.Undecodable:
             return None
-        has_promised_length = self._recorder.add(chunk)
-        if not (has_promised_length or last):
-            return None
-        result = self._recorder.result()
-        # An app that was told of the disconnect may end its stream early and cleanly.
-        if result is None or (self.over and not has_promised_length):
-            return self.stopped(None)
-        ending = self._door.ending(self._request, result, f"HTTP {result.code}")
-        self.ended = True
-        return ending
 
-    def stopped(self, error: BaseException | None) -> Ending | None:
-        """The app is done, or has raised. There is an ending only if its response was not whole."""
-        if self.ended:
+    def fingerprints(self, request: Request, body: bytes, content: bytes | None) -> Fingerprints:
+        if self.key_only:
+            return KEY_ONLY
+        return fingerprints(request, body, content, self._compared_headers, self.ignore_fields)
+
+    def ending(
+        self,
+        request: Request,
+        result: Result,
+        headers: Headers,
+        *,
+        message: str,
+        declared: Verdict | None,
+        handler_ran: bool,
+        may_have_acted: bool,
+    ) -> Ending:
+        """`headers` are all that the app sent, where the result has only those that are stored."""
+        status = result.code
+        by_status = default_verdict(request, status, headers, result.body)
+        if self.key_only and by_status == "store" and not 200 <= status <= 299:
+            by_status = "retryable"  # Or a forged request's 400 would take the real one's key.
+        return judge(
+            result,
+            failed=status >= 400,
+            message=message,
+            declared=declared or (self.classify(status) if self.classify else None),
+            by_status=by_status,
+            handler_ran=handler_ran,
+            may_have_acted=may_have_acted,
+        )
+
+
+def ending_of_found(found: object) -> Ending:
+    """Return the ending for what `adopt` or `reconcile` found."""
+    if not isinstance(found, Result) or not isinstance(found.body, bytes):
+        raise TypeError(
+            "adopt and reconcile must return a semel.Result whose body is bytes, or "
+            "semel.NOTHING_HAPPENED"
+        )
+    return stored(found, failed=found.failed or found.code >= 400, message="found")
+
+
+def _method_names(methods: str | Collection[str]) -> frozenset[str]:
+    # A slip here must not leave every request unprotected.
+    names = [methods] if isinstance(methods, str) else list(methods)
+    if not names or not all(isinstance(n, str) and n.replace("-", "").isalpha() for n in names):
+        raise ValueError(f'methods must be a list such as ["POST", "PUT"], not {methods!r}')
+    return frozenset(name.upper() for name in names)
+
+
+def _member(pointer: str) -> Callable[[Any, bytes], object]:
+    """Return a `key=` function that reads one member of a JSON body."""
+    try:
+        [steps] = parse_pointers([pointer])
+    except ValueError:
+        raise ValueError(f'key must be a JSON Pointer such as "/id", not {pointer!r}') from None
+
+    def read(_request: object, body: bytes) -> object:
+        try:
+            value = json.loads(body)
+            for step in steps:
+                value = value[int(step)] if isinstance(value, list) else value[step]
+        except (ValueError, LookupError, TypeError, RecursionError):
             return None
-        self.ended = True
-        if error is None:
-            return Ending("unknown", message="the response was not whole")
-        message = f"the app raised {type(error).__name__}"
-        if self._recorder is None and isinstance(error, Exception):
-            # Flask and Django turn this into a 500 before the middleware sees it.
-            try:
-                return self._door.ending(self._request, Result(code=500, omitted=True), message)
-            except Exception as broken:
-                error.add_note(f"classify(500) also failed: {broken!r}")
-        return Ending("unknown", message=message)
+        return value
+
+    return read

@@ -1,0 +1,40 @@
+"""Lets work go on for a while after its client has left, so that the retry finds a result."""
+
+import asyncio
+import time
+from typing import TypeVar
+
+from semel._middleware.refusals import log
+
+T = TypeVar("T")
+
+
+class Grace:
+    """Counts the time for which one client's leaving is hidden from the app."""
+
+    over = False
+    """The app has been told, so it may end early with an answer that only looks whole."""
+    _ends_at: float | None = None
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+    def client_left(self) -> float:
+        """Note a disconnect, and return for how many more seconds to hide it."""
+        if self._ends_at is None:
+            self._ends_at = time.monotonic() + self.seconds
+        remaining = max(0.0, self._ends_at - time.monotonic())
+        self.over = not remaining
+        return remaining
+
+
+async def outlast_disconnect(task: "asyncio.Future[T]", seconds: float) -> T:
+    """Await a task under a server that cancels its handler when the client leaves."""
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        try:
+            await asyncio.wait_for(task, seconds)
+        except Exception:
+            log.exception("a request did not finish after its client left")
+        raise

@@ -1,0 +1,175 @@
+"""Joins the sequence to ASGI."""
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+
+from semel._middleware.http.guard import HttpGuard, HttpRun
+from semel._middleware.http.request import Request, latin1
+from semel._middleware.http.response import Response
+from semel._middleware.http.rules import HttpRules
+from semel._middleware.http.starlette import App, Message, Receive, Scope, Send, Sighting
+from semel._middleware.refusals import Problem, Refusal
+
+VERDICT = "semel.verdict"
+"""In `http.response.start`, the gateway's word on that response: a verdict, or "no-handler"."""
+# With these an app could send part of its response where the middleware cannot record it.
+_BYPASSES = {"http.response.pathsend", "http.response.zerocopysend", "http.response.trailers"}
+
+
+def request_of(scope: Scope, native: object) -> Request:
+    def header(name: str) -> str | None:
+        wanted = name.encode()
+        values = [value for other, value in scope["headers"] if other.lower() == wanted]
+        return b",".join(values).decode("latin-1") if values else None
+
+    query = scope.get("query_string", b"").decode("latin-1")
+    return Request(scope["method"], latin1(scope["path"]), query, header, native)
+
+
+class AsgiIncoming:
+    """An ASGI request, for `HttpGuard.admit`. Its `receive` is the one to give the app."""
+
+    error: Exception | None = None
+    """What the server's `receive` raised."""
+
+    def __init__(self, scope: Scope, receive: Receive) -> None:
+        self.notes = scope
+        self.request = request_of(scope, scope)
+        self._receive = receive
+        self._unread: deque[Message] = deque()
+
+    async def read_body(self, rules: HttpRules) -> bytes:
+        rules.declared_length(self.request.header("content-length"))
+        collected, more = bytearray(), True
+        try:
+            while more and len(collected) <= rules.max_body:
+                message = await self._receive()
+                if message["type"] != "http.request":
+                    self._unread.append(message)
+                    raise Refusal(Problem.BODY_UNREADABLE, "The body ended early.")
+                collected += message.get("body", b"")
+                more = message.get("more_body", False)
+        except Exception as error:
+            self.error = None if isinstance(error, Refusal) else error
+            raise
+        finally:
+            body = bytes(collected)
+            self._unread.appendleft({"type": "http.request", "body": body, "more_body": more})
+        rules.check_size(len(body))
+        return body
+
+    def rewind(self) -> None:
+        """Callbacks get the scope, which has no body to use up."""
+
+    async def account(self, guard: HttpGuard) -> object:
+        return await guard.call(guard.rules.caller, self.notes)
+
+    async def receive(self) -> Message:
+        return self._unread.popleft() if self._unread else await self._receive()
+
+
+async def send_response(response: Response, send: Send) -> None:
+    headers = [(n.lower().encode("latin-1"), v.encode("latin-1")) for n, v in response.headers]
+    with suppress(OSError):  # The client has left, and nothing depends on this answer.
+        await send({"type": "http.response.start", "status": response.status, "headers": headers})
+        await send({"type": "http.response.body", "body": response.body})
+
+
+class AsgiRelay:
+    """Stands between the app and the server for one run.
+
+    It hides a disconnect until the response is whole, and stores the response before the client
+    has its end. If the app may still commit after it has responded, the response is stored only
+    once the app has returned, and its end waits a moment for that.
+    """
+
+    _held: deque[Message] | None = None
+    _timer: asyncio.TimerHandle | None = None
+    _releasing: "asyncio.Task[None] | None" = None
+
+    def __init__(self, run: HttpRun, app: App, scope: Scope, receive: Receive, send: Send) -> None:
+        if extensions := scope.get("extensions"):
+            scope["extensions"] = {k: v for k, v in extensions.items() if k not in _BYPASSES}
+        self._run = run
+        self._app = app
+        self._scope = scope
+        self._receive = receive
+        self._send = send
+        self._answered = asyncio.Event()
+
+    async def call(self) -> None:
+        error = None
+        try:
+            self._sighting = Sighting(self._app, self._scope)
+            await self._app(self._scope, self.receive, self.send)
+            error = self._sighting.error
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            if self._timer is not None:
+                self._timer.cancel()
+            try:
+                await self._run.close(error)
+            finally:
+                self._answered.set()
+                await (self._releasing or self._release())
+
+    async def receive(self) -> Message:
+        message = await self._receive()
+        if message["type"] == "http.disconnect":
+            while not self._answered.is_set() and (seconds := self._run.grace.client_left()):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(seconds):
+                        await self._answered.wait()
+        return message
+
+    async def send(self, message: Message) -> None:
+        if not self._answered.is_set() and self._completes(message):
+            await self._store_or_hold()
+            self._answered.set()
+        if self._held is not None:
+            self._held.append(message)
+        else:
+            await self._pass_on(message)
+
+    def _completes(self, message: Message) -> bool:
+        run = self._run
+        if message["type"] == "http.response.body":
+            return run.add(message.get("body", b""), last=not message.get("more_body", False))
+        if message["type"] != "http.response.start":
+            return False
+        status = message["status"]
+        message["headers"] = headers = list(message.get("headers", ()))
+        run.start(status, [(n.decode("latin-1"), v.decode("latin-1")) for n, v in headers])
+        verdict = message.pop(VERDICT, None)
+        run.declared = "retryable" if verdict == "no-handler" else verdict
+        run.handler_ran = verdict != "no-handler" and status not in self._sighting.refusals
+        return run.add(b"")  # A 204 is whole already.
+
+    async def _store_or_hold(self) -> None:
+        run = self._run
+        ending = run.ending(self._sighting.error)
+        if ending.finishes and self._sighting.may_commit_later:
+            self._held = deque()
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(run.timings.last_word, self._stop_holding)
+        else:
+            await run.record(ending)
+
+    def _stop_holding(self) -> None:
+        self._releasing = asyncio.create_task(self._release())
+
+    async def _release(self) -> None:
+        while self._held:
+            await self._pass_on(self._held.popleft())
+        self._held = None
+
+    async def _pass_on(self, message: Message) -> None:
+        try:
+            await self._send(message)
+        except OSError:
+            if not (self._run.whole or self._run.grace.client_left()):
+                raise
+            await asyncio.sleep(0)  # A stream that never waits must not hold the event loop.

@@ -1,0 +1,132 @@
+"""What Django's middleware must know of the view that is yet to run: above all, its user."""
+
+import copy
+import sys
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections
+from django.http import HttpRequest, HttpResponseBase, HttpResponseNotAllowed
+from django.urls import Resolver404, ResolverMatch, resolve
+
+from semel._middleware.accounts import account_scope
+from semel._middleware.http.django import DjangoIncoming
+from semel._middleware.http.guard import HttpGuard
+from semel._middleware.http.rules import HttpRules
+from semel._middleware.refusals import Problem, Refusal
+from semel._transport.sync_async import finish
+
+
+class ViewIncoming(DjangoIncoming):
+    """A request in Django's middleware, whose `caller` sees the user that the view will see."""
+
+    _asked: tuple[object, object] | None = None
+    """The DRF view, if any, and the `request.user` for which `caller` was asked."""
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(request, request)
+
+    async def read_body(self, rules: HttpRules) -> bytes:
+        _require_no_transaction()
+        return await super().read_body(rules)
+
+    async def account(self, guard: HttpGuard) -> object:
+        # Resolving costs time, and only DRF authenticates behind the middleware's back.
+        uses_drf = "rest_framework" in sys.modules
+        return await self._account(guard, _resolve(self._request) if uses_drf else None)
+
+    async def _account(self, guard: HttpGuard, match: ResolverMatch | None) -> object:
+        request = self._request
+        view = _drf_view(match)
+        self._asked = view, getattr(request, "user", None)
+        if match is None or view is None:
+            return await guard.call(guard.rules.caller, request)
+        authenticated, challenge = _as_drf_sees(request, match)
+        account = await guard.call(guard.rules.caller, authenticated)
+        try:
+            account_scope(account)
+        except Refusal as refusal:
+            refusal.challenge = guard.rules.challenge or challenge
+            raise
+        return account
+
+    def may_have_changed(self) -> bool:
+        """Whether later middleware has chosen another user or view since `caller` was asked."""
+        if self._asked is None:
+            return False
+        view, user = self._asked
+        request = self._request
+        now = _drf_view(request.resolver_match)
+        return now is not view or getattr(request, "user", None) is not user
+
+    def is_still(self, guard: HttpGuard, scope: str) -> bool:
+        try:
+            return (
+                account_scope(finish(self._account(guard, self._request.resolver_match))) == scope
+            )
+        except Refusal:
+            return False
+
+    def has_hidden_drf_view(self, response: HttpResponseBase) -> bool:
+        """Whether a plain view has passed the request on to one of DRF's."""
+        asked = self._asked
+        return asked is not None and asked[0] is None and hasattr(response, "renderer_context")
+
+    def handler_ran(self, response: HttpResponseBase) -> bool:
+        request = self._request
+        if response.status_code == 404:
+            return request.resolver_match is not None or _resolve(request) is not None
+        if response.status_code == 405:
+            view = getattr(response, "renderer_context", {}).get("view")
+            if view is not None:
+                return request.method in view.allowed_methods
+            return not isinstance(response, HttpResponseNotAllowed)
+        return True
+
+
+def _resolve(request: HttpRequest) -> ResolverMatch | None:
+    try:
+        return resolve(request.path_info, getattr(request, "urlconf", None))
+    except Resolver404:
+        return None
+
+
+def _drf_view(match: ResolverMatch | None) -> Any:
+    if match is not None and hasattr(getattr(match.func, "cls", None), "perform_authentication"):
+        return match.func
+    return None
+
+
+def _as_drf_sees(request: HttpRequest, match: ResolverMatch) -> tuple[HttpRequest, str | None]:
+    """Run the view's authenticators. Return the request with their user, and their challenge."""
+    from rest_framework.exceptions import APIException
+
+    # DRF writes its user into the request, where the real run would take it for the session's.
+    request = copy.copy(request)
+    function: Any = match.func
+    view = function.cls(**function.initkwargs)
+    if hasattr(function, "actions"):
+        view.action_map = function.actions
+    view.setup(request, *match.args, **match.kwargs)
+    view.request = view.initialize_request(request, *match.args, **match.kwargs)
+    challenge = view.get_authenticate_header(view.request)
+    try:
+        user = view.request.user
+    except APIException as error:
+        raise Refusal(Problem.UNAUTHENTICATED, str(error.detail), challenge=challenge) from None
+
+    async def auser() -> Any:
+        return user
+
+    vars(request)["auser"] = auser
+    return request, challenge
+
+
+def _require_no_transaction() -> None:
+    for connection in connections.all(initialized_only=True):
+        # Django's own check for durable transactions skips those of a TestCase in the same way.
+        if any(not getattr(b, "_from_testcase", False) for b in connection.atomic_blocks):
+            raise ImproperlyConfigured(
+                "Semel's middleware is inside a transaction, which could roll back after the "
+                "response is stored. List it before the middleware that opens the transaction."
+            )

@@ -1,0 +1,198 @@
+"""The sequence for an HTTP request, whichever framework received it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Protocol, TypeVar
+
+from semel._api.client import AsyncClient, Client
+from semel._attempt.current import Unprotected
+from semel._attempt.ending import Ending
+from semel._attempt.lifecycle import Lifecycle
+from semel._middleware.endings import Verdict, unknown
+from semel._middleware.grace import Grace
+from semel._middleware.http.replays import must_decode, replay
+from semel._middleware.http.request import Request
+from semel._middleware.http.response import Recorder, Response, problem_response
+from semel._middleware.http.rules import HttpRules, ending_of_found
+from semel._middleware.refusals import Problem, Refusal
+from semel._middleware.sequence import Guard, RunAsync
+from semel.model import Result
+
+T = TypeVar("T")
+
+ATTEMPT = "semel.attempt"
+"""Where a protected request's scope or environ holds its attempt."""
+_WORK_ON_LOOP_BYTES = 16 * 1024
+
+
+def keyless(notes: MutableMapping[str, Any]) -> AbstractContextManager[object]:
+    """Lets a handler call `semel.current()` for a request that has no key."""
+    # An outer middleware may have found a key elsewhere, and its attempt must stay in view.
+    return nullcontext() if ATTEMPT in notes else Unprotected()
+
+
+class Incoming(Protocol):
+    """One request, as a framework hands it to `HttpGuard.admit`."""
+
+    request: Request
+    notes: MutableMapping[str, Any]
+    """The scope or environ."""
+
+    async def read_body(self, rules: HttpRules) -> bytes:
+        """Read it within `max_body`, or refuse. What is read is kept for the app."""
+
+    def rewind(self) -> None:
+        """Let the next reader have the whole body."""
+
+    async def account(self, guard: "HttpGuard") -> object:
+        """Ask `caller`."""
+
+
+class HttpGuard(Guard):
+    """What the ASGI, WSGI and Django middleware and the framework adapters all call."""
+
+    def __init__(
+        self,
+        client: object,
+        kind: type[Client] | type[AsyncClient],
+        rules: HttpRules,
+        run_async: RunAsync | None = None,
+    ) -> None:
+        super().__init__(client, kind, rules, run_async)
+        self.rules = rules
+
+    async def admit(self, incoming: Incoming) -> "Response | HttpRun | None":
+        """Return a replay or a refusal to send, or the app's run, or None if there is no key."""
+        try:
+            return await self._admit(incoming)
+        except Exception as error:
+            if self.lets_through(error):
+                return None
+            if not isinstance(error, Refusal):
+                raise
+            if error.problem is Problem.UNAUTHENTICATED and not error.challenge:
+                error.challenge = self.rules.challenge_for(incoming.request)
+            return problem_response(error)
+        finally:
+            incoming.rewind()
+
+    async def _admit(self, incoming: Incoming) -> "Response | HttpRun | None":
+        rules, request = self.rules, incoming.request
+        key = None
+        if rules.key_in_body is None and (key := rules.header_key(request)) is None:
+            return None
+        # Before `caller`, which may read the body too, to check its signature.
+        body = await incoming.read_body(rules)
+        heavy = len(body) > _WORK_ON_LOOP_BYTES or bool(request.header("content-encoding"))
+        content = await self._compute(heavy, rules.content, request, body)
+
+        def arguments() -> tuple[object, bytes]:
+            incoming.rewind()
+            return request.native, body
+
+        if rules.key_in_body is not None:
+            found = await self.call(rules.key_in_body, request.native, content or body)
+            incoming.rewind()
+            key = rules.body_key(request, found)
+        if key is None:
+            return None
+        scope = await self.scope(key, request.native, lambda: incoming.account(self))
+        fingerprints = await self._compute(heavy, rules.fingerprints, request, body, content)
+        begun = await self.begin(scope, key, fingerprints, arguments, ending_of_found)
+        if isinstance(begun, Result):
+            return await self.replay(begun, request)
+        incoming.notes[ATTEMPT] = begun
+        return HttpRun(self, begun, request, scope)
+
+    def replay(self, result: Result, request: Request) -> Awaitable[Response]:
+        return self._compute(must_decode(result, request), replay, result, request)
+
+    async def _compute(self, heavy: bool, function: Callable[..., T], *arguments: object) -> T:
+        if heavy and self.driver.suspends:
+            return await asyncio.to_thread(function, *arguments)
+        return function(*arguments)
+
+
+class HttpRun:
+    """One run of the app. The framework's part shows it the response, and then ends it."""
+
+    whole = False
+    """The client needs no more to see the response as complete."""
+    handler_ran = True
+    """False only if the framework shows that it refused the request by itself."""
+    declared: Verdict | None = None
+    """The app's own word on this response, which outranks `classify`."""
+
+    def __init__(self, guard: HttpGuard, attempt: Lifecycle, request: Request, scope: str) -> None:
+        self.attempt = attempt
+        self.account_scope = scope
+        self.timings = guard.rules.timings
+        self.grace = Grace(self.timings.grace)
+        self._guard = guard
+        self._request = request
+        self._recorder: Recorder | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.attempt.ended
+
+    def start(self, status: int, headers: Iterable[tuple[str, str]]) -> None:
+        self._recorder = Recorder(status, headers)
+        self.whole = False
+
+    def add(self, chunk: bytes, *, last: bool = False) -> bool:
+        """Take a chunk. True means that the response is whole, so end the run before sending it."""
+        if not (self.whole or self.ended or self._recorder is None):
+            # An app that was told of the disconnect may end its stream early and cleanly.
+            self.whole = self._recorder.add(chunk) or (last and not self.grace.over)
+        return self.whole
+
+    def ending(self, error: BaseException | None = None) -> Ending:
+        """Say what the response means, or the app's exception if it raised one."""
+        recorder = self._recorder
+        if error is None:
+            result = recorder.result() if recorder and self.whole else None
+            if recorder is None or result is None:
+                return unknown("the response was not whole")
+            return self._judge(result, recorder, f"HTTP {result.code}")
+        message = f"the app raised {type(error).__name__}"
+        if recorder is None and isinstance(error, Exception):
+            # Flask and Django turn this into a 500 before the middleware sees it.
+            try:
+                return self._judge(Result(code=500, omitted=True), None, message)
+            except Exception as broken:
+                error.add_note(f"classify(500) also failed: {broken!r}")
+        return unknown(message)
+
+    def _judge(self, result: Result, recorder: Recorder | None, message: str) -> Ending:
+        try:
+            return self._guard.rules.ending(
+                self._request,
+                result,
+                recorder.headers if recorder else [],
+                message=message,
+                declared=self.declared,
+                handler_ran=self.handler_ran,
+                may_have_acted=self.attempt.may_have_acted,
+            )
+        except Exception as error:
+            if self._guard.lets_through(error):
+                return unknown("classify failed")
+            raise
+
+    async def end(self, error: BaseException | None = None) -> None:
+        """Record `ending`, unless the run has ended already."""
+        if not self.ended:
+            await self.record(self.ending(error))
+
+    async def record(self, ending: Ending) -> None:
+        await self._guard.record(self.attempt, ending)
+
+    async def close(self, error: BaseException | None = None) -> None:
+        """`end`, for an app that is done: `semel.current()` no longer finds its attempt."""
+        self.attempt.deactivate()
+        try:
+            await self.end(error)
+        finally:
+            await self.record(unknown("the response could not be judged"))

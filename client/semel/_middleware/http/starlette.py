@@ -1,0 +1,123 @@
+"""What Starlette and FastAPI show of a request from inside, where middleware cannot see.
+
+It imports neither. Whatever it does not recognise counts as the less safe case: a handler ran,
+and something may still commit after the response.
+"""
+
+import sys
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any
+
+Scope = MutableMapping[str, Any]
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+App = Callable[[Scope, Receive, Send], Awaitable[None]]
+
+_SIGHTINGS = "semel.sightings"
+_ROUTERS = ("starlette.routing", "starlette.endpoints", "fastapi.routing")
+_COMMIT_NOTHING = ("starlette.", "fastapi.", "semel.asgi")
+_LONGEST_CHAIN = 100
+
+
+class Sighting:
+    """What was seen of one protected request. The ASGI relay makes it, and the probe fills it."""
+
+    refusals: tuple[int, ...] = ()
+    """The statuses with which the framework may be answering in place of a handler."""
+    error: BaseException | None = None
+    """An exception that broke the response or reached a dependency, even if it was then hidden."""
+    _route_may_commit = True
+
+    def __init__(self, app: App, scope: Scope) -> None:
+        self._app = app
+        owner = app if hasattr(app, "build_middleware_stack") else scope.get("app")
+        router: Any = getattr(owner, "router", None)
+        inside = getattr(router, "middleware_stack", None)
+        if inside is not None and not isinstance(inside, _Probe):
+            router.middleware_stack = _Probe(inside)
+        scope[_SIGHTINGS] = (*scope.get(_SIGHTINGS, ()), self)
+
+    @property
+    def may_commit_later(self) -> bool:
+        """A `yield` dependency, or middleware of the user's, has yet to finish."""
+        return self._route_may_commit or _has_users_code(self._app)
+
+    def response_started(self, scope: Scope) -> None:
+        self.raised(sys.exception())  # An exception handler sends from inside its `except`.
+        stack = scope.get("fastapi_inner_astack")
+        # FastAPI enters every dependency as an async context manager, and only its own as sync.
+        exits = getattr(stack, "_exit_callbacks", [(False, None)]) if stack else []
+        has_dependency = any(not is_sync for is_sync, _ in exits)
+        if stack and has_dependency:
+            stack.push(self._reaches_dependency)
+        self._route_may_commit = (
+            has_dependency
+            or _has_users_code(getattr(scope.get("route"), "app", None))
+            or ("app_root_path" in scope and _has_users_code(scope.get("app")))
+        )
+
+    def _reaches_dependency(self, _kind: object, error: BaseException | None, _: object) -> None:
+        self.error = self.error or error
+
+    def raised(self, error: BaseException | None) -> None:
+        trace = error.__traceback__ if error else None
+        while trace is not None and trace.tb_next is not None:
+            trace = trace.tb_next
+        if trace is None or trace.tb_frame.f_globals.get("__name__") not in _ROUTERS:
+            return
+        if type(error).__name__ == "RequestValidationError":
+            self.refusals = (400, 422)  # Many apps answer it with a 400 of their own.
+        elif (status := getattr(error, "status_code", 0)) in (400, 404, 405):
+            self.refusals = (status,)
+
+
+class _Probe:
+    """Sits around an app's router, inside all its middleware. It changes nothing."""
+
+    def __init__(self, app: App) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        sightings: tuple[Sighting, ...] = scope.get(_SIGHTINGS, ())
+        if not sightings:
+            return await self.app(scope, receive, send)
+        unfinished = False
+
+        async def watch(message: Message) -> None:
+            nonlocal unfinished
+            if message["type"] == "http.response.start":
+                unfinished = True
+                for sighting in sightings:
+                    sighting.response_started(scope)
+            elif message["type"] == "http.response.body":
+                unfinished = message.get("more_body", False)
+            await send(message)
+
+        try:
+            await self.app(scope, receive, watch)
+        except BaseException as error:
+            for sighting in sightings:
+                if unfinished:  # BaseHTTPMiddleware will end the stream as if it were whole.
+                    sighting.error = error
+                sighting.raised(error)
+            raise
+
+
+def _has_users_code(app: Any) -> bool:
+    """Whether a chain of ASGI apps has code that could act after the response has passed it.
+
+    A BaseHTTPMiddleware cannot: its `dispatch` has returned before the response is sent.
+    """
+    for _ in range(_LONGEST_CHAIN):
+        if app is None:
+            return True
+        if hasattr(app, "__code__"):  # a route's own function
+            return not app.__module__.startswith(_COMMIT_NOTHING)
+        kind = next((each for each in type(app).__mro__ if "__call__" in vars(each)), type(app))
+        if not kind.__module__.startswith(_COMMIT_NOTHING):
+            return True
+        if kind.__name__.endswith("Router"):
+            return False
+        app = getattr(app, "middleware_stack", None) or getattr(app, "app", None)
+    return True

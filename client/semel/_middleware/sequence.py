@@ -1,0 +1,147 @@
+"""The one sequence of every middleware, interceptor and adapter.
+
+Find the account, claim the key, replay or reconcile, let the app run, and record its answer.
+It is written as coroutines, which blocking code runs with `finish`.
+"""
+
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any
+
+from semel._api.client import AsyncClient, Client
+from semel._attempt.current import running
+from semel._attempt.ending import Ending
+from semel._attempt.lifecycle import Lifecycle
+from semel._attempt.observing import count, new_attempt
+from semel._attempt.reconciled import NOTHING_HAPPENED
+from semel._middleware.accounts import account_scope, public_scope
+from semel._middleware.options import Rules
+from semel._middleware.refusals import Refusal, log, refusal_for
+from semel._transport.sync_async import BLOCKING, SUSPENDING
+from semel._values.fingerprints import Fingerprints
+from semel.errors import InProgressError, SemelError
+from semel.model import Result
+
+RunAsync = Callable[[Coroutine[Any, Any, Any]], Any]
+
+
+class Guard:
+    """Takes requests through the sequence. Each middleware or interceptor has one.
+
+    The protocol's part, `HttpGuard` or `GrpcGuard`, reads the key and the fingerprints, and
+    turns results into answers and answers into endings.
+    """
+
+    def __init__(
+        self,
+        client: object,
+        kind: type[Client] | type[AsyncClient],
+        rules: Rules,
+        run_async: RunAsync | None = None,
+    ) -> None:
+        """`run_async` lets blocking code call the user's async functions."""
+        if not isinstance(client, kind):
+            raise TypeError(f"client must be a semel.{kind.__name__}, not {type(client).__name__}")
+        self.driver = BLOCKING if kind is Client else SUSPENDING
+        self._client = client
+        self._rules = rules
+        self._run_async = run_async
+        if kind is Client and run_async is None:
+            for name in ("caller", "public", "reconcile", "adopt"):
+                if inspect.iscoroutinefunction(getattr(rules, name)):
+                    raise TypeError(f"{name} must not be async with a semel.Client")
+
+    def call(self, callback: Callable[..., Any], *arguments: object) -> Awaitable[Any]:
+        """Call one of the user's functions, sync or async."""
+        return self.driver.invoke(self._resolve, callback, *arguments)
+
+    def _resolve(self, callback: Callable[..., Any], *arguments: object) -> Any:
+        value = callback(*arguments)
+        if self._run_async is not None and inspect.isawaitable(value):
+            return self._run_async(_awaited(value))
+        return value
+
+    async def scope(self, key: str, route: object, account: Callable[[], Awaitable[object]]) -> str:
+        """Return whose key this is, or refuse. `route` is what `public` takes."""
+        public = self._rules.public
+        if public is not None and await self.call(public, route):
+            return public_scope(key)
+        return account_scope(await account())
+
+    async def begin(
+        self,
+        scope: str,
+        key: str,
+        fingerprints: Fingerprints,
+        arguments: Callable[[], tuple[object, ...]],
+        ending_of_found: Callable[[Any], Ending],
+    ) -> Result | Lifecycle:
+        """Return the result to replay, or an active attempt if the app is to run. Or refuse.
+
+        `adopt` and `reconcile` are given `arguments()`, and what they find is stored as
+        `ending_of_found` says.
+        """
+        rules = self._rules
+        options = rules.attempt_options
+        attempt = new_attempt(
+            self._client, self.driver, options, options.scope(scope), key, fingerprints
+        )
+        try:
+            await attempt.claim()
+        except SemelError as error:
+            if isinstance(error, InProgressError):
+                _check_not_waiting_for_itself(attempt)
+            raise refusal_for(error, rules.compared) from None
+        if attempt.replay is not None:
+            return attempt.replay
+        attempt.activate()
+        try:
+            found = await attempt.find_earlier(
+                rules.adopt and partial(self._ask, rules.adopt, arguments),
+                rules.reconcile and partial(self._ask, rules.reconcile, arguments),
+            )
+            if found is NOTHING_HAPPENED:
+                return attempt
+            ending = ending_of_found(found)
+        except BaseException as error:
+            attempt.deactivate()
+            await self.record(attempt, attempt.ending_for(error))
+            raise
+        attempt.deactivate()
+        await self.record(attempt, ending)
+        return ending.result or Result()
+
+    def _ask(
+        self, callback: Callable[..., Any], arguments: Callable[[], tuple[object, ...]]
+    ) -> Any:
+        return self._resolve(callback, *arguments())
+
+    async def record(self, attempt: Lifecycle, ending: Ending) -> None:
+        """End the attempt. The app has acted, so its answer goes out whether or not this lands."""
+        if not attempt.ended:
+            await attempt.end_within(ending, self._rules.timings.recording)
+
+    def lets_through(self, error: Exception) -> bool:
+        """Under `enforce=False`, note what would have stopped a request, which then runs."""
+        if self._rules.enforce:
+            return False
+        if isinstance(error, Refusal):
+            count(self._rules.attempt_options, "invalid", error.problem.slug)
+        else:
+            count(self._rules.attempt_options, "invalid", type(error).__name__)
+            log.warning("enforcing would have failed this request", exc_info=error)
+        return True
+
+
+async def _awaited(value: Awaitable[Any]) -> Any:
+    return await value
+
+
+def _check_not_waiting_for_itself(attempt: Lifecycle) -> None:
+    outer = running()
+    if outer is not None and (outer.scope, outer.key) == (attempt.scope, attempt.key):
+        raise RuntimeError(
+            "Semel is installed twice on this request's path, and waits for itself. "
+            "Remove one, or give each its own operation=."
+        )
