@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 import uuid
 from collections import Counter
 
@@ -14,8 +15,8 @@ from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
 from semel_server.app.server import Server
 from semel_server.config import Config
 from semel_server.core.limits import MIB, SECOND
-from semel_server.engine.submission import Submission
 from semel_server.service import admission as limits
+from semel_server.service.jobs import Job
 from semel_server.stores.sqlite import SqliteStore
 from tests.faults.flood import call_headers, connect
 from tests.support.patient import patient_timings
@@ -226,14 +227,15 @@ async def test_an_owner_does_not_queue_behind_a_flood_of_claims(server, stub):
 
 
 def traces(server):
-    """What a call could leave behind. Each one that reaches the engine makes a Submission."""
+    """What a call could leave behind."""
     gc.collect()
     return Counter(
         in_flight=server.dispatcher.admission.in_flight,
         parked=server.dispatcher.admission.parked,
         waiters=len(server.engines[0].waiters),
         tasks=len(asyncio.all_tasks()),
-        tickets=sum(type(thing) is Submission for thing in gc.get_objects()),
+        # The collector does not track jobs, but each one refers to its class.
+        jobs=sys.getrefcount(Job),
     )
 
 
@@ -278,7 +280,8 @@ async def test_callers_that_vanish_during_a_commit_leave_nothing_behind(server, 
         calls = await fill_share(server, store, leaving)
         calls.append(leaving.Complete(pb.CompleteRequest(**owner)))
         await in_flight(server, SHARE + 1)
-    await in_flight(server, 0)
+    rpcs = server.recorder.rpcs
+    await eventually_async(lambda: sum(n for (_, s), n in rpcs.items() if s != "OK") == len(calls))
 
     store.gate.set()
 

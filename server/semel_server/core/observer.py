@@ -1,6 +1,6 @@
 """What the server reports as it works. Telemetry overrides these; they must be quick."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from semel_server.core.commands import Answer, Command
 from semel_server.core.errors import Refusal
@@ -21,10 +21,15 @@ class Observer:
         method: str,
         status: str,
         seconds: float,
-        traceparent: str,
+        trace_headers: Mapping[str, str],
         outcomes: Sequence[object],
+        command: Command | None,
     ) -> None:
-        """The RPC "package.Service/Method" ended, with an Answer for each decision made here."""
+        """The RPC "package.Service/Method" ended, with an Answer for each decision made here.
+
+        An operation on a stream counts as a call of its own method. `command` is set for a call
+        that had just one.
+        """
 
     def store_called(self, call: str, seconds: float, ok: bool) -> None:
         """A call to a store ended."""

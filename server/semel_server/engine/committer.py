@@ -11,6 +11,7 @@ from semel_server.core.commands import Answer, Claim, Finish, Lookup, Renew
 from semel_server.core.errors import INTERNAL, Reason, Refusal, StoreError
 from semel_server.core.limits import MIB
 from semel_server.core.observer import Observer
+from semel_server.core.record import Record
 from semel_server.engine.copies import Copies
 from semel_server.engine.decider import Decider, Slot
 from semel_server.engine.store_link import StoreLink
@@ -35,6 +36,7 @@ RACE_PAUSE = 0.005
 
 UNAVAILABLE = Refusal(Reason.STORE_UNAVAILABLE, "the store did not confirm; send the request again")
 _LOCKED = Refusal(Reason.STORE_UNAVAILABLE, "the key's row stayed locked; send the request again")
+_TOO_LATE = Refusal(Reason.OVERLOADED, "the request's time ran out before its turn came")
 
 
 class Committer:
@@ -45,12 +47,12 @@ class Committer:
         link: StoreLink,
         copies: Copies | None,
         observer: Observer,
-        wake: Callable[[bytes], None],
+        changed: Callable[[bytes, Record | None], None],
     ) -> None:
         self._decider = Decider(link)
         self._copies = copies
         self._observer = observer
-        self._wake = wake
+        self._changed = changed
         self._loop = asyncio.get_running_loop()
         # Keys ready for a group. Owners' calls, and keys already tried, go before new Claims.
         self._urgent: dict[bytes, Slot] = {}
@@ -127,7 +129,8 @@ class Committer:
                     elif isinstance(command, Renew) and command.checkpoint:
                         size += len(command.checkpoint.data)
                     # A grant to a caller that has gone would only lapse into doubt.
-                    elif isinstance(command, (Claim, Lookup)) and step.submission.done.cancelled():
+                    elif isinstance(command, (Claim, Lookup)) and not step.wanted():
+                        self._loop.call_soon(step.settle, _TOO_LATE)
                         continue
                     wanted.append(step)
                 if wanted:
@@ -161,7 +164,8 @@ class Committer:
             for step in self._behind.pop(slot.id):
                 self._enqueue(step)
             if slot.changed:
-                self._wake(slot.id)
+                answers = [o for o in slot.outcomes or () if isinstance(o, Answer)]
+                self._changed(slot.id, answers[-1].record if answers else None)
         self._groups -= 1
         self._pump()
         await self._reply(settled)
@@ -175,7 +179,7 @@ class Committer:
                     await copied
         finally:
             for step, outcome in settled:
-                step.submission.settle(step.position, outcome)
+                step.settle(outcome)
 
     def _retry(self, slot: Slot) -> None:
         if slot.races_lost < QUICK_RACES:

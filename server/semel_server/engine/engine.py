@@ -1,8 +1,8 @@
 """One store, and everything that works on it."""
 
 import asyncio
-import time
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from semel_server.core.commands import Answer, Command, Redact, Verdict
@@ -14,22 +14,26 @@ from semel_server.engine.committer import UNAVAILABLE, Committer
 from semel_server.engine.copies import Copies
 from semel_server.engine.reaper import reap_forever
 from semel_server.engine.store_link import StoreLink
-from semel_server.engine.submission import Outcome, Step, Submission
+from semel_server.engine.submission import Outcome, Step
 from semel_server.engine.waiters import Waiters
 from semel_server.stores.redis.front import RedisFront
 
+log = logging.getLogger(__name__)
+
 
 class Engine:
-    """Takes a link that has been refreshed once, and works until it is closed."""
+    """Decides commands on one store, for the dispatcher and the admin service.
+
+    It takes a link that has been refreshed once, and works until it is closed.
+    """
 
     def __init__(self, link: StoreLink, front: RedisFront | None, observer: Observer) -> None:
         self.link = link
         self.waiters = Waiters(link)
         self._front = front
-        self._observer = observer
         self._redactions: dict[str, int] = {}
         self._copies = self.copies_for("")
-        self._committer = Committer(link, self._copies, observer, self.waiters.wake)
+        self._committer = Committer(link, self._copies, observer, self.waiters.changed)
         self._loops = BackgroundLoops(
             link.keep_watch, self.waiters.poll, partial(reap_forever, link, observer)
         )
@@ -38,45 +42,29 @@ class Engine:
         await self._committer.flush()
         await self._loops.stop()
 
-    async def execute(self, commands: Sequence[Command]) -> list[Outcome]:
-        """An outcome for each of one or more commands. Those on one key apply in order."""
-        submission = Submission(len(commands))
-        outcomes = submission.outcomes
+    async def submit(self, steps: list[Step]) -> None:
+        """Hand over steps, which are settled one by one. Those on one key apply in order."""
+        answers: dict[int, Answer] = {}
         try:
-            try:
-                if self._copies is not None:
-                    for position, answer in (await self._copies.answer(commands)).items():
-                        submission.settle(position, answer)
-            except asyncio.CancelledError:
-                submission.done.cancel()
-                raise
-            finally:
-                # Even for a caller that has gone: the commands may include a Complete.
-                steps = [
-                    Step(c, submission, i) for i, c in enumerate(commands) if i not in outcomes
-                ]
-                self._committer.submit(steps)
-            await submission.done
-        except asyncio.CancelledError:
-            submission.abandon(partial(self._report_unheard, commands))
-            raise
-        return [outcomes[position] for position in range(len(commands))]
+            if self._copies is not None:
+                answers = await self._copies.answer([step.command for step in steps])
+        except Exception:
+            log.exception("copies_failed")
+        finally:
+            # Even if this task is cancelled: the commands may include a Complete.
+            self._committer.submit([step for i, step in enumerate(steps) if i not in answers])
+        for position, answer in answers.items():
+            steps[position].settle(answer)
 
-    def _report_unheard(self, commands: Sequence[Command], position: int, outcome: Outcome) -> None:
-        if isinstance(outcome, Answer):
-            self._observer.decided(commands[position], outcome)
-
-    async def wait(self, command: Command, outcome: Outcome, seconds: float) -> Outcome:
-        """Decide a command again whenever its key may have stopped being in progress."""
-        deadline = time.monotonic() + seconds
-        while isinstance(outcome, Answer) and outcome.pending_for and not self.waiters.released:
-            left = deadline - time.monotonic()
-            if left <= 0:
-                break
-            pause = min(left, outcome.pending_for / SECOND + 0.001)
-            await self.waiters.park(command.id, outcome.version, pause)
-            (outcome,) = await self.execute([command])
-        return outcome
+    async def execute(
+        self, commands: Sequence[Command], wanted: Callable[[], bool] = lambda: True
+    ) -> list[Outcome]:
+        """As `submit`, but returns the outcomes together."""
+        loop = asyncio.get_running_loop()
+        futures: list[asyncio.Future[Outcome]] = [loop.create_future() for _ in commands]
+        pairs = zip(commands, futures, strict=True)
+        await self.submit([Step(command, partial(_set, f), wanted) for command, f in pairs])
+        return [await future for future in futures]
 
     async def redact(self, command: Redact) -> Outcome:
         """Erase a result, then void the namespace's older copies in every server's Redis."""
@@ -112,6 +100,11 @@ class Engine:
 
     def _shared_redaction(self, namespace: str) -> int:
         return int(self.link.notes.get(_redaction_note(namespace), 0))
+
+
+def _set(future: asyncio.Future[Outcome], outcome: Outcome) -> None:
+    if not future.cancelled():
+        future.set_result(outcome)
 
 
 def _redaction_note(namespace: str) -> str:

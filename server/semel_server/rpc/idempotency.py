@@ -6,6 +6,7 @@ from semel.v1 import idempotency_pb2 as pb
 from semel_server.core.errors import Refusal
 from semel_server.core.limits import BATCH_BYTES
 from semel_server.rpc.methods import Methods
+from semel_server.rpc.streams import Streams
 from semel_server.service.access import Role
 from semel_server.service.call import Call, Method
 from semel_server.service.decode import OPERATIONS
@@ -13,7 +14,7 @@ from semel_server.service.dispatch import Dispatcher
 from semel_server.service.jobs import fill_replies, job_for, jobs_for, trim_replies
 
 
-def add_idempotency_service(methods: Methods, dispatcher: Dispatcher) -> None:
+def add_idempotency_service(methods: Methods, dispatcher: Dispatcher) -> Streams:
     def single(kind: str, response_type: type[Message]) -> Method:
         async def handle(request: Message, call: Call) -> bytes | Refusal:
             job = job_for(kind, request)
@@ -34,6 +35,7 @@ def add_idempotency_service(methods: Methods, dispatcher: Dispatcher) -> None:
         trim_replies(response.replies)
         return response.SerializeToString()
 
+    streams = Streams(methods, dispatcher)
     methods.add(
         pb.DESCRIPTOR.services_by_name["IdempotencyService"],
         {
@@ -45,4 +47,6 @@ def add_idempotency_service(methods: Methods, dispatcher: Dispatcher) -> None:
             # Each operation inside is checked for its own role.
             "Batch": Method(Role.READ, batch),
         },
+        {"Stream": streams.serve},
     )
+    return streams

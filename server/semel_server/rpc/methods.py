@@ -1,6 +1,7 @@
 """What every RPC goes through: the access check, parsing, error mapping and reporting."""
 
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -15,11 +16,19 @@ from semel_server.core.errors import INTERNAL, Reason, Refusal
 from semel_server.core.observer import Observer
 from semel_server.rpc.intake import Intake
 from semel_server.rpc.status import Context, abort
-from semel_server.service.access import Access
+from semel_server.service.access import Access, Role
 from semel_server.service.call import Call, Method
+from semel_server.service.reply_budget import NO_ROOM, SMALL_REPLY, ReplyAccount, ReplyBudget
+from semel_server.service.reporting import report
 from semel_server.service.statuses import CODES
 
 log = logging.getLogger(__name__)
+
+StreamHandler = Callable[[object, Context], Awaitable[None]]
+
+# gRPC's core keeps a queue for each registered method, so these never wait behind Claims. The
+# other methods must stay unregistered, to share their queue with the backlog's marker.
+_OWN_QUEUE = {"Complete", "Fail", "Renew", "Stream"}
 
 
 class Methods:
@@ -34,28 +43,31 @@ class Methods:
         where: str,
     ) -> None:
         self.services: list[str] = []
+        self.access = access
+        self.observer = observer
+        self.where = where
+        self.reply_budget = ReplyBudget()
         self._server = server
-        self._access = access
-        self._observer = observer
-        self._where = where
         self._intake = intake
 
-    def add(self, service: ServiceDescriptor, methods: Mapping[str, Method]) -> None:
+    def add(
+        self,
+        service: ServiceDescriptor,
+        methods: Mapping[str, Method],
+        streams: Mapping[str, StreamHandler] | None = None,
+    ) -> None:
         """Every method in the proto must be given, and so must have a rule."""
         # The wire is the same as for a unary handler, which would start only after the reading.
         handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
-            method.name: grpc.stream_unary_rpc_method_handler(
-                self._wrap(method, methods[method.name])
-            )
+            method.name: grpc.stream_stream_rpc_method_handler((streams or {})[method.name])
+            if method.client_streaming
+            else grpc.stream_unary_rpc_method_handler(self._wrap(method, methods[method.name]))
             for method in service.methods
-            if not method.client_streaming
         }
         generic = grpc.method_handlers_generic_handler(service.full_name, handlers)
         self._server.add_generic_rpc_handlers([generic])
-        # gRPC's core keeps a queue for each registered method, so owners never wait behind Claims.
-        # The other methods must stay unregistered, to share their queue with the backlog's marker.
-        owners = {name: handlers[name] for name in handlers.keys() & {"Complete", "Fail", "Renew"}}
-        self._server.add_registered_method_handlers(service.full_name, owners)
+        registered = {name: handlers[name] for name in handlers.keys() & _OWN_QUEUE}
+        self._server.add_registered_method_handlers(service.full_name, registered)
         self.services.append(service.full_name)
 
     def _wrap(
@@ -63,46 +75,71 @@ class Methods:
     ) -> Callable[[object, Context], Awaitable[bytes]]:
         name = f"{descriptor.containing_service.full_name}/{descriptor.name}"
         parse = GetMessageClass(descriptor.input_type).FromString
-        malformed = f"the request is not a valid {descriptor.input_type.name}; is its text UTF-8?"
         role, handle = method
-        access, observer, where = self._access, self._observer, self._where
-        read = self._intake.read
+        observer = self.observer
 
         async def serve(_: object, context: Context) -> bytes:
             started = time.monotonic()
             metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
-            authorization = metadata.get("authorization", "")
-            traceparent = metadata.get("traceparent", "")
             status = "CANCELLED"
             call = None
             try:
                 try:
-                    caller = access.admit(authorization, role)
-                    data = await read(context)
-                    actor = Actor(caller.name, where)
-                    call = Call(
-                        context.time_remaining, caller, actor, len(data), authorization, traceparent
-                    )
+                    call, data = await self._receive(context, metadata, role)
                     response = await handle(parse(data), call)
+                    if isinstance(response, bytes):
+                        _hold_until_sent(response, call)
                 except Refusal as refusal:
                     response = refusal
-                    observer.refused(response, None)
+                    report(observer, None, response)
                 except DecodeError:
-                    response = Refusal(Reason.INVALID_ARGUMENT, malformed)
-                    observer.refused(response, None)
+                    response = malformed(descriptor.input_type.name)
+                    report(observer, None, response)
                 except Exception:
                     # gRPC would send the exception's text to the caller.
                     log.exception("rpc_failed", extra={"method": name})
                     response = INTERNAL
-                    observer.refused(response, None)
+                    report(observer, None, response)
                 status = "OK" if isinstance(response, bytes) else CODES[response.reason].name
             finally:
-                outcomes = call.outcomes if call else ()
-                observer.rpc_finished(
-                    name, status, time.monotonic() - started, traceparent, outcomes
-                )
+                outcomes, command = (call.outcomes, call.command) if call else ((), None)
+                seconds = time.monotonic() - started
+                observer.rpc_finished(name, status, seconds, metadata, outcomes, command)
+                if call is not None and status == "OK" and call.replies.held:
+                    context.add_done_callback(call.replies.close)  # type: ignore[arg-type]
+                elif call is not None:
+                    call.replies.close()
             if isinstance(response, Refusal):
                 await abort(context, response)
             return response
 
         return serve
+
+    async def _receive(
+        self, context: Context, metadata: dict[str, Any], role: Role
+    ) -> tuple[Call, bytes]:
+        authorization = metadata.get("authorization", "")
+        caller = self.access.admit(authorization, role)
+        data = await self._intake.read(context)
+        left = context.time_remaining()
+        deadline = math.inf if left is None else time.monotonic() + left
+        actor = Actor(caller.name, self.where)
+        replies = ReplyAccount(self.reply_budget, (context.peer(), caller.name), caller.name)
+        return Call(deadline, caller, actor, len(data), authorization, metadata, replies), data
+
+
+def malformed(message_name: str) -> Refusal:
+    return Refusal(
+        Reason.INVALID_ARGUMENT, f"the request is not a valid {message_name}; is its text UTF-8?"
+    )
+
+
+def _hold_until_sent(response: bytes, call: Call) -> None:
+    """Charge the budget what the response really takes. One that decided nothing may be refused."""
+    replies = call.replies
+    if len(response) <= SMALL_REPLY:
+        replies.adjust(-replies.held)
+    elif call.outcomes or replies.has_room:
+        replies.adjust(len(response) - replies.held)
+    else:
+        raise Refusal(NO_ROOM.reason, NO_ROOM.message)

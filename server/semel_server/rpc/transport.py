@@ -20,7 +20,8 @@ _OPTIONS = {
     # count it. Probing would grow that window from 64 KiB to many MiB for every call.
     "grpc.http2.bdp_probe": 0,
     "grpc.http2.lookahead_bytes": 64 * KIB,
-    # Clients look for new replicas only when a connection ends. The grace outlasts any wait.
+    # Clients look for new replicas only when a connection ends. The grace outlasts any wait,
+    # and any stream.
     "grpc.max_connection_age_ms": 300_000,
     "grpc.max_connection_age_grace_ms": 90_000,
     # Notice callers that vanish, and let callers check on us as often.
@@ -45,9 +46,9 @@ def bind(setting: str, address: str) -> socket.socket:
     """A listening socket, or a ConfigError that says why there can be none."""
     host, port = split_address(address)
     try:
-        return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        both = host == "::" and socket.has_dualstack_ipv6()
+        return socket.create_server((host, port), family=family, dualstack_ipv6=both)
     except OSError as error:
         cause = (error.strerror or "").partition(" (while")[0]
         raise ConfigError(f"{setting}: cannot listen on {address}: {cause}") from None

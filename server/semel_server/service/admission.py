@@ -13,6 +13,8 @@ from semel_server.service.jobs import Job
 
 # Work is counted in operations, and each this many bytes of request count as one more.
 BYTES_PER_UNIT = 4096
+# Fingerprinting this many characters of JSON takes about as long as two operations.
+JSON_PER_UNIT = 1024
 # How much may be in progress.
 CAPACITY = 16_384
 MAX_PARKED = 20_000
@@ -53,13 +55,16 @@ class Admission:
             self.backlog.dequeued(len(operations) * _cost(len(operations), size), {})
             raise Refusal(OVERLOADED.reason, OVERLOADED.message)
 
-    def enter(self, jobs: list[Job], size: int) -> dict[str, int]:
+    def enter(
+        self, jobs: list[Job], size: int, json_size: int = 0, *, from_backlog: bool = True
+    ) -> dict[str, int]:
         """Give OVERLOADED to the jobs that do not fit. Pass what this returns to `leave`.
 
         If none fits the whole call is refused, which costs far less than an error for each.
+        A stream's jobs are not `from_backlog`: they never queued inside gRPC.
         """
-        cost = _cost(len(jobs), size)
-        crowding = self.backlog.to_shed()
+        cost = _cost(len(jobs), size) + json_size // (JSON_PER_UNIT * len(jobs))
+        crowding = self.backlog.to_shed() if from_backlog else ()
         free = CAPACITY - self.in_flight
         held = self._held
         taken: dict[str, int] = {}
@@ -75,7 +80,8 @@ class Admission:
                 taken[namespace] = mine + cost
             else:
                 job.outcome = OVERLOADED
-        self.backlog.dequeued(cost * len(jobs), taken)
+        if from_backlog:
+            self.backlog.dequeued(cost * len(jobs), taken)
         if not taken:
             raise Refusal(OVERLOADED.reason, OVERLOADED.message)
         self.in_flight = CAPACITY - free

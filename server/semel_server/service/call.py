@@ -1,27 +1,55 @@
 """A call as the service sees it, with nothing of gRPC in it."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import math
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from semel_server.core.commands import Actor
+from semel_server.core.commands import Actor, Command
 from semel_server.core.errors import Refusal
 from semel_server.service.access import Caller, Role
+from semel_server.service.reply_budget import ReplyAccount
+
+# The most that W3C Trace Context asks anyone to pass on.
+_TRACE_CHARACTERS = 512
 
 
 class Call(Struct):
-    """One request from a caller who has passed the method's access check. `rpc` makes it."""
+    """A unary call, or one request on a stream, whose caller has passed the access check.
 
-    # Gives the seconds until the caller's deadline, or None if it set none.
-    time_remaining: Callable[[], float | None]
+    `rpc` makes it.
+    """
+
+    # When the caller stops listening, by the monotonic clock.
+    deadline: float
     caller: Caller
     actor: Actor
     size: int
     authorization: str
-    traceparent: str
-    # The handler leaves here what it decided, for traces.
+    trace_headers: Mapping[str, str]
+    replies: ReplyAccount
+    # The handler leaves here what it decided, for traces. `command` is set if there was just one.
     outcomes: Sequence[object] = ()
+    command: Command | None = None
+
+    def time_remaining(self) -> float | None:
+        return None if self.deadline == math.inf else max(self.deadline - time.monotonic(), 0.0)
+
+    @property
+    def relayed_metadata(self) -> list[tuple[str, str]]:
+        """What goes along to the home region. A stream's trace fields may hold any text."""
+        metadata = [("authorization", self.authorization)] if self.authorization else []
+        for name in ("traceparent", "tracestate"):
+            value = self.trace_headers.get(name, "")
+            if 0 < len(value) <= _TRACE_CHARACTERS and value.isascii() and value.isprintable():
+                metadata.append((name, value))
+        return metadata
+
+    @property
+    def traceparent(self) -> str:
+        return dict(self.relayed_metadata).get("traceparent", "")
 
 
 class Method(NamedTuple):

@@ -3,7 +3,7 @@
 import logging
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 from msgspec import Struct
@@ -128,7 +128,13 @@ class Recorder(Observer):
             self._info(_line("forwarded", command, region=region))
 
     def rpc_finished(
-        self, method: str, status: str, seconds: float, traceparent: str, outcomes: Sequence[object]
+        self,
+        method: str,
+        status: str,
+        seconds: float,
+        trace_headers: Mapping[str, str],
+        outcomes: Sequence[object],
+        command: Command | None,
     ) -> None:
         self.rpcs[method, status] += 1
         self.rpc_seconds[method].observe(seconds)

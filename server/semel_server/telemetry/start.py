@@ -16,13 +16,12 @@ _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT
 def start_telemetry(config: Config) -> Recorder:
     """Take over the process's logging. Lines and spans are flushed when it exits."""
     writer = configure_logging(config.log_level)
-    declined = os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower() == "none"
-    if any(map(os.environ.get, _ENDPOINTS)) and not declined:
+    if exporters := _exporters():
         # Platforms set these variables for every process, so they must not stop the server.
         try:
             from semel_server.telemetry.traces import TracingRecorder
 
-            recorder = TracingRecorder(config.served_namespaces, writer)
+            recorder = TracingRecorder(config.served_namespaces, writer, exporters)
         except ModuleNotFoundError:
             log.warning("tracing_off", extra={"cause": "the `otel` extra is not installed"})
         except Exception:
@@ -32,3 +31,11 @@ def start_telemetry(config: Config) -> Recorder:
             atexit.register(recorder.close)
             return recorder
     return Recorder(config.served_namespaces, writer)
+
+
+def _exporters() -> list[str]:
+    """Those that OTEL_TRACES_EXPORTER names, or else OTLP if it has an endpoint."""
+    named = os.environ.get("OTEL_TRACES_EXPORTER", "").lower().replace(",", " ").split()
+    if named:
+        return [] if "none" in named else named
+    return ["otlp"] if any(map(os.environ.get, _ENDPOINTS)) else []

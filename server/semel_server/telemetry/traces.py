@@ -1,19 +1,18 @@
-"""A span for each call, in its caller's trace. Imported only when an OTLP endpoint is set."""
+"""A span for each call, in its caller's trace. Imported only when tracing is on."""
 
 import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextvars import ContextVar
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.metadata import entry_points
 
-from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+from opentelemetry.propagate import get_global_textmap
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.sampling import DEFAULT_OFF
 from opentelemetry.trace import Span, SpanKind, StatusCode
-from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from semel_server.core.commands import Answer, Command
 from semel_server.core.errors import Refusal
@@ -26,14 +25,13 @@ _CLOSE_TIMEOUT = 2.0
 # The other statuses are the caller's mistake or an expected answer.
 _SERVERS_FAULTS = frozenset(["UNAVAILABLE", "INTERNAL", "DATA_LOSS"])
 
-# Each call runs in a task of its own, and so sees only its own commands here.
-_command: ContextVar[Command | None] = ContextVar("command", default=None)
-
 
 class TracingRecorder(Recorder):
     """Traces the calls whose callers do, unless OTEL_TRACES_SAMPLER says otherwise."""
 
-    def __init__(self, namespaces: Iterable[str], writer: LogWriter | None) -> None:
+    def __init__(
+        self, namespaces: Iterable[str], writer: LogWriter | None, exporters: Iterable[str]
+    ) -> None:
         super().__init__(namespaces, writer)
         self._starts_traces = bool(os.environ.get("OTEL_TRACES_SAMPLER"))
         self._provider = TracerProvider(
@@ -43,44 +41,54 @@ class TracingRecorder(Recorder):
             ),
             shutdown_on_exit=False,
         )
-        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        for exporter in list(map(_exporter, exporters)):
+            self._provider.add_span_processor(BatchSpanProcessor(exporter))
         self._tracer = self._provider.get_tracer("semel")
-        self._propagator = TraceContextTextMapPropagator()
+        self._propagator = get_global_textmap()
+        self._fields = {name.lower() for name in self._propagator.fields}
 
     def close(self) -> None:
         flushing = threading.Thread(target=self._provider.shutdown, daemon=True)
         flushing.start()
         flushing.join(_CLOSE_TIMEOUT)
 
-    def decided(self, command: Command, answer: Answer) -> None:
-        super().decided(command, answer)
-        _command.set(command)
-
-    def refused(self, refusal: Refusal, command: Command | None) -> None:
-        super().refused(refusal, command)
-        _command.set(command)
-
-    def forwarded(self, command: Command, region: str) -> None:
-        super().forwarded(command, region)
-        _command.set(command)
-
     def rpc_finished(
-        self, method: str, status: str, seconds: float, traceparent: str, outcomes: Sequence[object]
+        self,
+        method: str,
+        status: str,
+        seconds: float,
+        trace_headers: Mapping[str, str],
+        outcomes: Sequence[object],
+        command: Command | None,
     ) -> None:
-        super().rpc_finished(method, status, seconds, traceparent, outcomes)
-        if not self._starts_traces and (not traceparent or traceparent.endswith("-00")):
+        super().rpc_finished(method, status, seconds, trace_headers, outcomes, command)
+        if not self._starts_traces and (
+            self._fields.isdisjoint(trace_headers)
+            or trace_headers.get("traceparent", "").endswith("-00")
+        ):
             return
         ended = time.time_ns()
-        parent = self._propagator.extract({"traceparent": traceparent})
+        parent = self._propagator.extract(trace_headers)
         span = self._tracer.start_span(
             method, parent, SpanKind.SERVER, start_time=ended - int(seconds * 1e9)
         )
         if span.is_recording():
-            _describe(span, method, status, outcomes)
+            _describe(span, method, status, outcomes, command)
         span.end(ended)
 
 
-def _describe(span: Span, method: str, status: str, outcomes: Sequence[object]) -> None:
+def _exporter(name: str) -> SpanExporter:
+    """The installed exporter that OTEL_TRACES_EXPORTER calls by this name."""
+    wanted = "otlp_proto_grpc" if name == "otlp" else name
+    for entry in entry_points(group="opentelemetry_traces_exporter", name=wanted):
+        exporter: SpanExporter = entry.load()()
+        return exporter
+    raise LookupError(f"OTEL_TRACES_EXPORTER names {name!r}, which is not installed")
+
+
+def _describe(
+    span: Span, method: str, status: str, outcomes: Sequence[object], command: Command | None
+) -> None:
     service, _, name = method.partition("/")
     span.set_attributes(
         {"rpc.system": "grpc", "rpc.service": service, "rpc.method": name, "semel.status": status}
@@ -97,7 +105,7 @@ def _describe(span: Span, method: str, status: str, outcomes: Sequence[object]) 
         if isinstance(outcome, Answer):
             span.set_attribute("semel.tier", "redis" if outcome.cached else "store")
             span.set_attribute("semel.attempt", outcome.record.attempt if outcome.record else 0)
-        if command := _command.get():
+        if command is not None:
             span.set_attribute("semel.namespace", command.policy.namespace)
             span.set_attribute("semel.key_hash", command.id[KEY_HASH].hex())
 

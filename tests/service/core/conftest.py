@@ -6,6 +6,17 @@ from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
 from tests.conftest import BACKENDS
 from tests.service.core.harness import Key, SteeredServer, connect
 
+# How `begin`, `send` and `Key` reach the server. No store knows how an operation came, so each
+# backend takes one way, and a test that runs on them all covers all three.
+WAYS = {"sqlite": "stream", "postgres": "unary", "postgres+redis": "stream", "redis-store": "batch"}
+
+
+@pytest.fixture(scope="module")
+def grpc_stub(grpc_channel, backend):
+    stub = IdempotencyServiceStub(grpc_channel)
+    stub.way, stub.channel = WAYS[backend], grpc_channel
+    return stub
+
 
 @pytest.fixture(scope="module")
 def grpc_server(storage):

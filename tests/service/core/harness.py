@@ -1,7 +1,9 @@
 """One key's calls over gRPC, and a store whose clock and timing a test can steer."""
 
 import asyncio
+import threading
 import uuid
+from concurrent.futures import Future
 from contextlib import contextmanager
 
 import grpc
@@ -92,7 +94,7 @@ def connect(address):
 
 
 def send(stub, operation, timeout=DEADLINE):
-    """Send an Operation as a call of its own."""
+    """Send an Operation by itself, in the stub's way."""
     try:
         return begin(stub, operation, timeout).result()
     except grpc.RpcError as error:
@@ -100,8 +102,37 @@ def send(stub, operation, timeout=DEADLINE):
 
 
 def begin(stub, operation, timeout=DEADLINE):
+    """As `send`, but returns a future."""
     kind = operation.WhichOneof("operation")
-    return getattr(stub, kind.title()).future(getattr(operation, kind), timeout=timeout)
+    request, way = getattr(operation, kind), getattr(stub, "way", "unary")
+    if way == "stream":
+        sent = pb.StreamOperation(id=7, operation=operation, timeout_ms=round(timeout * 1000))
+        call = stub.Stream(iter([pb.StreamRequest(operations=[sent])]), timeout=timeout)
+        return _Reply(call, lambda: next(call).replies[0].reply)
+    if way == "batch" and not (kind in ("claim", "lookup") and request.HasField("wait")):
+        call = stub.Batch.future(pb.BatchRequest(operations=[operation]), timeout=timeout)
+        return _Reply(call, lambda: call.result().replies[0])
+    return getattr(stub, kind.title()).future(request, timeout=timeout)
+
+
+class _Reply(Future):
+    """The one reply of a Batch or a stream, as a call of its own would have given it."""
+
+    def __init__(self, call, read):
+        super().__init__()
+        self.cancel = call.cancel
+        threading.Thread(target=self._await, args=[read], daemon=True).start()
+
+    def _await(self, read):
+        try:
+            reply = read()
+        except Exception as error:
+            self.set_exception(error)
+        else:
+            if reply.HasField("error"):
+                self.set_exception(Refused.of_reply(reply))
+            else:
+                self.set_result(getattr(reply, reply.WhichOneof("reply")))
 
 
 def batch(stub, *operations):
@@ -195,11 +226,11 @@ class SteeredStore:
         page = await self._store.read(ids)
         return page._replace(now=page.now + self.ahead)
 
-    async def write(self, writes, version, deadline):
+    async def write(self, writes, version, deadline, *rest):
         self._check()
         self.writes.append([write.id for write in writes])
         await self.gate.wait()
-        now, lost = await self._store.write(writes, version, deadline - self.ahead)
+        now, lost = await self._store.write(writes, version, deadline - self.ahead, *rest)
         return now + self.ahead, lost
 
     async def due(self, limit):
@@ -259,6 +290,19 @@ class SteeredServer(BackgroundServer):
 
     def in_flight(self):
         return self.server.dispatcher.admission.in_flight
+
+    @contextmanager
+    def caller_leaving(self):
+        """Returns from the block once the server has noticed that one more caller has gone."""
+
+        def present():
+            return self.run(
+                lambda: len(self.server.streams) - sum(self.server.recorder.rpcs.values())
+            )
+
+        before = present()
+        yield
+        eventually(lambda: present() < before)
 
     def row(self, key):
         """The key's stored version and bytes, or None."""

@@ -129,8 +129,8 @@ def test_a_cancelled_complete_is_still_written(grpc_server, grpc_stub, key, queu
         others = grpc_server.occupy_every_group() if queued else []
         call = begin(grpc_stub, key.op.complete(token))
         eventually(lambda: grpc_server.in_flight() == len(others) + 1)
-        call.cancel()
-        eventually(lambda: grpc_server.in_flight() == len(others))
+        with grpc_server.caller_leaving():
+            call.cancel()
     assert key.replay(wait=30) == b"charged"
     assert all(other.result().token for other in others)
 
@@ -141,8 +141,8 @@ def test_a_claim_cancelled_during_its_commit_is_recovered_by_a_resend(grpc_serve
     with grpc_server.writes_paused():
         call = begin(grpc_stub, key.op.claim(attempt_id=attempt))
         eventually(lambda: grpc_server.store.writes)
-        call.cancel()
-        eventually(lambda: grpc_server.in_flight() == 0)
+        with grpc_server.caller_leaving():
+            call.cancel()
     grant = key.claim(attempt_id=attempt)
     assert (grant.outcome, grant.attempt, grant.previous_unknown) == (pb.OUTCOME_ACQUIRED, 1, False)
     assert key.claim().outcome == pb.OUTCOME_IN_PROGRESS
@@ -153,7 +153,7 @@ def test_a_claim_cancelled_while_it_queued_takes_nothing(grpc_server, grpc_stub,
         others = grpc_server.occupy_every_group()
         call = begin(grpc_stub, key.op.claim())
         eventually(lambda: grpc_server.in_flight() == len(others) + 1)
-        call.cancel()
-        eventually(lambda: grpc_server.in_flight() == len(others))
+        with grpc_server.caller_leaving():
+            call.cancel()
     assert all(other.result().token for other in others)
     assert key.claim().attempt == 1

@@ -1,10 +1,11 @@
-"""Every limit: at it and just past it, in a call of its own and inside a Batch."""
+"""Every limit: at it and just past it, in a call of its own, in a Batch and on a stream."""
 
 import grpc
 import pytest
 from google.protobuf.duration_pb2 import Duration
 
 from semel.v1 import idempotency_pb2 as pb
+from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
 from tests.service.core.harness import (
     DAY,
     FINAL,
@@ -18,8 +19,16 @@ from tests.service.core.harness import (
     send,
 )
 
+pytestmark = pytest.mark.fast
+
 KINDS = ["claim", "complete", "fail", "renew", "lookup"]
 HEADER = {"name": "é", "value": "ab"}  # 4 bytes
+
+
+@pytest.fixture(scope="module")
+def backend():
+    """Limits are checked before any store is asked."""
+    return "sqlite"
 
 
 def nested(levels):
@@ -134,9 +143,13 @@ def send_among_others(stub, operation):
     return getattr(replies[1], operation.WhichOneof("operation"))
 
 
+def send_unary(stub, operation):
+    return send(IdempotencyServiceStub(stub.channel), operation)
+
+
 @pytest.mark.parametrize(("kind", "at", "past", "named"), LIMITS, ids=NAMES)
 def test_limit(grpc_server, grpc_stub, new_key, kind, at, past, named):
-    for deliver in (send, send_among_others):
+    for deliver in (send, send_unary, send_among_others):
         key, make = prepare(new_key, kind, at)
         row = grpc_server.row(key)
         with refused("INVALID_ARGUMENT") as caught:

@@ -20,8 +20,8 @@ def test_a_cancelled_batch_counts_what_was_decided_before_and_after(start, datab
         request = pb.BatchRequest(operations=[finished.op.claim(), running.op.complete(token)])
         call = server.stub.Batch.future(request)
         eventually(lambda: server.store.writes)
-        call.cancel()
-        eventually(lambda: server.in_flight() == 0)
+        with server.caller_leaving():
+            call.cancel()
 
     eventually(lambda: counts["COMPLETED"] > before["COMPLETED"])
     batch(server.stub, running.op.lookup())

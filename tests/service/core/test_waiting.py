@@ -73,6 +73,25 @@ def test_a_lapse_wakes_waiters(new_key, grpc_stub):
     assert lookup.result(SOON).state == pb.STATE_UNKNOWN
 
 
+def test_a_renew_wakes_nobody(key, owner, park, grpc_server, monkeypatch):
+    token = owner.acquire(lease=HOUR)
+    calls = park(*[key.op.lookup(wait=60)] * 3)
+    execute, decided_again = grpc_server.engine.execute, []
+
+    def counting(commands, wanted):
+        decided_again.extend(commands)
+        return execute(commands, wanted)
+
+    monkeypatch.setattr(grpc_server.engine, "execute", counting)
+    for _ in range(3):
+        owner.renew(token, lease=HOUR)
+        grpc_server.store.reads.clear()
+        eventually(lambda: len(grpc_server.store.reads) > 1)
+    owner.complete(token)
+    assert [call.result(SOON).result.body for call in calls] == [b"charged"] * 3
+    assert len(decided_again) == 3
+
+
 def test_a_wait_that_runs_out_answers_as_things_stand(key):
     key.acquire(lease=HOUR)
     assert key.claim(wait=0.1).outcome == pb.OUTCOME_IN_PROGRESS
@@ -80,17 +99,18 @@ def test_a_wait_that_runs_out_answers_as_things_stand(key):
 
 
 def test_a_wait_ends_before_the_calls_deadline(key, grpc_server, grpc_stub, monkeypatch):
-    wait, allowed = grpc_server.engine.wait, []
+    allowed = []
 
-    def note_and_cut_short(command, outcome, seconds):
+    async def note_and_cut_short(record_id, answer, woken, seconds):
         allowed.append(seconds)
-        return wait(command, outcome, 0.1)
+        monkeypatch.setattr(grpc_server.engine.waiters, "released", True)
 
-    monkeypatch.setattr(grpc_server.engine, "wait", note_and_cut_short)
+    monkeypatch.setattr(grpc_server.engine.waiters, "park", note_and_cut_short)
     key.acquire(lease=HOUR)
     claim = begin(grpc_stub, key.op.claim(wait=60), timeout=30)
-    lookup = begin(grpc_stub, key.op.lookup(wait=60), timeout=30)
     assert claim.result().outcome == pb.OUTCOME_IN_PROGRESS
+    grpc_server.engine.waiters.released = False
+    lookup = begin(grpc_stub, key.op.lookup(wait=60), timeout=30)
     assert lookup.result().state == pb.STATE_STARTED
     assert [10 < seconds < 29.5 for seconds in allowed] == [True, True]
 

@@ -1,0 +1,210 @@
+"""The operations of one stream, from the requests that bring them to the replies that leave."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from semel.v1 import idempotency_pb2 as pb
+from semel_server.core.errors import INTERNAL, Refusal
+from semel_server.core.limits import BATCH_BYTES, BATCH_OPERATIONS
+from semel_server.core.observer import Observer
+from semel_server.service.call import Call
+from semel_server.service.dispatch import Dispatcher, Work
+from semel_server.service.jobs import Job, check_count, job_in
+from semel_server.service.reply_budget import ReplyAccount
+from semel_server.service.reporting import report
+from semel_server.service.statuses import CODES, fill_error
+
+log = logging.getLogger(__name__)
+
+# No request is read while this many operations are undecided or unread. Those that wait on a key
+# do not count, or they would delay the rest.
+MOST_OPERATIONS = BATCH_OPERATIONS
+
+_METHODS = {
+    kind: f"semel.v1.IdempotencyService/{kind.title()}"
+    for kind in pb.Operation.DESCRIPTOR.fields_by_name
+}
+_UNTRACED: Mapping[str, str] = {}
+# The tags and lengths around an operation in a request.
+_FRAMING = 12
+
+
+class Stream:
+    """`rpc.streams` makes one for each stream, gives it requests and writes its responses.
+
+    Every operation that it takes gets one reply, and counts as a call of its own method.
+    """
+
+    def __init__(self, dispatcher: Dispatcher, observer: Observer, replies: ReplyAccount) -> None:
+        self.replies = replies
+        # Set when there is something to write, or nothing is left to do.
+        self.writable = asyncio.Event()
+        self._dispatcher = dispatcher
+        self._observer = observer
+        self._unanswered: set[Job] = set()
+        self._undecided = self._undecided_bytes = 0
+        self._progress = asyncio.Event()
+        # For each key with undecided jobs: how many, and the jobs of later requests.
+        self._deciding: dict[tuple[str, str, str], int] = {}
+        self._behind: dict[tuple[str, str, str], deque[tuple[Job, Call]]] = {}
+        # Each is a StreamResponse with one reply. Joined, they are one with all their replies.
+        self._outbox: deque[bytes] = deque()
+        self._taking = True
+
+    @property
+    def finished(self) -> bool:
+        return not (self._taking or self._unanswered or self._outbox)
+
+    async def until_ready(self) -> None:
+        """Return once the stream may take another request."""
+        while (
+            self._undecided + len(self._outbox) >= MOST_OPERATIONS
+            or self._undecided_bytes >= BATCH_BYTES
+            or (self._outbox and not self.replies.has_room)
+        ):
+            self._progress.clear()
+            await self._progress.wait()
+
+    def take(self, request: pb.StreamRequest, call: Call) -> None:
+        """Begin on a request, or raise a Refusal if it is past the limits."""
+        operations = request.operations
+        check_count(operations)
+        if not operations:
+            self._outbox.append(b"")
+            self.writable.set()
+            return
+        now = time.monotonic()
+        size = call.size // len(operations)
+        jobs, ready = [], []
+        for operation in operations:
+            job = job_in(operation.operation)
+            job.id, job.size, job.taken_at = operation.id, size, now
+            job.key = (job.namespace, job.request.scope, job.request.key)
+            timeout = operation.timeout_ms
+            job.deadline = now + timeout / 1000 if timeout else math.inf
+            if parent := operation.traceparent:
+                job.trace_headers = {"traceparent": parent, "tracestate": operation.tracestate}
+            jobs.append(job)
+            if job.key in self._deciding:
+                job.size = job.detach() + _FRAMING
+                self._behind.setdefault(job.key, deque()).append((job, call))
+            else:
+                ready.append(job)
+        self._unanswered.update(jobs)
+        self._undecided += len(jobs)
+        self._undecided_bytes += sum([job.size for job in jobs])
+        if ready:
+            self._start(ready, call, call.size)
+
+    def next_response(self) -> bytes | None:
+        """What is ready to be written, if anything. Pass it to `sent` afterwards."""
+        outbox = self._outbox
+        if not outbox:
+            return None
+        parts = [outbox.popleft()]
+        size = len(parts[0])
+        while outbox and (size := size + len(outbox[0])) <= BATCH_BYTES:
+            parts.append(outbox.popleft())
+        return b"".join(parts)
+
+    def sent(self, response: bytes) -> None:
+        self.replies.adjust(-len(response))
+        self._progress.set()
+
+    def stop_taking(self, *, hurry: bool) -> None:
+        """With `hurry`, operations that wait are answered as they stand."""
+        self._taking = False
+        self.writable.set()
+        if hurry:
+            for job in self._unanswered:
+                job.hurry()
+
+    def close(self) -> None:
+        """Nobody listens any more. Owners' operations that were taken still apply."""
+        for job in self._unanswered:
+            job.abandon()
+        self._unanswered.clear()
+        self._outbox.clear()
+        self.replies.close()
+
+    def _start(self, jobs: list[Job], call: Call, size: int) -> None:
+        deciding = self._deciding
+        for job in jobs:
+            deciding[job.key] = deciding.get(job.key, 0) + 1
+        call = replace(
+            call,
+            size=size,
+            deadline=max([job.deadline for job in jobs]),
+            trace_headers=jobs[0].trace_headers or _UNTRACED,
+        )
+        try:
+            self._dispatcher.start(jobs, Work(call, self._answered, self._decided))
+        except Refusal as refusal:
+            report(self._observer, None, refusal)
+            for job in jobs:
+                job.outcome = refusal.with_traceback(None)
+                self._answered(job)
+                self._decided(job)
+
+    def _decided(self, job: Job) -> None:
+        self._undecided -= 1
+        self._undecided_bytes -= job.size
+        self._progress.set()
+        if (left := self._deciding[job.key] - 1) or job.key in self._behind:
+            self._deciding[job.key] = left
+            if not left:
+                # Not from inside the dispatcher, where refusals could recurse without end.
+                asyncio.get_running_loop().call_soon(self._start_next, job.key)
+        else:
+            del self._deciding[job.key]
+
+    def _start_next(self, key: tuple[str, str, str]) -> None:
+        """Start the jobs that waited behind others on their key, as many as make one request."""
+        line = self._behind[key]
+        job, call = line.popleft()
+        jobs, size = [job], job.size
+        while line and line[0][1].caller == call.caller and len(jobs) < BATCH_OPERATIONS:
+            if size + line[0][0].size > BATCH_BYTES:
+                break
+            size += line[0][0].size
+            jobs.append(line.popleft()[0])
+        if not line:
+            del self._behind[key]
+        self._start(jobs, call, size)
+
+    def _answered(self, job: Job) -> None:
+        status = "CANCELLED"
+        if job in self._unanswered:
+            self._unanswered.remove(job)
+            data, status = _encode(job)
+            self._outbox.append(data)
+            self.replies.adjust(len(data) - job.held)
+            self.writable.set()
+        self._observer.rpc_finished(
+            _METHODS[job.kind],
+            status,
+            time.monotonic() - job.taken_at,
+            job.trace_headers or _UNTRACED,
+            (job.outcome,),
+            job.command,
+        )
+
+
+def _encode(job: Job) -> tuple[bytes, str]:
+    """A job's reply, and the status that its own call would have had."""
+    response = pb.StreamResponse()
+    reply = response.replies.add(id=job.id).reply
+    try:
+        refusal = job.fill(getattr(reply, job.kind))
+    except Exception:
+        log.exception("operation_failed")
+        refusal = INTERNAL
+    if refusal:
+        fill_error(reply.error, refusal)
+    return response.SerializeToString(), CODES[refusal.reason].name if refusal else "OK"
