@@ -11,7 +11,7 @@ from semel_server.core.limits import SECOND
 from semel_server.core.observer import Observer
 from semel_server.engine.background_loops import BackgroundLoops
 from semel_server.engine.committer import UNAVAILABLE, Committer
-from semel_server.engine.copies import Copies
+from semel_server.engine.copies import Copies, copies_for
 from semel_server.engine.reaper import reap_forever
 from semel_server.engine.store_link import StoreLink
 from semel_server.engine.submission import Outcome, Step
@@ -81,8 +81,7 @@ class Engine:
         """The copies of this store's records, or of those that it holds for another region."""
         if self._front is None:
             return None
-        identity = f"{self.link.instance}/{home}" if home else self.link.instance
-        return Copies(self._front, identity, self.link.clock, self.redacted_until)
+        return copies_for(self.link, self._front, home, self.redacted_until)
 
     def hear_of_redaction(self, namespace: str, until: int) -> None:
         """Void older copies for this server, whether or not its store can be reached."""

@@ -1,5 +1,6 @@
 """The real server, in this process, with a clock that tests can move."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -45,7 +46,9 @@ class Sandbox:
             store = SqliteStore(
                 str(path), Timings(), clock=lambda: time.time_ns() // 1000 + self._offset
             )
-            self._background = stack.enter_context(BackgroundServer(config, {url: store}))
+            # To a real server, `advance` would look like a broken clock.
+            timings = Timings(clock_step=math.inf)
+            self._background = stack.enter_context(BackgroundServer(config, {url: store}, timings))
             self._sessions = stack.enter_context(ExitStack())
             stack.enter_context(redirect(self._session))
             self._stack = stack.pop_all()
