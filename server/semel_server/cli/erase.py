@@ -61,7 +61,7 @@ def erase(
 
 def _walk(admin: Admin, request: pb.EraseRequest) -> list[pb.EraseResponse]:
     pages: list[pb.EraseResponse] = []
-    with progress("Erasing", total=1) as advance_to:
+    with progress("Erasing") as advance:
         while not pages or request.page_token:
             try:
                 pages.append(admin.call("Erase", request))
@@ -69,7 +69,7 @@ def _walk(admin: Admin, request: pb.EraseRequest) -> list[pb.EraseResponse]:
                 again = "; some records may be erased, so run it again" if pages else ""
                 raise CommandError(f"{error}{again}") from None
             request.page_token = pages[-1].next_page_token
-            advance_to(pages[-1].progress)
+            advance(pages[-1].progress, 1)
     return pages
 
 

@@ -41,8 +41,8 @@ def print_json(value: object) -> None:
 
 
 @contextmanager
-def progress(label: str, total: float | None) -> Iterator[Callable[[float], None]]:
-    """A bar on standard error, if that is a terminal. Gives a function that sets how far it is."""
+def progress(label: str) -> Iterator[Callable[[float, float], None]]:
+    """A bar on standard error, if that is a terminal. Gives `advance(done, total)`."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -53,8 +53,8 @@ def progress(label: str, total: float | None) -> Iterator[Callable[[float], None
         disable=not sys.stderr.isatty(),
     )
     with bar:
-        task = bar.add_task(label, total=total)
-        yield lambda done: bar.update(task, completed=done)
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=max(done, total))
 
 
 def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:

@@ -1,0 +1,104 @@
+"""The keys of `encryption_keys`, and the stored form of a sealed value.
+
+A sealed value is a format byte, the key's id, a salt, a nonce, and AES-256-GCM's output. Random
+nonces are safe for about four billion values under one key, which a busy store writes in days. So
+values are sealed under a key derived from the salt, and a process draws its own salt.
+"""
+
+import base64
+import os
+from collections.abc import Sequence
+from functools import lru_cache
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
+
+from semel_server.core.codec import KEY_ID, SEALED
+from semel_server.core.errors import ConfigError
+
+# In place of a key, and as its id: not sealed. A list that starts with it reads but does not seal.
+NO_KEY = "none"
+
+_KEY_BYTES = 32
+_SALT_BYTES = _NONCE_BYTES = 12
+_NONCE_AT = KEY_ID.stop + _SALT_BYTES
+_TEXT_AT = _NONCE_AT + _NONCE_BYTES
+_SEALS_PER_SALT = 2**30
+# Put before a value that failed its check, so that it reads as corrupt and nothing of it is lost.
+_DAMAGED = b"\x00"
+
+
+class Keyring:
+    """Seals with the first key and opens with any. The wrappers of stores and Redis share one."""
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        self._keys: dict[str, bytes] = {}
+        # The keys' ids, in order.
+        self.ids: list[str] = []
+        for position, text in enumerate(keys, 1):
+            key = None if text.lower() == NO_KEY else _parse(text, position)
+            key_id = _derive(key, b"id")[:4].hex() if key else NO_KEY
+            self.ids.append(key_id)
+            if key:
+                self._keys[key_id] = key
+        self.writing = self.ids[0] if self.ids else NO_KEY
+        self._cipher = lru_cache(1024)(self._make_cipher)
+        self._header = b""
+        self._seals_left = 0
+
+    def can_open(self, key_id: str) -> bool:
+        return key_id == NO_KEY or key_id in self._keys
+
+    def seal(self, name: bytes, value: bytes) -> bytes:
+        """Bind the value to the name that it is stored under. One that is sealed stays as it is."""
+        if self.writing == NO_KEY or value.startswith(SEALED):
+            return value
+        if not self._seals_left:
+            self._header = SEALED + bytes.fromhex(self.writing) + os.urandom(_SALT_BYTES)
+            self._seals_left = _SEALS_PER_SALT
+        self._seals_left -= 1
+        nonce = os.urandom(_NONCE_BYTES)
+        return self._header + nonce + self._cipher(self._header).encrypt(nonce, value, name)
+
+    def open(self, name: bytes, value: bytes) -> bytes:
+        """The value in the clear. It stays sealed if its key is not here."""
+        if not value.startswith(SEALED):
+            return value
+        if len(value) < _TEXT_AT:
+            return _DAMAGED + value
+        if key_id_of(value) not in self._keys:
+            return value
+        cipher = self._cipher(value[:_NONCE_AT])
+        try:
+            return cipher.decrypt(value[_NONCE_AT:_TEXT_AT], value[_TEXT_AT:], name)
+        except InvalidTag:
+            return _DAMAGED + value
+
+    def _make_cipher(self, header: bytes) -> AESGCM:
+        return AESGCM(_derive(self._keys[key_id_of(header)], header))
+
+
+def key_id_of(value: bytes) -> str:
+    return value[KEY_ID].hex() if value.startswith(SEALED) else NO_KEY
+
+
+def _derive(key: bytes, purpose: bytes) -> bytes:
+    return HKDFExpand(SHA256(), _KEY_BYTES, b"semel.seal.v1 " + purpose).derive(key)
+
+
+def _parse(text: str, position: int) -> bytes:
+    try:
+        if len(text) == 2 * _KEY_BYTES:
+            key = bytes.fromhex(text)
+        else:
+            key = base64.b64decode(text.rstrip("=") + "=", altchars="-_", validate=True)
+    except ValueError:
+        key = b""
+    if len(key) != _KEY_BYTES:
+        raise ConfigError(
+            f"encryption_keys: key {position} must be 32 bytes in base64 or hex, as"
+            ' `openssl rand -base64 32` prints, or "none"'
+        )
+    return key
