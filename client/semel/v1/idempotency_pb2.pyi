@@ -213,14 +213,13 @@ class LookupRequest(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., wait: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., fingerprint: _Optional[str] = ..., json_payload: _Optional[str] = ..., ignore_fields: _Optional[_Iterable[str]] = ..., strict_fingerprint: _Optional[str] = ...) -> None: ...
 
 class LookupResponse(_message.Message):
-    __slots__ = ("state", "attempt", "previous_unknown", "held", "result", "checkpoint", "fingerprint", "message", "created_at", "updated_at", "lease_expires_at", "expires_at", "forgotten_at", "matches")
+    __slots__ = ("state", "attempt", "previous_unknown", "held", "result", "checkpoint", "message", "created_at", "updated_at", "lease_expires_at", "expires_at", "forgotten_at", "matches")
     STATE_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     PREVIOUS_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
     HELD_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
-    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     CREATED_AT_FIELD_NUMBER: _ClassVar[int]
     UPDATED_AT_FIELD_NUMBER: _ClassVar[int]
@@ -234,7 +233,6 @@ class LookupResponse(_message.Message):
     held: bool
     result: Result
     checkpoint: Checkpoint
-    fingerprint: str
     message: str
     created_at: _timestamp_pb2.Timestamp
     updated_at: _timestamp_pb2.Timestamp
@@ -242,7 +240,7 @@ class LookupResponse(_message.Message):
     expires_at: _timestamp_pb2.Timestamp
     forgotten_at: _timestamp_pb2.Timestamp
     matches: bool
-    def __init__(self, state: _Optional[_Union[State, str]] = ..., attempt: _Optional[int] = ..., previous_unknown: bool = ..., held: bool = ..., result: _Optional[_Union[Result, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., fingerprint: _Optional[str] = ..., message: _Optional[str] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., updated_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., lease_expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., forgotten_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., matches: bool = ...) -> None: ...
+    def __init__(self, state: _Optional[_Union[State, str]] = ..., attempt: _Optional[int] = ..., previous_unknown: bool = ..., held: bool = ..., result: _Optional[_Union[Result, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., message: _Optional[str] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., updated_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., lease_expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., forgotten_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., matches: bool = ...) -> None: ...
 
 class RenewRequest(_message.Message):
     __slots__ = ("namespace", "scope", "key", "token", "lease", "checkpoint")

@@ -64,7 +64,7 @@ def test_reflection_describes_the_service(grpc_channel):
     assert {SERVICE, "grpc.health.v1.Health"} <= set(described.get_services())
     service = DescriptorPool(described).FindServiceByName(SERVICE)
     names = [method.name for method in service.methods]
-    assert names == ["Claim", "Complete", "Fail", "Lookup", "Renew", "Batch"]
+    assert names == ["Claim", "Complete", "Fail", "Lookup", "Renew", "Batch", "Stream"]
     assert service.file.name == pb.DESCRIPTOR.name
 
 

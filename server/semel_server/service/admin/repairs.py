@@ -20,6 +20,7 @@ from semel_server.service.admin.scopes import belongs_to
 from semel_server.service.call import Call
 from semel_server.service.decode import target
 from semel_server.service.encode import REFUSALS, state_of
+from semel_server.service.reporting import report
 from semel_server.service.routes import Regional, Route
 from semel_server.service.statuses import fill_error
 from semel_server.service.survey import Chunk, Scanner, slices
@@ -127,16 +128,14 @@ class Repairs:
     async def _execute(
         self, route: Route, commands: Sequence[Command], call: Call
     ) -> list[Outcome]:
+        call.command = commands[0] if len(commands) == 1 else None
         call.outcomes = outcomes = await self._to_the_end(self._decide(route, commands))
         return outcomes
 
     async def _decide(self, route: Route, commands: Sequence[Command]) -> list[Outcome]:
         outcomes = await route.engine.execute(commands)
         for command, outcome in zip(commands, outcomes, strict=True):
-            if isinstance(outcome, Refusal):
-                self._observer.refused(outcome, command)
-            else:
-                self._observer.decided(command, outcome)
+            report(self._observer, command, outcome)
         return outcomes
 
     async def _to_the_end(self, work: Coroutine[Any, Any, T]) -> T:

@@ -19,6 +19,7 @@ from semel_server.service.admin.reading import rehearse
 from semel_server.service.admin.repairs import Repairs
 from semel_server.service.call import Call, Method
 from semel_server.service.decode import target
+from semel_server.service.reporting import report
 from semel_server.service.routes import Route, find_route
 from semel_server.service.survey import KEY_HASH, RECORD_HASH, Scanner
 
@@ -105,7 +106,7 @@ class AdminService:
         return history_of(command, outcome.record, outcome.now, payloads=payloads)
 
     def _refuse(self, refusal: Refusal, command: Command | None) -> Refusal:
-        self._observer.refused(refusal, command)
+        report(self._observer, command, refusal)
         return refusal
 
 

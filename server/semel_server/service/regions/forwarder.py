@@ -1,6 +1,5 @@
 """Sends a namespace's operations to its home region, and keeps the finished records."""
 
-import asyncio
 from collections import OrderedDict
 
 import grpc
@@ -46,21 +45,10 @@ class Forwarder:
         self._region = region
         self._home = home
         self._copies = copies
-        self._sending: set[asyncio.Task[None]] = set()
         # By record id, the fingerprints of the grants that have not finished yet.
         self._granted: OrderedDict[bytes, _Fingerprints] = OrderedDict()
 
     async def run(self, jobs: list[Job], call: Call) -> None:
-        if all(job.kind in ("claim", "lookup") for job in jobs):
-            await self._run(jobs, call, call.time_remaining())
-            return
-        # An owner's write goes on even if its caller does not.
-        sending = asyncio.create_task(self._run(jobs, call, call.time_remaining()))
-        self._sending.add(sending)
-        sending.add_done_callback(self._sending.discard)
-        await asyncio.shield(sending)
-
-    async def _run(self, jobs: list[Job], call: Call, time_left: float | None) -> None:
         if self._copies is not None:
             commands = [job.command for job in jobs if job.command]
             for position, answer in (await self._copies.answer(commands)).items():
@@ -70,7 +58,7 @@ class Forwarder:
             return
         expected = self._expected(jobs, call) if self._copies is not None else {}
         try:
-            response = await self._send(jobs, expected, call, time_left)
+            response = await self._send(jobs, expected, call)
         except grpc.RpcError as error:
             for job in jobs:
                 job.outcome = self._refusal(error)
@@ -83,7 +71,7 @@ class Forwarder:
                 job.outcome = getattr(reply, job.kind)
                 if job.kind == "lookup":
                     # A home that runs the first release sends the record's fingerprint.
-                    reply.lookup.ClearField("fingerprint")
+                    reply.lookup.DiscardUnknownFields()
                 self._track(job, reply)
         if self._copies is not None:
             answered = [
@@ -116,11 +104,7 @@ class Forwarder:
             self._granted.pop(command.id, None)
 
     async def _send(
-        self,
-        jobs: list[Job],
-        expected: dict[int, _Fingerprints],
-        call: Call,
-        time_left: float | None,
+        self, jobs: list[Job], expected: dict[int, _Fingerprints], call: Call
     ) -> peer_pb2.ForwardResponse:
         request = peer_pb2.ForwardRequest(region=self._region)
         for job in jobs:
@@ -130,10 +114,9 @@ class Forwarder:
         for position, (basic, strict) in expected.items():
             request.expected.add(position=position, fingerprint=basic, strict_fingerprint=strict)
         timeout = jobs[0].wait + _PATIENCE
-        if time_left is not None:
+        if (time_left := call.time_remaining()) is not None:
             timeout = min(timeout, max(time_left - _REPLY_MARGIN, time_left / 2))
-        headers = (("authorization", call.authorization), ("traceparent", call.traceparent))
-        return await self._home.forward(request, timeout, [pair for pair in headers if pair[1]])
+        return await self._home.forward(request, timeout, call.relayed_metadata)
 
     def _refusal(self, error: grpc.RpcError) -> Refusal:
         home = f"the home region, {self._home.name},"
