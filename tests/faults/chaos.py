@@ -15,9 +15,11 @@ from tests.faults import checker, history
 from tests.faults.cluster import Cluster
 from tests.faults.faults import FAULTS, Fault
 from tests.faults.history import Status
+from tests.faults.later_rules import Period
 from tests.faults.mutants import MUTANTS
 from tests.faults.recovery import PATIENCE, Probe, end_every_key
 from tests.faults.report import Report
+from tests.faults.store_setups import SETUPS
 from tests.faults.workload import NAMESPACES
 from tests.support import janitor
 from tests.support.waiting import eventually
@@ -34,7 +36,9 @@ class Plan:
     """A run goes on until it has had both `faults` and `operations`, or `seconds` have passed."""
 
     seed: int = 1
-    faults: int = len(FAULTS)
+    setup: str = "postgres"
+    # By default, each kind once.
+    faults: int = 0
     operations: int = 10_000
     seconds: float = 900
     # How many faults may strike together.
@@ -46,12 +50,16 @@ class Plan:
     mutant: str | None = None
     keep: Path | None = None
 
+    @property
+    def kinds(self) -> list[Fault]:
+        return [FAULTS[name] for name in self.only if self.setup in FAULTS[name].setups]
+
 
 def run(plan: Plan, say: Callable[[str], None]) -> Report:
     report = Report()
     histories = plan.keep or janitor.scratch_directory("history")
     with ExitStack() as cleanup:
-        cluster = Cluster(cleanup, plan.mutant)
+        cluster = Cluster(cleanup, plan.setup, plan.mutant)
         cluster.start_callers(plan.seed, plan.rate, histories)
         try:
             _inject(plan, cluster, report, say)
@@ -70,12 +78,12 @@ def run(plan: Plan, say: Callable[[str], None]) -> Report:
         keys = {op.request.key for op in operations}
         report.keys = len(keys)
         say(f"Ending {len(keys):,} keys, then checking the history.")
-        cluster.redis.flush()  # a copy could hide a result that Postgres has lost
-        calm_from = time.monotonic()
+        cluster.redis.flush()  # a copy could hide a result that the store has lost
+        cluster.known.calm_from = time.monotonic()
         asyncio.run(end_every_key(cluster.addresses, keys, histories / "end.jsonl"))
         operations += history.read([histories / "end.jsonl"])
         report.problems += _crashes(cluster)
-    report.violations = checker.check(operations, NAMESPACES, calm_from)
+    report.violations = checker.check(operations, NAMESPACES, cluster.known)
     if missing := _NEEDED - set(report.answers):
         report.problems.append(f"no caller was ever told {', '.join(sorted(missing))}")
     return report
@@ -90,30 +98,33 @@ def _inject(plan: Plan, cluster: Cluster, report: Report, say: Callable[[str], N
         time.sleep(_REST)
         report.seconds = time.monotonic() - started
         answered = sum(caller.answered for caller in cluster.callers)
-        if report.faults >= plan.faults and answered >= plan.operations:
+        if report.faults >= (plan.faults or len(plan.kinds)) and answered >= plan.operations:
             return
         if report.seconds > plan.seconds:
             report.problems.append(f"out of time after {plan.seconds:g} s")
             return
         names = " + ".join(fault.name for fault in faults)
         say(f"{report.seconds:4.0f} s {answered:>10,} operations  {names}")
+        struck = time.monotonic()
         with ExitStack() as active:
             for fault in faults:
                 active.enter_context(fault.inject(cluster, dice))
             time.sleep(dice.choice(_FAULT_LENGTHS))
         back_in = probe.time_to_service()
+        if any(fault.target in ("server", "store", "regions") for fault in faults):
+            cluster.known.cut_off.append(Period(struck, time.monotonic()))
         for fault in faults:
             report.recoveries[fault.name].append(back_in)
         if back_in > plan.recovery:
             report.problems.append(f"service took {back_in:.1f} s to come back after {names}")
         _await_redis(cluster)
-        cluster.replace_standby()
+        cluster.store.mend()
 
 
 def _rounds(plan: Plan, dice: Random) -> Iterator[list[Fault]]:
     """Deals every fault once in groups, then once alone, which shows its own time to recover."""
     for size in itertools.cycle((plan.overlap, 1)):
-        deck = dice.sample([FAULTS[name] for name in plan.only], len(plan.only))
+        deck = dice.sample(plan.kinds, len(plan.kinds))
         while deck:
             together = list({fault.target: fault for fault in deck}.values())[:size]
             deck = [fault for fault in deck if fault not in together]
@@ -143,6 +154,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tests.faults.chaos", description=__doc__)
     option = parser.add_argument
     option("--seed", type=int, help="decides the faults and the callers' choices")
+    option("--setup", choices=SETUPS, help=f"what the servers run on (default: {Plan.setup})")
     option("--faults", type=int, help="inject at least this many (default: each kind once)")
     option("--operations", type=int, help="go on until this many have been decided")
     option("--seconds", type=float, help=f"fail if that takes longer (default: {Plan.seconds})")

@@ -1,9 +1,9 @@
 """Every fault. Each starts before its `yield`, and has ended when it returns."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+import sqlite3
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
@@ -11,9 +11,9 @@ import psycopg
 
 from tests.faults.caller import TOGGLE_DUPLICATES
 from tests.faults.cluster import Cluster
+from tests.faults.store_setups import SETUPS
 from tests.faults.tee import tee
-from tests.support.daemon import Daemon, run
-from tests.support.programs import program
+from tests.support.daemon import Daemon
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
@@ -25,15 +25,22 @@ class Fault(NamedTuple):
     # Faults run side by side only if their targets differ.
     target: str
     inject: Callable[[Cluster, Random], AbstractContextManager[None]]
+    # The names of the store setups that it can strike.
+    setups: Collection[str]
 
 
 FAULTS: dict[str, Fault] = {}
 
+POSTGRES = ("postgres", "pgbouncer", "regions")
+_NETWORKED = (*POSTGRES, "redis")
 
-def fault(target: str, name: str = "") -> Callable[[Steps], Steps]:
+
+def fault(
+    target: str, name: str = "", setups: Collection[str] = SETUPS
+) -> Callable[[Steps], Steps]:
     def register(steps: Steps) -> Steps:
         known_as = name or steps.__name__
-        FAULTS[known_as] = Fault(known_as, target, contextmanager(steps))
+        FAULTS[known_as] = Fault(known_as, target, contextmanager(steps), setups)
         return steps
 
     return register
@@ -146,20 +153,27 @@ def redis_failed_over(cluster: Cluster, dice: Random) -> Iterator[None]:
         node.to_redis.target = replica.address
 
 
-@fault("postgres")
-def postgres_crashed(cluster: Cluster, dice: Random) -> Iterator[None]:
-    yield from _killed(cluster.postgres)
+@fault("store", setups=_NETWORKED)
+def store_crashed(cluster: Cluster, dice: Random) -> Iterator[None]:
+    yield from _killed(cluster.store.primary)
 
 
-@fault("postgres")
-def postgres_frozen(cluster: Cluster, dice: Random) -> Iterator[None]:
-    yield from _paused(cluster.postgres)
+@fault("store", setups=_NETWORKED)
+def store_frozen(cluster: Cluster, dice: Random) -> Iterator[None]:
+    yield from _paused(cluster.store.primary)
 
 
-@fault("postgres")
+@fault("store", setups=["sqlite"])
+def sqlite_locked(cluster: Cluster, dice: Random) -> Iterator[None]:
+    with closing(sqlite3.connect(cluster.store.path, timeout=60, isolation_level=None)) as locker:
+        locker.execute("BEGIN EXCLUSIVE")
+        yield
+
+
+@fault("store", setups=["postgres", "regions"])
 def postgres_out_of_connections(cluster: Cluster, dice: Random) -> Iterator[None]:
     """The servers' connections are ended, and others take every one that there is."""
-    url = cluster.postgres.url()
+    url = cluster.store.primary.url()
     evict = (
         "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'semel'"
     )
@@ -176,32 +190,27 @@ def postgres_out_of_connections(cluster: Cluster, dice: Random) -> Iterator[None
         yield
 
 
-@fault("postgres")
+@fault("store", setups=POSTGRES)
 def postgres_failed_over(cluster: Cluster, dice: Random) -> Iterator[None]:
     """The standby is away for the primary's last moments, so all that it then commits is lost."""
-    standby = cluster.standby
-    assert standby is not None
-    standby.kill()
+    cluster.store.standby.kill()
     yield
-    cluster.postgres.close()
-    # Replaying the log can cancel any query on a standby, even a call to pg_promote().
-    pg_ctl = Path(program("postgres")).resolve().with_name("pg_ctl")
-    run(*standby.as_user, pg_ctl, "promote", "-D", standby.start().data, cwd=standby.directory)
-    cluster.postgres, cluster.standby = standby, None
-    for node in cluster.nodes:
-        node.to_postgres.target = standby.address
+    cluster.store.fail_over()
 
 
-def _proxies(link: str, cluster: Cluster, dice: Random) -> list[Proxy]:
-    """That link of one server, or of several."""
-    nodes = dice.sample(cluster.nodes, dice.randint(1, len(cluster.nodes)))
-    return [getattr(node, link) for node in nodes]
+Route = Callable[[Cluster], list[Proxy]]
 
 
-def _broken_link(
-    link: str, harm: Callable[[Proxy, Random], None], cluster: Cluster, dice: Random
+def _some(route: Route, cluster: Cluster, dice: Random) -> list[Proxy]:
+    """That route of one server, or of several."""
+    proxies = route(cluster)
+    return dice.sample(proxies, dice.randint(1, len(proxies)))
+
+
+def _broken(
+    route: Route, harm: Callable[[Proxy, Random], None], cluster: Cluster, dice: Random
 ) -> Iterator[None]:
-    proxies = _proxies(link, cluster, dice)
+    proxies = _some(route, cluster, dice)
     for proxy in proxies:
         harm(proxy, dice)
     yield
@@ -209,8 +218,8 @@ def _broken_link(
         proxy.heal()
 
 
-def _duplicating_link(link: str, cluster: Cluster, dice: Random) -> Iterator[None]:
-    proxies = _proxies(link, cluster, dice)
+def _duplicating(route: Route, cluster: Cluster, dice: Random) -> Iterator[None]:
+    proxies = _some(route, cluster, dice)
     store = proxies[0].target
     with tee(store, dice.choice((0, 0.05, 0.5))) as doubled:
         _redirect(proxies, doubled)
@@ -229,10 +238,17 @@ _HARMS: dict[str, Callable[[Proxy, Random], None]] = {
     "replies_dropped": lambda proxy, dice: proxy.drop_replies(),
     "requests_delayed": lambda proxy, dice: proxy.delay(requests=dice.choice((0.1, 0.7, 2.5))),
     "replies_delayed": lambda proxy, dice: proxy.delay(replies=dice.choice((0.1, 0.7, 2.5))),
+    "requests_cut_mid_message": lambda proxy, dice: proxy.tear("requests", 0.05),
+    "replies_cut_mid_message": lambda proxy, dice: proxy.tear("replies", 0.05),
 }
-for _harm_name, _harm in _HARMS.items():
-    fault("network", f"caller_{_harm_name}")(partial(_broken_link, "from_callers", _harm))
-for _store in ("postgres", "redis"):
+_ROUTES: dict[str, tuple[str, Route, Collection[str]]] = {
+    "caller": ("network", lambda cluster: [node.from_callers for node in cluster.nodes], SETUPS),
+    "region": ("regions", lambda cluster: cluster.between_regions, ["regions"]),
+    "redis": ("redis", lambda cluster: [node.to_redis for node in cluster.nodes], SETUPS),
+    "store": ("store", lambda cluster: cluster.store.proxies, _NETWORKED),
+}
+for _name, (_target, _route, _setups) in _ROUTES.items():
     for _harm_name, _harm in _HARMS.items():
-        fault(_store, f"{_store}_{_harm_name}")(partial(_broken_link, f"to_{_store}", _harm))
-    fault(_store, f"{_store}_requests_duplicated")(partial(_duplicating_link, f"to_{_store}"))
+        fault(_target, f"{_name}_{_harm_name}", _setups)(partial(_broken, _route, _harm))
+    if _name in ("redis", "store"):
+        fault(_target, f"{_name}_requests_duplicated", _setups)(partial(_duplicating, _route))

@@ -22,6 +22,8 @@ class Kind(StrEnum):
     FAIL_UNKNOWN = auto()
     RENEW = auto()
     LOOKUP = auto()
+    # An operator replaces a finished key's result with `result`, which may be ERASED.
+    EDIT = auto()
 
 
 class Status(StrEnum):
@@ -89,6 +91,8 @@ class Operation(Struct, gc=False):
 
 
 NO_ANSWER = Answer(Status.NO_ANSWER)
+# Stands for a result whose body is gone.
+ERASED = "erased"
 
 
 class _Sent(Struct, tag="sent", array_like=True):

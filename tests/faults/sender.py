@@ -1,15 +1,18 @@
-"""Sends requests over plain gRPC, alone or in a Batch, and records every one."""
+"""Sends requests over plain gRPC, alone, in a Batch or on a stream, and records every one."""
 
 import asyncio
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Any
 
 import grpc
 
+from semel.v1 import admin_pb2
 from semel.v1 import idempotency_pb2 as pb
+from semel.v1.admin_pb2_grpc import AdminServiceStub
 from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
-from tests.faults.history import NO_ANSWER, Answer, Kind, Recorder, Request, Status
+from tests.faults.history import ERASED, NO_ANSWER, Answer, Recorder, Request, Status
+from tests.faults.messages import decode, decode_reply, decode_status, encode
+from tests.faults.streams import Stream
 
 CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
@@ -22,21 +25,6 @@ LINGER = 0.025
 _BATCHES_IN_FLIGHT = 3
 _UNARY_IN_FLIGHT = 8
 
-_FAILURES = {
-    Kind.FAIL_FINAL: pb.FAILURE_KIND_FINAL,
-    Kind.FAIL_RETRYABLE: pb.FAILURE_KIND_RETRYABLE,
-    Kind.FAIL_UNKNOWN: pb.FAILURE_KIND_UNKNOWN,
-}
-_OUTCOMES = {n: Status[name.removeprefix("OUTCOME_")] for name, n in pb.Outcome.items() if n}
-_STATES = {n: Status[name.removeprefix("STATE_")] for name, n in pb.State.items() if n}
-_REFUSALS = {
-    "LEASE_LOST": Answer(Status.LEASE_LOST),
-    "ALREADY_FINISHED": Answer(Status.ALREADY_FINISHED),
-    "OVERLOADED": Answer(Status.OVERLOADED),
-    "STORE_UNAVAILABLE": NO_ANSWER,
-}
-_OK = Answer(Status.OK)
-
 
 class Sender:
     def __init__(self, addresses: Sequence[str], recorder: Recorder) -> None:
@@ -47,33 +35,61 @@ class Sender:
         self._batch_room = [asyncio.Semaphore(_BATCHES_IN_FLIGHT) for _ in addresses]
         self._unary_room = [asyncio.Semaphore(_UNARY_IN_FLIGHT) for _ in addresses]
         self._collecting: dict[int, tuple[list[Request], asyncio.Task[list[Answer]]]] = {}
+        self._streams = [Stream(stub) for stub in self._stubs]
 
     async def close(self) -> None:
+        for stream in self._streams:
+            await stream.close()
         for channel in self._channels:
             await channel.close(None)
 
     async def alone(self, server: int, request: Request, timeout: float) -> Answer:
-        name, message = _encode(request)
+        name, message = encode(request)
         method = getattr(self._stubs[server], name.title())
         async with self._unary_room[server]:
             call = self._recorder.sending(server, [request])
             try:
-                answer = _decode(await method(message, timeout=timeout + request.wait))
+                answer = decode(await method(message, timeout=timeout + request.wait))
             except grpc.aio.AioRpcError as error:
-                answer = _decode_status(error)
+                answer = decode_status(error)
+        self._recorder.received(call, [answer])
+        return answer
+
+    async def on_stream(self, server: int, request: Request, timeout: float) -> Answer:
+        call = self._recorder.sending(server, [request])
+        answer = await self._streams[server].ask(request, timeout + request.wait)
+        self._recorder.received(call, [answer])
+        return answer
+
+    async def edit(self, server: int, request: Request, timeout: float) -> Answer:
+        """Correct a key, or erase its scope, in which it must be alone."""
+        admin, key = AdminServiceStub(self._channels[server]), request.key
+        common = {"namespace": key.namespace, "scope": key.scope, "reason": "a drill"}
+        call, answer = self._recorder.sending(server, [request]), Answer(Status.OK)
+        try:
+            if request.result == ERASED:
+                erase = admin_pb2.EraseRequest(**common)
+                while token := (await admin.Erase(erase, timeout=timeout)).next_page_token:
+                    erase.page_token = token
+            else:
+                result = pb.Result(body=request.result.encode())
+                correct = admin_pb2.CorrectRequest(key=key.key, result=result, **common)
+                await admin.Correct(correct, timeout=timeout)
+        except grpc.aio.AioRpcError:
+            answer = NO_ANSWER  # It may have been applied and its copies not yet voided.
         self._recorder.received(call, [answer])
         return answer
 
     async def together(self, server: int, requests: list[Request], timeout: float) -> list[Answer]:
         batch = pb.BatchRequest()
-        for name, message in map(_encode, requests):
+        for name, message in map(encode, requests):
             batch.operations.add(**{name: message})
         call = self._recorder.sending(server, requests)
         try:
             response = await self._stubs[server].Batch(batch, timeout=timeout)
-            answers = [_decode(getattr(r, r.WhichOneof("reply"))) for r in response.replies]
+            answers = [decode_reply(reply) for reply in response.replies]
         except grpc.aio.AioRpcError as error:
-            answers = [_decode_status(error)] * len(requests)
+            answers = [decode_status(error)] * len(requests)
         self._recorder.received(call, answers)
         return answers
 
@@ -90,60 +106,3 @@ class Sender:
         async with self._batch_room[server]:
             requests, _ = self._collecting.pop(server)
             return await self.together(server, requests, timeout)
-
-
-def _encode(request: Request) -> tuple[str, Any]:
-    kind, key = request.kind, request.key
-    fields: dict[str, Any] = {"namespace": key.namespace, "scope": key.scope, "key": key.key}
-    if request.lease:
-        fields["lease"] = timedelta(seconds=request.lease)
-    if request.wait:
-        fields["wait"] = timedelta(seconds=request.wait)
-    if request.result:
-        fields["result"] = pb.Result(body=request.result.encode())
-    if request.checkpoint:
-        fields["checkpoint"] = pb.Checkpoint(sequence=request.checkpoint, data=b"step")
-    if kind is Kind.CLAIM:
-        return "claim", pb.ClaimRequest(
-            fingerprint=request.fingerprint,
-            attempt_id=request.attempt_id,
-            on_unknown=f"ON_UNKNOWN_{request.on_unknown.upper()}",
-            **fields,
-        )
-    if kind is Kind.LOOKUP:
-        return "lookup", pb.LookupRequest(**fields)
-    if kind is Kind.COMPLETE:
-        return "complete", pb.CompleteRequest(token=request.token, **fields)
-    if kind is Kind.RENEW:
-        return "renew", pb.RenewRequest(token=request.token, **fields)
-    return "fail", pb.FailRequest(token=request.token, kind=_FAILURES[kind], **fields)
-
-
-def _decode(reply: object) -> Answer:
-    if isinstance(reply, pb.Error):
-        return _refusal(reply.reason)
-    if isinstance(reply, pb.ClaimResponse):
-        status, token = _OUTCOMES[reply.outcome], reply.token
-    elif isinstance(reply, pb.LookupResponse):
-        status, token = _STATES[reply.state], ""
-    else:
-        return _OK
-    return Answer(
-        status,
-        reply.attempt,
-        reply.result.body.decode(),
-        token,
-        reply.previous_unknown,
-        reply.checkpoint.sequence,
-    )
-
-
-def _decode_status(error: grpc.aio.AioRpcError) -> Answer:
-    """Only the server's own errors carry details. The rest come from a broken connection."""
-    if "grpc-status-details-bin" not in error.trailing_metadata():
-        return NO_ANSWER
-    return _refusal((error.details() or "").partition(":")[0])
-
-
-def _refusal(reason: str) -> Answer:
-    return _REFUSALS.get(reason) or Answer(Status.ERROR, result=reason)

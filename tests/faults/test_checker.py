@@ -6,10 +6,13 @@ import sys
 
 import pytest
 
-from tests.faults import checker, history
-from tests.faults.checker import Namespace
+from tests.faults import checker, history, rules
+from tests.faults.checker import Circumstances
 from tests.faults.history import Answer, Key, Kind, Operation, Request, Status
+from tests.faults.story import Namespace
 from tests.support.programs import ROOT
+
+pytestmark = pytest.mark.fast
 
 KEY = Key("payments", "", "order-1")
 
@@ -46,7 +49,10 @@ def complete(at, attempt, result, status=Status.OK, **request):
 
 def broken(operations, namespace=None, calm_from=0):
     namespaces = {KEY.namespace: namespace or Namespace(retention=100)}
-    return {violation.rule for violation in checker.check(operations, namespaces, calm_from)}
+    return {
+        violation.rule
+        for violation in checker.check(operations, namespaces, Circumstances(calm_from))
+    }
 
 
 FIRST = grant(0, 1)
@@ -221,7 +227,10 @@ def test_a_key_must_be_answered_after_the_faults():
 
 def test_every_rule_has_a_case():
     tested = {rule for rule, _, _ in CASES.values()} | {"answerable_in_the_end"}
-    assert tested == {rule.__name__ for rule in checker.RULES}
+    assert tested == {rule.__name__ for rule in rules.ONE_LIFE} | {
+        "answerable_in_the_end",
+        "no_unexpected_error",
+    }
 
 
 def test_the_checker_imports_nothing_of_the_product():

@@ -5,14 +5,16 @@ import pytest
 from tests.faults.chaos import Plan, run
 from tests.faults.mutants import MUTANTS
 
+pytestmark = pytest.mark.extended
+
 # For each mutant: faults that open its window wide, and rules that it must then break.
 CASES = {
     "no_token_check": (["owners_paused"], {"one_valid_token"}),
     "no_version_guard": (
-        ["postgres_replies_delayed", "owners_paused"],
+        ["store_replies_delayed", "owners_paused"],
         {"one_grant_per_attempt", "no_grant_after_a_finish"},
     ),
-    "reply_before_commit": (["postgres_requests_dropped", "server_killed"], {"no_result_lost"}),
+    "reply_before_commit": (["store_requests_dropped", "server_killed"], {"no_result_lost"}),
 }
 
 

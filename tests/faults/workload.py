@@ -7,17 +7,22 @@ from collections.abc import Coroutine
 
 from msgspec.structs import replace
 
-from tests.faults.checker import Namespace
-from tests.faults.history import Answer, Key, Kind, Request, Status
+from tests.faults.history import ERASED, Answer, Key, Kind, Request, Status
 from tests.faults.sender import Sender
+from tests.faults.story import Namespace
 
 NAMESPACES = {
     "retried": Namespace(),
     "held": Namespace(hold=True),
     # Keeps the reaper at work among the callers.
     "brief": Namespace(retention=8),
+    # Its keys are forgotten, and start again, while callers still ask for them.
+    "fleeting": Namespace(retention=1.5, forgets=True),
 }
 _NAMES = list(NAMESPACES)
+# An operator corrects and erases some of its few keys, each of which has a scope of its own.
+NAMESPACES["edited"] = Namespace()
+_ONE_EDITED_IN = 97
 # The payload that nearly every Claim has, and the one that a few have.
 FINGERPRINTS = ("usual", "other")
 
@@ -26,7 +31,8 @@ _NEW_KEYS = 0.5
 # Each task has one request out at most, so all of them fit in a Batch. Duplicates get the spare.
 _MAX_VISITS = 700
 _MAX_TASKS = 1000
-_UNARY_SHARE = 0.08
+# How a visit sends its requests: the names of the Sender's methods, and their shares.
+_WAYS = {"on_stream": 6, "in_next_batch": 3.5, "alone": 0.5}
 _RESENDS = 3
 _LEASES = (0.2, 0.4, 0.8, 2.0)
 _TIMEOUTS = (0.3, 1.0, 3.0, 3.0)
@@ -44,7 +50,8 @@ _ENDINGS = {
 class Workload:
     """Starts `rate` visits a second. The clock picks their keys, so all processes overlap.
 
-    With `holds`, some callers ask for a hold, and a held key in doubt never expires.
+    With `holds`, some callers ask for a hold, and a held key in doubt never expires. An operator
+    then edits some results, too.
     """
 
     def __init__(
@@ -56,6 +63,8 @@ class Workload:
         self._rate = rate
         self._epoch = epoch
         self._on_unknown = _ON_UNKNOWN if holds else ["retry"]
+        self._operator = holds
+        self._editing = False
         self._tasks: set[asyncio.Task[object]] = set()
         self._group = asyncio.TaskGroup()
 
@@ -82,15 +91,18 @@ class Workload:
         elapsed = time.monotonic() - self._epoch
         span = self._random.choice((0.05, 0.05, 0.05, 0.5, 1.5, 1.5, 4, 15, elapsed))
         number = int((elapsed - self._random.uniform(0, span)) * self._rate * _NEW_KEYS)
-        # Each key's text is shared by six records, which must not mix.
-        return Key(_NAMES[number % 3], f"tenant-{number % 2}", f"order-{number // 6}")
+        if self._operator and number % _ONE_EDITED_IN == 0:
+            return Key("edited", f"pay:account-{number}", "order")
+        # Each key's text is shared by several records, which must not mix.
+        text, place = divmod(number, 2 * len(_NAMES))
+        return Key(_NAMES[place // 2], f"tenant-{place % 2}", f"order-{text}")
 
     async def _visit(self) -> None:
         key, dice = self._pick_key(), self._random
-        unary = self._chance(_UNARY_SHARE)
-        wait = dice.choice((0, 0, 0.3, 1.0)) if unary else 0
+        (way,) = dice.choices(list(_WAYS), list(_WAYS.values()))
+        wait = dice.choice((0.3, 1.0)) if way != "in_next_batch" and self._chance(0.2) else 0
         if self._chance(0.15):
-            await self._send(Request(Kind.LOOKUP, key, wait=wait), unary)
+            await self._send(Request(Kind.LOOKUP, key, wait=wait), way)
             return
         for _ in range(3):
             claim = Request(
@@ -99,23 +111,39 @@ class Workload:
                 lease=dice.choice(_LEASES),
                 fingerprint=FINGERPRINTS[self._chance(0.02)],
                 attempt_id="" if self._chance(0.1) else dice.randbytes(8).hex(),
-                on_unknown=dice.choice(self._on_unknown),
+                on_unknown="retry"
+                if NAMESPACES[key.namespace].forgets
+                else dice.choice(self._on_unknown),
                 wait=wait,
             )
-            answer = await self._send(claim, unary)
+            answer = await self._send(claim, way)
             if answer.status is Status.ACQUIRED:
-                await self._own(claim, answer, unary)
+                await self._own(claim, answer, way)
+            if answer.status is Status.REPLAY and key.namespace == "edited" and not self._editing:
+                await self._edit(claim, way)
             if answer.status is not Status.IN_PROGRESS:
                 return
             await asyncio.sleep(dice.uniform(0, 0.4))
 
-    async def _own(self, claim: Request, grant: Answer, unary: bool) -> None:
+    async def _edit(self, claim: Request, way: str) -> None:
+        """One at a time, since each voids all of the namespace's copies."""
+        dice = self._random
+        result = ERASED if self._chance(0.3) else f"corrected/{dice.randbytes(4).hex()}"
+        self._editing = True
+        # The last server may be in another region, which takes no admin calls.
+        server = dice.randrange(self._sender.servers - 1)
+        await self._sender.edit(server, Request(Kind.EDIT, claim.key, result=result), 10)
+        self._editing = False
+        for server in range(self._sender.servers):
+            await getattr(self._sender, way)(server, claim, 3)
+
+    async def _own(self, claim: Request, grant: Answer, way: str) -> None:
         key, dice, sequence = claim.key, self._random, grant.checkpoint
         for _ in range(dice.choice((0, 0, 1, 2))):
             await self._work(claim.lease)
             sequence += dice.randint(0, 1)
             renew = Request(Kind.RENEW, key, grant.token, lease=claim.lease, checkpoint=sequence)
-            if (await self._send(renew, unary)).status is Status.LEASE_LOST and self._chance(0.5):
+            if (await self._send(renew, way)).status is Status.LEASE_LOST and self._chance(0.5):
                 return
         await self._work(claim.lease)
         (kind,) = dice.choices(list(_ENDINGS), list(_ENDINGS.values()))
@@ -126,12 +154,12 @@ class Workload:
         result = f"{key.namespace}/{key.scope}/{key.key}/{dice.randbytes(4).hex()}"
         finishes = kind in (Kind.COMPLETE, Kind.FAIL_FINAL)
         ending = Request(kind, key, grant.token, result if finishes else "")
-        await self._send(ending, unary)
+        await self._send(ending, way)
         if self._chance(0.1):
             # Right after an unknown outcome, and refused after any other.
-            await self._send(replace(ending, kind=Kind.COMPLETE, result=f"{result}/again"), unary)
+            await self._send(replace(ending, kind=Kind.COMPLETE, result=f"{result}/again"), way)
         if self._chance(0.5):
-            await self._send(Request(Kind.LOOKUP, key), unary)
+            await self._send(Request(Kind.LOOKUP, key), way)
 
     async def _work(self, lease: float) -> None:
         """Most work ends well inside the lease. Some stays silent until after it."""
@@ -139,18 +167,18 @@ class Workload:
         share = self._random.uniform(0.9, 2.5) if late else self._random.uniform(0, 0.3)
         await asyncio.sleep(lease * share)
 
-    async def _send(self, request: Request, unary: bool) -> Answer:
+    async def _send(self, request: Request, way: str) -> Answer:
         if (self.duplicate_everything or self._chance(0.03)) and len(self._tasks) < _MAX_TASKS:
-            self._spawn(self._send_once(request, unary, self._random.choice((0, 0, 0.1, 1.5))))
-        answer = await self._send_once(request, unary, 0)
+            self._spawn(self._send_once(request, way, self._random.choice((0, 0, 0.1, 1.5))))
+        answer = await self._send_once(request, way, 0)
         for _ in range(_RESENDS):
             if answer.status in (Status.NO_ANSWER, Status.OVERLOADED):
-                answer = await self._send_once(request, unary, self._random.uniform(0.05, 0.6))
+                answer = await self._send_once(request, way, self._random.uniform(0.05, 0.6))
         return answer
 
-    async def _send_once(self, request: Request, unary: bool, after: float) -> Answer:
+    async def _send_once(self, request: Request, way: str, after: float) -> Answer:
         if after:
             await asyncio.sleep(after)
-        send = self._sender.alone if unary else self._sender.in_next_batch
+        send = getattr(self._sender, way)
         server = self._random.randrange(self._sender.servers)
         return await send(server, request, self._random.choice(_TIMEOUTS))

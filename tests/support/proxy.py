@@ -1,6 +1,7 @@
 """A TCP proxy that misbehaves on request."""
 
 import queue
+import random
 import socket
 import threading
 import time
@@ -12,7 +13,7 @@ from tests.support.ports import HOST, free_port
 
 
 @dataclass(eq=False)
-class _Link:
+class _Connection:
     caller: socket.socket
     target: socket.socket
     lost_bytes: bool = False
@@ -37,7 +38,7 @@ class Proxy:
         self.dropped_bytes = 0
         self._listener = socket.create_server((HOST, self.port), backlog=1024)
         self._lock = threading.Lock()
-        self._links: set[_Link] = set()
+        self._open: set[_Connection] = set()
         self._flowing = threading.Event()
         self._closed = False
         self.heal()
@@ -52,8 +53,8 @@ class Proxy:
     def disconnect(self) -> None:
         """Close the open connections, once."""
         with self._lock:
-            for link in self._links:
-                link.sever()
+            for connection in self._open:
+                connection.sever()
 
     def cut(self) -> None:
         """Close the open connections, and each new one at once."""
@@ -75,15 +76,20 @@ class Proxy:
     def drop_requests(self) -> None:
         self._dropping.add("requests")
 
+    def tear(self, direction: str, chance: float) -> None:
+        """With this chance for each chunk, deliver only its first half and close the connection."""
+        self._tearing = {direction: chance}
+
     def heal(self) -> None:
         """End every fault. Connections that lost bytes close, as TCP never leaves a gap."""
         self._cut = False
+        self._tearing: dict[str, float] = {}
         self._dropping: set[str] = set()
         self.delay()
         with self._lock:
-            for link in self._links:
-                if link.lost_bytes:
-                    link.sever()
+            for connection in self._open:
+                if connection.lost_bytes:
+                    connection.sever()
         self._flowing.set()
 
     def close(self) -> None:
@@ -115,24 +121,28 @@ class Proxy:
             if self._cut:
                 return
             target.connect((host, int(port)))
-            link = _Link(caller, target)
+            connection = _Connection(caller, target)
             with self._lock:
                 if self._cut:
                     return
-                self._links.add(link)
+                self._open.add(connection)
                 self.connections += 1
-            replies = threading.Thread(target=self._carry, args=[link, "replies"], daemon=True)
+            replies = threading.Thread(
+                target=self._carry, args=[connection, "replies"], daemon=True
+            )
             replies.start()
-            self._carry(link, "requests")
+            self._carry(connection, "requests")
             replies.join()
             with self._lock:
-                self._links.remove(link)
+                self._open.remove(connection)
 
-    def _carry(self, link: _Link, direction: str) -> None:
+    def _carry(self, connection: _Connection, direction: str) -> None:
         """Read one direction, stamping each chunk with the time when it is due."""
-        source = link.caller if direction == "requests" else link.target
+        source = connection.caller if direction == "requests" else connection.target
         chunks: queue.SimpleQueue[tuple[float, bytes]] = queue.SimpleQueue()
-        sender = threading.Thread(target=self._deliver, args=[link, direction, chunks], daemon=True)
+        sender = threading.Thread(
+            target=self._deliver, args=[connection, direction, chunks], daemon=True
+        )
         sender.start()
         with suppress(OSError):
             while chunk := source.recv(1 << 16):
@@ -141,9 +151,12 @@ class Proxy:
         sender.join()
 
     def _deliver(
-        self, link: _Link, direction: str, chunks: queue.SimpleQueue[tuple[float, bytes]]
+        self,
+        connection: _Connection,
+        direction: str,
+        chunks: queue.SimpleQueue[tuple[float, bytes]],
     ) -> None:
-        sink = link.target if direction == "requests" else link.caller
+        sink = connection.target if direction == "requests" else connection.caller
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while True:
@@ -155,10 +168,13 @@ class Proxy:
                     break
                 with self._lock:
                     if dropping := direction in self._dropping:
-                        link.lost_bytes = True
+                        connection.lost_bytes = True
                         self.dropped_bytes += len(chunk)
                 if not dropping:
-                    if link.lost_bytes and not self._dropping:
+                    if connection.lost_bytes and not self._dropping:
+                        break
+                    if self._tearing and random.random() < self._tearing.get(direction, 0):
+                        sink.sendall(chunk[: len(chunk) // 2])
                         break
                     sink.sendall(chunk)
-        link.sever()
+        connection.sever()
