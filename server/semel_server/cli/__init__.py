@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from semel_server.cli import bench, read, repair, serve, tokens
+from semel_server.cli import bench, erase, read, repair, serve, tokens
 from semel_server.cli.output import CommandError, note, say
 from semel_server.core.errors import ConfigError
 from semel_server.core.timings import Timings
@@ -27,7 +27,9 @@ app.command()(read.lookup)
 app.command("list")(read.list_records)
 app.command()(read.stats)
 app.command()(repair.resolve)
+app.command()(repair.correct)
 app.command()(repair.redact)
+app.command()(erase.erase)
 app.command("hash")(read.hash_key)
 app.command()(bench.bench)
 

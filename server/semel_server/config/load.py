@@ -53,7 +53,8 @@ def _variables(environ: Mapping[str, str]) -> dict[str, str]:
                     f"{variable}: unknown setting; did you mean SEMEL_{meant.upper()}?"
                 )
         # An empty store is more likely a missing secret than a wish for a fresh SQLite file.
-        elif value.strip() or name == "store":
+        # So are empty keys, which would leave records unsealed.
+        elif value.strip() or name in ("store", "encryption_keys"):
             found[name] = value.strip()
     return found
 

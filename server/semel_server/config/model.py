@@ -70,6 +70,9 @@ Digest = Annotated[
 ]
 Lowered = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 Listed = BeforeValidator(lambda items: [items] if isinstance(items, str) else items)
+CommaSeparated = BeforeValidator(
+    lambda items: items.split(",") if isinstance(items, str) else items
+)
 Span = Annotated[int, BeforeValidator(parse_span)]
 Lease = Annotated[int, BeforeValidator(_span(limits.MIN_LEASE, limits.MAX_LEASE, "100ms to 24h"))]
 Retention = Annotated[
@@ -124,6 +127,8 @@ class Config(_Section):
     ops_listen: Address = "127.0.0.1:9464"
     store: str | None = Field(default=None, repr=False)
     redis: str | None = Field(default=None, repr=False)
+    # The first seals, and all open. A variable separates them with commas.
+    encryption_keys: Annotated[list[str], CommaSeparated] = Field(default=[], repr=False)
     insecure: bool = False
     tls_cert: Path | None = None
     tls_key: Path | None = None
