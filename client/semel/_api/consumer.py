@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, Required, TypeVar, Unpack
 
 from semel import errors
 from semel._api.decorator import check_callback
+from semel._attempt.commits.pending import Pending
 from semel._attempt.ending import NEVER_STARTED, Ending
 from semel._attempt.lifecycle import Lifecycle
 from semel._attempt.observing import Observer, new_attempt, unnamed_attempt
@@ -30,6 +31,7 @@ Status = Literal[
     "in_progress",
     "unavailable",
     "not_started",
+    "uncommitted",
     "held",
     "mismatch",
     "invalid",
@@ -44,6 +46,7 @@ _ACTIONS: dict[Status, Action] = {
     "in_progress": "redeliver",
     "unavailable": "redeliver",
     "not_started": "redeliver",
+    "uncommitted": "redeliver",
     "expired": "dead_letter",  # A tombstone does not say whether the handler ever succeeded.
     "rejected": "dead_letter",
     "held": "dead_letter",
@@ -91,6 +94,11 @@ class _Slot(Generic[M]):
 
     def __init__(self, message: M) -> None:
         self.delivery = Delivery(message, "not_started")
+
+    @property
+    def pending(self) -> Pending | None:
+        """The commit without which this message must not be acknowledged."""
+        return (self.first or self).attempt.pending if self.delivery.action == "ack" else None
 
     def mark(self, status: Status, error: Exception | None = None) -> None:
         self.delivery = replace(self.delivery, status=status, error=error)
@@ -151,8 +159,7 @@ class Consumer(Generic[M]):
         for slot in firsts.values():
             if (error := await slot.attempt.recorded()) and slot.delivery.status == "done":
                 slot.mark("unrecorded", error)
-        deliveries = [slot.delivery for slot in slots]
-        return _cut_at_first_gap(deliveries) if self._ordered else deliveries
+        return _Report(slots, self._ordered).deliveries
 
     def _prepare(self, message: M, firsts: dict[tuple[str, str], _Slot[M]]) -> _Slot[M]:
         slot = _Slot(message)
@@ -163,6 +170,10 @@ class Consumer(Generic[M]):
                 if slot.first is None:
                     slot.claim = attempt.claim_call()
                     firsts[attempt.scope, attempt.key] = slot
+                    if slot.claim is None:
+                        slot.mark("duplicate")
+        except errors.MismatchError as error:
+            slot.mark("mismatch", error)
         except Exception as error:
             slot.mark("invalid", error)
         return slot
@@ -233,6 +244,33 @@ class Consumer(Generic[M]):
             slot.attempt.abandon(slot.claim)
         elif slot.attempt.granted and not slot.attempt.ended:
             slot.attempt.end_later(NEVER_STARTED)
+
+
+class _Report(Generic[M]):
+    """The deliveries of one batch. Those that wait for the caller's commit follow it."""
+
+    def __init__(self, slots: list[_Slot[M]], ordered: bool) -> None:
+        self._ordered = ordered
+        self._outcomes = [(slot.delivery, slot.pending) for slot in slots]
+        self._open = {held for _, held in self._outcomes if held and held.committed is None}
+        self.deliveries = self._as_it_stands()
+        for held in self._open:
+            held.listeners.append(partial(self._settled, held))
+
+    def _as_it_stands(self) -> list[Delivery[M]]:
+        deliveries = [
+            Delivery(delivery.message, "uncommitted")
+            if held and not held.committed
+            else delivery
+            for delivery, held in self._outcomes
+        ]
+        return _cut_at_first_gap(deliveries) if self._ordered else deliveries
+
+    def _settled(self, held: Pending) -> None:
+        self._open.discard(held)
+        if not self._open:
+            for given, now in zip(self.deliveries, self._as_it_stands(), strict=True):
+                vars(given).update(vars(now))
 
 
 def _cut_at_first_gap(deliveries: list[Delivery[M]]) -> list[Delivery[M]]:

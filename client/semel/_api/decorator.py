@@ -142,6 +142,7 @@ class Protected:
         values = self._bind(args, kwargs)
         note_call(replayed=False)
         attempt = self._attempt(values)
+        attempt.arguments = (*args, *kwargs.values()) if kwargs else args
         database = None
         if self._handle is not None:
             database = database_for(self._handle(values), self._driver)

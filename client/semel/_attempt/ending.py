@@ -28,3 +28,4 @@ class Ending(NamedTuple):
 
 
 NEVER_STARTED = Ending("retryable", message="never started")
+ROLLED_BACK = Ending("unknown", message="its writes were not committed")

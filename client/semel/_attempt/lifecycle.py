@@ -1,29 +1,28 @@
 """One attempt at an operation: claim it, keep its lease, and end it."""
 
 import inspect
-import logging
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from semel import _json, limits
-from semel._attempt.current import Activity, renewal, running
-from semel._attempt.ending import NEVER_STARTED, Ending
+from semel import _json
+from semel._attempt.commits import pending, transactions, watch_libraries
+from semel._attempt.commits.pending import Pending
+from semel._attempt.current import Activity, running
+from semel._attempt.ending import NEVER_STARTED, ROLLED_BACK, Ending
+from semel._attempt.grant import Grant, record_name
 from semel._attempt.lazy import lazy_part
 from semel._attempt.options import AttemptOptions
 from semel._attempt.reconciled import NOTHING_HAPPENED
-from semel._attempt.waiting import wait_at_most
 from semel._transport import wire
 from semel._transport.call import Call
-from semel._transport.renewer import Lease
 from semel._transport.session import Session
 from semel._transport.sync_async import Driver
 from semel._values import results
 from semel._values.fingerprints import Fingerprints
-from semel._values.keys import key_hash
 from semel.errors import (
     ExpiredError,
     InProgressError,
@@ -33,8 +32,6 @@ from semel.errors import (
 )
 from semel.model import Checkpoint, Result
 from semel.v1 import idempotency_pb2 as pb
-
-log = logging.getLogger("semel")
 
 
 class Lifecycle(Activity):
@@ -47,18 +44,23 @@ class Lifecycle(Activity):
        `perform` if it is a function of the user's;
     3. ends it once, with `end`, `end_within`, `end_later` or `raised`.
 
-    The driver does the waiting, so the same coroutines serve both clients.
+    A success whose database writes are uncommitted is held back until they commit, so a helper
+    keeps the attempt active for as long as the work runs. The driver does the waiting, so the
+    same coroutines serve both clients.
     """
 
+    recorded_by_semel = True
     replay: Result | None = None
     """The first result, if the operation had already finished. Then do no work."""
     ended = False
     """An ending has been given, though it may not have reached Semel yet."""
+    arguments: Collection[object] = ()
+    """What the work is given, if the helper knows. It shows which transaction the work is in."""
+    pending: Pending | None = None
+    """The success that this attempt gave, or replays, was still waiting for a commit."""
 
-    _token = ""
-    _lease: Lease | None = None
+    _grant: Grant | None = None
     _sequence = 0
-    _ending: Call[None] | None = None
     _ending_if_raised: Ending | None = None
 
     def __init__(
@@ -84,21 +86,22 @@ class Lifecycle(Activity):
     @property
     def name(self) -> str:
         """The record, in words that are safe to log."""
-        return f"the key with hash {key_hash(self.key)} in scope {self.scope!r}"
+        return record_name(self.scope, self.key)
 
     @property
     def granted(self) -> bool:
         """The work is this attempt's to run, so it needs an ending."""
-        return self._lease is not None
+        return self._grant is not None
 
     @property
     def lease_lost(self) -> bool:
-        lease = self._lease
+        lease = self._grant and self._grant.lease
         return lease is None or lease.lost or time.monotonic() > lease.ends_at
 
     async def claim(self) -> None:
         """Asks for the key. Returns with a grant or a `replay`, or raises a SemelError."""
-        call = self.claim_call()
+        if (call := self.claim_call()) is None:
+            return
         if self.driver.suspends:  # Other tasks may block the loop before this one wakes.
             call.then = (partial(self._keep_early, call),)
         try:
@@ -108,9 +111,14 @@ class Lifecycle(Activity):
             raise
         self.claimed(call)
 
-    def claim_call(self) -> Call[None]:
-        """The first half of `claim`, for a helper that starts many Claims together."""
+    def claim_call(self) -> Call[None] | None:
+        """The first half of `claim`, for a helper that starts many Claims together.
+
+        Returns None if `replay` is set already, from a result that waits for the caller's commit.
+        """
         self.outer = running()
+        if pending.waiting and self.protected and self._replay_pending():
+            return None
         options = self.options
         request = wire.claim_request(
             self.namespace,
@@ -128,6 +136,19 @@ class Lifecycle(Activity):
             request.http = True
         return Call("claim", request, wire.read_nothing, self._session.timeout, options.wait)
 
+    def _replay_pending(self) -> bool:
+        """Asking Semel would wait for a commit that cannot come until this call returns."""
+        found = pending.waiting.get((self.namespace, self.scope, self.key))
+        if found is None or not found.encloses(self.arguments):
+            return False
+        if not found.fingerprints.matches(self.fingerprints):
+            raise MismatchError(f"{self.name} was first used with another payload")
+        self.pending, self.replay, self.attempt = found, found.result, found.attempt
+        found.writes.share_with(transactions.writes_of(self.outer))
+        if self.outer is not None:
+            self.outer.acted()
+        return True
+
     def claimed(self, call: Call[None]) -> None:
         """The second half of `claim`: reads the answer."""
         call.result()
@@ -139,7 +160,7 @@ class Lifecycle(Activity):
                 self.previous_unknown = response.previous_unknown
                 self.checkpoint = wire.read_checkpoint(response)
                 self._sequence = self.checkpoint.sequence if self.checkpoint else 0
-            if self._lease is None:
+            if self._grant is None:
                 self._keep(call)
         elif outcome == pb.OUTCOME_REPLAY:
             self.attempt = response.attempt
@@ -163,8 +184,8 @@ class Lifecycle(Activity):
 
         def release() -> None:
             if claim.error is None and claim.response.outcome == pb.OUTCOME_ACQUIRED:
-                self._token = claim.response.token
-                self.end_later(NEVER_STARTED)
+                grant = self._grant or Grant(self._session, self.scope, self.key, claim)
+                grant.send_later(grant.call_for(NEVER_STARTED))
 
         claim.stop_waiting()
         if not sys.is_finalizing():
@@ -176,12 +197,15 @@ class Lifecycle(Activity):
                 self._keep(claim)
 
     def _keep(self, claim: Call[None]) -> None:
-        self._token = token = claim.response.token
-        seconds = wire.read_seconds(claim.response.lease)
-        renew = partial(renewal, self._session, self.scope, self.key, token, seconds)
-        lease = Lease(self, seconds, claim.sent_at, renew)
-        self._session.renewer.keep(lease)
-        self._lease = lease
+        grant = Grant(self._session, self.scope, self.key, claim)
+        grant.keep()
+        self._grant = grant
+
+    def activate(self) -> None:
+        super().activate()
+        watch_libraries()
+        for watch in transactions.on_start:
+            watch(self.arguments)
 
     async def find_earlier(
         self,
@@ -233,18 +257,12 @@ class Lifecycle(Activity):
         return value
 
     async def save_checkpoint(self, driver: Driver, value: object) -> None:
-        if self._lease is None:
-            raise RuntimeError("this attempt does not own its key")
+        grant = self._owned()
         self.acted()
         # A save that timed out may still land, so its sequence is never used again.
         self._sequence += 1
         checkpoint = Checkpoint(self._sequence, _json.encode(value))
-        call = renewal(
-            self._session, self.scope, self.key, self._token, self._lease.seconds, checkpoint
-        )
-        await driver.run(self._session.transport, call)
-        self._lease.note(call)
-        call.result()
+        await grant.save(driver, checkpoint)
         if self.checkpoint is None or self.checkpoint.sequence < checkpoint.sequence:
             self.checkpoint = checkpoint
 
@@ -287,82 +305,52 @@ class Lifecycle(Activity):
 
         With `briefly`, Semel gets the client's `timeout` to answer, not its `record_timeout`.
         """
-        call = self._take(ending)
-        if call is None:
-            return
-        if briefly:
-            call.shorten(self._session.timeout)
-        try:
-            await self.driver.run(self._session.transport, call)
-        except BaseException:
-            if not sys.is_finalizing():
-                self._session.transport.when_done(call, partial(self._ended_unwatched, call))
-            raise
-        self._drop_lease()
-        call.result()
+        if (call := self._take(ending)) is not None:
+            if briefly:
+                call.shorten(self._session.timeout)
+            await self._owned().send(self.driver, call)
 
     async def end_within(self, ending: Ending, seconds: float) -> None:
         """Waits that long at most. Recording goes on behind, and a failure is only logged."""
         self.end_later(ending)
-        if self._ending is not None:
-            await wait_at_most(self.driver, self._session.transport, self._ending, seconds)
+        await self._owned().wait(self.driver, seconds)
 
     def end_later(self, ending: Ending) -> None:
         """Starts to record the ending, from any thread. A failure is only logged."""
-        call = self._take(ending)
-        # A dying interpreter closes open generators and tasks. By then no thread can run, and
-        # one may have stopped with a lock in hand.
-        if call is not None and not sys.is_finalizing():
-            self._ending = call
-            call.then = (partial(self._ended_unwatched, call),)
-            self._session.transport.start([call])
+        self._owned().send_later(self._take(ending))
 
     async def recorded(self) -> SemelError | None:
         """Waits for what `end_later` started, and returns the error if it did not land."""
-        if self._ending is None:
-            return None
-        await self.driver.wait(self._session.transport, self._ending)
-        return self._ending.error
+        return None if self._grant is None else await self._grant.wait(self.driver)
+
+    def warn_unrecorded(self, error: SemelError) -> None:
+        self._owned().warn_unrecorded(error)
+
+    def _owned(self) -> Grant:
+        if self._grant is None:
+            raise RuntimeError("this attempt does not own its key")
+        return self._grant
 
     def _take(self, ending: Ending) -> Call[None] | None:
-        """Marks the attempt as ended, and returns the call to send, if there is one."""
-        call = self._complete_call(ending) if ending.failure is None else self._fail_call(ending)
+        """Marks the attempt as ended, and returns the call to send now, if there is one."""
+        grant = self._owned()
+        call = grant.call_for(ending)
         self.ended = True
         if ending.failure == "retryable" and self.outer is not None:
             with suppress(ValueError):
                 self.outer.effects.remove(id(self))
-        # A forked child that exits unwinds through work that its parent is still doing.
-        if ending.failure is not None and self._lease is not None and self._lease.inherited:
-            return None
+        # A final error stands whether or not its writes are rolled back, as they usually are.
+        if ending.failure is None and self.writes is not None and self.writes.any_open():
+            result = wire.within_limits(ending.result or Result())
+            held = Pending(result, self.fingerprints, self.attempt, self.writes, self.arguments)
+            if self.writes.await_commit(partial(_commit_ended, grant, held)):
+                self.pending = pending.waiting[self.namespace, self.scope, self.key] = held
+                return None
         return call
 
-    def _complete_call(self, ending: Ending) -> Call[None]:
-        result = Result() if ending.result is None else wire.within_limits(ending.result)
-        request = wire.complete_request(self.namespace, self.scope, self.key, self._token, result)
-        return Call("complete", request, wire.read_nothing, self._session.record_timeout)
 
-    def _fail_call(self, ending: Ending) -> Call[None]:
-        result = None if ending.result is None else wire.within_limits(ending.result)
-        message = "".join(
-            c if c.isprintable() else " " for c in ending.message[: limits.MESSAGE_CHARACTERS]
-        )
-        request = wire.fail_request(
-            self.namespace, self.scope, self.key, self._token, ending.failure, result, message
-        )
-        request.unbind = ending.unbind
-        timeout = self._session.record_timeout if ending.finishes else self._session.timeout
-        return Call("fail", request, wire.read_nothing, timeout)
-
-    def _ended_unwatched(self, call: Call[None]) -> None:
-        self._drop_lease()
-        if call.error is not None:
-            self.warn_unrecorded(call.error)
-
-    def warn_unrecorded(self, error: SemelError) -> None:
-        log.warning(
-            "The end of attempt %d at %s is not recorded: %s", self.attempt, self.name, error
-        )
-
-    def _drop_lease(self) -> None:
-        if self._lease is not None:
-            self._session.renewer.drop(self._lease)
+def _commit_ended(grant: Grant, held: Pending, committed: bool) -> transactions.Wait:
+    """Refers to no attempt, and so to no connection: one that is dropped must still be freed."""
+    grant.send_later(grant.call_for(Ending(None, held.result) if committed else ROLLED_BACK))
+    held.settle(committed)
+    return grant.block

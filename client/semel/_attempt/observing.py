@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any, Literal
 
 from semel._attempt.current import Activity, running
-from semel._attempt.ending import NEVER_STARTED, Ending
+from semel._attempt.ending import NEVER_STARTED, ROLLED_BACK, Ending
+from semel._attempt.grant import Grant
 from semel._attempt.lifecycle import Lifecycle
 from semel._attempt.options import AttemptOptions
 from semel._attempt.reconciled import NOTHING_HAPPENED
@@ -19,6 +20,7 @@ from semel._transport.session import BaseClient
 from semel._transport.sync_async import Driver
 from semel._values.fingerprints import Fingerprints
 from semel.errors import InvalidArgumentError, SemelError
+from semel.model import Result
 from semel.v1 import idempotency_pb2 as pb
 
 log = logging.getLogger("semel")
@@ -114,6 +116,7 @@ class Observer(Lifecycle):
         except SemelError as error:
             count(self.options, "invalid", error)
             return None
+        assert call is not None
         call.then = (partial(self._answered, call),)
         self._session.transport.start([call])
         return call
@@ -162,15 +165,25 @@ class Observer(Lifecycle):
 
     def end_later(self, ending: Ending) -> None:
         self.ended = True
-        if self._claim is not None:
-            self._session.transport.when_done(self._claim, partial(self._record, ending))
+        if self._claim is None:
+            return
+        finish = partial(self._finish, ending)
+        writes = self.writes
+        waits = ending.failure is None and writes is not None and writes.any_open()
+        self.arguments = ()
+        if not (waits and writes.await_commit(finish)):
+            finish(True)
 
-    def _record(self, ending: Ending) -> None:
-        claim = self._claim
-        if claim and claim.error is None and claim.response.outcome == pb.OUTCOME_ACQUIRED:
-            self._token = claim.response.token
+    def _finish(self, ending: Ending, committed: bool) -> None:
+        assert self._claim is not None
+        record = partial(self._record, self._claim, ending if committed else ROLLED_BACK)
+        self._session.transport.when_done(self._claim, record)
+
+    def _record(self, claim: Call[None], ending: Ending) -> None:
+        if claim.error is None and claim.response.outcome == pb.OUTCOME_ACQUIRED:
+            grant = self._grant or Grant(self._session, self.scope, self.key, claim)
             try:
-                super().end_later(ending)
-            except SemelError as error:
-                self._drop_lease()
-                self.warn_unrecorded(error)
+                call = grant.call_for(ending)
+            except SemelError:  # Its result cannot be sent.
+                call = grant.call_for(Ending(None, Result(omitted=True)))
+            grant.send_later(call)

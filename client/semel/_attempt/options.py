@@ -5,6 +5,7 @@ import sys
 from typing import Any, TypedDict
 
 from semel import limits
+from semel._attempt.commits import watch_libraries
 from semel._transport import wire
 from semel._values.keys import key_text, wire_scope
 from semel._values.results import ErrorData, check_error_data
@@ -55,6 +56,7 @@ class AttemptOptions:
         """`has_receipt` means that a receipt alone settles an unknown outcome. `http` means that
         the result is an HTTP response.
         """
+        watch_libraries()  # Early, so that a session that is begun before the first call is seen.
         self.operation = operation
         if operation is not None:
             if not isinstance(operation, str):

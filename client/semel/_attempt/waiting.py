@@ -19,7 +19,11 @@ async def wait_at_most(
             async with asyncio.timeout(seconds):
                 await transport.wait_async(call)
     else:
-        done = threading.Lock()
-        done.acquire()
-        transport.when_done(call, done.release)
-        done.acquire(timeout=seconds)
+        block_at_most(transport, call, seconds)
+
+
+def block_at_most(transport: Transport, call: Call[Any], seconds: float) -> None:
+    done = threading.Lock()
+    done.acquire()
+    transport.when_done(call, done.release)
+    done.acquire(timeout=seconds)

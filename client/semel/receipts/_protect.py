@@ -139,8 +139,10 @@ class ReceiptRun:
             # committed, where a read would miss it and the work would run for nothing.
             with suppress(_Undo):
                 async with self._database.savepoint():
-                    await self._insert(Result())
-                    raise _Undo
+                    # One that finds a receipt changes nothing. It is left standing as a write,
+                    # so that an enclosing attempt waits for the commit that the receipt may need.
+                    if await self._insert(Result()):
+                        raise _Undo
         row = await self._database.query("read_with_transaction", self._id)
         assert row is not None
         return row[0], None if row[1] is None else row[1:]

@@ -1,0 +1,33 @@
+"""Keeps a success from being recorded while the work's database writes are uncommitted.
+
+Django, SQLAlchemy and psycopg are each watched from the first attempt that finds them imported.
+A statement belongs to the attempts that are active in the context that runs it, so it does not
+matter how the work got its connection.
+
+Their own commit hooks would not do. Django drops its hooks when an earlier one raises, and runs
+them after a COMMIT that Postgres turned into a rollback. A SQLAlchemy connection and psycopg
+have none. So the methods that commit are wrapped, and only ever observed.
+"""
+
+import sys
+import threading
+from importlib import import_module
+
+_unwatched = {
+    "django.db": "semel._attempt.commits.django",
+    "sqlalchemy": "semel._attempt.commits.sqlalchemy",
+    "psycopg": "semel._attempt.commits.psycopg",
+}
+_installing = threading.RLock()
+
+
+def watch_libraries() -> None:
+    """Starts to watch the database libraries that the program has imported."""
+    global _unwatched
+    for library, watcher in _unwatched.items():
+        if library in sys.modules:
+            module = import_module(watcher)
+            with _installing:
+                if library in _unwatched:
+                    module.install()
+                    _unwatched = {name: m for name, m in _unwatched.items() if name != library}

@@ -1,0 +1,72 @@
+"""Results that wait for a commit, which a repeat inside the same transaction is given."""
+
+import os
+import weakref
+from collections.abc import Callable, Iterable
+
+from semel._attempt.commits.transactions import Writes, caller
+from semel._values.fingerprints import Fingerprints
+from semel.model import Result
+
+Name = tuple[str, str, str]
+"""A record's namespace, scope and key."""
+
+# Only a result's open transactions keep it alive.
+waiting: "weakref.WeakValueDictionary[Name, Pending]" = weakref.WeakValueDictionary()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=waiting.clear)
+
+
+class Pending:
+    """A success whose Complete waits for a commit. The lifecycle makes and settles it."""
+
+    committed: bool | None = None
+
+    def __init__(
+        self,
+        result: Result,
+        fingerprints: Fingerprints,
+        attempt: int,
+        writes: Writes,
+        arguments: Iterable[object],
+    ) -> None:
+        self.result = result
+        self.fingerprints = fingerprints
+        self.attempt = attempt
+        self.writes = writes
+        self.listeners: list[Callable[[], None]] = []
+        self._caller = weakref.ref(caller())
+        self._handles = [weakref.ref(handle) for handle in _handles(arguments)]
+
+    def settle(self, committed: bool) -> None:
+        self.committed = committed
+        listeners, self.listeners = self.listeners, []
+        for listener in listeners:
+            listener()
+
+    def encloses(self, arguments: Iterable[object]) -> bool:
+        """A call is inside the transaction: it has the same handles or, with none, caller."""
+        if self.committed is not None:
+            return False
+        theirs = {id(handle) for handle in _handles(arguments)}
+        if theirs or self._handles:
+            return theirs == {id(handle()) for handle in self._handles}
+        return self._caller() is caller()
+
+
+def _handles(arguments: Iterable[object]) -> list[object]:
+    """The connections and sessions among a call's arguments, or their attributes."""
+    found = []
+    for argument in arguments:
+        inside = () if _is_handle(argument) else getattr(argument, "__dict__", {}).values()
+        found += [value for value in (argument, *inside) if _is_handle(value)]
+    return found
+
+
+def _is_handle(value: object) -> bool:
+    # Not a scoped session or Django's `connection`, which are one object for every thread.
+    return any(
+        kind.__name__ in ("Session", "AsyncSession", "Connection", "AsyncConnection")
+        and kind.__module__.startswith(("sqlalchemy.", "psycopg"))
+        for kind in type(value).__mro__
+    )

@@ -1,0 +1,155 @@
+"""Watches SQLAlchemy's connections, and its sessions' changes that are not yet flushed.
+
+The async classes wrap these blocking ones, so they are covered too.
+"""
+
+import weakref
+from collections.abc import Collection
+from contextlib import closing
+from functools import partial, wraps
+from typing import Any
+
+import sqlalchemy
+from sqlalchemy import event, orm
+from sqlalchemy.engine import Connection, Engine, RootTransaction
+
+from semel._attempt.commits import transactions
+from semel._attempt.commits.statements import postgres_has_writes, steps_of
+from semel._attempt.commits.transactions import OpenTransaction, Writes
+from semel._attempt.current import running
+from semel._transport.sync_async import BLOCKING, finish
+
+Changes = dict[int, tuple[Any, dict[str, Any]]]
+"""Each object that a session has yet to send, by its id, with its attributes."""
+
+# The sessions that each thread or task has begun. Its work can change an object that was loaded
+# earlier, and no event tells of that.
+_begun: weakref.WeakKeyDictionary[Any, weakref.WeakSet[orm.Session]] = weakref.WeakKeyDictionary()
+
+
+def install() -> None:
+    if sqlalchemy.__version__.startswith(("0.", "1.0", "1.1", "1.2", "1.3")):
+        return
+    event.listen(Engine, "after_cursor_execute", _executed)
+    event.listen(Engine, "handle_error", _failed)
+    event.listen(Engine, "rollback", _rolled_back)
+    event.listen(Engine, "rollback_twophase", _rolled_back)
+    commit = RootTransaction.commit
+
+    @wraps(commit)
+    def watched_commit(transaction: RootTransaction) -> None:
+        committed = False
+        try:
+            commit(transaction)
+            committed = True
+        finally:
+            transactions.ended(transaction.connection, committed=committed)
+
+    RootTransaction.commit = watched_commit  # type: ignore[assignment, method-assign]
+    event.listen(orm.Session, "after_transaction_create", _began)
+    event.listen(orm.Session, "before_attach", _used)
+    event.listen(orm.Session, "do_orm_execute", lambda state: _used(state.session))
+    event.listen(orm.Session, "after_flush", _flushed)
+    event.listen(orm.Session, "after_commit", partial(transactions.ended, committed=True))
+    event.listen(orm.Session, "after_transaction_end", _session_ended)
+    transactions.on_start.append(_watch_sessions)
+
+
+def autocommits(connection: Connection) -> bool:
+    """The driver commits each statement, whatever SQLAlchemy believes."""
+    driver: Any = connection.connection.dbapi_connection
+    if hasattr(driver, "get_autocommit"):  # MySQL's drivers, whose `autocommit` is a method.
+        return bool(driver.get_autocommit())
+    return getattr(driver, "autocommit", False) is True
+
+
+def _in_transaction(connection: Connection) -> bool:
+    if not connection.in_transaction():
+        return False
+    if connection.dialect.name == "sqlite":
+        return bool(getattr(connection.connection.driver_connection, "in_transaction", True))
+    return not autocommits(connection)
+
+
+def _executed(connection: Connection, cursor: object, statement: str, *_: object) -> None:
+    if transactions.watching(connection):
+        in_doubt = transactions.executed(
+            connection, steps_of(statement), _in_transaction(connection)
+        )
+        if in_doubt and connection.dialect.name == "postgresql":
+            with closing(connection.connection.cursor()) as probe:
+                if finish(postgres_has_writes(BLOCKING, probe.execute, probe)):
+                    transactions.wrote(connection)
+
+
+def _failed(context: Any) -> None:
+    if (connection := context.connection) is not None and context.execution_context is not None:
+        transactions.failed(connection, connection.dialect.name, context.original_exception)
+
+
+def _rolled_back(connection: Connection, *_: object) -> None:
+    transactions.ended(connection, committed=False)
+
+
+def _began(session: orm.Session, transaction: orm.SessionTransaction) -> None:
+    if transaction.parent is None:
+        _begun.setdefault(transactions.caller(), weakref.WeakSet()).add(session)
+        for writes in transactions.writes_of(running()):
+            _watch(session, writes, {})
+
+
+def _watch_sessions(arguments: Collection[object]) -> None:
+    """Called as work starts."""
+    for session in list(_begun.get(transactions.caller(), ())):
+        if session.in_transaction():
+            _used(session)
+    for argument in arguments:
+        attributes = getattr(argument, "__dict__", {})
+        state = attributes.get("_sa_instance_state")
+        session = state.session if state else attributes.get("sync_session", argument)
+        if issubclass(type(session), orm.Session):  # isinstance would wake a lazy proxy.
+            _used(session)
+
+
+def _used(session: orm.Session, *_: object) -> None:
+    for writes in transactions.writes_of(running()):
+        if id(session) not in writes.unflushed:
+            _watch(session, writes, _changes(session))
+
+
+def _watch(session: orm.Session, writes: Writes, before: Changes) -> None:
+    writes.unflushed[id(session)] = partial(_note_unflushed, weakref.ref(session), writes, before)
+
+
+def _changes(session: orm.Session) -> Changes:
+    changed = [*session.new, *filter(session.is_modified, session.dirty)]
+    changes = {id(entity): (entity, dict(vars(entity))) for entity in changed}
+    return changes | {id(entity): (entity, {}) for entity in session.deleted}
+
+
+def _note_unflushed(held: "weakref.ref[orm.Session]", writes: Writes, before: Changes) -> None:
+    """Called as the work ends."""
+    if (session := held()) is None:
+        return
+    for identity, (entity, now) in _changes(session).items():
+        then = before[identity][1] if identity in before else None
+        if then is None or then.keys() != now.keys() or any(then[n] is not now[n] for n in now):
+            transaction = OpenTransaction.of(session)
+            transaction.mappers |= {orm.object_mapper(entity)}
+            transaction.wrote(writes)
+
+
+def _flushed(session: orm.Session, context: object) -> None:
+    """The changes have become statements, so their connections' transactions take over."""
+    if unflushed := transactions.open_transactions.get(id(session)):
+        for mapper in unflushed.mappers:
+            connection = session.connection(bind_arguments={"mapper": mapper})
+            if _in_transaction(connection):
+                for writes in unflushed.writers:
+                    OpenTransaction.of(connection).wrote(writes)
+        unflushed.ended(True)
+
+
+def _session_ended(session: orm.Session, transaction: orm.SessionTransaction) -> None:
+    if transaction.nested or transaction.parent is None:
+        transactions.ended(session, committed=False)

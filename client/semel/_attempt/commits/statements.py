@@ -1,0 +1,102 @@
+"""What a piece of SQL does to its transaction, judged from its text."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+from semel._transport.sync_async import Driver
+
+
+class Step(NamedTuple):
+    """One statement that matters. A plain read is none. A "call" may or may not have written."""
+
+    kind: Literal["write", "call", "savepoint", "release", "rollback to", "rollback", "commit"]
+    savepoint: str = ""
+
+
+WRITE = Step("write")
+CALL = Step("call")
+COMMIT = Step("commit")
+ROLLBACK = Step("rollback")
+
+_LONGEST_CACHED = 8192
+_NOT_CODE = re.compile(
+    r"""--[^\n]*|/\*.*?\*/|'[^']*'|\$(\w*)\$.*?\$\1\$|"(?P<name>[^"]*)"|`(?P<mysql_name>[^`]*)`""",
+    re.DOTALL,
+)
+_WORD = re.compile(r"\w+")
+_CHANGE = re.compile(r"\b(?:into|delete\s+from|(?<!for\s)(?<!key\s)update)\b")
+_FUNCTION = re.compile(r"\b(\w+)\s*\(")
+_QUERIES = frozenset({"select", "with", "values", "table", "explain", "declare"})
+_HARMLESS = frozenset(
+    """begin start set reset show use pragma describe desc lock unlock fetch move close listen
+    unlisten prepare deallocate discard xa""".split()  # noqa: SIM905
+)
+# What commonly stands before a bracket in a read. Any other name costs a question to Postgres.
+_NOT_WRITERS = frozenset(
+    """select from join on using where and or not in exists any all as by over filter having when
+    then else union values distinct cast array row count sum min max avg coalesce nullif greatest
+    least lower upper length now extract date_trunc nextval txid_current txid_status""".split()  # noqa: SIM905
+)
+_HAS_WRITES = """SELECT txid_current_if_assigned() IS NOT NULL AND EXISTS (
+    SELECT FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation'
+    AND mode NOT IN ('AccessShareLock', 'RowShareLock'))"""
+
+
+def steps_of(sql: str) -> tuple[Step, ...]:
+    return _cached_steps(sql) if len(sql) <= _LONGEST_CACHED else _steps(sql)
+
+
+def _steps(sql: str) -> tuple[Step, ...]:
+    if sql == _HAS_WRITES:
+        return ()
+    if sql[:6].lower() in ("insert", "update", "delete") and ";" not in sql:
+        return (WRITE,)
+    code = _NOT_CODE.sub(_placeholder, sql).lower()
+    return tuple(filter(None, map(_step, code.split(";"))))
+
+
+_cached_steps = lru_cache(maxsize=512)(_steps)
+
+
+def _placeholder(match: re.Match[str]) -> str:
+    """A quoted name becomes one word that is no keyword. Comments and strings go."""
+    name = match["name"] or match["mysql_name"]
+    return " _" + "_".join(_WORD.findall(name)) if name else " "
+
+
+def _step(statement: str) -> Step | None:
+    words = _WORD.findall(statement)
+    if not words or words[0] in _HARMLESS:
+        return None
+    verb, name = words[0], words[-1].lstrip("_")
+    if verb in _QUERIES:
+        if _CHANGE.search(statement):
+            return WRITE
+        return None if _NOT_WRITERS.issuperset(_FUNCTION.findall(statement)) else CALL
+    if verb == "savepoint":
+        return Step("savepoint", name)
+    if verb == "release":
+        return Step("release", name)
+    if verb in ("rollback", "abort"):
+        return Step("rollback to", name) if "to" in words else ROLLBACK
+    if verb in ("commit", "end"):
+        return COMMIT
+    return None if verb == "copy" and "stdout" in words else WRITE
+
+
+async def postgres_has_writes(driver: Driver, execute: Callable[[str], Any], cursor: Any) -> bool:
+    """Asks whether the open transaction has written, after a call to a function that might have.
+
+    The savepoint keeps the transaction usable on a database that only speaks Postgres's protocol.
+    """
+    await driver.invoke(execute, "SAVEPOINT semel_probe")
+    try:
+        await driver.invoke(execute, _HAS_WRITES)
+        wrote = bool((await driver.invoke(cursor.fetchone))[0])
+    except Exception:
+        await driver.invoke(execute, "ROLLBACK TO SAVEPOINT semel_probe")
+        wrote = True
+    await driver.invoke(execute, "RELEASE SAVEPOINT semel_probe")
+    return wrote

@@ -1,0 +1,116 @@
+"""The right to run an operation: a token, and a lease that is kept until the attempt ends."""
+
+import logging
+import sys
+from functools import partial
+
+from semel import limits
+from semel._attempt.current import renewal
+from semel._attempt.ending import Ending
+from semel._attempt.waiting import block_at_most, wait_at_most
+from semel._transport import wire
+from semel._transport.call import Call
+from semel._transport.renewer import Lease
+from semel._transport.session import Session
+from semel._transport.sync_async import Driver
+from semel._values.keys import key_hash
+from semel.errors import SemelError
+from semel.model import Checkpoint, Result
+
+log = logging.getLogger("semel")
+
+
+def record_name(scope: str, key: str) -> str:
+    """A record, in words that are safe to log."""
+    return f"the key with hash {key_hash(key)} in scope {scope!r}"
+
+
+class Grant:
+    """Sends what only a key's owner may send. A `Lifecycle` makes one from its Claim's answer.
+
+    The lease is renewed for as long as something refers to this, and no ending has landed.
+    """
+
+    _ending: Call[None] | None = None
+
+    def __init__(self, session: Session, scope: str, key: str, claim: Call[None]) -> None:
+        self._session = session
+        self._scope = scope
+        self._key = key
+        self._token = token = claim.response.token
+        self._attempt = claim.response.attempt
+        seconds = wire.read_seconds(claim.response.lease)
+        renew = partial(renewal, session, scope, key, token, seconds)
+        self.lease = Lease(self, seconds, claim.sent_at, renew)
+
+    def keep(self) -> None:
+        """Starts to renew the lease. Raises RuntimeError if no thread can start."""
+        self._session.renewer.keep(self.lease)
+
+    async def save(self, driver: Driver, checkpoint: Checkpoint) -> None:
+        session = self._session
+        call = renewal(session, self._scope, self._key, self._token, self.lease.seconds, checkpoint)
+        await driver.run(session.transport, call)
+        self.lease.note(call)
+        call.result()
+
+    def call_for(self, ending: Ending) -> Call[None] | None:
+        """The Complete or Fail to send, if any. Raises if the ending cannot be sent."""
+        session = self._session
+        names = session.namespace, self._scope, self._key, self._token
+        result = None if ending.result is None else wire.within_limits(ending.result)
+        if ending.failure is None:
+            request = wire.complete_request(*names, Result() if result is None else result)
+            return Call("complete", request, wire.read_nothing, session.record_timeout)
+        # A forked child that exits unwinds through work that its parent is still doing.
+        if self.lease.inherited:
+            return None
+        message = "".join(
+            c if c.isprintable() else " " for c in ending.message[: limits.MESSAGE_CHARACTERS]
+        )
+        request = wire.fail_request(*names, ending.failure, result, message)
+        request.unbind = ending.unbind
+        timeout = session.record_timeout if ending.finishes else session.timeout
+        return Call("fail", request, wire.read_nothing, timeout)
+
+    async def send(self, driver: Driver, call: Call[None]) -> None:
+        """Sends an ending and waits for it. The lease is kept until it lands, whoever waits."""
+        try:
+            await driver.run(self._session.transport, call)
+        except BaseException:
+            if not sys.is_finalizing():
+                self._session.transport.when_done(call, partial(self._landed_unwatched, call))
+            raise
+        self._session.renewer.drop(self.lease)
+        call.result()
+
+    def send_later(self, call: Call[None] | None) -> None:
+        # A dying interpreter closes open generators and tasks. By then no thread can run, and
+        # one may have stopped with a lock in hand.
+        if call is not None and not sys.is_finalizing():
+            self._ending = call
+            call.then = (partial(self._landed_unwatched, call),)
+            self._session.transport.start([call])
+
+    async def wait(self, driver: Driver, seconds: float | None = None) -> SemelError | None:
+        """Waits for what `send_later` started, and returns the error if it did not land."""
+        if (call := self._ending) is None:
+            return None
+        if seconds is None:
+            await driver.wait(self._session.transport, call)
+        else:
+            await wait_at_most(driver, self._session.transport, call, seconds)
+        return call.error if call.done else None
+
+    def block(self, seconds: float) -> None:
+        if self._ending is not None:
+            block_at_most(self._session.transport, self._ending, seconds)
+
+    def _landed_unwatched(self, call: Call[None]) -> None:
+        self._session.renewer.drop(self.lease)
+        if call.error is not None:
+            self.warn_unrecorded(call.error)
+
+    def warn_unrecorded(self, error: SemelError) -> None:
+        name = record_name(self._scope, self._key)
+        log.warning("The end of attempt %d at %s is not recorded: %s", self._attempt, name, error)
