@@ -5,10 +5,11 @@ from contextlib import contextmanager
 
 import django
 import psycopg
+import pymysql
 import sqlalchemy
 from django.conf import settings
 from django.db import connections
-from django.db.backends.postgresql.base import DatabaseWrapper
+from django.db.utils import load_backend
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
@@ -19,8 +20,35 @@ def insert(payment):
     return f"INSERT INTO ledger (payment) VALUES ('{payment}') RETURNING id"
 
 
-def alchemy_url(url):
-    return url.replace("postgresql://", "postgresql+psycopg://")
+def alchemy_url(url, is_async=False):
+    drivers = {
+        "postgresql": "psycopg",
+        "mysql": "aiomysql" if is_async else "pymysql",
+        "sqlite": "aiosqlite" if is_async else "pysqlite",
+    }
+    database, _, rest = url.partition("://")
+    return f"{database}+{drivers[database]}://{rest}"
+
+
+def django_connection(url, alias):
+    """A connection under an alias of its own, whatever settings other tests have made."""
+    if not settings.configured:
+        settings.configure()
+        django.setup()
+    pymysql.install_as_MySQLdb()
+    parts = sqlalchemy.make_url(url)
+    engine = "django.db.backends." + parts.drivername.replace("sqlite", "sqlite3")
+    database = {
+        "ENGINE": engine,
+        "NAME": parts.database,
+        "USER": parts.username or "",
+        "PASSWORD": parts.password or "",
+        "HOST": parts.host or "",
+        "PORT": parts.port or "",
+        "OPTIONS": {"timeout": 60} if "sqlite" in engine else {},
+    }
+    complete = connections.configure_settings({"default": database})["default"]
+    return load_backend(engine).DatabaseWrapper(complete, alias)
 
 
 class Ledger:
@@ -88,14 +116,7 @@ class AlchemyConnection(AlchemySession):
 class Django(Ledger):
     @contextmanager
     def connect(self):
-        """A connection under an alias of its own, whatever settings other tests have made."""
-        if not settings.configured:
-            settings.configure()
-            django.setup()
-        parts = psycopg.conninfo.conninfo_to_dict(self.url)
-        database = {name.upper().removeprefix("DB"): value for name, value in parts.items()}
-        complete = connections.configure_settings({"default": {"ENGINE": "any", **database}})
-        connections["ledger"] = connection = DatabaseWrapper(complete["default"], "ledger")
+        connections["ledger"] = connection = django_connection(self.url, "ledger")
         try:
             yield connection
         finally:
@@ -137,7 +158,7 @@ class AsyncPsycopg(AsyncLedger):
 
 class AsyncAlchemySession(AsyncLedger):
     def engine(self):
-        return create_async_engine(alchemy_url(self.url), poolclass=sqlalchemy.NullPool)
+        return create_async_engine(alchemy_url(self.url, True), poolclass=sqlalchemy.NullPool)
 
     async def connect(self):
         return AsyncSession(self.engine())

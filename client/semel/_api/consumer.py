@@ -159,7 +159,7 @@ class Consumer(Generic[M]):
         for slot in firsts.values():
             if (error := await slot.attempt.recorded()) and slot.delivery.status == "done":
                 slot.mark("unrecorded", error)
-        return _Report(slots, self._ordered).deliveries
+        return _Report(slots, self._ordered).deliveries()
 
     def _prepare(self, message: M, firsts: dict[tuple[str, str], _Slot[M]]) -> _Slot[M]:
         slot = _Slot(message)
@@ -253,15 +253,16 @@ class _Report(Generic[M]):
         self._ordered = ordered
         self._outcomes = [(slot.delivery, slot.pending) for slot in slots]
         self._open = {held for _, held in self._outcomes if held and held.committed is None}
-        self.deliveries = self._as_it_stands()
+        self._given = self._as_it_stands()
         for held in self._open:
             held.listeners.append(partial(self._settled, held))
 
+    def deliveries(self) -> list[Delivery[M]]:
+        return list(self._given)
+
     def _as_it_stands(self) -> list[Delivery[M]]:
         deliveries = [
-            Delivery(delivery.message, "uncommitted")
-            if held and not held.committed
-            else delivery
+            Delivery(delivery.message, "uncommitted") if held and not held.committed else delivery
             for delivery, held in self._outcomes
         ]
         return _cut_at_first_gap(deliveries) if self._ordered else deliveries
@@ -269,7 +270,7 @@ class _Report(Generic[M]):
     def _settled(self, held: Pending) -> None:
         self._open.discard(held)
         if not self._open:
-            for given, now in zip(self.deliveries, self._as_it_stands(), strict=True):
+            for given, now in zip(self._given, self._as_it_stands(), strict=True):
                 vars(given).update(vars(now))
 
 

@@ -27,5 +27,5 @@ class Ending(NamedTuple):
         return self.failure is None or self.failure == "final"
 
 
-NEVER_STARTED = Ending("retryable", message="never started")
+NEVER_STARTED = Ending("retryable", message="never started", unbind=True)
 ROLLED_BACK = Ending("unknown", message="its writes were not committed")

@@ -95,7 +95,7 @@ class Lifecycle(Activity):
 
     @property
     def lease_lost(self) -> bool:
-        lease = self._grant and self._grant.lease
+        lease = None if self._grant is None else self._grant.lease
         return lease is None or lease.lost or time.monotonic() > lease.ends_at
 
     async def claim(self) -> None:

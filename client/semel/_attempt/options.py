@@ -2,7 +2,7 @@
 
 import re
 import sys
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from semel import limits
 from semel._attempt.commits import watch_libraries
@@ -156,7 +156,3 @@ def unknown_policy(on_unknown: object, finds_out: bool) -> OnUnknown:
         'say what to do when an attempt may have acted: on_unknown="retry" runs the work again, '
         'on_unknown="hold" keeps the key until someone finds out. Or give receipt= or reconcile='
     )
-
-
-def Policy(on_unknown: Any, lease: Any, wait: Any, *_: object) -> AttemptOptions:
-    return AttemptOptions(None, on_unknown, lease=lease, wait=wait)

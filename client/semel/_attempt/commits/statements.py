@@ -40,7 +40,8 @@ _NOT_WRITERS = frozenset(
     least lower upper length now extract date_trunc nextval txid_current txid_status""".split()  # noqa: SIM905
 )
 _HAS_WRITES = """SELECT txid_current_if_assigned() IS NOT NULL AND EXISTS (
-    SELECT FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation'
+    SELECT FROM pg_locks LEFT JOIN pg_class ON pg_class.oid = relation
+    WHERE pid = pg_backend_pid() AND locktype = 'relation' AND relkind IS DISTINCT FROM 'S'
     AND mode NOT IN ('AccessShareLock', 'RowShareLock'))"""
 
 
