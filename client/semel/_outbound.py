@@ -3,7 +3,7 @@
 `semel.httpx` and `semel.outbound` translate their protocol's answers, and decide nothing.
 """
 
-import enum
+import hashlib
 import random
 import threading
 import time
@@ -11,6 +11,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -39,14 +40,18 @@ class Answer(NamedTuple):
     retry_after: float = 0.0
 
 
-class _Progress(enum.Enum):
-    SENDING = enum.auto()
-    FAILED = enum.auto()
-    SUCCEEDED = enum.auto()
+@dataclass
+class _KeyUse:
+    """The call that took a key which Semel chose. Only that same call may have the key again."""
+
+    endpoint: str
+    content_digest: bytes
+    sending: bool = False
+    succeeded: bool = False
 
 
-_progress_lock = threading.Lock()
-_progress_in_work: WeakKeyDictionary[Activity, dict[str, _Progress]] = WeakKeyDictionary()
+_uses_lock = threading.Lock()
+_uses_in_work: WeakKeyDictionary[Activity, dict[str, _KeyUse]] = WeakKeyDictionary()
 
 
 class JournalBlock:
@@ -54,13 +59,12 @@ class JournalBlock:
 
     def __init__(self, key: str) -> None:
         self.key = key
-        self.endpoint: str | None = None
-        self.progress: dict[str, _Progress] = {}
+        self.uses: dict[str, _KeyUse] = {}
         self.open = True
 
     @property
     def succeeded(self) -> bool:
-        return self.progress.get(self.key) is _Progress.SUCCEEDED
+        return self.key in self.uses and self.uses[self.key].succeeded
 
 
 journal_block: ContextVar[JournalBlock | None] = ContextVar("semel.journal_block", default=None)
@@ -87,14 +91,18 @@ class Sender:
         return self._when is None or bool(self._when(subject))
 
     @contextmanager
-    def call(self, endpoint: str, given_key: str | None) -> Iterator["LogicalCall"]:
+    def call(
+        self, endpoint: str, content: Callable[[], bytes], given_key: str | None
+    ) -> Iterator["LogicalCall"]:
         """Spans all the sends of one call. `given_key` is a key that its maker put on it."""
-        key, progress = _take_key(endpoint, given_key)
+        key, use = _take_key(endpoint, content, given_key)
         call = LogicalCall(key, self._retry_for)
         try:
             yield call
         finally:
-            progress[key] = _Progress.SUCCEEDED if call.succeeded else _Progress.FAILED
+            if use is not None:
+                use.succeeded |= call.succeeded
+                use.sending = False
 
 
 class LogicalCall:
@@ -126,7 +134,9 @@ class LogicalCall:
         return min(pause, left)
 
 
-def _take_key(endpoint: str, given: str | None) -> tuple[str, dict[str, _Progress]]:
+def _take_key(
+    endpoint: str, content: Callable[[], bytes], given: str | None
+) -> tuple[str, _KeyUse | None]:
     """Returns the call's key, and where its progress is noted.
 
     Within work a key comes from the endpoint alone. A count of calls would slip when a later
@@ -134,29 +144,23 @@ def _take_key(endpoint: str, given: str | None) -> tuple[str, dict[str, _Progres
     repeat would go out under another key. So a second call to one endpoint needs its own.
     """
     work, block = enclosing_work(), journal_block.get()
-    with _progress_lock:
-        if work is not None:
-            work.acted()
-            progress = _progress_in_work.setdefault(work, {})
-            if given is not None:
-                return given, progress
-            key = Work(work).downstream_key(endpoint)
-            if progress.get(key, _Progress.FAILED) is not _Progress.FAILED:
-                raise InvalidArgumentError(
-                    f"this work has already called {endpoint}, and a second call would get the "
-                    "first one's answer. Give each a key of its own, from "
-                    'semel.current().downstream_key("a step"), or leave reads out with when='
-                )
-        elif block is not None and block.open and given in (None, block.key):
-            key, progress = block.key, block.progress
-            taken = progress.get(key, _Progress.FAILED) is not _Progress.FAILED
-            if given is None and (taken or block.endpoint not in (None, endpoint)):
-                raise InvalidArgumentError(
-                    f"this journal entry's key went to {block.endpoint}, so the call to "
-                    f"{endpoint} needs a block, or a key, of its own"
-                )
-            block.endpoint = endpoint
-        else:
-            return (str(uuid.uuid4()) if given is None else given), {}
-        progress[key] = _Progress.SENDING
-        return key, progress
+    if work is not None:
+        key, uses = Work(work).downstream_key(endpoint), _uses_in_work.setdefault(work, {})
+        advice = 'semel.current().downstream_key("a step"), or leave reads out with when='
+    elif block is not None and block.open:
+        key, uses = block.key, block.uses
+        advice = "a sending() block for each call"
+    else:
+        return (str(uuid.uuid4()) if given is None else given), None
+    if given is not None and given != key:
+        return given, uses.get(given)  # A redirect carries the key of another endpoint.
+    new = _KeyUse(endpoint, hashlib.sha256(content()).digest())
+    with _uses_lock:
+        use = uses.setdefault(key, new)
+        if given is None and use != new:
+            raise InvalidArgumentError(
+                f"the key for {endpoint} went with an earlier call to {use.endpoint}, whose answer "
+                f"this call would get. Give it a key of its own, from {advice}"
+            )
+        use.sending = True
+    return key, use

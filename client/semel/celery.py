@@ -9,7 +9,7 @@ import celery
 from celery.exceptions import Reject, Retry
 from celery.local import Proxy
 
-from semel import Client, InProgressError, InvalidArgumentError, SemelError, UnavailableError
+from semel import Client, InvalidArgumentError, SemelError, errors
 from semel._api.arguments import Arguments
 from semel._transport import wire
 from semel.model import Span
@@ -21,6 +21,14 @@ log = logging.getLogger("semel")
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Decorators further out, and Celery's own wrappers, copy this attribute to the task's `run`.
 _MARK = "_semel_task"
+# These say nothing against the task. A wrong token is an outage too, until someone mends it.
+_PASSING = (
+    errors.InProgressError,
+    errors.LeaseLostError,
+    errors.UnavailableError,
+    errors.AuthError,
+    errors.UnknownNamespaceError,
+)
 
 
 def idempotent(
@@ -55,8 +63,7 @@ def idempotent(
                     log.warning("%s succeeded, but that is not recorded: %s", operation, error)
                     return error.value
                 task = _running_task(mark)
-                passes = isinstance(error, InProgressError | UnavailableError)
-                if passes and task is not None and not task.request.is_eager:
+                if type(error) in _PASSING and task is not None and not task.request.is_eager:
                     _send_again(task, error, seconds)
                 raise
 

@@ -112,7 +112,8 @@ class AsyncIdempotencyTransport(httpx.AsyncBaseTransport):
 def _keyed(sender: Sender, request: httpx.Request) -> Iterator[LogicalCall]:
     """The key stays on the request, so that a redirect or a resend by its maker carries it too."""
     # The host and the query are left out, since a failover or a signature changes them.
-    with sender.call(f"{request.method} {request.url.path}", request.headers.get(_KEY)) as call:
+    endpoint, given = f"{request.method} {request.url.path}", request.headers.get(_KEY)
+    with sender.call(endpoint, lambda: request.url.query + b"\n" + request.content, given) as call:
         request.headers[_KEY] = call.key
         yield call
 
@@ -131,7 +132,7 @@ def _answer(response: httpx.Response) -> Answer:
     status, headers = response.status_code, response.headers
     retry_after = headers.get("Retry-After", "")
     return Answer(
-        succeeded=response.is_success,
+        succeeded=response.is_success or status == httpx.codes.SEE_OTHER,
         # Such a 409 is how a service that does not name its problem says "in progress".
         transient=status in _TRANSIENT_STATUSES or (status == 409 and bool(retry_after)),
         problem=headers.get("Idempotency-Problem", ""),

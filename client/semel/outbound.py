@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import grpc
+from google.protobuf.message import Message
 
 from semel._outbound import RETRY_FOR, Answer, LogicalCall, Sender
 from semel.model import Span
@@ -102,8 +103,14 @@ def _keyed(
     given = next((value for name, value in entries if name == _KEY), None)
     if given is None and isinstance(request_id := getattr(request, "request_id", None), str):
         given = request_id or None
-    with sender.call(method, given) as call:
+    with sender.call(method, lambda: _content(request), given) as call:
         yield call, (entries if given is not None else [*entries, (_KEY, call.key)])
+
+
+def _content(request: object) -> bytes:
+    if isinstance(request, Message):
+        return request.SerializeToString(deterministic=True)
+    return repr(request).encode()
 
 
 def _answer(code: grpc.StatusCode, trailers: Iterable[Any] | None) -> Answer:

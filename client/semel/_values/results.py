@@ -47,20 +47,22 @@ class Serialiser(Protocol):
 
 
 def check_serialiser(serialiser: Serialiser | None) -> None:
-    if serialiser is not None:
-        for name in ("dumps", "loads"):
-            method = getattr(serialiser, name, None)
-            try:
-                inspect.signature(method).bind(None)  # type: ignore[arg-type]
-                usable = not inspect.iscoroutinefunction(method)
-            except TypeError:
-                usable = False
-            except ValueError:  # A builtin that does not give its signature.
-                usable = True
-            if not usable:
-                raise TypeError(
-                    "results= must be an object with dumps(value) and loads(data), neither async"
-                )
+    methods = (getattr(serialiser, name, None) for name in ("dumps", "loads"))
+    if serialiser is not None and not all(map(_takes_one_argument, methods)):
+        raise TypeError(
+            "results= must be an object with dumps(value) and loads(data), neither async"
+        )
+
+
+def _takes_one_argument(function: Any) -> bool:
+    """Checked at start, since by the time that it is called the work has run."""
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return False
+    except ValueError:  # A builtin that does not give its signature.
+        return True
+    return not inspect.iscoroutinefunction(function)
 
 
 class Codec:
@@ -205,7 +207,7 @@ def _members(annotation: Any) -> list[Any]:
 
 def check_error_data(error_data: ErrorData) -> None:
     if callable(error_data):
-        usable = not inspect.iscoroutinefunction(error_data)
+        usable = _takes_one_argument(error_data)
     else:
         usable = isinstance(error_data, Sequence) and all(type(n) is str for n in error_data)
     if not usable:

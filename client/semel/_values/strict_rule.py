@@ -156,16 +156,17 @@ def _defaults(kind: Any) -> dict[str, Any]:
 
 
 def _pydantic_converter(kind: Any) -> Callable[[Any], dict[str, Any]]:
-    annotations = {name: Annotation.of_field(kind, name) for name in kind.model_fields}
+    fields = dict(kind.model_fields)
+    annotations = {name: Annotation.of_field(kind, name) for name in fields}
 
     def convert(model: Any) -> dict[str, Any]:
         # An ORM, such as SQLModel's, loads a row's fields without marking them as set.
-        given = annotations if "_sa_instance_state" in vars(model) else model.model_fields_set
-        data = {
-            name: plain(getattr(model, name), annotation)
-            for name, annotation in annotations.items()
-            if name in given or _changed_in_place(model, name, annotation)
-        }
+        given = fields if "_sa_instance_state" in vars(model) else model.model_fields_set
+        data = {}
+        for name, annotation in annotations.items():
+            value = getattr(model, name)
+            if name in given or _changed_in_place(model, value, fields[name], annotation):
+                data[name] = plain(value, annotation)
         for name, value in (model.__pydantic_extra__ or {}).items():
             # An alias frees its field's name for an extra, which must not hide the field.
             data[f"**{name}" if name in annotations else name] = plain(value, UNANNOTATED)
@@ -174,17 +175,15 @@ def _pydantic_converter(kind: Any) -> Callable[[Any], dict[str, Any]]:
     return convert
 
 
-def _changed_in_place(model: Any, name: str, annotation: Annotation) -> bool:
+def _changed_in_place(model: Any, value: Any, field: Any, annotation: Annotation) -> bool:
     """Whether a field that was never set holds something other than what its default gave."""
-    kind = type(model)
-    field, value = kind.model_fields[name], getattr(model, name)
     default, factory = field.default, field.default_factory
     if field.is_required():
         return True
     if factory is None and value is default:
         return False
     if not _can_change(value):
-        validated = field.validate_default or kind.model_config.get("validate_default")
+        validated = field.validate_default or model.model_config.get("validate_default")
         if factory is not None or validated:  # It may differ each time, as the time does.
             return False
     try:
