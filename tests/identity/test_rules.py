@@ -1,6 +1,7 @@
 """Which values the strict rule tells apart, and which it takes for the same."""
 
 import dataclasses
+import enum
 import itertools
 import math
 from collections import deque
@@ -73,6 +74,14 @@ def test_other_classes_count_too():
     values = [Captures([1]), Refunds([1]), Captures(1), Refunds(1), [1], 1]
     values += [Int32Value(value=1), UInt32Value(value=1)]
     assert len({strict(value) for value in values}) == len(values)
+
+
+def test_an_enum_counts_by_class_only_in_a_union_of_enums():
+    capture, refund = (enum.StrEnum(name, ["FULL"]) for name in ("Capture", "Refund"))
+    both = list[capture | refund]
+    assert strict([capture.FULL], both) != strict([refund.FULL], both)
+    assert strict(capture.FULL) == strict(capture.FULL, capture | int) == strict("full")
+    assert strict({capture.FULL: 1, "a": 2}, ignore=["/full"]) == strict({"a": 2})
 
 
 def test_a_subclass_is_not_its_annotated_base():

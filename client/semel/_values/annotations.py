@@ -1,6 +1,7 @@
 """What an annotation says of the classes in a payload, so that their names need not count."""
 
 import builtins
+import enum
 import inspect
 import sys
 import types
@@ -95,6 +96,10 @@ class Annotation:
         name = kind.__qualname__.rpartition("<locals>.")[2]
         # A module is left out where it can be, since a script's is `__main__` in one process only.
         return f"{kind.__module__}.{name}" if len(namesakes) > 1 else name
+
+    @cached_property
+    def has_several_enums(self) -> bool:
+        return sum(isinstance(kind, enum.EnumType | _Unresolved) for kind in self._classes) > 1
 
     @cached_property
     def empty(self) -> Any:

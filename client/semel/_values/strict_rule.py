@@ -1,7 +1,7 @@
 """The second fingerprint's rule: a value counts as what its maker gave, and by its class.
 
-It differs from the basic rule only for models, named tuples and protobuf messages. Digests of
-this data are stored too, so whatever has a form here must keep that form.
+It differs from the basic rule only for models, named tuples, protobuf messages and enums.
+Digests of this data are stored too, so whatever has a form here must keep that form.
 """
 
 import dataclasses
@@ -26,6 +26,7 @@ _SCALARS = AS_THEY_ARE | {float}
 
 class _Shape(enum.Enum):
     LEAF = enum.auto()
+    ENUM = enum.auto()
     MAPPING = enum.auto()
     SEQUENCE = enum.auto()
     SET = enum.auto()
@@ -36,7 +37,7 @@ class _Shape(enum.Enum):
 def _shape(kind: Any) -> _Shape:
     named_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
     if issubclass(kind, enum.Enum):
-        return _Shape.LEAF
+        return _Shape.ENUM
     if named_tuple or issubclass(kind, message.Message) or basic_rule.is_model(kind):
         return _Shape.CLASS
     if issubclass(kind, Mapping):
@@ -47,14 +48,16 @@ def _shape(kind: Any) -> _Shape:
 
 
 def differs(value: Any) -> bool:
-    """Whether the value holds anything that the two rules treat differently."""
+    """Whether the value holds anything that the two rules may treat differently."""
     kind: type = type(value)
     if kind is dict:
         return _any_differs(value.values()) or _any_differs(value)
     shape = _Shape.SEQUENCE if kind is list else _shape(kind)
     if shape is _Shape.MAPPING:
         return _any_differs(value) or _any_differs(basic_rule.members(value).values())
-    return shape is _Shape.CLASS or (shape is not _Shape.LEAF and _any_differs(value))
+    if shape is _Shape.SEQUENCE or shape is _Shape.SET:
+        return _any_differs(value)
+    return shape is not _Shape.LEAF
 
 
 def _any_differs(items: Iterable[Any]) -> bool:
@@ -72,6 +75,9 @@ def plain(value: Any, annotation: Annotation) -> Any:
     shape = _shape(kind)
     if shape is _Shape.LEAF:
         return basic_rule.plain(value)
+    if shape is _Shape.ENUM:  # Elsewhere a member and its value stay the same, as they are in JSON.
+        name = annotation.name_for(kind) if annotation.has_several_enums else None
+        return _named(basic_rule.plain(value), name)
     if shape is _Shape.CLASS:
         return _named(_converter(kind)(value), annotation.name_for(kind))
     if shape is _Shape.MAPPING:
@@ -97,6 +103,8 @@ def _mapping(value: Mapping[Any, Any], annotation: Annotation) -> Any:
     if not _any_differs(value):
         return data
     keys = [plain(key, UNANNOTATED) for key in dict.fromkeys(value)]
+    if keys == [basic_rule.plain(key) for key in dict.fromkeys(value)]:
+        return data
     return sorted(map(list, zip(keys, data.values(), strict=True)), key=canonical_value)
 
 
@@ -202,4 +210,4 @@ def _can_change(value: Any) -> bool:
     if isinstance(value, tuple | frozenset):
         return any(map(_can_change, value))
     kind: type = type(value)
-    return kind is bytearray or _shape(kind) is not _Shape.LEAF
+    return kind is bytearray or _shape(kind) not in (_Shape.LEAF, _Shape.ENUM)
