@@ -1,0 +1,267 @@
+"""One client's HTTP/1.1 connection: uvicorn's protocol, with the bounds that it lacks."""
+
+import asyncio
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import httptools
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+    RequestResponseCycle,
+)
+from uvicorn.server import ServerState
+
+from semel_server.gateway.headers import RawHeaders, values
+from semel_server.gateway.problems import GatewayProblem, Refused
+from semel_server.gateway.timings import GatewayTimings
+
+# The key under which a request's scope has its connection.
+CONNECTION = "semel.connection"
+MAX_HEAD_BYTES = 64 * 1024
+MAX_HEADERS = 200
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """`report` is told of each refusal, since the app never sees these requests whole."""
+
+    max_connections: int
+    client_timeout: float
+    timings: GatewayTimings
+    report: Callable[[GatewayProblem], None]
+
+
+class _Awaited(enum.Enum):
+    """What the client is to send next."""
+
+    REQUEST = enum.auto()
+    HEAD = enum.auto()
+    BODY = enum.auto()
+    # After a WebSocket handshake, which is the connection's last request.
+    FRAMES = enum.auto()
+    # Its input is thrown away.
+    NOTHING = enum.auto()
+
+
+class Connection(HttpToolsProtocol):
+    """The server makes one for each client, and calls `sweep` on all of them at intervals."""
+
+    def __init__(self, config: uvicorn.Config, state: ServerState, bounds: Bounds) -> None:
+        super().__init__(config, state, {})
+        self._bounds = bounds
+        self._awaited = _Awaited.REQUEST
+        self._surplus = False
+        self._earlier_cycle: RequestResponseCycle | None = None
+        self._declines_upgrade = False
+        self._unparsed = 0
+        self._early_frames = b""
+        # Seconds as sweeps count them, so that a stall of this process is not blamed on a client.
+        self._waited = 0.0
+        self._unread_for = 0.0
+        self._unread = 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._surplus = len(self.connections) > self._bounds.max_connections
+        if len(self.connections) > 2 * self._bounds.max_connections:
+            transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._abandon_requests()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        if self._awaited is _Awaited.NOTHING:
+            return
+        if self._awaited is _Awaited.FRAMES:
+            return self._keep_frames(data)
+        if self._surplus:
+            return self._refuse(Refused(GatewayProblem.BUSY, "It has too many connections."))
+        self._unset_keepalive_if_required()
+        self._unparsed += len(data)
+        try:
+            while data:
+                data = self._parse(data)
+            # The parser keeps an unfinished header or trailer to itself, however long.
+            if self._unparsed > MAX_HEAD_BYTES:
+                raise _head_too_large()
+        except Refused as refused:
+            self._refuse(refused)
+        except _EnoughRequests:
+            self.cycle.keep_alive = False
+            self._expect(_Awaited.NOTHING)
+
+    def _parse(self, data: bytes) -> bytes:
+        """Returns what must be parsed again."""
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserError as error:
+            if isinstance(error.__context__, Refused | _EnoughRequests):
+                raise error.__context__ from None
+            raise Refused(GatewayProblem.MALFORMED, "It is not valid HTTP/1.1.") from None
+        except httptools.HttpParserUpgrade as upgrade:
+            rest = data[upgrade.args[0] :]
+            if self._declines_upgrade:
+                return self._without_upgrade() + rest
+            self._expect(_Awaited.FRAMES)
+            self._keep_frames(rest)
+        return b""
+
+    def _without_upgrade(self) -> bytes:
+        """The parser skips the body of a request with `Upgrade`, as Java's client sends for h2c."""
+        version = self.parser.get_http_version().encode()
+        lines = [b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, version)]
+        lines += [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
+        self.parser = httptools.HttpRequestParser(self)
+        return b"\r\n".join([*lines, b"", b""])
+
+    def on_message_begin(self) -> None:
+        if self.pipeline:
+            # uvicorn would queue any number. The client sends the rest again, as HTTP tells it to.
+            raise _EnoughRequests
+        super().on_message_begin()
+        self._awaited, self._waited = _Awaited.HEAD, 0.0
+        self._declines_upgrade = False
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        # uvicorn would add trailers to the headers, past the proxy that vouches for those.
+        if self._awaited is _Awaited.HEAD:
+            super().on_header(name, value)
+
+    def on_headers_complete(self) -> None:
+        headers = self.headers
+        text = b"\n".join([self.url, *map(b"".join, headers)])
+        if len(text) > MAX_HEAD_BYTES or len(headers) > MAX_HEADERS:
+            raise _head_too_large()
+        method = self.parser.get_method()
+        if method == b"CONNECT" or self.url.startswith(b"*") or len(values(headers, b"host")) > 1:
+            raise Refused(GatewayProblem.MALFORMED, "Send a path, and one Host header.")
+        try:
+            text.decode()
+        except UnicodeDecodeError:
+            # aiohttp would drop these bytes, and the upstream get another request than was sent.
+            raise Refused(GatewayProblem.MALFORMED, "Its headers must be UTF-8.") from None
+        codings = b",".join(values(headers, b"transfer-encoding")).lower()
+        if codings not in (b"", b"chunked"):
+            raise Refused(GatewayProblem.MALFORMED, "The only transfer coding is chunked.")
+        upgrades = self.parser.should_upgrade()
+        if upgrades and not (method == b"GET" and not codings and _asks_for_websocket(headers)):
+            self._declines_upgrade = True
+            return
+        scope: Any = self.scope
+        scope[CONNECTION], scope["chunked"], scope["websocket"] = self, bool(codings), upgrades
+        self._earlier_cycle = self.cycle if self._answering else None
+        super().on_headers_complete()
+        if upgrades:
+            self.cycle.keep_alive = False
+        self._expect(_Awaited.BODY)
+
+    def on_body(self, body: bytes) -> None:
+        super().on_body(body)
+        self._unparsed = 0
+        if not self.cycle.response_complete:  # or else a refused body could go on for ever
+            self._waited = 0.0
+
+    def on_message_complete(self) -> None:
+        if not self._declines_upgrade:
+            super().on_message_complete()
+            self._expect(_Awaited.REQUEST)
+
+    def sweep(self, seconds: float) -> None:
+        """Count `seconds` against a client that is not sending, or not reading."""
+        bounds = self._bounds
+        unread, before = self.transport.get_write_buffer_size(), self._unread
+        self._unread = unread
+        self._unread_for = self._unread_for + seconds if 0 < unread == before else 0.0
+        if self._unread_for > bounds.client_timeout:
+            return self.transport.abort()
+        if self._answering and (
+            self._awaited is not _Awaited.BODY
+            or self.flow.read_paused
+            or self.cycle.waiting_for_100_continue
+        ):
+            self._waited = 0.0
+            return
+        self._waited += seconds
+        if self._awaited is _Awaited.NOTHING:
+            patience = bounds.timings.linger
+        elif self._awaited is _Awaited.REQUEST and self.cycle is not None:
+            patience = bounds.timings.client_idle
+        else:
+            patience = bounds.client_timeout
+        if self._waited > patience:
+            if self._awaited is _Awaited.HEAD or self._answering:
+                self._refuse(Refused(GatewayProblem.TOO_SLOW, "It did not arrive in time."))
+            else:
+                self.transport.close()
+
+    def cut(self) -> None:
+        """Close in the middle of a response, which is how HTTP says that it is not whole."""
+        self._abandon_requests()
+        self._expect(_Awaited.NOTHING)
+        self.transport.close()
+
+    def switch_protocols(self, headers: RawHeaders) -> bytes:
+        """Accept the WebSocket, and return what the client sent ahead of that."""
+        upgrade = [(b"connection", b"upgrade"), (b"upgrade", b"websocket")]
+        self.transport.write(_head(101, [*headers, *upgrade]))
+        return self._early_frames
+
+    @property
+    def _answering(self) -> bool:
+        cycle = self.cycle
+        return cycle is not None and not (cycle.response_complete or cycle.disconnected)
+
+    def _expect(self, awaited: _Awaited) -> None:
+        self._awaited, self._waited, self._unparsed = awaited, 0.0, 0
+
+    def _keep_frames(self, data: bytes) -> None:
+        """Nothing passes before the upstream has agreed, or it could read these as requests."""
+        self._early_frames += data
+        if len(self._early_frames) > MAX_HEAD_BYTES:
+            self.cut()
+
+    def _abandon_requests(self) -> None:
+        for cycle in (self._earlier_cycle, self.cycle):
+            if cycle is not None and not cycle.response_complete:
+                cycle.disconnected = True
+                cycle.message_event.set()
+
+    def _refuse(self, refused: Refused) -> None:
+        if self._answering:
+            if self._awaited is not _Awaited.BODY:
+                # An earlier request is owed its answer, and this one's could be taken for it.
+                self.cycle.keep_alive = False
+                return self._expect(_Awaited.NOTHING)
+            if self.pipeline or self.cycle.response_started:
+                return self.cut()
+        elif self._awaited is _Awaited.BODY:
+            return self.cut()  # It has had its answer.
+        self._abandon_requests()
+        self._expect(_Awaited.NOTHING)
+        self._bounds.report(refused.problem)
+        status, headers, body = refused.answer()
+        if not self.transport.is_closing():
+            self.transport.write(_head(status, [*headers, (b"connection", b"close")]) + body)
+
+
+class _EnoughRequests(Exception):
+    """Stops the parser at a request that this connection will not serve."""
+
+
+def _head_too_large() -> Refused:
+    detail = f"A request may have {MAX_HEADERS} headers, in {MAX_HEAD_BYTES:,} bytes with its path."
+    return Refused(GatewayProblem.HEADERS_TOO_LARGE, detail)
+
+
+def _asks_for_websocket(headers: RawHeaders) -> bool:
+    bodiless = values(headers, b"content-length") in ([], [b"0"])
+    return bodiless and b",".join(values(headers, b"upgrade")).lower() == b"websocket"
+
+
+def _head(status: int, headers: RawHeaders) -> bytes:
+    return b"".join([STATUS_LINE[status], *(b"%s: %s\r\n" % header for header in headers), b"\r\n"])

@@ -1,0 +1,109 @@
+"""Routes: which requests each matches, and the middleware that protects them."""
+
+import posixpath
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import semel
+from semel._middleware.accounts import Account
+from semel.asgi import App, IdempotencyMiddleware, Scope
+from semel_server.core.errors import ConfigError
+from semel_server.gateway.callers import single_tenant
+from semel_server.gateway.proxy import Proxy
+from semel_server.gateway.settings import GatewaySettings, Protection
+from semel_server.gateway.timings import GatewayTimings
+from semel_server.gateway.upstream import Upstream
+
+Caller = Callable[[Scope], Account | Awaitable[Account]]
+
+# What a request's route is called when no [routes.NAME] matches. No table can have this name.
+OTHER = "*"
+
+
+@dataclass(frozen=True)
+class Route:
+    """`app` is the middleware around `proxy`, or `proxy` itself where nothing is protected."""
+
+    name: str
+    protection: Protection
+    app: App
+    proxy: Proxy
+    path: re.Pattern[str] | None = None
+    methods: frozenset[str] = frozenset()
+
+    def matches(self, method: str, path: str) -> bool:
+        if self.path is None or (self.methods and method not in self.methods):
+            return False
+        # Some routers forgive case, dots and doubled slashes, so a route does too. But not where
+        # any 2xx takes a key: another router may give that spelling to a page that accepts all.
+        if not self.protection.key_only:
+            path = posixpath.normpath("/" + path.lstrip("/"))
+        return self.path.fullmatch(path) is not None
+
+
+def route_for(routes: Sequence[Route], method: str, path: str) -> Route:
+    for route in routes:
+        if route.matches(method, path):
+            return route
+    return routes[-1]
+
+
+def make_routes(
+    settings: GatewaySettings,
+    client: semel.AsyncClient,
+    upstream: Upstream,
+    caller: Caller,
+    timings: GatewayTimings,
+) -> list[Route]:
+    """The file's routes in its order, then the one for every other request."""
+
+    def protected(where: str, protection: Protection) -> tuple[App, Proxy]:
+        proxy = Proxy(upstream, protection.upstream_timeout)
+        if not protection.protect:
+            return proxy, proxy
+        options = _middleware_options(protection, caller, timings)
+        try:
+            return IdempotencyMiddleware(proxy, client=client, **options), proxy
+        except (TypeError, ValueError, semel.InvalidArgumentError) as error:
+            raise ConfigError(f"{where}{error}") from None
+
+    other = Route(OTHER, settings, *protected("", settings))
+    routes = []
+    for name, route in settings.routes.items():
+        protection = settings.protection(route)
+        methods = frozenset(map(str.upper, route.methods or ()))
+        app, proxy = protected(f"routes.{name}: ", protection)
+        path = re.compile(route.expression, 0 if protection.key_only else re.IGNORECASE)
+        routes.append(Route(name, protection, app, proxy, path, methods))
+    return [*routes, other]
+
+
+def _middleware_options(
+    protection: Protection, caller: Caller, timings: GatewayTimings
+) -> dict[str, Any]:
+    """What is unset is left out, so that the middleware's own default applies."""
+    options = {
+        "caller": single_tenant if protection.single_tenant else caller,
+        "operation": protection.operation,
+        "on_unknown": protection.on_unknown,
+        "enforce": not protection.observe,
+        "methods": protection.methods,
+        "required": protection.required,
+        "public": (lambda _: True) if protection.public else None,
+        "key_header": protection.key_header,
+        "key": protection.key,
+        "key_only": protection.key_only,
+        "ignore_fields": protection.ignore_fields,
+        "compare_headers": protection.compare_headers,
+        "ignore_headers": protection.ignore_headers,
+        "classify": protection.classify.get if protection.classify else None,
+        "wait": protection.wait,
+        "lease": protection.lease,
+        "retention": protection.retention,
+        "challenge": protection.challenge,
+        "max_body": int(protection.max_body),
+        "timings": timings.middleware,
+    }
+    return {name: value for name, value in options.items() if value is not None}

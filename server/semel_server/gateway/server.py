@@ -1,0 +1,222 @@
+"""Puts a gateway together, starts it and drains it."""
+
+import asyncio
+import logging
+import socket
+import ssl
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack
+from typing import Any, Self
+
+import uvicorn
+from uvicorn.server import ServerState
+
+import semel
+from semel_server.app.ops_port import PLAIN, OpsServer, Page
+from semel_server.core.errors import ConfigError
+from semel_server.gateway import callers
+from semel_server.gateway.app import GatewayApp
+from semel_server.gateway.budget import Budget
+from semel_server.gateway.connection import Bounds, Connection
+from semel_server.gateway.jwt_keys import JwtKeys
+from semel_server.gateway.routes import Caller, Route, make_routes
+from semel_server.gateway.settings import GatewaySettings
+from semel_server.gateway.telemetry import Telemetry
+from semel_server.gateway.timings import GatewayTimings
+from semel_server.gateway.tls import Certificate, upstream_context
+from semel_server.gateway.upstream import Upstream
+from semel_server.rpc.transport import bind
+from semel_server.telemetry.logs import LogWriter
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 2048
+
+
+class Gateway:
+    """Serves inside `async with`, and drains at its end. With no `writer`, it logs no request."""
+
+    def __init__(
+        self,
+        settings: GatewaySettings,
+        client: semel.AsyncClient,
+        timings: GatewayTimings,
+        writer: LogWriter | None = None,
+    ) -> None:
+        self.settings = settings
+        self.client = client
+        self.ready = False
+        self._timings = timings
+        self._state = ServerState()
+        self._certificates: list[Certificate] = []
+        self.budget = Budget(settings.max_buffered)
+        self._telemetry = Telemetry(writer, self.budget, lambda: len(self._state.connections))
+        self._cleanup = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._start()
+        except BaseException:
+            await self._cleanup.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._cleanup.aclose()
+
+    async def _start(self) -> None:
+        settings, cleanup = self.settings, self._cleanup
+        listener = cleanup.enter_context(bind("listen", settings.listen))
+        host = settings.listen.rpartition(":")[0] or "0.0.0.0"
+        self.address = f"{host}:{listener.getsockname()[1]}"
+        pages: dict[str, Page] = {
+            "/healthz": lambda: (200, PLAIN, b"ok\n"),
+            "/readyz": self._readiness,
+            "/metrics": self._telemetry.page,
+        }
+        ops = OpsServer(bind("ops_listen", settings.ops_listen), pages)
+        cleanup.callback(ops.close)
+        self.ops_address = ops.address
+
+        # This waits for results that are still being recorded, so it comes after the drain.
+        cleanup.push_async_callback(self.client.close)
+        upstream = Upstream(settings.upstream, self._upstream_tls(), self._timings)
+        cleanup.push_async_callback(upstream.close)
+        self._routes = self.routes(upstream, await self._caller())
+        self._app = GatewayApp(settings, self._routes, self.budget, self._telemetry)
+        tls = self._own_tls()
+        await self.check_client()
+        self._keep_running(self._sweep())
+        await self._listen(listener, tls)
+        cleanup.push_async_callback(self._drain)
+        self.ready = True
+        log.info(
+            "gateway_serving",
+            extra={
+                "listen": self.address,
+                "ops_listen": self.ops_address,
+                "upstream": settings.upstream,
+                "observing": [route.name for route in self._routes if route.protection.observe],
+            },
+        )
+
+    def routes(self, upstream: Upstream, caller: Caller) -> list[Route]:
+        return make_routes(self.settings, self.client, upstream, caller, self._timings)
+
+    async def check_client(self) -> None:
+        """A wrong address, token or namespace would otherwise show as a 503 for every payment."""
+        try:
+            async with asyncio.timeout(self._timings.first_call):
+                await self.client.lookup("start", scope="semel-gateway")
+        except (semel.AuthError, semel.UnknownNamespaceError, semel.InvalidArgumentError) as error:
+            raise ConfigError(f"address, namespace or SEMEL_TOKEN: {error}") from None
+        except (semel.SemelError, TimeoutError):
+            log.warning("semel_unavailable", extra={"advice": "check --address"})
+
+    async def _caller(self) -> Caller:
+        settings = self.settings
+        if settings.caller_header:
+            return callers.HeaderCaller(settings.caller_header)
+        if settings.caller_api_key:
+            return callers.ApiKeyCaller(settings.caller_api_key)
+        if settings.caller_jwt and settings.jwt_issuer:
+            keys = JwtKeys(settings.caller_jwt, self._timings)
+            await keys.open()
+            self._keep_running(keys.follow())
+            return callers.JwtCaller(
+                keys, settings.jwt_issuer, settings.jwt_audience, settings.jwt_claim
+            )
+        return callers.single_tenant
+
+    def _upstream_tls(self) -> ssl.SSLContext | None:
+        settings = self.settings
+        if not settings.upstream.startswith("https:"):
+            return None
+        context = upstream_context(settings.upstream_ca)
+        if (cert := settings.upstream_cert) and (key := settings.upstream_key):
+            self._certificates.append(Certificate("upstream", context, cert, key))
+        return context
+
+    def _own_tls(self) -> ssl.SSLContext | None:
+        if (cert := self.settings.listen_cert) and (key := self.settings.listen_key):
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            self._certificates.append(Certificate("listen", context, cert, key))
+            return context
+        return None
+
+    async def _listen(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
+        settings = self.settings
+        config = uvicorn.Config(
+            self._app,
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            interface="asgi3",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            timeout_keep_alive=int(self._timings.client_idle) + 1,
+            # Or else a request could inherit the attempt of the one before it on its connection.
+            reset_contextvars=True,
+        )
+        bounds = Bounds(
+            settings.max_connections,
+            settings.client_timeout,
+            self._timings,
+            self._telemetry.unread_request,
+        )
+        # Connections inherit this. It ends a quiet stream whose client has vanished.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._server = await asyncio.get_running_loop().create_server(
+            lambda: Connection(config, self._state, bounds),
+            sock=listener,
+            backlog=_BACKLOG,
+            ssl=tls,
+            ssl_handshake_timeout=settings.client_timeout if tls else None,
+        )
+
+    def _keep_running(self, loop: Coroutine[Any, Any, None]) -> None:
+        self._cleanup.callback(asyncio.create_task(loop).cancel)
+
+    def _connections(self) -> list[Connection]:
+        return [it for it in self._state.connections if isinstance(it, Connection)]
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(self._timings.sweep)
+            for connection in self._connections():
+                connection.sweep(self._timings.sweep)
+            for certificate in self._certificates:
+                certificate.reload()
+
+    async def _drain(self) -> None:
+        log.info("gateway_draining")
+        self.ready = False
+        self._server.close()
+        grace = self._timings.drain_unprotected
+        await self._until_idle(grace)
+        for transit, task in self._app.in_flight.items():
+            if task and transit.forwarded and not transit.keyed:
+                task.cancel()
+        # Only a protected stream can take longer, and it then ends as unknown.
+        await self._until_idle(
+            max(route.protection.wait + route.protection.upstream_timeout for route in self._routes)
+        )
+        for task in self._state.tasks:
+            task.cancel()
+        await asyncio.gather(*self._state.tasks, return_exceptions=True)
+        for connection in self._connections():
+            connection.transport.abort()
+
+    async def _until_idle(self, seconds: float) -> None:
+        """Closes each connection after its response, and waits for requests whose client left."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + seconds
+        while (self._state.connections or self._state.tasks) and loop.time() < deadline:
+            for connection in self._connections():
+                connection.shutdown()
+            await asyncio.sleep(0.02)
+
+    def _readiness(self) -> tuple[int, str, bytes]:
+        """Neither Semel nor the upstream plays a part: without one, the other still has answers."""
+        return (200, PLAIN, b"ready\n") if self.ready else (503, PLAIN, b"not ready\n")

@@ -1,0 +1,28 @@
+"""The gateway's fixed timings, in seconds. Tests pass in their own."""
+
+from dataclasses import dataclass, field
+
+from semel._middleware.options import Timings as MiddlewareTimings
+
+
+@dataclass(frozen=True)
+class GatewayTimings:
+    # How often connections are checked for slow clients, and certificate files for changes.
+    sweep: float = 0.5
+    # Longer than nginx and cloud balancers keep an idle connection (60 s), so they close first.
+    client_idle: float = 75.0
+    # How long a refused client may go on sending. To close at once could destroy its answer.
+    linger: float = 2.0
+    connect: float = 5.0
+    # An upstream that closes a connection just as it is reused looks like one that may have acted.
+    # So this is shorter than any common server's limit (gunicorn: 2 s).
+    upstream_idle: float = 1.0
+    # For the check of Semel's token and namespace at start.
+    first_call: float = 3.0
+    keys_fetch: float = 5.0
+    keys_refresh: float = 300.0
+    # The least time between two reads of the JWT keys, however many unknown ids clients send.
+    keys_cooldown: float = 5.0
+    # What a drain gives to requests that nothing protects, some of which never end.
+    drain_unprotected: float = 10.0
+    middleware: MiddlewareTimings = field(default_factory=MiddlewareTimings)
