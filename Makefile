@@ -1,5 +1,7 @@
 # Everything is installed inside the checkout, except the system programs that `make tools` gets.
 PYTHON ?= python3
+# The tests start Python hundreds of times, and would compile every library anew each time.
+unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 # Tests mostly wait for servers, so more workers than cores still helps. 0 runs them in turn.
 WORKERS ?= 4
