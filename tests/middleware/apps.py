@@ -49,6 +49,7 @@ class Answer:
     headers: dict = field(default_factory=dict)
     cookie: bool = False
     gate: threading.Event | None = None  # The view waits for it.
+    act: object = None  # The view calls it.
 
 
 class Shop:
@@ -71,11 +72,26 @@ class Shop:
             if semel.current().protected:
                 self.attempts.append(semel.current().attempt)
         self.entered.set()
+        if answer.act:
+            answer.act()
         if answer.gate:
             assert answer.gate.wait(30)
         if isinstance(answer.body, Exception):
             raise answer.body
         return answer, b"run %d" % self.runs if answer.body is None else answer.body
+
+
+def problem(response):
+    """The status and name of one of Semel's refusals."""
+    name = response.headers["Idempotency-Problem"]
+    assert response.headers["Content-Type"] == "application/problem+json"
+    assert response.json()["status"] == response.status_code
+    assert response.json()["type"] == f"urn:semel:problem:{name}"
+    return response.status_code, name
+
+
+def replayed(response):
+    return response.headers.get("Idempotent-Replayed") == "true"
 
 
 def chunks(body):

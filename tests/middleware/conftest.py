@@ -1,11 +1,13 @@
 import socket
 import uuid
 
+import grpc
 import httpx
 import pytest
 
 import semel
 from tests.middleware.apps import FRAMEWORKS, PATIENT, Shop, django_settings
+from tests.middleware.banks import DIRECT, Bank, serve, serve_aio
 
 
 @pytest.fixture(scope="module")
@@ -15,7 +17,7 @@ def backend():
 
 @pytest.fixture(scope="module")
 def server_settings():
-    return {"namespaces": {"default": {}, "brief": {"retention": "1s"}}}
+    return {"namespaces": {"default": {}, "brief": {"retention": "1s", "max_retention": "90d"}}}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -78,6 +80,7 @@ def framework(request):
 def open_site(framework, grpc_addr, closing, key, client):
     def open_site(*answers, address=grpc_addr, **options):
         site = Site(key, client)
+        site.address = address
         site.answers = answers or site.answers
         if "reconcile" not in options:
             options.setdefault("on_unknown", "retry")
@@ -87,3 +90,20 @@ def open_site(framework, grpc_addr, closing, key, client):
         return site
 
     return open_site
+
+
+@pytest.fixture(params=["sync", "aio", "aio with a plain handler"])
+def open_bank(request, closing, grpc_addr, key, client):
+    def open_bank(*steps, address=grpc_addr, **options):
+        bank = Bank(key, client, steps)
+        if "reconcile" not in options:
+            options.setdefault("on_unknown", "retry")
+        bank.is_async = request.param == "aio"
+        behavior = bank.handle_async if bank.is_async else bank.handle
+        port = closing(
+            (serve if request.param == "sync" else serve_aio)(behavior, address, options)
+        )
+        bank.channel = closing(grpc.insecure_channel(f"127.0.0.1:{port}", DIRECT))
+        return bank
+
+    return open_bank

@@ -6,20 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import semel
 from semel import State
-from tests.middleware.apps import Answer
+from tests.middleware.apps import Answer, problem, replayed
 from tests.support.waiting import eventually
 
 JSON = {"Content-Type": "application/json"}
-
-
-def problem(response):
-    assert response.headers["Content-Type"] == "application/problem+json"
-    assert response.json()["status"] == response.status_code
-    return response.status_code, response.json()["type"].removeprefix("urn:semel:problem:")
-
-
-def replayed(response):
-    return response.headers.get("Idempotent-Replayed") == "true"
 
 
 def test_two_users_with_one_key_and_body_never_see_each_others_response(open_site):

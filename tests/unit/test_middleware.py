@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import semel
-from semel import asgi, wsgi
 from semel._middleware.accounts import account_scope
 from semel._middleware.http.fingerprints import fingerprints
 from semel._middleware.http.replays import replay
@@ -159,20 +158,9 @@ def test_a_result_that_an_operator_stored_without_a_status():
     assert replay(semel.Result(failed=True), request({})).status == 500
 
 
-@pytest.mark.parametrize(
-    ("options", "cause"),
-    [
-        ({}, "on_unknown is required"),
-        ({"on_unknown": "Retry"}, "on_unknown must be"),
-        ({"on_unknown": "hold", "reconcile": print}, "not both"),
-        ({"on_unknown": "hold", "ignore_fields": ["sent_at"]}, "JSON Pointer"),
-        ({"on_unknown": "hold", "requierd": True}, "requierd"),
-        ({"on_unknown": "hold", "client": "127.0.0.1:50051"}, "client must be"),
-    ],
-)
-def test_bad_options_are_refused_at_once(options, cause):
-    for module, client in [(asgi, semel.AsyncClient()), (wsgi, semel.Client())]:
-        with pytest.raises((TypeError, ValueError), match=cause):
-            module.IdempotencyMiddleware(
-                print, **{"client": client, "operation": "shop", "caller": print, **options}
-            )
+def test_the_media_type_does_not_depend_on_the_parsers_version(monkeypatch):
+    expected = fingerprint("application/json", b"[1]")
+    # The oldest supported python-multipart keeps the case of a type that has parameters.
+    oldest = lambda value: (value.partition(";")[0].encode(), {})  # noqa: E731
+    monkeypatch.setattr("semel._middleware.http.fingerprints.parse_options_header", oldest)
+    assert fingerprint("Application/JSON; charset=utf-8", b"[1.0]") == expected

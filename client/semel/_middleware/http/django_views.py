@@ -1,9 +1,9 @@
 """What Django's middleware must know of the view that is yet to run: above all, its user."""
 
 import copy
-import sys
 from typing import Any
 
+from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from django.http import HttpRequest, HttpResponseBase, HttpResponseNotAllowed
@@ -31,9 +31,7 @@ class ViewIncoming(DjangoIncoming):
         return await super().read_body(rules)
 
     async def account(self, guard: HttpGuard) -> object:
-        # Resolving costs time, and only DRF authenticates behind the middleware's back.
-        uses_drf = "rest_framework" in sys.modules
-        return await self._account(guard, _resolve(self._request) if uses_drf else None)
+        return await self._account(guard, _resolve(self._request))
 
     async def _account(self, guard: HttpGuard, match: ResolverMatch | None) -> object:
         request = self._request
@@ -85,8 +83,9 @@ class ViewIncoming(DjangoIncoming):
 
 
 def _resolve(request: HttpRequest) -> ResolverMatch | None:
+    urlconf = getattr(request, "urlconf", None) or getattr(settings, "ROOT_URLCONF", None)
     try:
-        return resolve(request.path_info, getattr(request, "urlconf", None))
+        return resolve(request.path_info, urlconf) if urlconf else None
     except Resolver404:
         return None
 

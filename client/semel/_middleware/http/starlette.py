@@ -15,6 +15,7 @@ Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 _SIGHTINGS = "semel.sightings"
+_INNERMOST = "semel.probe"
 _ROUTERS = ("starlette.routing", "starlette.endpoints", "fastapi.routing")
 _COMMIT_NOTHING = ("starlette.", "fastapi.", "semel.asgi")
 _LONGEST_CHAIN = 100
@@ -27,21 +28,19 @@ class Sighting:
     """The statuses with which the framework may be answering in place of a handler."""
     error: BaseException | None = None
     """An exception that broke the response or reached a dependency, even if it was then hidden."""
+    streaming = False
+    """The route has said that more is to come, so its generator has not finished."""
     _route_may_commit = True
 
     def __init__(self, app: App, scope: Scope) -> None:
         self._app = app
-        owner = app if hasattr(app, "build_middleware_stack") else scope.get("app")
-        router: Any = getattr(owner, "router", None)
-        inside = getattr(router, "middleware_stack", None)
-        if inside is not None and not isinstance(inside, _Probe):
-            router.middleware_stack = _Probe(inside)
+        _install_probes(app if hasattr(app, "build_middleware_stack") else scope.get("app"))
         scope[_SIGHTINGS] = (*scope.get(_SIGHTINGS, ()), self)
 
     @property
     def may_commit_later(self) -> bool:
         """A `yield` dependency, or middleware of the user's, has yet to finish."""
-        return self._route_may_commit or _has_users_code(self._app)
+        return self.streaming or self._route_may_commit or _has_users_code(self._app)
 
     def response_started(self, scope: Scope) -> None:
         self.raised(sys.exception())  # An exception handler sends from inside its `except`.
@@ -55,6 +54,7 @@ class Sighting:
             has_dependency
             or _has_users_code(getattr(scope.get("route"), "app", None))
             or ("app_root_path" in scope and _has_users_code(scope.get("app")))
+            or scope[_INNERMOST] is not _around_router(scope.get("app"))
         )
 
     def _reaches_dependency(self, _kind: object, error: BaseException | None, _: object) -> None:
@@ -82,16 +82,19 @@ class _Probe:
         sightings: tuple[Sighting, ...] = scope.get(_SIGHTINGS, ())
         if not sightings:
             return await self.app(scope, receive, send)
+        scope[_INNERMOST] = self
         unfinished = False
 
         async def watch(message: Message) -> None:
             nonlocal unfinished
-            if message["type"] == "http.response.start":
-                unfinished = True
-                for sighting in sightings:
-                    sighting.response_started(scope)
-            elif message["type"] == "http.response.body":
-                unfinished = message.get("more_body", False)
+            starts = message["type"] == "http.response.start"
+            if starts or message["type"] == "http.response.body":
+                unfinished = starts or message.get("more_body", False)
+                for sighting in sightings if scope[_INNERMOST] is self else ():
+                    if starts:
+                        sighting.response_started(scope)
+                    else:
+                        sighting.streaming = unfinished
             await send(message)
 
         try:
@@ -102,6 +105,18 @@ class _Probe:
                     sighting.error = error
                 sighting.raised(error)
             raise
+
+
+def _around_router(app: object) -> Any:
+    return getattr(getattr(app, "router", None), "middleware_stack", None)
+
+
+def _install_probes(app: Any) -> None:
+    inside = _around_router(app)
+    if inside is not None and not isinstance(inside, _Probe):
+        app.router.middleware_stack = _Probe(inside)
+        for route in app.router.routes:
+            _install_probes(getattr(route, "app", None))  # a mounted app
 
 
 def _has_users_code(app: Any) -> bool:
