@@ -35,7 +35,7 @@ class _Shape(enum.Enum):
 
 @lru_cache(maxsize=1024)
 def _shape(kind: Any) -> _Shape:
-    named_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
+    named_tuple = issubclass(kind, tuple) and isinstance(getattr(kind, "_fields", None), tuple)
     if issubclass(kind, enum.Enum):
         return _Shape.ENUM
     if named_tuple or issubclass(kind, message.Message) or basic_rule.is_model(kind):
