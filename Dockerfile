@@ -4,7 +4,7 @@ COPY pyproject.toml README.md constraints.txt ./
 COPY client client
 COPY server server
 RUN python -m venv /opt/semel \
-    && /opt/semel/bin/pip install --no-cache-dir --constraint constraints.txt ".[server,otel]"
+    && /opt/semel/bin/pip install --no-cache-dir --constraint constraints.txt ".[gateway,console,otel]"
 
 FROM python:3.13-slim
 COPY --from=build /opt/semel /opt/semel

@@ -15,7 +15,7 @@ GENERATOR := .tools/grpcio-tools-$(GENERATOR_VERSION)
 protoc = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
 	--python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) protos/semel/v1/*.proto
 
-.PHONY: help serve demo install tools all-tools test-fast test test-all lint format generate \
+.PHONY: help serve gateway demo install tools all-tools test-fast test test-all lint format generate \
 	check-generated chaos soak bench constraints
 
 help: ## List the targets
@@ -23,6 +23,9 @@ help: ## List the targets
 
 serve: .venv/.server ## Run the server; ARGS="--store URL --redis URL" passes flags
 	@exec $(BIN)/semel serve $(ARGS)
+
+gateway: .venv/.gateway ## Protect an HTTP service; ARGS="--upstream URL ..." passes flags
+	@exec $(BIN)/semel gateway --embedded 127.0.0.1:50051 $(ARGS)
 
 demo: .venv/.server ## Retry a few payments with and without Semel
 	@$(BIN)/python -m examples.demo
@@ -82,9 +85,9 @@ $(BIN)/pip:
 		'Semel needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12' >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 
-.venv/.server .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.server .venv/.gateway .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[$*]'
-	@touch $@ .venv/.server
+	@touch $@ .venv/.server $(if $(filter dev,$*),.venv/.gateway)
 
 $(GENERATOR)/.installed:
 	$(PYTHON) -m venv $(GENERATOR)

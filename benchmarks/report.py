@@ -7,7 +7,7 @@ from benchmarks.results import Line, Results, RowResult
 from benchmarks.scenario import RETRIES, Scenario, Side
 
 TIMES = "\N{MULTIPLICATION SIGN}"
-_ROLES = ("caller", "app", "server", "postgres", "redis", "delay")
+_ROLES = ("caller", "gateway", "app", "server", "postgres", "redis", "delay")
 
 
 def markdown(results: Results) -> str:

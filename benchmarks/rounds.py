@@ -95,7 +95,7 @@ def _pass(
             for driver, of_driver in groupby(of_setup, lambda load: load.driver):
                 front = (
                     stacks.with_handler(servers, setup.system)
-                    if driver == "http"
+                    if driver == "http" or setup.system == "gateway"
                     else nullcontext(servers)
                 )
                 with front as stack, callers(setup.system, driver, stack.address) as them:

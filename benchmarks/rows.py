@@ -9,6 +9,7 @@ SWEEP = (1, 4, 16, 64, 256)
 
 SYSTEMS = {
     "semel": "Semel",
+    "gateway": "Semel's gateway",
     "release": "Semel 0.1.0",
     "powertools": "Powertools",
     "dbos": "DBOS",
@@ -144,6 +145,19 @@ def table(records: int) -> dict[str, Row]:
         "lone-sync": _lone("sync", "threads"),
         "middleware": _middleware("16 callers", 16),
         "middleware-lone": _middleware("one caller", 1),
+        "gateway": Row(
+            "First calls over HTTP, through the gateway",
+            (_entry("gateway", "tasks"), _peer("restate", Target("≥", 1.5))),
+        ),
+        "gateway-lone": Row(
+            "A 50 ms handler through the gateway, one caller",
+            (
+                _entry("gateway", "http", callers=1),
+                _entry("bare", "http", Target("≤", 1.12, "p50_ms"), callers=1),
+            ),
+            "p50_ms",
+            "median ms",
+        ),
         "scale": Row(
             "First calls as the table grows",
             (

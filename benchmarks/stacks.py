@@ -14,6 +14,7 @@ from benchmarks.daemons import Restate, Script
 from benchmarks.rows import Setup
 from tests.support import release
 from tests.support.daemon import Daemon
+from tests.support.gateway import GatewayProcess
 from tests.support.postgres import Postgres
 from tests.support.redis import Redis
 from tests.support.server import SemelServer
@@ -59,7 +60,7 @@ def running(setup: Setup, filled: Mapping[int, Postgres]) -> Iterator[Stack]:
             return url
 
         match setup.system:
-            case "semel" | "release":
+            case "semel" | "gateway" | "release":
                 server = SemelServer(database(), start("redis", Redis()).url)
                 if setup.system == "release":
                     server.launcher = release.launcher()
@@ -79,7 +80,15 @@ def running(setup: Setup, filled: Mapping[int, Postgres]) -> Iterator[Stack]:
 
 @contextmanager
 def with_handler(stack: Stack, system: str) -> Iterator[Stack]:
-    """Put the HTTP app in front: behind the middleware if there is a server, or else alone."""
+    """Put the HTTP app in front: behind the gateway or the middleware, or else alone."""
+    if system == "gateway":
+        flags = ["--operation", "pay", "--on-unknown", "retry", "--single-tenant"]
+        with (
+            Script("handler") as app,
+            GatewayProcess("--upstream", app.address, "--address", stack.address, *flags) as front,
+        ):
+            yield Stack(front.address, {**stack.pids, "app": app.pid, "gateway": front.pid})
+        return
     with Script("handler", stack.address, system=system) as app:
         yield Stack(app.address, {**stack.pids, "app": app.pid})
 

@@ -17,7 +17,8 @@ async def handler(scope: Scope, receive: Receive, send: Send) -> None:
     global runs
     if scope["method"] == "POST":
         await receive()
-        await asyncio.sleep(0.05)
+        if scope["path"] == "/charges":  # Any other is as quick as Restate's service.
+            await asyncio.sleep(0.05)
         runs += 1
         body = f'"{random_result(RESULT_BYTES)}"'.encode()
     else:
