@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import uuid
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
@@ -152,6 +153,21 @@ def test_a_plain_call_never_borrows_the_id_of_the_task_around_it(local):
         with pytest.raises(semel.InvalidArgumentError, match="no task id"):
             call()
     assert inner.apply(task_id="t").get() == inner.apply(task_id="t").get() != inner.apply().get()
+
+
+def test_a_return_annotation_may_name_a_local_class(local):
+    client, app = local
+
+    @dataclass
+    class Charge:
+        id: str
+
+    @app.task(shared=False)
+    @semel.celery.idempotent(client, "typed", on_unknown="hold")
+    def charge() -> "Charge":
+        return Charge(uuid.uuid4().hex)
+
+    assert charge.apply(task_id="t").get() == charge.apply(task_id="t").get()
 
 
 def test_a_retry_that_the_broker_refuses_puts_the_message_back(local, name, monkeypatch):

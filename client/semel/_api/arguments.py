@@ -183,7 +183,7 @@ class Arguments:
 def caller_names() -> dict[str, Any]:
     """The local names of the code that called into Semel, where an annotation may look."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("semel."):
         frame = frame.f_back
     return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
 
