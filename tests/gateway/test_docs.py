@@ -23,7 +23,7 @@ def command(page, start):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("page", [HOW_TO])
+@pytest.mark.parametrize("page", ["README.md", HOW_TO])
 def test_one_command_then_the_same_curl_twice(page, closing):
     script = ROOT / command(HOW_TO, "python3 examples")[1]
     service = closing(Listener("shop", lambda port: [sys.executable, script, f"127.0.0.1:{port}"]))

@@ -168,6 +168,17 @@ def test_a_client_that_hangs_up_does_not_cancel_the_call(open_shop, client):
     assert (shop.post().text, shop.service.runs) == ("paid", 1)
 
 
+def test_a_short_responses_status_is_seen_only_once_it_is_stored(
+    open_shop, client, make_proxy, grpc_addr
+):
+    proxy = make_proxy(grpc_addr)
+    proxy.delay(requests=0.2)
+    shop = open_shop(address=proxy.address)
+    with shop.connect(shop.head() + b"pay") as connection:
+        connection.recv(1)
+        assert state(client, shop) is State.COMPLETED
+
+
 def test_an_idle_connection_is_given_up_before_gunicorn_would_close_it(open_shop):
     closed = threading.Event()
     shop = open_shop([response(), lambda connection: connection.recv(1) or closed.set()])

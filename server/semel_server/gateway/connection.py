@@ -16,11 +16,12 @@ from uvicorn.protocols.http.httptools_impl import (
 from uvicorn.server import ServerState
 
 from semel_server.gateway.headers import RawHeaders, values
+from semel_server.gateway.output import Output
 from semel_server.gateway.problems import GatewayProblem, Refused
 from semel_server.gateway.timings import GatewayTimings
 
-# The key under which a request's scope has its connection.
-CONNECTION = "semel.connection"
+# The key under which a request's scope has its `Arrival`.
+ARRIVAL = "semel.arrival"
 MAX_HEAD_BYTES = 64 * 1024
 MAX_HEADERS = 200
 
@@ -33,6 +34,16 @@ class Bounds:
     client_timeout: float
     timings: GatewayTimings
     report: Callable[[GatewayProblem], None]
+
+
+@dataclass(slots=True)
+class Arrival:
+    """What the connection knows of one request, and ASGI does not say."""
+
+    connection: "Connection"
+    chunked: bool
+    websocket: bool
+    whole: bool = False
 
 
 class _Awaited(enum.Enum):
@@ -66,6 +77,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.output = Output(transport)
         self._surplus = len(self.connections) > self._bounds.max_connections
         if len(self.connections) > 2 * self._bounds.max_connections:
             transport.abort()
@@ -153,9 +165,10 @@ class Connection(HttpToolsProtocol):
             self._declines_upgrade = True
             return
         scope: Any = self.scope
-        scope[CONNECTION], scope["chunked"], scope["websocket"] = self, bool(codings), upgrades
+        scope[ARRIVAL] = self._arrival = Arrival(self, bool(codings), upgrades)
         self._earlier_cycle = self.cycle if self._answering else None
         super().on_headers_complete()
+        self.cycle.transport = self.output  # type: ignore[assignment]
         if upgrades:
             self.cycle.keep_alive = False
         self._expect(_Awaited.BODY)
@@ -169,6 +182,7 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self._declines_upgrade:
             super().on_message_complete()
+            self._arrival.whole = True
             self._expect(_Awaited.REQUEST)
 
     def sweep(self, seconds: float) -> None:

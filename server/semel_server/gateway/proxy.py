@@ -15,7 +15,7 @@ from semel._values.keys import downstream_key
 from semel.asgi import Receive, Scope, Send
 from semel.limits import RESULT_BYTES
 from semel_server.gateway import tunnel
-from semel_server.gateway.headers import RawHeaders, response_headers, values
+from semel_server.gateway.headers import RawHeaders, response_headers
 from semel_server.gateway.problems import GatewayProblem, Refused
 from semel_server.gateway.transit import TRANSIT, Transit
 from semel_server.gateway.upstream import CHUNK_BYTES, NotAnswered, NotSent, Upstream
@@ -48,7 +48,7 @@ class Proxy:
             if (work := semel.current()).protected:
                 transit.attempt = work.attempt
                 headers = [*headers, *_attempt_headers(work)]
-        if scope["websocket"]:
+        if transit.arrival.websocket:
             headers = [*headers, (b"connection", b"Upgrade"), (b"upgrade", b"websocket")]
         first = await receive()
         if first["type"] == "http.disconnect":
@@ -92,7 +92,8 @@ class Proxy:
                 )
         finally:
             upload.silence = None
-        if not (200 <= response.status <= 599 or (response.status == 101 and scope["websocket"])):
+        switches = response.status == 101 and scope[TRANSIT].arrival.websocket
+        if not (200 <= response.status <= 599 or switches):
             response.close()
             raise NotAnswered(f"status {response.status}")
         return response
@@ -101,9 +102,11 @@ class Proxy:
         self, response: aiohttp.ClientResponse, transit: Transit, upload: "_Upload", send: Send
     ) -> None:
         headers, outcomes = response_headers(response.raw_headers)
+        content, length = response.content, response.content_length
+        at_hand = content.is_eof() and content.total_bytes <= CHUNK_BYTES
+        transit.streams = not at_hand and (length is None or length > CHUNK_BYTES)
         await send(_start(response.status, headers, _verdict(outcomes)))
-        content = response.content
-        if content.is_eof() and content.total_bytes <= CHUNK_BYTES:
+        if at_hand:
             return await send({"type": "http.response.body", "body": await _read(content, None)})
         # A stream that nothing protects may be quiet for as long as its client stays.
         timeout = self._timeout if transit.attempt else None
@@ -116,7 +119,6 @@ class Proxy:
                 more = not content.at_eof()
                 if transit.keyed and size <= CHUNK_BYTES < size + len(chunk):
                     # The middleware keeps a copy, until the response is too large to store.
-                    length = sum(map(int, values(headers, b"content-length")))
                     await transit.share.take(min(length or RESULT_BYTES, RESULT_BYTES))
                 size += len(chunk)
                 await send({"type": "http.response.body", "body": chunk, "more_body": more})
