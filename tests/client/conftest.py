@@ -1,11 +1,12 @@
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
-import psycopg
 import pytest
 
 import semel
+from tests.client.ledgers import Psycopg, open_books
 from tests.client.sides import Blocking, Suspending
+from tests.support.mariadb import MariaDB
 from tests.support.server import SemelServer
 
 CONFIG = """
@@ -46,11 +47,23 @@ def threads():
 @pytest.fixture(scope="module")
 def books(postgres):
     """The URL of an application's database, with a ledger and the table of receipts."""
-    url = postgres.create_database()
-    with psycopg.connect(url) as connection:
-        connection.execute("CREATE TABLE ledger (id serial PRIMARY KEY, payment text NOT NULL)")
-        semel.receipts.create_table(connection)
-    return url
+    return open_books(postgres.create_database(), Psycopg)
+
+
+@pytest.fixture(scope="module")
+def sqlite_books(tmp_path_factory):
+    return open_books(f"sqlite:///{tmp_path_factory.mktemp('books')}/books.db")
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with MariaDB() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def mysql_books(mariadb):
+    return open_books(mariadb.create_database())
 
 
 @pytest.fixture

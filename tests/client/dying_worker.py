@@ -5,27 +5,29 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-
-import psycopg
 
 import semel
-from semel._transport.sender import Transport
+from semel.receipts._receipt import Receipt
+from tests.client import ledgers
 
 STEPS = ["after claim", "mid-transaction", "before commit", "after commit", "before complete"]
 
 
-def protected(client, reach=lambda step: None, lease=None):
+def protected(client, ledger, reach=lambda step: None, lease=None):
     @client.idempotent("pay", key=lambda payment: payment, receipt="db", lease=lease, wait=1)
-    def pay(db: psycopg.Connection, payment: str) -> int:
-        row = db.execute("INSERT INTO ledger (payment) VALUES (%s) RETURNING id", [payment])
+    def pay(db, payment: str) -> int:
+        row = ledger.execute(db, ledgers.insert(payment))
         reach("mid-transaction")
-        return row.fetchone()[0]
+        return row
 
-    return pay
+    def call(payment):
+        with ledger.connect() as db:
+            return pay(db, payment)
+
+    return call
 
 
-def main(address, url, fatal_step, signal_name, *payments):
+def main(address, library, url, fatal_step, signal_name, *payments):
     def die():
         signal.pthread_kill(threading.get_ident(), signal.Signals[signal_name])
 
@@ -37,29 +39,25 @@ def main(address, url, fatal_step, signal_name, *payments):
             passed.once = True
             barrier.wait()
 
-    class Connection(psycopg.Connection):
-        @contextmanager
-        def transaction(self):
-            reach("after claim")
-            with super().transaction():
-                yield
-                reach("before commit")
-            reach("after commit")
+    async def begin(receipt, begin=Receipt.begin):
+        reach("after claim")
+        return await begin(receipt)
 
-    def run(transport, call, run=Transport.run):
-        if call.method == "complete":
-            reach("before complete")
-        run(transport, call)
+    async def leave(receipt, error, leave=Receipt._leave):
+        reach("before commit")
+        await leave(receipt, error)
+        reach("after commit")
 
-    Transport.run = run
-    pay = protected(semel.Client(address, timeout=60), reach, lease=0.5)
+    def ending(receipt, result, ending=Receipt.ending):
+        reach("before complete")
+        return ending(receipt, result)
 
-    def caller(payment):
-        with Connection.connect(url) as db:
-            return pay(db, payment)
-
+    Receipt.begin, Receipt._leave, Receipt.ending = begin, leave, ending
+    ledger = getattr(ledgers, library)(url, address)
+    with ledger.connect():  # Django sets itself up on one thread.
+        pay = protected(semel.Client(address, timeout=60), ledger, reach, lease=0.5)
     with ThreadPoolExecutor(len(payments)) as pool:
-        print(json.dumps(dict(zip(payments, pool.map(caller, payments), strict=True))))
+        print(json.dumps(dict(zip(payments, pool.map(pay, payments), strict=True))))
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ def alchemy_url(url, is_async=False):
         "sqlite": "aiosqlite" if is_async else "pysqlite",
     }
     database, _, rest = url.partition("://")
-    return f"{database}+{drivers[database]}://{rest}"
+    return f"{database}+{drivers[database]}://{rest}" + "?timeout=60" * (database == "sqlite")
 
 
 def django_connection(url, alias):
@@ -170,6 +170,22 @@ class AsyncAlchemySession(AsyncLedger):
 class AsyncAlchemyConnection(AsyncAlchemySession):
     async def connect(self):
         return self.engine().connect()
+
+
+def committed(url, query):
+    """Runs a statement on a connection of its own, and returns its rows."""
+    with AlchemySession(url, None).engine().begin() as connection:
+        result = connection.execute(sqlalchemy.text(query))
+        return [tuple(row) for row in result] if result.returns_rows else []
+
+
+def open_books(url, kind=AlchemySession):
+    """Gives an empty database a ledger and the table of receipts."""
+    number = "integer" if url.startswith("sqlite") else "serial"
+    committed(url, f"CREATE TABLE ledger (id {number} PRIMARY KEY, payment text NOT NULL)")
+    with kind(url, None).connect() as handle:
+        semel.receipts.create_table(handle)
+    return url
 
 
 LEDGERS = [

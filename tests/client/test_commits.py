@@ -2,8 +2,7 @@
 
 import asyncio
 import gc
-import sqlite3
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 import psycopg
 import pytest
@@ -21,6 +20,7 @@ from tests.client.ledgers import (
     AsyncPsycopg,
     Django,
     Psycopg,
+    committed,
     insert,
 )
 from tests.support.waiting import eventually
@@ -70,16 +70,7 @@ class Shop:
 
     def rows(self, key):
         query = f"SELECT id FROM ledger WHERE payment = '{key}'"
-        with AlchemyConnection(self.ledger.url, None).connect() as other:
-            return list(other.scalars(text(query)))
-
-
-@pytest.fixture(scope="module")
-def file_books(tmp_path_factory):
-    path = tmp_path_factory.mktemp("books") / "books.db"
-    with closing(sqlite3.connect(path)) as db:
-        db.execute("CREATE TABLE ledger (id integer PRIMARY KEY, payment text NOT NULL)")
-    return f"sqlite:///{path}"
+        return [row[0] for row in committed(self.ledger.url, query)]
 
 
 @pytest.fixture
@@ -93,7 +84,7 @@ def open_shop(request, client, closing):
 
 ON_POSTGRES = [Django, AlchemySession, AlchemyConnection, Psycopg]
 # On Postgres psycopg is watched too, so these show that the two libraries' own watchers work.
-ON_SQLITE = [(kind, "file_books") for kind in (Django, AlchemySession, AlchemyConnection)]
+ON_SQLITE = [(kind, "sqlite_books") for kind in (Django, AlchemySession, AlchemyConnection)]
 
 
 @pytest.fixture(
@@ -322,7 +313,7 @@ def test_copy_is_a_write(open_shop, key):
 
 
 def test_django_savepoints_by_hand_and_autocommit_off(open_shop, key):
-    shop = open_shop(Django, "file_books")
+    shop = open_shop(Django, "sqlite_books")
     with shop.block():
         savepoint = transaction.savepoint("ledger")
         shop.pay(key)
@@ -336,7 +327,7 @@ def test_django_savepoints_by_hand_and_autocommit_off(open_shop, key):
 
 
 def test_a_django_hook_that_raises_does_not_hide_the_commit(open_shop, key):
-    shop = open_shop(Django, "file_books")
+    shop = open_shop(Django, "sqlite_books")
     with pytest.raises(ZeroDivisionError), shop.block():
         transaction.on_commit(lambda: 1 / 0, "ledger")
         shop.pay(key)
@@ -400,7 +391,7 @@ def test_an_autocommit_engine_needs_no_commit(books, client, key):
         (AsyncPsycopg, "books"),
         (AsyncAlchemySession, "books"),
         (AsyncAlchemyConnection, "books"),
-        (AsyncAlchemySession, "file_books"),
+        (AsyncAlchemySession, "sqlite_books"),
     ],
 )
 def test_async_work_waits_for_the_commit(request, service, key, kind, database):

@@ -1,4 +1,4 @@
-"""1,000 payments with receipts. The worker of each is killed or paused at one step."""
+"""Payments with receipts, on each database. The worker of each is killed or paused at one step."""
 
 import json
 import os
@@ -6,51 +6,55 @@ import signal
 import subprocess
 import sys
 
-import psycopg
 import pytest
 
 import semel
 from tests.client import dying_worker
-from tests.support.postgres import Postgres
+from tests.client.ledgers import AlchemySession, Django, Psycopg, committed
+from tests.support.programs import ROOT
 from tests.support.waiting import eventually
 
-PAYMENTS_EACH = 100
-
-
-@pytest.fixture(scope="module")
-def bank():
-    with Postgres(settings={"max_connections": "300"}) as server:
-        with psycopg.connect(server.url()) as db:
-            db.execute("CREATE TABLE ledger (id serial PRIMARY KEY, payment text NOT NULL)")
-            semel.receipts.create_table(db)
-        yield server
+# The library, the database, and how many payments are at the step together.
+SETUPS = [
+    pytest.param(Psycopg, "books", 100),
+    *(
+        pytest.param(kind, database, payments, marks=pytest.mark.extended)
+        for kind in (AlchemySession, Django)
+        for database, payments in (("mysql_books", 20), ("sqlite_books", 1))
+    ),
+]
 
 
 @pytest.mark.parametrize("signal_name", ["SIGKILL", "SIGSTOP"])
 @pytest.mark.parametrize("step", dying_worker.STEPS)
+@pytest.mark.parametrize(("kind", "database", "count"), SETUPS)
 def test_one_row_each_and_every_caller_gets_it(
-    bank, service, client, key, threads, request, step, signal_name
+    service, client, key, threads, request, kind, database, count, step, signal_name
 ):
-    payments = [f"{key}-{number}" for number in range(PAYMENTS_EACH)]
-    command = [sys.executable, dying_worker.__file__, service.address, bank.url(), step]
-    worker = subprocess.Popen([*command, signal_name, *payments], stdout=subprocess.PIPE)
+    url = request.getfixturevalue(database)
+    payments = [f"{key}-{number}" for number in range(count)]
+    command = [sys.executable, "-m", dying_worker.__name__, service.address, kind.__name__, url]
+    worker = subprocess.Popen(
+        [*command, step, signal_name, *payments], stdout=subprocess.PIPE, cwd=ROOT
+    )
     request.addfinalizer(lambda: (worker.kill(), worker.communicate()))
     status = os.waitid(os.P_PID, worker.pid, os.WEXITED | os.WSTOPPED | os.WNOWAIT).si_status
     assert status == signal.Signals[signal_name]
 
     def ledger():
-        return bank.sql("SELECT payment, id FROM ledger WHERE payment = ANY(%s)", [payments])
+        return committed(url, f"SELECT payment, id FROM ledger WHERE payment LIKE '{key}-%'")
 
-    assert len(ledger()) == (PAYMENTS_EACH if step in ("after commit", "before complete") else 0)
-    pay = dying_worker.protected(client)
+    assert len(ledger()) == (count if step in ("after commit", "before complete") else 0)
+    with kind(url, None).connect():
+        pay = dying_worker.protected(client, kind(url, None))
 
     def retry(payment):
-        with psycopg.connect(bank.url()) as db:
-            return eventually(lambda: pay(db, payment), ignoring=semel.InProgressError)
+        return eventually(lambda: pay(payment), ignoring=semel.InProgressError)
 
     answers = threads.map(retry, payments)
-    if (step, signal_name) == ("before commit", "SIGSTOP"):
-        # The paused transactions hold their receipts, so the successors wait for them.
+    locks_receipt = step == "before commit" or (step, count) == ("mid-transaction", 1)
+    if locks_receipt and signal_name == "SIGSTOP":
+        # The paused transactions hold their receipts, or all of SQLite, so the successors wait.
         eventually(lambda: client.lookup(payments[0], operation="pay").attempt == 2)
     else:
         answers = list(answers)

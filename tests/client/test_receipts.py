@@ -80,9 +80,10 @@ def forgetful(make_server):
 def test_receipts_outlive_their_records(books, service, forgetful, key, rows):
     first = Psycopg(books, service.address).pay(key)
     assert [Psycopg(books, forgetful).pay(key, pytest.fail)] == [first] == rows()
-    Psycopg(books, service.address).pay(key + "-other")
+    other = Psycopg(books, service.address).pay(key + "-other")
     with pytest.raises(semel.MismatchError):
         Psycopg(books, forgetful).pay(key + "-other", pytest.fail, amount=99)
+    assert Psycopg(books, forgetful).pay(key + "-other", pytest.fail) == other
 
 
 def test_committed_work_is_returned_when_semel_is_down(books, make_proxy, service, key, rows):
@@ -139,14 +140,15 @@ def test_the_row_format_is_pinned(postgres, books, service):
     number = Psycopg(books, service.address).pay("pinned")
     query = "SELECT encode(id, 'hex'), namespace, scope, fingerprint, version, result"
     body = str(number).encode()
+    fingerprint = "v1:c5db8315b86c9f231d8ccef93fe894e5dbf4dcaec7170275f9351cb478d87316"
     assert postgres.sql(f"{query} FROM semel_receipts WHERE key = 'pinned'", url=books) == [
         (
             "6a46b9bc7b1a4347e5482dd6c302f3b3b1e911d32d6bdcfdd6abf45a80b5113b",
             "default",
             "pay",
-            "v1:c5db8315b86c9f231d8ccef93fe894e5dbf4dcaec7170275f9351cb478d87316",
+            fingerprint,
             1,
-            bytes([0x1A, len(body)]) + body,
+            bytes([0x1A, len(body)]) + body + b"\xc2\x3e\x43" + fingerprint.encode(),
         )
     ]
 

@@ -153,7 +153,12 @@ class Protected:
             return codec.decode(attempt.replay)
         if database is not None:
             work = partial(self._work, attempt, codec, values, args, kwargs)
-            return await ReceiptRun(attempt, database, codec).run(work)
+            run = ReceiptRun(attempt, database, codec)
+            try:
+                return await run.run(work)
+            finally:
+                if run.replayed:
+                    note_call(replayed=True)
         try:
             value = await self._work(attempt, codec, values, args, kwargs)
         except BaseException as error:

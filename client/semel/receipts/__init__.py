@@ -1,22 +1,33 @@
-"""The table of receipts, in the application's own PostgreSQL database.
+"""The table of receipts, in the application's own PostgreSQL, MySQL or SQLite database.
 
 Each function takes what `receipt=` does: a psycopg connection, a SQLAlchemy session or
 connection, or a Django connection. Those that start with `a` take the async ones.
 """
 
+from semel._attempt.accounts import spellings
 from semel._transport import wire
 from semel._transport.sync_async import BLOCKING, SUSPENDING, finish
-from semel.model import Span
-from semel.receipts._database import Database, database_for, sql
+from semel._values.keys import Key, key_text
+from semel.errors import InvalidArgumentError
+from semel.model import Result, Span
+from semel.receipts import _format
+from semel.receipts._database import Database, database_for, dialect_named, sql
 
-__all__ = ["acreate_table", "aprune", "create_table", "prune", "schema"]
+__all__ = ["acreate_table", "aerase", "aprune", "create_table", "erase", "prune", "schema"]
 
 _PRUNE_BATCH = 5000
+_ERASE_BATCH = 100  # Each result may take 1 MiB.
+_SCHEMA = {
+    "postgresql": ("create_table", "create_index"),
+    "mysql": ("create_table",),
+    "sqlite": ("create_table", "create_index"),
+}
 
 
-def schema() -> list[str]:
-    """The statements that make the table, for a migration tool."""
-    return [sql("create_table"), sql("create_index")]
+def schema(database: str = "postgresql") -> list[str]:
+    """The statements that make the table in "postgresql", "mysql" or "sqlite", for a migration."""
+    dialect = dialect_named(database)
+    return [sql(dialect, name) for name in _SCHEMA[dialect]]
 
 
 def create_table(handle: object) -> None:
@@ -40,10 +51,23 @@ async def aprune(handle: object, *, namespace: str, older_than: Span) -> int:
     return await _prune(database_for(handle, SUSPENDING), namespace, older_than)
 
 
+def erase(handle: object, *, namespace: str, account: Key) -> int:
+    """Erases the results in one account's receipts, under every operation. Returns how many.
+
+    The receipts stay, so their work never runs again.
+    """
+    return finish(_erase(database_for(handle, BLOCKING), namespace, account))
+
+
+async def aerase(handle: object, *, namespace: str, account: Key) -> int:
+    return await _erase(database_for(handle, SUSPENDING), namespace, account)
+
+
 async def _create_table(database: Database) -> None:
     async with database.transaction():
         if not await database.query("table_exists", {}):
-            for name in ("lock_schema", "create_table", "create_index"):
+            lock = ("lock_schema",) if database.dialect == "postgresql" else ()
+            for name in (*lock, *_SCHEMA[database.dialect]):
                 await database.query(name, {})
 
 
@@ -56,8 +80,35 @@ async def _prune(database: Database, namespace: str, older_than: Span) -> int:
     total = 0
     while True:
         async with database.transaction():
-            row = await database.query("prune", parameters)
+            row = await database.first("prune", parameters)
         count: int = row[0] if row else 0
         total += count
         if count < _PRUNE_BATCH:
+            return total
+
+
+async def _erase(database: Database, namespace: str, account: Key) -> int:
+    if not (text := key_text("account", account)):
+        raise InvalidArgumentError("account must not be empty")
+    names = spellings(text)
+    tails = [":" + name for name in names] * 3
+    parameters = {
+        **dict(zip(("first", "second", "third"), tails, strict=False)),
+        "namespace": namespace or "default",
+        "limit": _ERASE_BATCH,
+    }
+    total, after = 0, b""
+    while True:
+        async with database.transaction():
+            rows = await database.query("of_account", {**parameters, "after": after})
+            for row_id, scope, version, data in rows:
+                after = bytes(row_id)
+                fingerprints, result = _format.decode("", version, data)
+                erased = Result(result.code, failed=result.failed, omitted=True)
+                # MySQL's comparison ignores trailing spaces.
+                if result != erased and scope.partition(":")[2] in names:
+                    encoded = _format.encode(erased, fingerprints.strict)
+                    await database.query("replace_result", {"id": after, "result": encoded})
+                    total += 1
+        if len(rows) < _ERASE_BATCH:
             return total

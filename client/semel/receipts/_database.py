@@ -20,15 +20,37 @@ _ADAPTERS = {
 }
 
 
+_DIALECTS = {"postgresql": "postgresql", "mysql": "mysql", "mariadb": "mysql", "sqlite": "sqlite"}
+# Only MySQL needs a statement of its own to see past its snapshot.
+_SAME_AS = {"read_latest": "read"}
+
+
+def dialect_named(name: str) -> str:
+    if name not in _DIALECTS:
+        raise ReceiptError(f"receipts need {', '.join(_DIALECTS)}, not {name!r}")
+    return _DIALECTS[name]
+
+
 @cache
-def sql(name: str) -> str:
-    return (resources.files("semel.receipts") / "sql" / f"{name}.sql").read_text().strip()
+def sql(dialect: str, name: str) -> str:
+    """The dialect's own statement of that name, or else the one that all share."""
+    folder = resources.files("semel.receipts") / "sql"
+    own = folder / dialect / f"{name}.sql"
+    return (
+        (own if own.is_file() else folder / f"{_SAME_AS.get(name, name)}.sql").read_text().strip()
+    )
+
+
+def changed(count: int) -> list[Row]:
+    """What `Database.query` gives for a statement that returns no rows."""
+    return [(count,)] if count > 0 else []
 
 
 class Database(ABC):
     """One caller's connection or session. A blocking one never suspends in these coroutines."""
 
     suspends: bool
+    dialect: str
     handle: object
     """What holds the transaction, behind any proxy."""
 
@@ -37,16 +59,19 @@ class Database(ABC):
         """Raises ReceiptError if a commit on this handle could not be observed."""
 
     @abstractmethod
-    def transaction(self) -> AbstractAsyncContextManager[None]:
+    def transaction(self, *, flush_on_commit: bool = False) -> AbstractAsyncContextManager[None]:
         """Undoes the block if it raises. Otherwise commits, unless the caller's block is open."""
 
     @abstractmethod
-    def savepoint(self) -> AbstractAsyncContextManager[object]:
-        """Undoes the block if it raises. For use inside `transaction`."""
+    async def query(self, name: str, parameters: Parameters) -> Sequence[Row]:
+        """Runs a named statement. Returns its rows, or what `changed` makes of its row count."""
 
-    @abstractmethod
-    async def query(self, name: str, parameters: Parameters) -> Row | None:
-        """Runs a named statement and returns its first row."""
+    async def first(self, name: str, parameters: Parameters) -> Row | None:
+        return next(iter(await self.query(name, parameters)), None)
+
+    def asks_for_rollback(self, error: BaseException) -> bool:
+        """The exception is the library's way to undo a block, which an outer one would swallow."""
+        return False
 
     @property
     def enclosed(self) -> bool:
@@ -69,12 +94,13 @@ def is_handle(candidate: object) -> bool:
     return _library(candidate) is not None
 
 
-def database_for(handle: object, driver: Driver) -> Database:
+def database_for(handle: object, driver: Driver | None = None) -> Database:
+    """Adapts a handle. With a driver, it must be of that kind, blocking or async."""
     library = _library(handle)
     if library is None:
         raise not_a_handle(handle)
     database: Database = import_module(_ADAPTERS[library]).adapt(handle)
-    if database.suspends != driver.suspends:
+    if driver is not None and database.suspends != driver.suspends:
         need = "async" if database.suspends else "blocking"
         raise ReceiptError(f"a receipt on a {type(handle).__name__} needs {need} code")
     return database

@@ -1,12 +1,20 @@
 """Receipts on a Django connection."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 
 from django.db import connections, transaction
 
 from semel.errors import ReceiptError
-from semel.receipts._database import Database, Parameters, Row, not_a_handle, sql
+from semel.receipts._database import (
+    Database,
+    Parameters,
+    Row,
+    changed,
+    dialect_named,
+    not_a_handle,
+    sql,
+)
 
 
 def adapt(handle: object) -> Database:
@@ -22,31 +30,26 @@ class _Django(Database):
     def __init__(self, alias: str) -> None:
         self._alias = alias
         self.handle = self._connection = connections[alias]  # This thread's own.
+        self.dialect = dialect_named(self._connection.vendor)
 
     def check(self) -> None:
         connection = self._connection
-        if connection.vendor != "postgresql":
-            raise ReceiptError(f"receipts need PostgreSQL, not {connection.vendor}")
         manual = not (connection.commit_on_exit if self.enclosed else connection.get_autocommit())
         if manual:
-            raise ReceiptError("with autocommit off, Django does not say when it commits")
-
-    def transaction(self) -> AbstractAsyncContextManager[None]:
-        return self.savepoint()
+            raise ReceiptError("with autocommit off, Django runs no hook when it commits")
 
     @asynccontextmanager
-    async def savepoint(self) -> AsyncIterator[None]:
+    async def transaction(self, *, flush_on_commit: bool = False) -> AsyncIterator[None]:
         with transaction.atomic(self._alias):
             yield
 
-    async def query(self, name: str, parameters: Parameters) -> Row | None:
+    async def query(self, name: str, parameters: Parameters) -> Sequence[Row]:
         return self._query(name, parameters)
 
-    def _query(self, name: str, parameters: Parameters) -> Row | None:
+    def _query(self, name: str, parameters: Parameters) -> Sequence[Row]:
         with self._connection.cursor() as cursor:
-            cursor.execute(sql(name), parameters)
-            row: Row | None = cursor.fetchone() if cursor.description else None
-            return row
+            cursor.execute(sql(self.dialect, name), parameters or None)
+            return cursor.fetchall() if cursor.description else changed(cursor.rowcount)
 
     @property
     def enclosed(self) -> bool:
@@ -56,7 +59,7 @@ class _Django(Database):
         def confirm() -> None:
             # The hook also runs when Postgres has turned the COMMIT of a failed transaction into
             # a rollback, and inside the transaction under captureOnCommitCallbacks.
-            if not self.enclosed and (row := self._query(name, parameters)):
-                then(row)
+            if not self.enclosed and (rows := self._query(name, parameters)):
+                then(rows[0])
 
         transaction.on_commit(confirm, self._alias, robust=True)

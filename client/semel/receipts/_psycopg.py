@@ -1,6 +1,6 @@
 """Receipts on a psycopg 3 connection."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -20,6 +20,8 @@ def adapt(handle: object) -> Database:
 
 
 class _Psycopg(Database):
+    dialect = "postgresql"
+
     def __init__(self, connection: Any) -> None:
         self.handle = self._connection = connection
         self.suspends = isinstance(connection, psycopg.AsyncConnection)
@@ -42,33 +44,31 @@ class _Psycopg(Database):
             )
 
     @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[None]:
-        async with self.savepoint():
+    async def transaction(self, *, flush_on_commit: bool = False) -> AsyncIterator[None]:
+        async with self._block():
             yield
         if self._in_transaction():  # An earlier statement had begun one, so that was a savepoint.
             await self._invoke(self._connection.commit)
 
     @asynccontextmanager
-    async def savepoint(self) -> AsyncIterator[None]:
-        # The block swallows a psycopg.Rollback, which must not pass for a commit.
-        finished = False
+    async def _block(self) -> AsyncIterator[None]:
         if self.suspends:
             async with self._connection.transaction():
                 yield
-                finished = True
         else:
             with self._connection.transaction():
                 yield
-                finished = True
-        if not finished:
-            raise ReceiptError("the work rolled its transaction back")
 
-    async def query(self, name: str, parameters: Parameters) -> Row | None:
+    def asks_for_rollback(self, error: BaseException) -> bool:
+        return isinstance(error, psycopg.Rollback)
+
+    async def query(self, name: str, parameters: Parameters) -> Sequence[Row]:
         # The connection's own factories may make other rows, or expect other placeholders.
         kind = psycopg.AsyncCursor if self.suspends else psycopg.Cursor
         cursor = kind(self._connection, row_factory=tuple_row)
-        await self._invoke(cursor.execute, sql(name), parameters)
-        if name.startswith("create_"):  # In a pipeline, the cursor cannot yet say if rows follow.
-            return None
-        row: Row | None = await self._invoke(cursor.fetchone)
-        return row
+        await self._invoke(cursor.execute, sql(self.dialect, name), parameters)
+        # In a pipeline, the cursor cannot yet say if rows follow.
+        if name.startswith(("create_", "replace_")):
+            return []
+        rows: Sequence[Row] = await self._invoke(cursor.fetchall)
+        return rows

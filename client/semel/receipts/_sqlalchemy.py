@@ -2,17 +2,26 @@
 
 import logging
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from sqlalchemy import Connection, Engine, TextClause, event, text
 from sqlalchemy.exc import SQLAlchemyError, UnboundExecutionError
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 
+from semel._attempt.commits.sqlalchemy import autocommits
 from semel.errors import ReceiptError
-from semel.receipts._database import Database, Parameters, Row, not_a_handle, sql
+from semel.receipts._database import (
+    Database,
+    Parameters,
+    Row,
+    changed,
+    dialect_named,
+    not_a_handle,
+    sql,
+)
 
 log = logging.getLogger("semel")
 
@@ -29,8 +38,11 @@ def adapt(handle: Any) -> Database:
 
 
 @cache
-def _statement(name: str) -> TextClause:
-    return text(re.sub(r"%\((\w+)\)s", r":\1", sql(name)))
+def _statement(dialect: str, name: str) -> TextClause:
+    statement = re.sub(r"%\((\w+)\)s", r":\1", sql(dialect, name))
+    if dialect == "mysql":  # aiomysql cannot bind bytes beside PyMySQL 1.2, so they go as hex.
+        statement = re.sub(r":(id|after|result)\b", r"UNHEX(:\1)", statement)
+    return text(statement)
 
 
 class _SQLAlchemy(Database):
@@ -40,6 +52,7 @@ class _SQLAlchemy(Database):
         self.handle = self._handle = handle
         self._async_handle = async_handle
         self.suspends = async_handle is not None
+        self.dialect = dialect_named(self._bind().dialect.name)
 
     async def _run(self, step: Callable[[], Any]) -> Any:
         return await self._async_handle.run_sync(lambda _: step()) if self.suspends else step()
@@ -53,8 +66,6 @@ class _SQLAlchemy(Database):
             ) from None
 
     def check(self) -> None:
-        if (name := self._bind().dialect.name) != "postgresql":
-            raise ReceiptError(f"receipts need PostgreSQL, not {name}")
         if isinstance(self._handle, Connection) and self._handle.in_transaction():
             raise ReceiptError(
                 "the connection is in a transaction, and SQLAlchemy does not say when that has "
@@ -77,15 +88,27 @@ class _SQLAlchemy(Database):
 
     def _begin(self) -> tuple[Any, Connection]:
         handle = self._handle
-        began = handle.begin_nested() if handle.in_transaction() else handle.begin()
+        if handle.in_transaction():
+            connection = self._transactional_connection()
+            return handle.begin_nested(), connection
+        began = handle.begin()
         try:
-            connection = handle.connection() if isinstance(handle, Session) else handle
-            if getattr(connection.connection.dbapi_connection, "autocommit", False):
-                raise ReceiptError("the engine is in AUTOCOMMIT mode, so it has no transactions")
+            return began, self._transactional_connection()
         except BaseException:
             began.rollback()
             raise
-        return began, connection
+
+    def _transactional_connection(self) -> Connection:
+        handle = self._handle
+        connection = handle.connection() if isinstance(handle, Session) else handle
+        if autocommits(connection):
+            raise ReceiptError("the engine is in AUTOCOMMIT mode, so it has no transactions")
+        # SQLite's driver begins only at a write, and a savepoint before that commits on its own.
+        if self.dialect == "sqlite":
+            driver: Any = connection.connection.driver_connection
+            if not driver.in_transaction:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+        return connection
 
     def _refuse_commit(self, handle: Session | Connection) -> None:
         if isinstance(handle, Connection):
@@ -99,7 +122,7 @@ class _SQLAlchemy(Database):
         )
 
     @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[None]:
+    async def transaction(self, *, flush_on_commit: bool = False) -> AsyncIterator[None]:
         handle = self._handle
         in_block = self._in_block()
         began, connection = await self._run(self._begin)
@@ -108,10 +131,15 @@ class _SQLAlchemy(Database):
             guards.append((handle, "before_commit"))
         for guard in guards:
             event.listen(*guard, self._refuse_commit)
+        softened = flush_on_commit and isinstance(handle, Session) and "commit" not in vars(handle)
+        if softened:
+            vars(handle)["commit"] = partial(_flush, handle)
         try:
             try:
                 yield
             finally:
+                if softened:
+                    del vars(handle)["commit"]
                 for guard in guards:
                     event.remove(*guard, self._refuse_commit)
             if not began.is_active:
@@ -129,24 +157,20 @@ class _SQLAlchemy(Database):
                 await self._run(handle.rollback)
                 raise
 
-    @asynccontextmanager
-    async def savepoint(self) -> AsyncIterator[None]:
-        began = await self._run(self._handle.begin_nested)
-        try:
-            yield
-        except BaseException:
-            await self._run(began.rollback)
-            raise
-        await self._run(began.commit)
-
-    async def query(self, name: str, parameters: Parameters) -> Row | None:
-        def step() -> Row | None:
+    async def query(self, name: str, parameters: Parameters) -> Sequence[Row]:
+        def step() -> Sequence[Row]:
             if isinstance(self._handle, Session):
                 self._handle.flush()  # The work's rows go before its receipt.
-            return _first_row(self._handle, name, parameters)
+            return self._rows(self._handle, name, parameters)
 
-        row: Row | None = await self._run(step)
-        return row
+        rows: Sequence[Row] = await self._run(step)
+        return rows
+
+    def _rows(self, handle: Session | Connection, name: str, parameters: Parameters) -> list[Row]:
+        if self.dialect == "mysql":
+            parameters = {n: v.hex() if type(v) is bytes else v for n, v in parameters.items()}
+        result: Any = handle.execute(_statement(self.dialect, name), parameters)
+        return list(result) if result.returns_rows else changed(result.rowcount)
 
     def after_commit(self, name: str, parameters: Parameters, then: Callable[[Row], None]) -> None:
         session = self._handle
@@ -156,19 +180,20 @@ class _SQLAlchemy(Database):
         def confirm() -> None:
             # Only another connection can tell a commit from a savepoint that was rolled back.
             with engine.connect() as connection:
-                row = _first_row(connection, name, parameters)
-            if row:
-                then(row)
+                rows = self._rows(connection, name, parameters)
+            if rows:
+                then(rows[0])
 
         if _WAITING not in session.info:
             event.listen(session, "after_transaction_end", _transaction_ended)
         session.info.setdefault(_WAITING, []).append(confirm)
 
 
-def _first_row(handle: Session | Connection, name: str, parameters: Parameters) -> Row | None:
-    result: Any = handle.execute(_statement(name), parameters)
-    row: Row | None = result.first() if result.returns_rows else None
-    return row
+def _flush(session: Any) -> None:
+    """Stands in for `commit`, so that the work's rows commit with the receipt."""
+    session.flush()
+    if session.expire_on_commit:
+        session.expire_all()
 
 
 def _transaction_ended(session: Session, transaction: SessionTransaction) -> None:

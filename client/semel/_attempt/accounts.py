@@ -1,0 +1,42 @@
+"""How an account is spelled in a scope. This is a stored format."""
+
+from hashlib import sha256
+from urllib.parse import quote
+from uuid import UUID
+
+_READABLE_CHARACTERS = 255
+
+
+def escaped(account: object) -> str:
+    """The scope that the middleware gives an account, or "" if the value names none."""
+    parts = account if isinstance(account, tuple) else (account,)
+    names = [_name(part) for part in parts]
+    if not all(names):
+        return ""
+    scope = ":".join(quote(name, safe="@+=/|") for name in names)
+    if len(scope) > _READABLE_CHARACTERS:
+        return "#" + sha256(scope.encode()).hexdigest()  # `quote` never leaves a "#".
+    return scope
+
+
+def spellings(account: str) -> set[str]:
+    """What may follow the operation in this account's scopes. A decorator escapes nothing."""
+    return {account, escaped(account), escaped(tuple(account.split(":")))} - {""}
+
+
+def _name(part: object) -> bytes:
+    if part is None or part is False:  # as from `user.is_authenticated and user.pk`
+        return b""
+    if isinstance(part, bytes):
+        return part
+    if isinstance(part, str):
+        return part.encode(errors="surrogatepass")
+    if isinstance(part, int) and part is not True:
+        return b"%d" % part
+    if isinstance(part, UUID):
+        return str(part).encode()
+    # Many accounts can share one str(): think of True, AnonymousUser or a display name.
+    raise TypeError(
+        "caller must return the account's id (str, bytes, int, UUID or a tuple of them) or None, "
+        f"not {type(part).__name__}"
+    )

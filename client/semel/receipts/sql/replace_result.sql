@@ -1,0 +1,1 @@
+UPDATE semel_receipts SET result = %(result)s WHERE id = %(id)s
