@@ -1,4 +1,4 @@
-"""A redacted result does not come back, whatever happens to Redis."""
+"""A result that was redacted, corrected or erased does not come back, whatever happens to Redis."""
 
 from types import SimpleNamespace
 
@@ -8,10 +8,17 @@ from tests.ops.helpers import metric, serve
 from tests.support.waiting import eventually
 
 PERSONAL = b"a home address"
+NAMED = {"scope": "ship:ana", "key": "k"}
+# Each command's fields, and the body that replays afterwards.
+COMMANDS = {
+    "redact": (NAMED, b""),
+    "correct": (NAMED | {"result": {"body": b"right"}}, b"right"),
+    "erase": ({"account": "ana"}, b""),
+}
 
 
-@pytest.fixture
-def rig(database, make_redis, make_proxy, closing, connect):
+@pytest.fixture(params=COMMANDS)
+def rig(request, database, make_redis, make_proxy, closing, connect):
     """A finished key with a copy in Redis, and a way to start more servers on both."""
     redis = make_redis()
     proxy = make_proxy(redis.address)
@@ -21,9 +28,18 @@ def rig(database, make_redis, make_proxy, closing, connect):
         return connect(server), server.server.ops_address
 
     api, ops = start()
-    api.finish("k", PERSONAL)
+    api.finish(**NAMED, body=PERSONAL)
     assert replay_from_redis(api, ops) == {PERSONAL}
-    return SimpleNamespace(redis=redis, proxy=proxy, start=start, api=api, ops=ops)
+    fields, replacement = COMMANDS[request.param]
+    return SimpleNamespace(
+        redis=redis,
+        proxy=proxy,
+        start=start,
+        api=api,
+        ops=ops,
+        replace=lambda: getattr(api, request.param)(**fields, reason="asked"),
+        replacement=replacement,
+    )
 
 
 def replay_from_redis(api, ops):
@@ -32,8 +48,8 @@ def replay_from_redis(api, ops):
     bodies = set()
 
     def served():
-        bodies.add(api.claim(key="k", fingerprint="f").result.body)
-        bodies.add(api.lookup(key="k").result.body)
+        bodies.add(api.claim(**NAMED, fingerprint="f").result.body)
+        bodies.add(api.lookup(**NAMED).result.body)
         return metric(ops, "idempotency_cache_hit_total", tier="redis") > before
 
     eventually(served)
@@ -50,34 +66,34 @@ def in_redis(redis):
 
 def test_not_through_a_refill(rig):
     assert in_redis(rig.redis)
-    rig.api.redact(key="k", reason="asked")
+    rig.replace()
     assert not in_redis(rig.redis)
     rig.redis.flush()
-    assert replay_from_redis(rig.api, rig.ops) == {b""}
+    assert replay_from_redis(rig.api, rig.ops) == {rig.replacement}
     assert not in_redis(rig.redis)
 
 
 def test_not_through_an_old_snapshot(rig):
     snapshot = copies(rig.redis)
-    rig.api.redact(key="k", reason="asked")
+    rig.replace()
     for api, ops in [(rig.api, rig.ops), rig.start()]:
         rig.redis.client.mset(snapshot)
-        assert replay_from_redis(api, ops) == {b""}
+        assert replay_from_redis(api, ops) == {rig.replacement}
         assert not in_redis(rig.redis)
 
 
 def test_not_through_a_redis_that_was_down(rig):
     rig.proxy.cut()
-    rig.api.redact(key="k", reason="asked")
+    rig.replace()
     assert in_redis(rig.redis)
     rig.proxy.heal()
-    assert replay_from_redis(rig.api, rig.ops) == {b""}
+    assert replay_from_redis(rig.api, rig.ops) == {rig.replacement}
     assert not in_redis(rig.redis)
 
 
-def test_not_through_another_server_once_the_redact_has_returned(rig):
+def test_not_through_another_server_once_the_command_has_returned(rig):
     other, ops = rig.start()
     snapshot = copies(rig.redis)
-    rig.api.redact(key="k", reason="asked")
+    rig.replace()
     rig.redis.client.mset(snapshot)
-    assert replay_from_redis(other, ops) == {b""}
+    assert replay_from_redis(other, ops) == {rig.replacement}

@@ -107,7 +107,7 @@ def sealed(packed):
     return b"\x01" + crc32(ID + packed).to_bytes(4) + packed
 
 
-LATER_FIELDS = ["v2:s", False, True, True, 5, True]
+LATER_FIELDS = ["v2:s", False, True, True, 5, True, False]
 RESULT, CHECKPOINT, HISTORY = 16, 17, 20
 
 
@@ -183,7 +183,7 @@ def test_every_flipped_bit_and_every_cut_is_noticed():
     "extra", [b"\x91" * 500_000 + b"\x00", b"\xdd\xff\xff\xff\xff"], ids=["deep", "vast"]
 )
 def test_a_monstrous_extra_field_is_corruption(extra):
-    packed = b"\xdc\x00\x1c" + RECORD_BYTES[8:] + msgpack.encode(LATER_FIELDS)[1:] + extra
+    packed = b"\xdc\x00\x1d" + RECORD_BYTES[8:] + msgpack.encode(LATER_FIELDS)[1:] + extra
     assert codec.decode_record(ID, sealed(packed)) is None
 
 

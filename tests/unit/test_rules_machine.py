@@ -5,7 +5,6 @@ the real record must change no answer. The invariants state the promises without
 """
 
 from collections import Counter
-from dataclasses import dataclass, field
 from math import inf
 
 from hypothesis import HealthCheck, settings
@@ -18,6 +17,7 @@ from semel_server.core import commands as c
 from semel_server.core.commands import OnUnknown, Policy, Verdict
 from semel_server.core.limits import FOREVER, SECOND
 from semel_server.core.record import Checkpoint, Result, revision
+from tests.unit.rules_model import Attempt, Life
 
 GRANTS = {Verdict.MISS, Verdict.RETRY, Verdict.TAKEOVER}
 
@@ -41,78 +41,6 @@ PAYLOADS = [("f", "s"), ("f", ""), ("f", "t"), ("g", "s"), ("g", "")]
 sequences = st.none() | st.integers(0, 2)
 # Counted back from the newest token, so that most calls come from the owner.
 owners = st.sampled_from([1, 1, 1, 2, 3])
-
-
-@dataclass
-class Attempt:
-    token: str
-    attempt_id: str
-    lease: int
-    until: int
-    has_receipt: bool
-    ending: str | None = None
-    revoked: bool = False
-    unbind: bool = False
-
-
-@dataclass
-class Life:
-    """A key from its first grant until it is forgotten."""
-
-    fingerprint: str = ""
-    strict: str = ""
-    retention: int = 0
-    # A checkpoint was erased, and no operator or result has made up for it.
-    blind: bool = False
-    # Some revoked attempt has sent a result.
-    late: bool = False
-    attempts: list[Attempt] = field(default_factory=list)
-    # The attempts before this index have been resolved.
-    resolved: int = 0
-    # Since then, a result has come from an attempt that was thought not to have run.
-    contradicted: bool = False
-    hold: bool = False
-    result: Result | None = None
-    checkpoint: Checkpoint | None = None
-    expires: float = inf
-    forgotten: float = inf
-
-    @property
-    def last(self):
-        return self.attempts[-1]
-
-    def live(self, now):
-        return self.last.ending is None and now < self.last.until
-
-    def unaccounted(self):
-        """Whether some attempt may have acted, and no result says so."""
-        endings = {attempt.ending for attempt in self.attempts[self.resolved :]}
-        doubt = self.contradicted or self.blind or bool(endings & {None, "unknown"})
-        return self.result is None and doubt
-
-    def matches(self, fingerprint, strict):
-        if self.free():
-            return True
-        return strict == self.strict if strict and self.strict else fingerprint == self.fingerprint
-
-    def free(self):
-        """Whether nothing has seen any payload of this key."""
-        return all(a.unbind for a in self.attempts) and not (self.late or self.unaccounted())
-
-    def a_retry_settles_it(self):
-        open_ = [a for a in self.attempts[self.resolved :] if a.ending in (None, "unknown")]
-        return all(a.has_receipt for a in open_) and not (self.contradicted or self.blind)
-
-    def in_doubt(self, now):
-        return self.unaccounted() and not self.live(now)
-
-    def written(self, policy, now):
-        self.hold |= policy.hold
-        start = max(now, self.last.until) if self.last.ending is None else now
-        retention = max(policy.retention, self.retention)
-        self.expires = inf if self.hold and self.unaccounted() else start + retention
-        may_have_acted = self.unaccounted() or self.result or self.checkpoint
-        self.forgotten = self.expires + (policy.tombstone if may_have_acted else 0)
 
 
 class OneKey(RuleBasedStateMachine):
@@ -198,7 +126,7 @@ class OneKey(RuleBasedStateMachine):
             assert self.stored is None or rules.reap_at(self.stored) > self.now
             self.seen["reaped"] += 1
 
-    def expected_of_claim(self, payload, attempt_id, on_unknown):
+    def expected_of_claim(self, payload, attempt_id, on_unknown, receipt):
         life = self.life
         if life is None:
             return Verdict.MISS
@@ -215,6 +143,9 @@ class OneKey(RuleBasedStateMachine):
         if life.live(self.now) or (running and grace):
             return Verdict.CONFLICT
         if life.blind:
+            return Verdict.HELD
+        if receipt and life.bare and life.in_doubt(self.now) and (life.hold or self.policy.hold):
+            self.seen["no receipt to find"] += 1
             return Verdict.HELD
         hold = life.hold or self.policy.hold or on_unknown is OnUnknown.HOLD
         if hold and life.in_doubt(self.now) and on_unknown is not OnUnknown.RECONCILE:
@@ -233,7 +164,7 @@ class OneKey(RuleBasedStateMachine):
         fingerprint, strict = payload
         receipt &= on_unknown is OnUnknown.RECONCILE
         token = f"token {len(self.tokens)}"
-        expected = self.expected_of_claim(payload, attempt_id, on_unknown)
+        expected = self.expected_of_claim(payload, attempt_id, on_unknown, receipt)
         asked = fingerprint, token, lease, attempt_id, on_unknown, strict, receipt, False, retention
         answer = self.apply(c.Claim, *asked)
         assert answer.verdict is expected
@@ -244,6 +175,10 @@ class OneKey(RuleBasedStateMachine):
                 self.seen["rebound"] += life.fingerprint not in ("", fingerprint)
                 life.fingerprint, life.strict = payload
             life.strict = life.strict or strict
+            if on_unknown is not OnUnknown.RECONCILE:
+                life.bare = True
+            elif receipt or not life.unaccounted():
+                life.bare = False
             life.retention = max(life.retention, retention)
             assert (record.token, record.previous_unknown) == (token, life.unaccounted())
             life.attempts.append(Attempt(token, attempt_id, lease, self.now + lease, receipt))
@@ -471,5 +406,12 @@ def test_the_rules_keep_their_promises():
             suppress_health_check=list(HealthCheck),
         ),
     )
-    cases = {*Verdict, "reaped", "rebound", "checkpoint erased", "waits for a retry"}
+    cases = {
+        *Verdict,
+        "reaped",
+        "rebound",
+        "checkpoint erased",
+        "waits for a retry",
+        "no receipt to find",
+    }
     assert set(+seen) == cases - {Verdict.LOOKUP, Verdict.NOT_HTTP}, "some case was never reached"

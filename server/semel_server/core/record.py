@@ -110,6 +110,9 @@ class Record(Stored, frozen=True):
     retention: int = 0
     # An erasure took the checkpoint, so no attempt can know how far the work got.
     checkpoint_erased: bool = False
+    # An attempt whose outcome is open is known to have had no receipt, so finding none proves
+    # nothing. Where neither this nor `has_receipt` is set, its caller did not say.
+    lacks_receipt: bool = False
 
 
 ID_BYTES = 32

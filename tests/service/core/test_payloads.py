@@ -91,5 +91,11 @@ def test_a_crash_with_a_receipt_is_in_doubt_and_not_held(key):
 
 def test_a_receipt_says_nothing_of_an_attempt_that_had_none(key):
     key.fail(key.acquire(on_unknown=pb.ON_UNKNOWN_HOLD), UNKNOWN)
+    assert key.claim(**RECEIPT).outcome == pb.OUTCOME_HELD
+    assert key.lookup().held
+
+
+def test_a_receipt_may_settle_an_attempt_that_reconciled_and_did_not_say_how(key):
+    key.fail(key.acquire(on_unknown=pb.ON_UNKNOWN_RECONCILE), UNKNOWN)
     key.fail(key.acquire(**RECEIPT), UNKNOWN)
     assert key.lookup().held

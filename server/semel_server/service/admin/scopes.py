@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from urllib.parse import unquote
 
-from semel._middleware.accounts import account_scope
+from semel._attempt.accounts import spellings
 from semel_server.core import limits
 from semel_server.service.fields import text
 
@@ -16,7 +16,5 @@ def split_scope(scope: str) -> tuple[str, str]:
 def belongs_to(account: str) -> Callable[[str], bool]:
     """A test of scopes. A decorator stores an account as it is, and the middleware escapes it."""
     text("account", account, 1, limits.SCOPE_CHARACTERS)
-    spellings = {account, account_scope(account)}
-    if all(parts := tuple(account.split(":"))):
-        spellings.add(account_scope(parts))
-    return lambda scope: scope.partition(":")[2] in spellings
+    spelled = spellings(account)
+    return lambda scope: scope.partition(":")[2] in spelled

@@ -1,0 +1,97 @@
+"""The changes to a record that several commands make: its deadlines, its history, its end."""
+
+from msgspec.structs import replace
+
+from semel_server.core.commands import (
+    Answer,
+    Command,
+    Policy,
+    Verdict,
+)
+from semel_server.core.limits import FOREVER
+from semel_server.core.record import Action, Event, Record, Result, Status
+from semel_server.core.rules.standing import (
+    is_open,
+)
+
+MAX_HISTORY = 32
+MAX_REVOKED = 16
+
+# The record to store, or None to store nothing, and the answer to give once it is stored.
+Decision = tuple[Record | None, Answer]
+
+
+def extended(record: Record, lease: int, now: int) -> Record:
+    # Never shorter: a delayed resend must not take back time that a later Renew was promised.
+    return replace(record, lease=lease, lease_ends_at=max(record.lease_ends_at, now + lease))
+
+
+def finished_with(
+    record: Record,
+    result: Result,
+    message: str,
+    history: tuple[Event, ...],
+    policy: Policy,
+    now: int,
+) -> Record:
+    expires_at, forget_at = deadlines(policy, record.retention, now, held=False, tombstone=True)
+    return replace(
+        record,
+        status=Status.FINISHED,
+        result=result,
+        message=message,
+        history=history,
+        attempt_id="",
+        lease_ends_at=0,
+        previous_unknown=False,
+        checkpoint=None,
+        checkpoint_erased=False,
+        unbound=False,
+        updated_at=now,
+        expires_at=expires_at,
+        forget_at=forget_at,
+    )
+
+
+def store_unfinished(verdict: Verdict, record: Record, policy: Policy, now: int) -> Decision:
+    """Stamp an unfinished record with the deadlines that apply if nothing more happens to it."""
+    hold = record.hold or policy.hold
+    doubtful = is_open(record)
+    expires_at, forget_at = deadlines(
+        policy,
+        record.retention,
+        max(now, record.lease_ends_at),
+        held=hold and doubtful,
+        tombstone=doubtful or record.checkpoint is not None,
+    )
+    stamped = replace(record, hold=hold, updated_at=now, expires_at=expires_at, forget_at=forget_at)
+    return stamped, Answer(verdict, stamped, now)
+
+
+def deadlines(
+    policy: Policy, retention: int, start: int, *, held: bool, tombstone: bool
+) -> tuple[int, int]:
+    if held:
+        return FOREVER, FOREVER
+    expires_at = min(start + max(policy.retention, retention), FOREVER)
+    return expires_at, min(expires_at + policy.tombstone, FOREVER) if tombstone else expires_at
+
+
+def revoked_owners(record: Record) -> tuple[tuple[int, str], ...]:
+    if not record.token:
+        return record.revoked
+    return (*record.revoked, (record.attempt, record.token))[-MAX_REVOKED:]
+
+
+def history_with(
+    record: Record, command: Command, now: int, action: Action, attempt: int, note: str = ""
+) -> tuple[Event, ...]:
+    history = record.history
+    if len(history) >= MAX_HISTORY:
+        # Keep the first grant, and drop routine entries before those that an audit needs.
+        routine = (
+            i for i, e in enumerate(history) if i and e.action < Action.LATE_COMPLETE_REFUSED
+        )
+        oldest = next(routine, 1)
+        history = history[:oldest] + history[oldest + 1 :]
+    return (*history, Event(now, action, attempt, command.actor.who, command.actor.where, note))

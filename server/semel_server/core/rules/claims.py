@@ -1,0 +1,139 @@
+"""Who gets a key."""
+
+from msgspec.structs import replace
+
+from semel_server.core.commands import (
+    Answer,
+    Claim,
+    OnUnknown,
+    Policy,
+    Verdict,
+)
+from semel_server.core.limits import FOREVER, SECOND
+from semel_server.core.record import Action, Event, Record, Status
+from semel_server.core.rules.changes import (
+    Decision,
+    deadlines,
+    extended,
+    history_with,
+    revoked_owners,
+    store_unfinished,
+)
+from semel_server.core.rules.standing import (
+    in_doubt,
+    matches,
+)
+
+MAX_GRACE = 10 * SECOND
+
+
+def decide_claim(record: Record | None, claim: Claim, now: int, serving_since: int) -> Decision:
+    if record is None:
+        return _first_grant(claim, now)
+    if record.status is Status.TOMBSTONE:
+        return None, Answer(Verdict.EXPIRED, record, now)
+    if not matches(record, claim):
+        return None, Answer(Verdict.MISMATCH, record, now)
+    if record.status is Status.FINISHED:
+        return None, Answer(Verdict.HIT, record, now)
+    if claim.attempt_id and claim.attempt_id == record.attempt_id:
+        if record.status is not Status.STARTED:
+            return None, Answer(Verdict.LEASE_LOST, record, now)
+        # The lost reply held the checkpoint. Without it the owner would start from the beginning.
+        if not record.checkpoint_erased:
+            return store_unfinished(
+                Verdict.RESENT, extended(record, claim.lease, now), claim.policy, now
+            )
+    if record.status is Status.STARTED:
+        # After an outage, an owner that could not renew gets the chance before anyone takes over.
+        free_at = max(record.lease_ends_at, serving_since + min(record.lease, MAX_GRACE))
+        if now < free_at:
+            return None, Answer(Verdict.CONFLICT, record, now, free_at - now)
+    if in_doubt(record, now) and not _may_run_in_doubt(record, claim):
+        return _hold(record, claim.policy, now)
+    return _next_grant(record, claim, now)
+
+
+def _may_run_in_doubt(record: Record, claim: Claim) -> bool:
+    holds = record.hold or claim.policy.hold
+    if record.checkpoint_erased or (holds and claim.has_receipt and record.lacks_receipt):
+        return False
+    return claim.on_unknown is OnUnknown.RECONCILE or (
+        claim.on_unknown is OnUnknown.RETRY and not holds
+    )
+
+
+def _hold(record: Record, policy: Policy, now: int) -> Decision:
+    if record.hold or not policy.hold:
+        return None, Answer(Verdict.HELD, record, now)
+    # The namespace began to hold after the record's last write, whose deadlines would free the key.
+    held = replace(record, hold=True, expires_at=FOREVER, forget_at=FOREVER)
+    return held, Answer(Verdict.HELD, held, now)
+
+
+def _first_grant(claim: Claim, now: int) -> Decision:
+    policy = claim.policy
+    hold = policy.hold or claim.on_unknown is not OnUnknown.RETRY
+    lease_ends_at = now + claim.lease
+    expires_at, forget_at = deadlines(
+        policy, claim.retention, lease_ends_at, held=hold, tombstone=True
+    )
+    record = Record(
+        policy.namespace,
+        claim.scope,
+        claim.key,
+        claim.fingerprint,
+        Status.STARTED,
+        1,
+        now,
+        now,
+        expires_at,
+        forget_at,
+        token=claim.token,
+        attempt_id=claim.attempt_id,
+        lease=claim.lease,
+        lease_ends_at=lease_ends_at,
+        hold=hold,
+        history=(Event(now, Action.GRANTED, 1, claim.actor.who, claim.actor.where),),
+        strict_fingerprint=claim.strict_fingerprint,
+        unbound=True,
+        has_receipt=claim.has_receipt,
+        http=claim.http,
+        retention=claim.retention,
+        lacks_receipt=claim.on_unknown is not OnUnknown.RECONCILE,
+    )
+    return record, Answer(Verdict.MISS, record, now)
+
+
+def _next_grant(record: Record, claim: Claim, now: int) -> Decision:
+    lapsed = record.status is Status.STARTED
+    attempt = record.attempt + 1
+    doubtful = in_doubt(record, now)
+    unbound = record.unbound and not lapsed
+    if unbound:
+        record = replace(record, fingerprint=claim.fingerprint, strict_fingerprint="", http=False)
+    granted = replace(
+        record,
+        strict_fingerprint=record.strict_fingerprint or claim.strict_fingerprint,
+        unbound=unbound,
+        has_receipt=claim.has_receipt and (record.has_receipt or not doubtful),
+        lacks_receipt=claim.on_unknown is not OnUnknown.RECONCILE
+        or (record.lacks_receipt and doubtful and not claim.has_receipt),
+        http=record.http or claim.http,
+        retention=max(record.retention, claim.retention),
+        status=Status.STARTED,
+        attempt=attempt,
+        token=claim.token,
+        attempt_id=claim.attempt_id,
+        lease=claim.lease,
+        lease_ends_at=now + claim.lease,
+        previous_unknown=doubtful,
+        hold=record.hold or claim.on_unknown is not OnUnknown.RETRY,
+        revoked=revoked_owners(record),
+        history=history_with(
+            record, claim, now, Action.TAKEN_OVER if lapsed else Action.GRANTED, attempt
+        ),
+    )
+    return store_unfinished(
+        Verdict.TAKEOVER if lapsed else Verdict.RETRY, granted, claim.policy, now
+    )

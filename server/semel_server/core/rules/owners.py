@@ -1,0 +1,86 @@
+"""What an attempt's owner may do: Complete, Fail and Renew."""
+
+from msgspec.structs import replace
+
+from semel_server.core.commands import (
+    Abandon,
+    Answer,
+    Finish,
+    Renew,
+    Verdict,
+)
+from semel_server.core.record import Action, Record, Status
+from semel_server.core.rules.changes import (
+    Decision,
+    extended,
+    finished_with,
+    history_with,
+    store_unfinished,
+)
+
+
+def decide_finish(record: Record | None, finish: Finish, now: int) -> Decision:
+    if record is None or record.token != finish.token:
+        return _refuse_late(record, finish, now)
+    failed = finish.result.failed
+    verdict = Verdict.FAILED if failed else Verdict.COMPLETED
+    if record.status is Status.STARTED or (record.status is Status.UNKNOWN and not failed):
+        action = Action.FAILED_FINAL if failed else Action.COMPLETED
+        history = history_with(record, finish, now, action, record.attempt)
+        finished = finished_with(record, finish.result, finish.message, history, finish.policy, now)
+        return finished, Answer(verdict, finished, now)
+    repeated = record.result == finish.result
+    return None, Answer(verdict if repeated else Verdict.ALREADY_FINISHED, record, now)
+
+
+def _refuse_late(record: Record | None, finish: Finish, now: int) -> Decision:
+    """Refuse a result. If an earlier owner sent it, say so in the history, once."""
+    if record is not None and not finish.result.failed:
+        for attempt, token in record.revoked:
+            if token == finish.token:
+                noted = replace(
+                    record,
+                    revoked=tuple(owner for owner in record.revoked if owner[1] != token),
+                    unbound=False,
+                    history=history_with(
+                        record, finish, now, Action.LATE_COMPLETE_REFUSED, attempt
+                    ),
+                )
+                if record.status is Status.FINISHED or record.previous_unknown:
+                    return noted, Answer(Verdict.LATE_COMPLETE, noted, now)
+                # That attempt was thought not to have run. It did, so the doubt is back.
+                doubted = replace(noted, previous_unknown=True, has_receipt=False)
+                return store_unfinished(Verdict.LATE_COMPLETE, doubted, finish.policy, now)
+    return None, Answer(Verdict.LEASE_LOST, record, now)
+
+
+def decide_abandon(record: Record | None, abandon: Abandon, now: int) -> Decision:
+    if record is None or record.token != abandon.token:
+        return None, Answer(Verdict.LEASE_LOST, record, now)
+    status = Status.UNKNOWN if abandon.unknown else Status.RETRYABLE
+    if record.status is not Status.STARTED:
+        repeated = record.status is status
+        return None, Answer(Verdict.FAILED if repeated else Verdict.ALREADY_FINISHED, record, now)
+    action = Action.FAILED_UNKNOWN if abandon.unknown else Action.FAILED_RETRYABLE
+    failed = replace(
+        record,
+        status=status,
+        lease_ends_at=0,
+        message=abandon.message,
+        # A checkpoint is work done for this payload, and must not be handed to another.
+        unbound=record.unbound and abandon.unbind and not (abandon.unknown or record.checkpoint),
+        history=history_with(record, abandon, now, action, record.attempt),
+    )
+    return store_unfinished(Verdict.FAILED, failed, abandon.policy, now)
+
+
+def decide_renew(record: Record | None, renew: Renew, now: int) -> Decision:
+    if record is None or record.token != renew.token:
+        return None, Answer(Verdict.LEASE_LOST, record, now)
+    if record.status is not Status.STARTED:
+        return None, Answer(Verdict.ALREADY_FINISHED, record, now)
+    renewed = extended(record, renew.lease, now)
+    sent, saved = renew.checkpoint, record.checkpoint
+    if sent is not None and (saved is None or sent.sequence >= saved.sequence):
+        renewed = replace(renewed, checkpoint=sent)
+    return store_unfinished(Verdict.RENEWED, renewed, renew.policy, now)
