@@ -15,6 +15,7 @@ from semel_server.core import rules
 from semel_server.core.commands import Actor, Claim, Finish, Policy
 from semel_server.core.record import Result, record_id
 from semel_server.engine.decider import write_of
+from semel_server.service.survey import REST
 from semel_server.telemetry.logs import LogWriter
 from semel_server.telemetry.recorder import Recorder
 from tests.ops.helpers import Api
@@ -25,8 +26,7 @@ NOW = time.time_ns() // 1000
 POLICY = Policy("default", hold=True)
 ACTOR = Actor("checkout", "host")
 RESULT = Result(body=b"x" * 100)
-# One record in this many is left held.
-HELD_EVERY = 3000
+HELD = 10_000
 
 
 def claim_of(key):
@@ -64,9 +64,7 @@ def fill(url, rows):
             for number in range(rows):
                 claim = claim_of(f"key-{number}")
                 record, _ = rules.decide(None, claim, NOW)
-                row = write_of(
-                    claim.id, 0, finished(claim, record) if number % HELD_EVERY else record
-                )
+                row = write_of(claim.id, 0, finished(claim, record) if number >= HELD else record)
                 copy.write_row((1, row.reap_at, row.open, row.id, row.body))
         connection.execute("INSERT INTO semel_records SELECT * FROM staged")
         connection.execute("VACUUM (ANALYZE) semel_records")
@@ -82,12 +80,15 @@ def admin(rows):
             for name, call in {
                 "List, one key across scopes": lambda: api.list(key="key-7"),
                 "List, 100 held": lambda: api.list(held=True),
+                "List, the oldest 100 held": lambda: api.list(held=True, oldest_first=True),
                 "List, 100 completed": lambda: api.list(state=pb.STATE_COMPLETED),
                 "List, a full page with no match": lambda: api.list(scope="nobody"),
                 "Stats": api.stats,
             }.items():
                 times, before = [], sum(process.cpu_times()[:2])
                 for _ in range(21):
+                    # As a person would call, and so with no rest owed.
+                    time.sleep(REST * times[-1] if times else 0)
                     started = time.monotonic()
                     reply = call()
                     times.append(time.monotonic() - started)
@@ -101,4 +102,4 @@ def admin(rows):
 
 if __name__ == "__main__":
     telemetry()
-    admin(int(sys.argv[1]) if len(sys.argv) > 1 else 3_000_000)
+    admin(int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000)
