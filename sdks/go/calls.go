@@ -1,0 +1,248 @@
+package semel
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"fmt"
+	"time"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "semel/gen/semel/v1"
+)
+
+const (
+	checkpointBytes = 64 << 10
+	longestWait     = time.Minute
+)
+
+// Claim asks for the right to run an operation. Every outcome is an answer, not an error. If ctx
+// ends first, a grant that arrives later is given back.
+func (c *Client) Claim(ctx context.Context, options Options) (*Claim, error) {
+	response, _, err := c.claim(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	return &Claim{
+		Outcome:         Outcome(response.Outcome),
+		Name:            options.name(),
+		Token:           response.Token,
+		Attempt:         response.Attempt,
+		Lease:           response.Lease.AsDuration(),
+		PreviousUnknown: response.PreviousUnknown,
+		Checkpoint:      readCheckpoint(response.Checkpoint),
+		Result:          readResult(response.Result),
+		ExpiresAt:       readTime(response.ExpiresAt),
+		RetryAfter:      response.RetryAfter.AsDuration(),
+	}, nil
+}
+
+// Complete stores the result. It returns when retention ends, or the zero time for never.
+func (c *Client) Complete(ctx context.Context, name Name, token string, result Result) (time.Time, error) {
+	message, err := result.message()
+	if err != nil {
+		return time.Time{}, err
+	}
+	a, err := c.do(ctx, name, call{operation: c.completion(name, token, message)}, token)
+	return readTime(a.reply.GetComplete().GetExpiresAt()), err
+}
+
+// Fail ends the attempt without success.
+func (c *Client) Fail(ctx context.Context, name Name, token string, failure Failure) (err error) {
+	request := &pb.FailRequest{Kind: pb.FailureKind(failure.Kind), Message: truncate(failure.Message, 1024)}
+	if failure.Result != nil {
+		if request.Result, err = failure.Result.message(); err != nil {
+			return err
+		}
+	}
+	_, err = c.do(ctx, name, call{operation: c.failure(name, token, request)}, token)
+	return err
+}
+
+// Renew extends the lease, and can save a recovery point. A lease of zero means the namespace's.
+// It returns how long the lease lasts.
+func (c *Client) Renew(ctx context.Context, name Name, token string, lease time.Duration, checkpoint *Checkpoint) (time.Duration, error) {
+	operation := c.renewal(name, token, lease)
+	if checkpoint != nil {
+		if len(checkpoint.Data) > checkpointBytes {
+			return 0, invalid("a checkpoint may take 64 KiB at most")
+		}
+		data := append([]byte(nil), checkpoint.Data...)
+		operation.GetRenew().Checkpoint = &pb.Checkpoint{Sequence: checkpoint.Sequence, Data: data}
+	}
+	a, err := c.do(ctx, name, call{operation: operation}, token)
+	return a.reply.GetRenew().GetLease().AsDuration(), err
+}
+
+// Lookup reads a key's state.
+func (c *Client) Lookup(ctx context.Context, name Name, options LookupOptions) (*Record, error) {
+	request := &pb.LookupRequest{Namespace: c.config.Namespace, Scope: name.WireScope(), Key: name.Key}
+	if options.Payload != nil || options.Fingerprint != "" {
+		fingerprint, err := fingerprintOf(options.Payload, options.Fingerprint)
+		if err != nil {
+			return nil, err
+		}
+		request.Payload = &pb.LookupRequest_Fingerprint{Fingerprint: fingerprint}
+	}
+	operation := &pb.Operation{Operation: &pb.Operation_Lookup{Lookup: request}}
+	a, err := c.do(ctx, name, call{operation: operation, wait: options.Wait}, options.Fingerprint)
+	if err != nil {
+		return nil, err
+	}
+	r := a.reply.GetLookup()
+	return &Record{
+		State:           State(r.GetState()),
+		Attempt:         r.Attempt,
+		PreviousUnknown: r.PreviousUnknown,
+		Held:            r.Held,
+		Matches:         r.Matches,
+		Result:          readResult(r.Result),
+		Checkpoint:      readCheckpoint(r.Checkpoint),
+		Message:         r.Message,
+		CreatedAt:       readTime(r.CreatedAt),
+		UpdatedAt:       readTime(r.UpdatedAt),
+		LeaseExpiresAt:  readTime(r.LeaseExpiresAt),
+		ExpiresAt:       readTime(r.ExpiresAt),
+		ForgottenAt:     readTime(r.ForgottenAt),
+	}, nil
+}
+
+// claim also returns when the lease began.
+func (c *Client) claim(ctx context.Context, options Options) (*pb.ClaimResponse, time.Time, error) {
+	fingerprint, err := fingerprintOf(options.Payload, options.Fingerprint)
+	if err != nil {
+		return nil, time.Time{}, err
+	}
+	// One id for every resend, so that a grant whose reply was lost is given again.
+	var id [16]byte
+	if _, err := rand.Read(id[:]); err != nil {
+		return nil, time.Time{}, fmt.Errorf("semel: cannot make an attempt id: %w", err)
+	}
+	name := options.name()
+	operation := &pb.Operation{Operation: &pb.Operation_Claim{Claim: &pb.ClaimRequest{
+		Namespace: c.config.Namespace,
+		Scope:     name.WireScope(),
+		Key:       name.Key,
+		Payload:   &pb.ClaimRequest_Fingerprint{Fingerprint: fingerprint},
+		AttemptId: hex.EncodeToString(id[:]),
+		OnUnknown: pb.OnUnknown(options.OnUnknown),
+		Lease:     optionalDuration(options.Lease),
+		Retention: optionalDuration(options.Retention),
+	}}}
+	a, err := c.do(ctx, name, call{operation: operation, wait: options.Wait}, fingerprint)
+	return a.reply.GetClaim(), a.since, err
+}
+
+// do sends a call for a caller who may leave. `text` is whatever else of theirs it carries.
+func (c *Client) do(ctx context.Context, name Name, request call, text string) (answer, error) {
+	// A request that cannot be encoded would end the stream for every other caller.
+	for _, field := range []struct {
+		label, text string
+		least, most int
+	}{
+		{"Key", name.Key, 1, 255},
+		{"Operation with Scope", name.WireScope(), 0, 512},
+		{"Namespace", c.config.Namespace, 1, 255},
+		{"a fingerprint or a token", text, 0, 255},
+	} {
+		if n := utf8.RuneCountInString(field.text); n < field.least || n > field.most || !utf8.ValidString(field.text) {
+			return answer{}, invalid("%s must be %d to %d characters of UTF-8", field.label, field.least, field.most)
+		}
+	}
+	if request.wait > longestWait {
+		return answer{}, invalid("Wait may be %v at most, not %v", longestWait, request.wait)
+	}
+	if err := ctx.Err(); err != nil {
+		return answer{}, err
+	}
+	request.timeout, request.gone = c.config.Timeout, ctx.Done()
+	if request.gone == nil {
+		return c.transport.send(request).split()
+	}
+	answers := make(chan answer)
+	c.transport.background(func() {
+		a := c.transport.send(request)
+		select {
+		case answers <- a:
+		case <-ctx.Done():
+			if grant := a.reply.GetClaim(); grant.GetOutcome() == pb.Outcome_OUTCOME_ACQUIRED {
+				c.release(name, grant.Token)
+			}
+		}
+	})
+	select {
+	case a := <-answers:
+		if a.err != nil && ctx.Err() != nil {
+			return answer{}, ctx.Err()
+		}
+		return a.split()
+	case <-ctx.Done():
+		return answer{}, ctx.Err()
+	}
+}
+
+// release gives back a grant that nobody is waiting for, which would otherwise lapse into doubt.
+func (c *Client) release(name Name, token string) {
+	request := &pb.FailRequest{Kind: pb.FailureKind_FAILURE_KIND_RETRYABLE, Message: "never started"}
+	if a := c.transport.send(call{operation: c.failure(name, token, request), timeout: c.config.Timeout}); a.err != nil {
+		c.config.Logf("semel: the unused grant of %s was not given back: %s", name.describe(), a.err.message)
+	}
+}
+
+func (a answer) split() (answer, error) {
+	if a.err != nil {
+		return answer{}, a.err
+	}
+	return a, nil
+}
+
+func (c *Client) completion(name Name, token string, result *pb.Result) *pb.Operation {
+	return &pb.Operation{Operation: &pb.Operation_Complete{Complete: &pb.CompleteRequest{
+		Namespace: c.config.Namespace, Scope: name.WireScope(), Key: name.Key, Token: token, Result: result,
+	}}}
+}
+
+func (c *Client) failure(name Name, token string, request *pb.FailRequest) *pb.Operation {
+	request.Namespace, request.Scope, request.Key, request.Token = c.config.Namespace, name.WireScope(), name.Key, token
+	return &pb.Operation{Operation: &pb.Operation_Fail{Fail: request}}
+}
+
+func (c *Client) renewal(name Name, token string, lease time.Duration) *pb.Operation {
+	return &pb.Operation{Operation: &pb.Operation_Renew{Renew: &pb.RenewRequest{
+		Namespace: c.config.Namespace, Scope: name.WireScope(), Key: name.Key, Token: token, Lease: optionalDuration(lease),
+	}}}
+}
+
+func fingerprintOf(payload any, fingerprint string) (string, error) {
+	if (payload == nil) == (fingerprint == "") {
+		return "", invalid("give one of Payload and Fingerprint")
+	}
+	if payload == nil {
+		return fingerprint, nil
+	}
+	return Fingerprint(payload)
+}
+
+func optionalDuration(d time.Duration) *durationpb.Duration {
+	if d == 0 {
+		return nil
+	}
+	return durationpb.New(d)
+}
+
+func readTime(t *timestamppb.Timestamp) time.Time {
+	if t == nil {
+		return time.Time{}
+	}
+	return t.AsTime()
+}
+
+func readCheckpoint(message *pb.Checkpoint) *Checkpoint {
+	if message == nil {
+		return nil
+	}
+	return &Checkpoint{message.Sequence, message.Data}
+}

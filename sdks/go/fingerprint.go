@@ -1,0 +1,146 @@
+package semel
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sort"
+	"strconv"
+	"strings"
+)
+
+// The canonical form is a stored format, specified in docs/reference/fingerprint.md.
+const (
+	deepestPayload  = 100
+	longestNumber   = 1000
+	largestExponent = 9999
+	plainDigits     = 20
+)
+
+var byteOrderMark = []byte("\uFEFF")
+
+// Fingerprint returns the digest by which Semel tells a retry from another request. It is that of
+// the payload's JSON, and the same in every language. Give JSON text as a json.RawMessage.
+func Fingerprint(payload any) (string, error) {
+	var form []byte
+	text, err := marshal(payload)
+	if err == nil {
+		form, err = canonical(text)
+	}
+	if err != nil {
+		return "", invalid("Payload cannot be fingerprinted: %v", err)
+	}
+	hash := sha256.Sum256(form)
+	return "v1:" + hex.EncodeToString(hash[:]), nil
+}
+
+// canonical respells valid JSON.
+func canonical(text []byte) ([]byte, error) {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	return appendValue(nil, decoder, 0)
+}
+
+func appendValue(out []byte, decoder *json.Decoder, depth int) ([]byte, error) {
+	token, err := decoder.Token()
+	if err != nil {
+		return nil, err
+	}
+	switch token := token.(type) {
+	case string:
+		return appendString(out, token), nil
+	case json.Number:
+		return appendNumber(out, string(token))
+	case bool:
+		return strconv.AppendBool(out, token), nil
+	case nil:
+		return append(out, "null"...), nil
+	}
+	if depth == deepestPayload {
+		return nil, fmt.Errorf("it is nested more than %d levels deep", deepestPayload)
+	}
+	if token == json.Delim('{') {
+		return appendObject(out, decoder, depth+1)
+	}
+	out = append(out, '[')
+	for comma := ""; decoder.More(); comma = "," {
+		if out, err = appendValue(append(out, comma...), decoder, depth+1); err != nil {
+			return nil, err
+		}
+	}
+	_, err = decoder.Token()
+	return append(out, ']'), err
+}
+
+func appendObject(out []byte, decoder *json.Decoder, depth int) ([]byte, error) {
+	var names []string
+	members := map[string][]byte{}
+	for decoder.More() {
+		token, err := decoder.Token()
+		if err != nil {
+			return nil, err
+		}
+		name := token.(string)
+		if members[name] != nil {
+			return nil, errors.New("it has an object with a duplicate member name")
+		}
+		names = append(names, name)
+		if members[name], err = appendValue(nil, decoder, depth); err != nil {
+			return nil, err
+		}
+	}
+	sort.Strings(names)
+	out = append(out, '{')
+	for i, name := range names {
+		if i > 0 {
+			out = append(out, ',')
+		}
+		out = append(append(appendString(out, name), ':'), members[name]...)
+	}
+	_, err := decoder.Token()
+	return append(out, '}'), err
+}
+
+func appendString(out []byte, text string) []byte {
+	out = append(out, '"')
+	for _, c := range []byte(text) {
+		if i := strings.IndexByte("\"\\\b\t\n\f\r", c); i >= 0 {
+			out = append(out, '\\', `"\btnfr`[i])
+		} else if c < ' ' {
+			out = fmt.Appendf(out, `\u%04x`, c)
+		} else {
+			out = append(out, c)
+		}
+	}
+	return append(out, '"')
+}
+
+// appendNumber moves digits, so that nothing is rounded.
+func appendNumber(out []byte, literal string) ([]byte, error) {
+	if len(literal) > longestNumber {
+		return nil, fmt.Errorf("it has a number longer than %d characters", longestNumber)
+	}
+	mantissa, power, _ := strings.Cut(strings.ToLower(literal), "e")
+	exponent, err := strconv.Atoi(first(power, "0"))
+	if err != nil || exponent > largestExponent || exponent < -largestExponent {
+		return nil, fmt.Errorf("it has a number whose exponent is outside -%[1]d to %[1]d", largestExponent)
+	}
+	whole, fraction, _ := strings.Cut(mantissa, ".")
+	padded := strings.TrimLeft(whole+fraction, "-0")
+	digits := strings.TrimRight(padded, "0")
+	if digits == "" {
+		return append(out, '0'), nil
+	}
+	exponent += len(padded) - len(digits) - len(fraction)
+	if literal[0] == '-' {
+		out = append(out, '-')
+	}
+	out = append(out, digits...)
+	if exponent >= 0 && exponent <= plainDigits-len(digits) {
+		return append(out, strings.Repeat("0", exponent)...), nil
+	}
+	return strconv.AppendInt(append(out, 'e'), int64(exponent), 10), nil
+}

@@ -1,0 +1,54 @@
+package semel
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+)
+
+// Name identifies a record within the client's namespace.
+type Name struct {
+	// Operation names the work, such as "charge". If it is empty, Scope is sent as it is.
+	Operation string
+	// Scope is the tenant or the account, from your own authentication.
+	Scope string
+	// Key is the idempotency key: 1 to 255 characters.
+	Key string
+}
+
+var operationEscapes = strings.NewReplacer("%", "%25", ":", "%3A")
+
+// WireScope is the scope that the service sees, and that `semel lookup` takes.
+func (n Name) WireScope() string {
+	if n.Operation == "" || n.Scope == "" {
+		return operationEscapes.Replace(n.Operation) + n.Scope
+	}
+	return operationEscapes.Replace(n.Operation) + ":" + n.Scope
+}
+
+// describe shows a hash in place of the key, as the server's logs and `semel hash` do.
+func (n Name) describe() string {
+	hash := sha256.Sum256([]byte(n.Key))
+	return fmt.Sprintf("the key with hash %x in scope %q", hash[:8], n.WireScope())
+}
+
+func downstreamKey(namespace string, name Name, step string) string {
+	var data []byte
+	for _, part := range []string{"semel.downstream.v1", namespace, name.WireScope(), name.Key, step} {
+		data = append(binary.BigEndian.AppendUint32(data, uint32(len(part))), part...)
+	}
+	id := sha256.Sum256(data)
+	id[6] = id[6]&0x0f | 0x80
+	id[8] = id[8]&0x3f | 0x80
+	return fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:16])
+}
+
+// truncate keeps the first characters of a text, as valid UTF-8.
+func truncate(text string, characters int) string {
+	if utf8.RuneCountInString(text) > characters {
+		text = string([]rune(text)[:characters])
+	}
+	return strings.ToValidUTF8(text, "\uFFFD")
+}

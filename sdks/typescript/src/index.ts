@@ -1,0 +1,21 @@
+export type { Attempt } from "./attempt.js";
+export { Client, type ClientOptions } from "./client.js";
+export {
+  AlreadyFinishedError,
+  AuthError,
+  ExpiredError,
+  InProgressError,
+  InvalidArgumentError,
+  LeaseLostError,
+  MismatchError,
+  OutcomeUnknownError,
+  ResultOmittedError,
+  SemelError,
+  StoredError,
+  UnavailableError,
+  UnknownNamespaceError,
+} from "./errors.js";
+export { fingerprint } from "./fingerprint.js";
+export { type Key, wireScope } from "./keys.js";
+export type * from "./model.js";
+export { NOTHING_HAPPENED, type NothingHappened, type OnceOptions } from "./once.js";
