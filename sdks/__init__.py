@@ -1,0 +1,1 @@
+"""Clients in other languages, and the suite that every client must pass."""

@@ -1,0 +1,38 @@
+"""Builds the TypeScript and Go programs that the conformance suite, tests and benchmarks run."""
+
+import fcntl
+import os
+import subprocess
+from functools import cache
+from pathlib import Path
+
+from tests.support.programs import ROOT, program
+
+SDKS = ROOT / "sdks"
+BUILD = ROOT / "build" / "sdks"
+
+
+def make(*arguments: str, env: dict[str, str] | None = None) -> None:
+    """Runs a target of sdks/Makefile. Test workers take turns, since they share what it builds."""
+    BUILD.mkdir(parents=True, exist_ok=True)
+    with (BUILD / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        done = subprocess.run(
+            [program("make"), "--silent", "-C", SDKS, *arguments],
+            env=os.environ | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+    if done.returncode:
+        raise RuntimeError(f"make {' '.join(arguments)} failed:\n{done.stdout}")
+
+
+@cache
+def driver_command(language: str, driver: str) -> list[str | Path]:
+    """The command of a language's "conformance" or "benchmark" driver, freshly built."""
+    runtime = program({"typescript": "node", "go": "go"}[language])
+    make(language)
+    if language == "go":
+        return [BUILD / driver]
+    return [runtime, SDKS / "typescript" / "build" / "drivers" / f"{driver}.js"]

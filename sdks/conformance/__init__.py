@@ -1,0 +1,1 @@
+"""What every Semel client must do, as data, and a runner. README.md has the protocol."""

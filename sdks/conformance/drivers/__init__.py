@@ -1,0 +1,1 @@
+"""The drivers that are written in Python. The others are beside their clients."""

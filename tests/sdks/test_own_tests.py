@@ -1,0 +1,24 @@
+"""What is particular to each language is tested in that language, against a real server."""
+
+import os
+
+import pytest
+
+from sdks.builds import SDKS, make
+from tests.support.daemon import run
+from tests.support.programs import program
+
+pytestmark = [pytest.mark.extended, pytest.mark.timeout(1200)]
+
+
+def test_typescript(server):
+    make("typescript")
+    names = [path.stem for path in (SDKS / "typescript/test").glob("*.test.ts")]
+    assert names
+    files = [SDKS / f"typescript/build/test/{name}.js" for name in names]
+    env = os.environ | {"SEMEL_ADDRESS": server.address}
+    run(program("node"), "--test", *files, env=env, timeout=600)
+
+
+def test_go(server):
+    make("test-go", env={"SEMEL_ADDRESS": server.address})

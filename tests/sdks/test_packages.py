@@ -1,0 +1,102 @@
+"""The docs' programs, built outside the checkout from the packages as users get them."""
+
+import os
+import re
+import shutil
+import textwrap
+
+import pytest
+
+from sdks.builds import BUILD, SDKS, make
+from tests.support.daemon import run
+from tests.support.programs import ROOT, program
+
+pytestmark = [pytest.mark.extended, pytest.mark.timeout(1200)]
+
+HOW_TO = ROOT / "docs/how-to/other-languages.md"
+
+
+def snippet(page, language):
+    [code] = re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+    return textwrap.dedent(code)
+
+
+@pytest.fixture(scope="module")
+def env(server):
+    tools = os.pathsep.join(os.path.dirname(program(name)) for name in ("node", "go"))
+    path = tools + os.pathsep + os.environ["PATH"]
+    return os.environ | {"PATH": path, "SEMEL_ADDRESS": server.address, "CGO_ENABLED": "0"}
+
+
+@pytest.fixture(scope="module")
+def node_project(tmp_path_factory, env):
+    project = tmp_path_factory.mktemp("node")
+    make("typescript")
+    npm = program("npm")
+    run(npm, "pack", "--pack-destination", project, cwd=SDKS / "typescript", env=env)
+    (project / "package.json").write_text("{}")
+    quietly = ["--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund"]
+    run(npm, "install", *quietly, "./semel-0.1.0.tgz", cwd=project, env=env)
+    return project
+
+
+@pytest.fixture(scope="module")
+def go_project(tmp_path_factory, env):
+    project = tmp_path_factory.mktemp("go")
+    module = shutil.copytree(SDKS / "go", tmp_path_factory.mktemp("checkout") / "go")
+    make("go-mod")
+    # The lines, if any, that put Debian's libraries in place of the modules.
+    lines = (BUILD / "go.mod").read_text()
+    (project / "go.mod").write_text(lines.replace("module semel", "module shop"))
+    go = program("go")
+    edit = ["-require", "semel@v0.0.0", "-replace", f"semel={module}"]
+    run(go, "mod", "edit", *edit, cwd=project, env=env)
+    (project / "billing").mkdir()
+    (project / "billing/billing.go").write_text(snippet(SDKS / "go/README.md", "go"))
+    return project
+
+
+def assert_runs_once(*command, **options):
+    first, retry = (run(*command, **options).splitlines() for _ in range(2))
+    assert first[0].startswith("charging")
+    assert first[1:] == retry == ["ch_1"]
+
+
+def test_from_esm(node_project, env):
+    (node_project / "charge.mjs").write_text(snippet(HOW_TO, "js").replace("order-1", "esm"))
+    assert_runs_once(program("node"), "charge.mjs", cwd=node_project, env=env)
+
+
+def test_from_commonjs_and_without_closing(node_project, env):
+    _, _, body = snippet(HOW_TO, "js").replace("order-1", "cjs").partition("\n")
+    body = body.replace("await client.close();", "")
+    code = f'const {{ Client }} = require("semel");\n(async () => {{{body}}})();'
+    (node_project / "charge.cjs").write_text(code)
+    assert_runs_once(program("node"), "charge.cjs", cwd=node_project, env=env, timeout=120)
+
+
+def test_the_types_come_with_the_package(node_project, env):
+    mistake = """
+    // @ts-expect-error: neither onUnknown nor reconcile
+    client.once({ operation: "charge", key: "k", payload: 1 }, () => 1);
+    export const at: Promise<{ at: Date }> = charge({} as Provider, "a", "o", 1n);
+    """
+    for name in ("charge.mts", "charge.cts"):
+        (node_project / name).write_text(snippet(SDKS / "typescript/README.md", "ts") + mistake)
+    tsc = SDKS / "typescript/node_modules/.bin/tsc"
+    flags = ["--strict", "--noEmit", "--module", "nodenext", "--types", "node"]
+    run(tsc, *flags, "charge.mts", "charge.cts", cwd=node_project, env=env)
+
+
+def test_from_go(go_project, env):
+    (go_project / "main.go").write_text(snippet(HOW_TO, "go").replace("order-1", "go"))
+    run(program("go"), "vet", "-mod=mod", "./...", cwd=go_project, env=env)
+    run(program("go"), "build", "-mod=mod", "-o", "shop", cwd=go_project, env=env)
+    assert_runs_once(go_project / "shop", env=env)
+
+
+def test_go_replays_node_as_the_how_to_says(node_project, go_project, env):
+    (node_project / "charge.mjs").write_text(snippet(HOW_TO, "js"))
+    (go_project / "main.go").write_text(snippet(HOW_TO, "go"))
+    assert "charging" in run(program("node"), "charge.mjs", cwd=node_project, env=env)
+    assert run(program("go"), "run", "-mod=mod", ".", cwd=go_project, env=env) == "ch_1\n"
