@@ -39,6 +39,14 @@ static_resources:
     - name: gateways
       type: STRICT_DNS
       connect_timeout: 2s
+      # A draining gateway closes its port. Envoy cannot resend a large body to the other one.
+      health_checks:
+        - tcp_health_check: {}
+          interval: 2s
+          no_traffic_interval: 2s
+          timeout: 2s
+          unhealthy_threshold: 1
+          healthy_threshold: 1
       typed_extension_protocol_options:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions

@@ -89,7 +89,8 @@ spec:
                 command: [sleep, "10"]
           resources:
             requests: {cpu: 250m, memory: 192Mi}
-            limits: {cpu: "2", memory: 768Mi}
+            # Enough for the whole budget, and for every connection to stall in a large download.
+            limits: {cpu: "2", memory: 1Gi}
           securityContext:
             runAsNonRoot: true
             allowPrivilegeEscalation: false

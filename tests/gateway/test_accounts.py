@@ -136,6 +136,8 @@ def test_a_refreshed_jwt_keeps_its_keys_and_no_other_is_taken(open_shop, key_fil
         "no account": token(None),
         "no id": token(True),
         "not a token": "é".encode().hex(),
+        "a deep header": base64.urlsafe_b64encode(b"[" * 30_000).decode() + ".e30.AA",
+        "an odd header": base64.urlsafe_b64encode(b'{"alg":[],"crit":7}').decode() + ".e30.AA",
     }.items():
         refused = shop.post(**bearer(bad))
         assert problem(refused) == REFUSED, name
@@ -168,6 +170,11 @@ def test_key_files_of_each_kind(open_shop, tmp_path, algorithm):
     shop = open_shop(caller_jwt=str(tmp_path / "key"), **JWT)
     assert shop.post(**bearer(token(key=key, algorithm=algorithm, kid="k"))).text == "run 1"
     assert problem(shop.post(**bearer(token()))) == REFUSED
+
+
+def test_a_certificate_is_a_key_file_too(open_shop, certificates):
+    shop = open_shop(caller_jwt=str(certificates.server.cert), **JWT)
+    assert shop.post(**bearer(token(key=certificates.server.key.read_text()))).text == "run 1"
 
 
 @pytest.mark.parametrize("text", [None, "", "hunter2", "[]", '{"keys": []}', "-----BEGIN X"])

@@ -3,6 +3,8 @@
 import asyncio
 import hashlib
 import os
+import socket
+import ssl
 import threading
 
 import aiohttp
@@ -13,6 +15,7 @@ from aiohttp import web
 from tests.gateway.harness import (
     CHUNKED,
     CLOSE,
+    Service,
     chunk,
     hang_up,
     read_response,
@@ -62,6 +65,18 @@ def test_events_arrive_as_they_happen_and_stop_when_the_client_leaves(open_shop)
     assert closed.wait(30)
 
 
+def test_a_response_to_an_unfinished_upload_stops_when_the_client_leaves(open_shop, closing):
+    listener = closing(socket.create_server(("127.0.0.1", 0)))
+    shop = open_shop(upstream=f"127.0.0.1:{listener.getsockname()[1]}")
+    connection = shop.connect(b"POST / HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf")
+    with listener.accept()[0] as upstream:
+        upstream.settimeout(30)
+        upstream.sendall(CHUNKED + chunk(b"so far"))
+        assert connection.recv(12) == b"HTTP/1.1 200"
+        hang_up(connection)
+        assert read_to_the_end(upstream).endswith(b"half")
+
+
 def test_a_quiet_stream_outlasts_every_timeout(open_shop):
     gate = threading.Event()
     steps = [CHUNKED, gate, chunk(b"late"), chunk(b"")]
@@ -105,6 +120,21 @@ def test_frames_sent_with_either_handshake_are_not_lost(open_shop):
     shop = open_shop([SWITCHING + b"hello ", lambda it: it.sendall(it.recv(100)), CLOSE])
     with shop.connect(HANDSHAKE + b"early") as connection:
         assert read_to_the_end(connection).endswith(b"\r\n\r\nhello early")
+
+
+def test_a_websocket_passes_with_tls_on_both_sides(open_shop, certificates, closing):
+    pair = certificates.server
+    serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    serving.load_cert_chain(pair.cert, pair.key)
+    service = closing(Service([SWITCHING, lambda it: it.sendall(it.recv(9)), CLOSE], tls=serving))
+    own = {"listen_cert": pair.cert, "listen_key": pair.key}
+    shop = open_shop(upstream=service.url, upstream_ca=certificates.ca, **own)
+    trusting = ssl.create_default_context(cafile=certificates.ca)
+    with trusting.wrap_socket(shop.connect(), server_hostname="localhost") as connection:
+        connection.sendall(HANDSHAKE)
+        assert connection.recv(1000).startswith(b"HTTP/1.1 101")
+        connection.sendall(b"ping")
+        assert read_to_the_end(connection) == b"ping"
 
 
 def test_a_declined_websocket_opens_no_way_round_the_gateway(open_shop):

@@ -67,6 +67,23 @@ def test_a_response_is_neither_followed_nor_unpacked(open_shop):
     assert shop.service.runs == 1
 
 
+@pytest.mark.parametrize(
+    ("answer", "status", "body"),
+    [
+        (response(304, b"12345")[:-5], 304, b""),
+        (b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + response(200, b"ok"), 200, b"ok"),
+        ([b"HTTP/1.0 200 OK\r\n\r\nto the end", CLOSE], 200, b"to the end"),
+        (response(299, b"ok", ["X-Long: " + "a" * 20_000]), 299, b"ok"),
+    ],
+    ids=["304 with a length", "early hints", "no length", "a long header"],
+)
+def test_unusual_responses_pass_and_replay(open_shop, answer, status, body):
+    shop = open_shop(answer)
+    for got in (shop.get(), shop.post(), again := shop.post()):
+        assert (got.status_code, got.content) == (status, body)
+    assert replayed(again)
+
+
 def test_head_keeps_its_length(open_shop):
     shop = open_shop(response(200, b"12345")[:-5])
     assert shop.post(method="HEAD", content=b"").headers["Content-Length"] == "5"
@@ -131,7 +148,14 @@ def test_a_dropped_connection_is_unknown_and_nothing_is_sent_twice(open_shop, me
 
 @pytest.mark.parametrize(
     "answer",
-    [b"nonsense\r\n\r\n", response(999), b"HTTP/1.1 101 X\r\n\r\n", [b"HTTP/1.1 2", CLOSE]],
+    [
+        b"nonsense\r\n\r\n",
+        response(999),
+        b"HTTP/1.1 101 X\r\n\r\n",
+        [b"HTTP/1.1 2", CLOSE],
+        response(200, b"ok", ["Content-Length: 1"]),
+        response(200, b"0\r\n\r\n", ["Transfer-Encoding: chunked"]),
+    ],
 )
 def test_an_answer_that_is_not_http_is_unknown(open_shop, answer):
     shop = open_shop(answer, classify={502: "retryable"})

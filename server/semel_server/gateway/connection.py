@@ -63,6 +63,7 @@ class Connection(HttpToolsProtocol):
 
     def __init__(self, config: uvicorn.Config, state: ServerState, bounds: Bounds) -> None:
         super().__init__(config, state, {})
+        self.lost = asyncio.Event()
         self._bounds = bounds
         self._awaited = _Awaited.REQUEST
         self._surplus = False
@@ -84,6 +85,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._abandon_requests()
+        self.lost.set()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:

@@ -76,13 +76,18 @@ class RequestHeaders:
         return kept
 
 
-def response_headers(raw: Iterable[tuple[bytes, bytes]]) -> tuple[RawHeaders, list[bytes]]:
+def response_headers(
+    status: int, raw: Iterable[tuple[bytes, bytes]]
+) -> tuple[RawHeaders, list[bytes]]:
     """The upstream's headers that go on to the client, and its values of Semel-Outcome.
 
     A header that HTTP forbids is left out. To fail on it would lose the answer to work that ran.
     """
     headers = [(name.lower(), value.strip(b" \t")) for name, value in raw]
     dropped = _named_by_connection(headers) | _HOP_BY_HOP | {b"semel-outcome"}
+    # uvicorn would wait for a body of this length, which these do not have.
+    if status in (204, 304) or values(headers, b"transfer-encoding"):
+        dropped.add(b"content-length")
     kept = [
         (name, value)
         for name, value in headers

@@ -100,7 +100,7 @@ class JwtKeys:
         if b"-----BEGIN " in text and not text.lstrip().startswith(b"{"):
             return [_pem_key(text)]
         keys = [
-            VerifyingKey(key.key_id, key.key, [key.algorithm_name])
+            VerifyingKey(key.key_id, _public(key.key), [key.algorithm_name])
             for key in jwt.PyJWKSet(json.loads(text)["keys"]).keys
             # A shared secret that is published at an address is known to everyone.
             if key.public_key_use in (None, "sig") and not (self._remote and key.key_type == "oct")
@@ -108,6 +108,10 @@ class JwtKeys:
         if not keys:
             raise ValueError("no signing key")
         return keys
+
+
+def _public(key: Any) -> Any:
+    return key.public_key() if hasattr(key, "public_key") else key
 
 
 def _pem_key(text: bytes) -> VerifyingKey:

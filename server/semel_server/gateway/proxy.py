@@ -15,6 +15,7 @@ from semel._values.keys import downstream_key
 from semel.asgi import Receive, Scope, Send
 from semel.limits import RESULT_BYTES
 from semel_server.gateway import tunnel
+from semel_server.gateway.connection import Connection
 from semel_server.gateway.headers import RawHeaders, response_headers
 from semel_server.gateway.problems import GatewayProblem, Refused
 from semel_server.gateway.transit import TRANSIT, Transit
@@ -101,7 +102,7 @@ class Proxy:
     async def _relay(
         self, response: aiohttp.ClientResponse, transit: Transit, upload: "_Upload", send: Send
     ) -> None:
-        headers, outcomes = response_headers(response.raw_headers)
+        headers, outcomes = response_headers(response.status, response.raw_headers)
         content, length = response.content, response.content_length
         at_hand = content.is_eof() and content.total_bytes <= CHUNK_BYTES
         transit.streams = not at_hand and (length is None or length > CHUNK_BYTES)
@@ -110,7 +111,7 @@ class Proxy:
             return await send({"type": "http.response.body", "body": await _read(content, None)})
         # A stream that nothing protects may be quiet for as long as its client stays.
         timeout = self._timeout if transit.attempt else None
-        watcher = asyncio.create_task(upload.until_client_leaves())
+        watcher = asyncio.create_task(upload.until_client_leaves(transit.connection))
         watcher.add_done_callback(lambda _: response.close())
         try:
             size, more = 0, True
@@ -137,33 +138,28 @@ class _Upload:
         self._first = first
         self._receive = receive
         self._timeout = timeout
-        self._sent = asyncio.Event() if first.get("more_body") else None
 
     def body(self) -> bytes | AsyncIterator[bytes] | None:
-        return self._chunks(self._sent) if self._sent else self._first.get("body") or None
+        return self._chunks() if self._first.get("more_body") else self._first.get("body") or None
 
-    async def until_client_leaves(self) -> None:
-        if self._sent:
-            await self._sent.wait()
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
+    async def until_client_leaves(self, connection: Connection) -> None:
+        if self._first.get("more_body"):  # `receive` may still be in use for the body.
+            await connection.lost.wait()
+        else:  # The middleware keeps this news back for a while, so that a result can be stored.
+            await self._receive()
 
-    async def _chunks(self, sent: asyncio.Event) -> AsyncIterator[bytes]:
+    async def _chunks(self) -> AsyncIterator[bytes]:
         message, loop = self._first, asyncio.get_running_loop()
-        try:
-            while True:
-                yield message["body"]
-                if not message.get("more_body"):
-                    return
-                self._allow(None)
-                message = await self._receive()
-                self._allow(loop.time() + self._timeout)
-                if message["type"] == "http.disconnect":
-                    self.abandoned = True
-                    # To return would end the body cleanly, and half of it would pass for whole.
-                    raise ConnectionAbortedError
-        finally:
-            sent.set()
+        yield message["body"]
+        while message.get("more_body"):
+            self._allow(None)
+            message = await self._receive()
+            self._allow(loop.time() + self._timeout)
+            if message["type"] == "http.disconnect":
+                self.abandoned = True
+                # To return would end the body cleanly, and half of it would pass for whole.
+                raise ConnectionAbortedError
+            yield message["body"]
 
     def _allow(self, deadline: float | None) -> None:
         if self.silence and not self.silence.expired():
@@ -223,7 +219,7 @@ async def _tunnel(response: aiohttp.ClientResponse, transit: Transit) -> None:
     protocol.set_parser(frames, None)
     transit.status = 101
     try:
-        upstream.write(client.switch_protocols(response_headers(response.raw_headers)[0]))
+        upstream.write(client.switch_protocols(response_headers(101, response.raw_headers)[0]))
         client.transport.write(frames)
         await tunnel.join(client.transport, upstream)
     finally:

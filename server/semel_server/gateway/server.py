@@ -185,7 +185,10 @@ class Gateway:
         while True:
             await asyncio.sleep(self._timings.sweep)
             for connection in self._connections():
-                connection.sweep(self._timings.sweep)
+                try:
+                    connection.sweep(self._timings.sweep)
+                except Exception:  # One connection must not end every other's time limits.
+                    log.exception("sweep_failed")
             for certificate in self._certificates:
                 certificate.reload()
 

@@ -229,7 +229,7 @@ class GatewaySettings(Protection):
     @model_validator(mode="after")
     def _check_routes(self) -> Self:
         every = {f"routes.{name}.": self.protection(it) for name, it in self.routes.items()}
-        protected = {where: it for where, it in (every | {"": self}).items() if it.protect}
+        protected = {where: it for where, it in ({"": self} | every).items() if it.protect}
         if not protected:
             raise ValueError("protect: false everywhere, so set it to true in some [routes.NAME]")
         operations = [it.operation for it in protected.values()]
