@@ -13,6 +13,7 @@ from semel._middleware.http.guard import HttpGuard, keyless
 from semel._middleware.http.response import Response
 from semel._middleware.http.rules import HttpOptions, HttpRules
 from semel._middleware.http.starlette import App as App
+from semel._middleware.http.starlette import AppSighting
 from semel._middleware.http.starlette import Receive as Receive
 from semel._middleware.http.starlette import Scope as Scope
 from semel._middleware.http.starlette import Send as Send
@@ -73,7 +74,9 @@ class IdempotencyMiddleware:
         if isinstance(admitted, Response):
             await send_response(admitted, send)
         elif admitted is not None:
-            await AsgiRelay(admitted, self.app, scope, incoming.receive, send).call()
+            sighting = AppSighting(self.app, scope)
+            async with AsgiRelay(admitted, sighting, scope, incoming.receive, send) as relay:
+                await self.app(scope, relay.receive, relay.send)
         elif incoming.error is not None:
             raise incoming.error
         else:

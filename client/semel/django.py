@@ -8,14 +8,14 @@ from asgiref.sync import async_to_sync, iscoroutinefunction, markcoroutinefuncti
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.handlers.asgi import ASGIRequest
-from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
+from django.http import HttpRequest, HttpResponseBase
 
 from semel import Client
 from semel._attempt.ending import Ending
 from semel._middleware.endings import unknown
 from semel._middleware.grace import outlast_disconnect
 from semel._middleware.http.django import django_response, run_async
-from semel._middleware.http.django_streams import record_stream, stream_within
+from semel._middleware.http.django_responses import record_response, stream_within
 from semel._middleware.http.django_views import ViewIncoming
 from semel._middleware.http.guard import HttpGuard, HttpRun, keyless
 from semel._middleware.http.response import Response
@@ -119,12 +119,7 @@ class IdempotencyMiddleware:
             if incoming.has_hidden_drf_view(response):
                 self._refuse_another_account(request, unknown("the view saw another account"))
             run.handler_ran = incoming.handler_ran(response)
-            run.start(response.status_code, response.items())
-            if response.streaming:
-                record_stream(cast(StreamingHttpResponse, response), run, loop)
-            else:
-                run.add(cast(HttpResponse, response).content, last=True)
-                finish(run.close())
+            record_response(response, run, loop)
         except BaseException as error:
             finish(run.close(error))
             raise

@@ -25,6 +25,7 @@ import semel.asgi
 import semel.django
 import semel.wsgi
 from semel._middleware.options import Timings
+from tests.gateway.framework import gateway_before
 from tests.support.waiting import eventually
 
 # A stalled machine must not let a response out before it is stored.
@@ -222,7 +223,14 @@ def serve_wsgi(app):
         server.shutdown()
 
 
+def serve_gateway(shop, address, options):
+    service = fastapi_app(shop, address, {})
+    service.user_middleware.clear()
+    return gateway_before(serve_asgi, service, shop, address, options)
+
+
 FRAMEWORKS = {
+    "gateway": serve_gateway,
     "fastapi": lambda *args: serve_asgi(fastapi_app(*args)),
     "flask": lambda *args: serve_wsgi(flask_app(*args)),
     "django-wsgi": lambda *args: serve_wsgi(django_app(*args, WSGIHandler)),

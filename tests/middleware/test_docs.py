@@ -1,7 +1,6 @@
 """The set-up code of the how-to pages, run as printed."""
 
 import json
-import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -17,8 +16,8 @@ from starlette.middleware.authentication import AuthenticationMiddleware
 
 import semel
 from tests.middleware.apps import Answer, serve_asgi, serve_wsgi
+from tests.middleware.workers import blocks
 from tests.support.daemon import run
-from tests.support.programs import ROOT
 
 ANN = {"Bearer ann": "ann"}
 
@@ -30,13 +29,8 @@ def environment(monkeypatch, grpc_addr, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
-def block(page, number):
-    text = (ROOT / "docs" / "how-to" / page).read_text()
-    return re.findall(r"```python\n(.*?)```", text, re.S)[number]
-
-
 def run_block(page, number, **names):
-    exec(block(page, number), names)
+    exec(blocks(page)[number], names)
     return names
 
 
@@ -108,7 +102,7 @@ for cookie in cookies:
 
 
 def test_django_with_its_own_authentication_under_asgi_and_wsgi(key):
-    script = f"KEY = {key!r}\n{block('http-middleware.md', 2)}{DJANGO_PROJECT}"
+    script = f"KEY = {key!r}\n{blocks('http-middleware.md')[2]}{DJANGO_PROJECT}"
     printed = run(sys.executable, "-c", script).splitlines()
     assert printed == ["False 401 False", "ann 10 200 True", "bob 10 200 True"]
 
@@ -117,19 +111,15 @@ def test_django_with_its_own_authentication_under_asgi_and_wsgi(key):
 def test_reconcile(open_site):
     charges = [None, {"id": "ch_1"}]
     provider = SimpleNamespace(find=lambda _: charges.pop(0))
-    names = run_block("http-middleware.md", 4, semel=semel, json=json, provider=provider)
+    names = run_block("http-middleware.md", 5, semel=semel, json=json, provider=provider)
     site = open_site(Answer(502), reconcile=names["reconcile"])
     assert [site.post().status_code for _ in range(3)] == [502, 502, 201]
     assert (site.post().json(), site.runs) == ({"id": "ch_1"}, 2)
 
 
 def test_grpc(key):
-    class Authentication(grpc.ServerInterceptor):
-        def intercept_service(self, continuation, details):
-            return continuation(details)
-
     names = {"grpc": grpc, "ThreadPoolExecutor": ThreadPoolExecutor, "account_for": ANN.get}
-    server = run_block("grpc-services.md", 0, authentication=Authentication(), **names)["server"]
+    server = run_block("grpc-services.md", 0, **names)["server"]
     responses = [StringValue(value="second"), StringValue(value="first")]
     handler = grpc.unary_unary_rpc_method_handler(lambda *_: responses.pop().SerializeToString())
     server.add_registered_method_handlers("shop", {"Pay": handler})

@@ -40,6 +40,14 @@ def state(client, key):
     return lambda: client.lookup(key, operation="http", scope="ann", wait=30).state
 
 
+@pytest.fixture
+def engine(tmp_path):
+    engine = sa.create_engine(f"sqlite:///{tmp_path}/shop.db")
+    with engine.begin() as db:
+        db.exec_driver_sql("CREATE TABLE ledger (cents int)")
+    return engine
+
+
 def test_hooks_and_flask_cors_do_not_speak_for_another_request(protect):
     app, numbers = flask.Flask("shop"), itertools.count()
     app.post("/pay")(lambda: "paid")
@@ -76,7 +84,7 @@ def test_what_flask_compress_sent_is_readable_by_a_retry_that_accepts_nothing(pr
 
 def test_an_old_replicas_404_and_405_do_not_use_up_the_key(protect):
     old, new = flask.Flask("old"), flask.Flask("new")
-    old.get("/orders")(lambda: [])
+    old.get("/orders")(lambda: "none")
     new.post("/pay")(lambda: flask.abort(404))
     to_old, to_new = protect(old), protect(new)
     assert [to_old(path).status_code for path in ["/orders", "/pay"]] == [405, 404]
@@ -99,11 +107,16 @@ def test_a_commit_that_fails_at_teardown_is_unknown(protect, state):
     assert state() is State.UNKNOWN
 
 
+def test_writes_that_teardown_rolls_back_are_not_stored_as_done(protect, state, engine):
+    app, db = flask.Flask("shop"), Session(engine)
+    app.post("/pay")(lambda: db.execute(sa.text("INSERT INTO ledger VALUES (1)")) and "paid")
+    app.teardown_appcontext(lambda _: db.close())
+    assert (protect(app)().text, state()) == ("paid", State.UNKNOWN)
+
+
 @pytest.mark.parametrize(("end", "expected"), [("commit", "COMPLETED"), ("rollback", "UNKNOWN")])
-def test_a_commit_in_outer_middleware_decides(protect, state, tmp_path, end, expected):
-    app, engine = flask.Flask("shop"), sa.create_engine(f"sqlite:///{tmp_path}/shop.db")
-    with engine.begin() as db:
-        db.exec_driver_sql("CREATE TABLE ledger (cents int)")
+def test_a_commit_in_outer_middleware_decides(protect, state, engine, end, expected):
+    app = flask.Flask("shop")
 
     @app.post("/pay")
     def pay():

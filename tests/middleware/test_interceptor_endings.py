@@ -147,6 +147,7 @@ def test_a_commit_outside_the_interceptor_decides(with_handler, tmp_path, end, e
 
         bank = with_handler(handle)
         assert (bank.call(), bank.state()) == ("paid", State.STARTED)
+        assert bank.call() == (StatusCode.ABORTED, "in-progress")
         getattr(db, end)()
     eventually(lambda: bank.state() is State[expected])
 

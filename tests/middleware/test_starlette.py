@@ -1,6 +1,7 @@
 """FastAPI's own ways: dependencies that commit late, refusals by its router, its middleware."""
 
 import asyncio
+from contextlib import suppress
 from typing import Annotated
 
 import httpx
@@ -112,6 +113,34 @@ async def test_a_commit_that_fails_in_a_dependency_is_never_replayed(protect, le
     assert (state(), rows(ledger)) == (State.UNKNOWN, 0)
     assert [(await post()).json() for _ in range(2)] == [1, 1]
     assert rows(ledger) == 1
+
+
+@pytest.mark.parametrize("receipt", [None, "db"])
+async def test_a_failed_commit_that_a_dependency_swallows_is_never_replayed(
+    protect, ledger, state, client, key, receipt
+):
+    app, amounts = FastAPI(), [0, 1]
+    with Session(ledger) as db:
+        semel.receipts.create_table(db)
+
+    def session():
+        with suppress(sa.exc.IntegrityError), Session(ledger) as db, db.begin():
+            yield db
+
+    def write(db):
+        insert(db, cents := amounts.pop(0))
+        return cents
+
+    if receipt:
+        write = client.idempotent("write", key=lambda: key, receipt=receipt)(write)
+
+    @app.post("/pay", status_code=201)
+    def pay(db: Annotated[Session, Depends(session)]):
+        return write(db)
+
+    post = protect(app, on_unknown="retry")
+    assert ((await post()).status_code, state()) == (201, State.UNKNOWN)
+    assert ([(await post()).json() for _ in range(2)], rows(ledger)) == ([1, 1], 1)
 
 
 @pytest.mark.parametrize("fails", ["commit", "task", "task, swallowed"])
@@ -249,7 +278,7 @@ def _pay(order: Order):
 
 async def test_an_old_replicas_404_and_405_do_not_use_up_the_key(protect):
     old, new = FastAPI(), FastAPI()
-    old.get("/orders")(lambda: [])
+    old.get("/orders")(lambda: "none")
     new.post("/pay")(lambda: "paid")
     to_old, to_new = protect(old), protect(new)
     assert [(await to_old(path)).status_code for path in ["/orders", "/pay"]] == [405, 404]

@@ -72,6 +72,13 @@ class Rules:
         parse_pointers(self.ignore_fields)
         if self.reconcile is not None and self.on_unknown is not None:
             raise TypeError("give on_unknown or reconcile, not both")
+        if self.has_receipt and self.enforce is False:
+            raise TypeError("enforce=False cannot be combined with a receipt")
+        if self.has_receipt and self.on_unknown == "hold":
+            raise TypeError(
+                'on_unknown="hold" cannot be combined with a receipt: a retry that finds no '
+                "receipt runs the handler. Give reconcile= for what it does outside the database."
+            )
         finds_out = self.reconcile is not None or self.has_receipt
         if self.on_unknown is None and not finds_out:
             raise TypeError(

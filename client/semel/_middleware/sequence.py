@@ -93,6 +93,9 @@ class Guard:
             if isinstance(error, InProgressError):
                 _check_not_waiting_for_itself(attempt)
             raise refusal_for(error, rules.compared) from None
+        if attempt.pending is not None:
+            # A worker's next request is never inside the transaction of its last.
+            raise refusal_for(InProgressError("its writes are not committed"), rules.compared)
         if attempt.replay is not None:
             return attempt.replay
         attempt.activate()

@@ -3,25 +3,34 @@
 import asyncio
 from collections import deque
 from contextlib import suppress
+from typing import Self
 
 from semel._middleware.http.guard import HttpGuard, HttpRun
 from semel._middleware.http.request import Request, latin1
 from semel._middleware.http.response import Response
 from semel._middleware.http.rules import HttpRules
-from semel._middleware.http.starlette import App, Message, Receive, Scope, Send, Sighting
+from semel._middleware.http.starlette import Message, Receive, RouteSighting, Scope, Send
 from semel._middleware.refusals import Problem, Refusal
 
 VERDICT = "semel.verdict"
-"""In `http.response.start`, the gateway's word on that response: a verdict, or "no-handler"."""
+"""In `http.response.start`, the gateway's word on that response: a verdict, "no-handler" or None.
+
+An app that sets it has nothing left to commit.
+"""
 # With these an app could send part of its response where the middleware cannot record it.
 _BYPASSES = {"http.response.pathsend", "http.response.zerocopysend", "http.response.trailers"}
 
 
 def request_of(scope: Scope, native: object) -> Request:
+    joined: dict[bytes, bytes] = {}
+
     def header(name: str) -> str | None:
-        wanted = name.encode()
-        values = [value for other, value in scope["headers"] if other.lower() == wanted]
-        return b",".join(values).decode("latin-1") if values else None
+        if not joined:  # Not sooner: a GET is never asked for one.
+            for sent, value in scope["headers"]:
+                earlier = joined.get(sent := sent.lower())
+                joined[sent] = value if earlier is None else earlier + b"," + value
+        found = joined.get(name.encode())
+        return None if found is None else found.decode("latin-1")
 
     query = scope.get("query_string", b"").decode("latin-1")
     return Request(scope["method"], latin1(scope["path"]), query, header, native)
@@ -77,44 +86,40 @@ async def send_response(response: Response, send: Send) -> None:
 
 
 class AsgiRelay:
-    """Stands between the app and the server for one run.
+    """Stands between the app and the server for one run, which is its `async with` block.
 
     It hides a disconnect until the response is whole, and stores the response before the client
     has its end. If the app may still commit after it has responded, the response is stored only
     once the app has returned, and its end waits a moment for that.
     """
 
+    _is_proxied = False
     _held: deque[Message] | None = None
     _timer: asyncio.TimerHandle | None = None
     _releasing: "asyncio.Task[None] | None" = None
 
-    def __init__(self, run: HttpRun, app: App, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(
+        self, run: HttpRun, sighting: RouteSighting, scope: Scope, receive: Receive, send: Send
+    ) -> None:
         if extensions := scope.get("extensions"):
             scope["extensions"] = {k: v for k, v in extensions.items() if k not in _BYPASSES}
         self._run = run
-        self._app = app
-        self._scope = scope
+        self._sighting = sighting
         self._receive = receive
         self._send = send
         self._answered = asyncio.Event()
 
-    async def call(self) -> None:
-        error = None
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
         try:
-            self._sighting = Sighting(self._app, self._scope)
-            await self._app(self._scope, self.receive, self.send)
-            error = self._sighting.error
-        except BaseException as raised:
-            error = raised
-            raise
+            await self._run.close(error or self._sighting.error)
         finally:
-            if self._timer is not None:
-                self._timer.cancel()
-            try:
-                await self._run.close(error)
-            finally:
-                self._answered.set()
-                await (self._releasing or self._release())
+            self._answered.set()
+            await (self._releasing or self._release())
 
     async def receive(self) -> Message:
         message = await self._receive()
@@ -126,6 +131,8 @@ class AsgiRelay:
         return message
 
     async def send(self, message: Message) -> None:
+        if self._run.ended:
+            self._answered.set()
         if not self._answered.is_set() and self._completes(message):
             await self._store_or_hold()
             self._answered.set()
@@ -143,6 +150,7 @@ class AsgiRelay:
         status = message["status"]
         message["headers"] = headers = list(message.get("headers", ()))
         run.start(status, [(n.decode("latin-1"), v.decode("latin-1")) for n, v in headers])
+        self._is_proxied = VERDICT in message
         verdict = message.pop(VERDICT, None)
         run.declared = "retryable" if verdict == "no-handler" else verdict
         run.handler_ran = verdict != "no-handler" and status not in self._sighting.refusals
@@ -151,7 +159,7 @@ class AsgiRelay:
     async def _store_or_hold(self) -> None:
         run = self._run
         ending = run.ending(self._sighting.error)
-        if ending.finishes and self._sighting.may_commit_later:
+        if ending.finishes and not self._is_proxied and self._sighting.may_commit_later:
             self._held = deque()
             loop = asyncio.get_running_loop()
             self._timer = loop.call_later(run.timings.last_word, self._stop_holding)

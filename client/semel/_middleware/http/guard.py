@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 from semel._api.client import AsyncClient, Client
 from semel._attempt.current import Unprotected
-from semel._attempt.ending import Ending
+from semel._attempt.ending import ROLLED_BACK, Ending
 from semel._attempt.lifecycle import Lifecycle
 from semel._middleware.endings import Verdict, unknown
 from semel._middleware.grace import Grace
@@ -123,6 +123,10 @@ class HttpRun:
     """False only if the framework shows that it refused the request by itself."""
     declared: Verdict | None = None
     """The app's own word on this response, which outranks `classify`."""
+    doubt: str | None = None
+    """Why the response must not be stored, whatever it says."""
+    _rolled_back = False
+    _judged: Ending | None = None
 
     def __init__(self, guard: HttpGuard, attempt: Lifecycle, request: Request, scope: str) -> None:
         self.attempt = attempt
@@ -140,6 +144,17 @@ class HttpRun:
     def start(self, status: int, headers: Iterable[tuple[str, str]]) -> None:
         self._recorder = Recorder(status, headers)
         self.whole = False
+        self._judged = None
+        self._stand_on_writes()
+
+    def _stand_on_writes(self) -> None:
+        """From here a rollback belies the response, even if the app then hides its cause."""
+        writes = self.attempt.writes
+        if writes is not None and not self.ended and writes.any_open():
+            writes.await_commit(self._commit_ended)
+
+    def _commit_ended(self, committed: bool) -> None:
+        self._rolled_back |= not committed
 
     def add(self, chunk: bytes, *, last: bool = False) -> bool:
         """Take a chunk. True means that the response is whole, so end the run before sending it."""
@@ -152,10 +167,15 @@ class HttpRun:
         """Say what the response means, or the app's exception if it raised one."""
         recorder = self._recorder
         if error is None:
-            result = recorder.result() if recorder and self.whole else None
-            if recorder is None or result is None:
-                return unknown("the response was not whole")
-            return self._judge(result, recorder, f"HTTP {result.code}")
+            if self._judged is None:
+                result = recorder.result() if recorder and self.whole else None
+                if result is None:
+                    return unknown("the response was not whole")
+                self._judged = self._judge(result, recorder, f"HTTP {result.code}")
+            ending = self._judged
+            if ending.finishes and self.doubt:
+                return unknown(self.doubt)
+            return ROLLED_BACK if ending.failure is None and self._rolled_back else ending
         message = f"the app raised {type(error).__name__}"
         if recorder is None and isinstance(error, Exception):
             # Flask and Django turn this into a 500 before the middleware sees it.

@@ -1,7 +1,6 @@
 """An HTTP request as the rules see it, whichever framework received it."""
 
 import contextlib
-import ipaddress
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from semel.limits import KEY_CHARACTERS
 # No comma or quote: servers join repeated headers with a comma, and two keys are not one key.
 _BARE_KEY = re.compile(r"[ !#-+\--~]+")
 _PORT = re.compile(r":[0-9]*$")
+_ADDRESS = re.compile(r"[0-9.]+|\[.*\]|localhost")
 
 Field = tuple[str, object]
 
@@ -40,13 +40,7 @@ class Request:
         """Return the name that the client asked for, or nothing if it is a machine's address."""
         host = self.header("x-forwarded-host") or self.header("host") or ""
         name = _PORT.sub("", host.partition(",")[0].strip()).lower().rstrip(".")
-        if name.startswith("[") or name == "localhost":
-            return ""
-        if name[-1:].isdigit():
-            with contextlib.suppress(ValueError):
-                ipaddress.ip_address(name)
-                return ""
-        return name
+        return "" if _ADDRESS.fullmatch(name) else name
 
     def is_at(self, location: str) -> bool:
         """Whether following a redirect to `location` would repeat this request."""

@@ -204,6 +204,35 @@ class HttpRules(Rules):
         )
 
 
+def route_rules(
+    operation: str,
+    caller: object,
+    receipt: object,
+    reconcile: Callable[..., object] | None,
+    adopt: Callable[..., object] | None,
+    options: HttpOptions,
+) -> HttpRules:
+    """Return the rules of a framework adapter, which protects one route."""
+    if not isinstance(operation, str):
+        raise TypeError('name the operation, as in @idempotent(client, "charge", ...)')
+    if receipt is not None and not isinstance(receipt, str):
+        raise TypeError(f"receipt must be a name, not {type(receipt).__name__}")
+    if caller is None and options.get("public") is not None:
+        caller = _nobody
+    return HttpRules(
+        operation=operation,
+        caller=caller,
+        reconcile=reconcile,
+        adopt=adopt,
+        has_receipt=receipt is not None,
+        **options,
+    )
+
+
+async def _nobody() -> None:
+    return None
+
+
 def ending_of_found(found: object) -> Ending:
     """Return the ending for what `adopt` or `reconcile` found."""
     if not isinstance(found, Result) or not isinstance(found.body, bytes):

@@ -21,16 +21,43 @@ _COMMIT_NOTHING = ("starlette.", "fastapi.", "semel.asgi")
 _LONGEST_CHAIN = 100
 
 
-class Sighting:
-    """What was seen of one protected request. The ASGI relay makes it, and the probe fills it."""
+class RouteSighting:
+    """What one route has been seen to do with its response. The ASGI relay reads it."""
 
     refusals: tuple[int, ...] = ()
     """The statuses with which the framework may be answering in place of a handler."""
     error: BaseException | None = None
     """An exception that broke the response or reached a dependency, even if it was then hidden."""
-    streaming = False
-    """The route has said that more is to come, so its generator has not finished."""
-    _route_may_commit = True
+    _streaming = False
+    _has_dependency = False
+
+    @property
+    def may_commit_later(self) -> bool:
+        """A `yield` dependency, or the generator of a stream, has yet to finish."""
+        return self._streaming or self._has_dependency
+
+    def sends(self, message: Message, scope: Scope) -> None:
+        if message["type"] == "http.response.start":
+            self._starts(scope)
+        elif message["type"] == "http.response.body":
+            self._streaming = message.get("more_body", False)
+
+    def _starts(self, scope: Scope) -> None:
+        if (stack := scope.get("fastapi_inner_astack")) is not None:
+            # FastAPI enters every dependency as an async context manager, and its own as sync.
+            exits = getattr(stack, "_exit_callbacks", [(False, None)])
+            self._has_dependency = any(not is_sync for is_sync, _ in exits)
+            if self._has_dependency:
+                stack.push(self._reaches_dependency)
+
+    def _reaches_dependency(self, _kind: object, error: BaseException | None, _: object) -> None:
+        self.error = self.error or error
+
+
+class AppSighting(RouteSighting):
+    """The same through a whole app, with its middleware and routers. The probe fills it."""
+
+    _route_is_plain = False
 
     def __init__(self, app: App, scope: Scope) -> None:
         self._app = app
@@ -39,26 +66,17 @@ class Sighting:
 
     @property
     def may_commit_later(self) -> bool:
-        """A `yield` dependency, or middleware of the user's, has yet to finish."""
-        return self.streaming or self._route_may_commit or _has_users_code(self._app)
+        """That, or middleware of the user's."""
+        return super().may_commit_later or not self._route_is_plain or _has_users_code(self._app)
 
-    def response_started(self, scope: Scope) -> None:
+    def _starts(self, scope: Scope) -> None:
+        super()._starts(scope)
         self.raised(sys.exception())  # An exception handler sends from inside its `except`.
-        stack = scope.get("fastapi_inner_astack")
-        # FastAPI enters every dependency as an async context manager, and only its own as sync.
-        exits = getattr(stack, "_exit_callbacks", [(False, None)]) if stack else []
-        has_dependency = any(not is_sync for is_sync, _ in exits)
-        if stack and has_dependency:
-            stack.push(self._reaches_dependency)
-        self._route_may_commit = (
-            has_dependency
-            or _has_users_code(getattr(scope.get("route"), "app", None))
-            or ("app_root_path" in scope and _has_users_code(scope.get("app")))
-            or scope[_INNERMOST] is not _around_router(scope.get("app"))
+        self._route_is_plain = (
+            scope[_INNERMOST] is _around_router(scope.get("app"))
+            and not _has_users_code(getattr(scope.get("route"), "app", None))
+            and not ("app_root_path" in scope and _has_users_code(scope.get("app")))
         )
-
-    def _reaches_dependency(self, _kind: object, error: BaseException | None, _: object) -> None:
-        self.error = self.error or error
 
     def raised(self, error: BaseException | None) -> None:
         trace = error.__traceback__ if error else None
@@ -79,7 +97,7 @@ class _Probe:
         self.app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        sightings: tuple[Sighting, ...] = scope.get(_SIGHTINGS, ())
+        sightings: tuple[AppSighting, ...] = scope.get(_SIGHTINGS, ())
         if not sightings:
             return await self.app(scope, receive, send)
         scope[_INNERMOST] = self
@@ -87,14 +105,10 @@ class _Probe:
 
         async def watch(message: Message) -> None:
             nonlocal unfinished
-            starts = message["type"] == "http.response.start"
-            if starts or message["type"] == "http.response.body":
-                unfinished = starts or message.get("more_body", False)
-                for sighting in sightings if scope[_INNERMOST] is self else ():
-                    if starts:
-                        sighting.response_started(scope)
-                    else:
-                        sighting.streaming = unfinished
+            unfinished = message["type"] == "http.response.start" or message.get("more_body", False)
+            if scope[_INNERMOST] is self:
+                for sighting in sightings:
+                    sighting.sends(message, scope)
             await send(message)
 
         try:

@@ -1,4 +1,4 @@
-"""Records Django's streaming responses, which are read after the middleware has returned."""
+"""Records Django's responses, whose streams are read after the middleware has returned."""
 
 import asyncio
 import threading
@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from contextvars import copy_context
 from typing import Any, cast
 
-from django.http import FileResponse, HttpResponseBase, StreamingHttpResponse
+from django.http import FileResponse, HttpResponse, HttpResponseBase, StreamingHttpResponse
 
 from semel._middleware.http.guard import HttpRun
 from semel._middleware.http.wsgi import Relay, within
@@ -16,7 +16,19 @@ from semel._transport.sync_async import finish
 _DROPPED = "the response was read too late, after its stream was taken for abandoned"
 
 
-def record_stream(
+def record_response(
+    response: HttpResponseBase, run: HttpRun, loop: asyncio.AbstractEventLoop | None
+) -> None:
+    """End the run with a view's response: at once, or for a stream as it is read."""
+    run.start(response.status_code, response.items())
+    if response.streaming:
+        _record_stream(cast(StreamingHttpResponse, response), run, loop)
+    else:
+        run.add(cast(HttpResponse, response).content, last=True)
+        finish(run.close())
+
+
+def _record_stream(
     response: StreamingHttpResponse, run: HttpRun, loop: asyncio.AbstractEventLoop | None
 ) -> None:
     """Make the response record itself as it is read, closed or dropped by another middleware."""

@@ -1,0 +1,91 @@
+"""Attaches the adapter to each FastAPI route whose endpoint has the `idempotent` decorator.
+
+A decorator cannot reach the route that is made after it, so importing this module wraps
+`APIRoute.get_route_handler`, which every route calls as it is made. Other routes are not changed.
+"""
+
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial, wraps
+from typing import Any
+
+from fastapi import Request
+from fastapi.routing import APIRoute
+
+from semel._middleware.http.fastapi_calls import RouteCall
+from semel._middleware.http.guard import HttpGuard
+from semel._middleware.http.rules import HttpRules
+from semel._middleware.http.starlette import Receive, Scope, Send
+from semel._middleware.refusals import Problem
+from semel.limits import KEY_CHARACTERS
+
+GUARD = "_semel_guard"
+"""The endpoint's attribute that holds its guard. Other decorators pass it on with `wraps`."""
+
+routed: "weakref.WeakSet[Callable[..., Any]]" = weakref.WeakSet()
+"""The endpoints that already have a route, without the decorator."""
+
+_PROBLEM = {
+    "type": "object",
+    "required": ["type", "title", "status", "detail"],
+    "properties": {
+        "type": {"type": "string"},
+        "title": {"type": "string"},
+        "status": {"type": "integer"},
+        "detail": {"type": "string"},
+    },
+}
+_DESCRIPTIONS = {
+    "409": f"{Problem.IN_PROGRESS.value}, or has an unknown outcome",
+    "422": "The request is not valid, or its key was used for a different request or has expired",
+}
+_get_route_handler = APIRoute.get_route_handler
+
+
+@wraps(_get_route_handler)
+def _get_protected_handler(route: APIRoute) -> Any:
+    handler = _get_route_handler(route)
+    guard: HttpGuard | None = getattr(route.endpoint, GUARD, None)
+    if guard is None:
+        with suppress(TypeError):
+            routed.add(route.endpoint)
+        return handler
+    if "handle" not in vars(route):
+        vars(route)["handle"] = partial(_serve, guard, route.handle)
+        _document(route, guard.rules)
+
+    async def respond(request: Request) -> Any:
+        return await RouteCall.of(request.scope).respond(partial(handler, request))
+
+    return respond
+
+
+async def _serve(guard: HttpGuard, handle: Any, scope: Scope, receive: Receive, send: Send) -> None:
+    await RouteCall(guard, scope, receive, send).serve(handle)
+
+
+def _document(route: APIRoute, rules: HttpRules) -> None:
+    extra = route.openapi_extra = dict(route.openapi_extra or {})
+    responses = extra["responses"] = dict(extra.get("responses", {}))
+    own = {str(status) for status in route.responses}
+    for status, description in _DESCRIPTIONS.items():
+        answer: dict[str, Any] = {"content": {"application/problem+json": {"schema": _PROBLEM}}}
+        if status not in own:
+            answer["description"] = description
+        responses.setdefault(status, answer)
+    parameters = extra.get("parameters", [])
+    names = [each.alias for each in route.dependant.header_params]
+    names += [each.get("name", "") for each in parameters]
+    if rules.key is None and rules.key_header.lower() not in map(str.lower, names):
+        header = {
+            "name": rules.key_header,
+            "in": "header",
+            "required": rules.required,
+            "description": "Send the same value with every retry, and the request runs once.",
+            "schema": {"type": "string", "minLength": 1, "maxLength": KEY_CHARACTERS},
+        }
+        extra["parameters"] = [*parameters, header]
+
+
+APIRoute.get_route_handler = _get_protected_handler  # type: ignore[method-assign, assignment]

@@ -1,0 +1,128 @@
+"""A DRF site. /stock/ is behind the middleware, set up as its how-to says. The rest is the code
+of docs/how-to/drf.md."""
+
+import os
+from types import SimpleNamespace
+
+import django
+from django.conf import settings
+from psycopg.conninfo import conninfo_to_dict
+
+from tests.middleware.workers import blocks, note_charge, reach
+
+exec(blocks("http-middleware.md")[2], stock := {})
+url = conninfo_to_dict(os.environ["DATABASE_URL"])
+database = {name.upper(): url.get(name, "") for name in ["host", "port", "user", "password"]}
+database |= {"ENGINE": "django.db.backends.postgresql", "NAME": url["dbname"]}
+settings.configure(
+    SECRET_KEY="test",
+    ALLOWED_HOSTS=["*"],
+    ROOT_URLCONF=__name__,
+    INSTALLED_APPS=[
+        *(f"django.contrib.{app}" for app in ("auth", "contenttypes", "sessions")),
+        "rest_framework.authtoken",
+    ],
+    DATABASES={"default": database | {"ATOMIC_REQUESTS": "ATOMIC_REQUESTS" in os.environ}},
+    MIDDLEWARE=[*stock["MIDDLEWARE"], f"{__name__}.impersonation"],
+    SEMEL_IDEMPOTENCY=stock["SEMEL_IDEMPOTENCY"]
+    | {"when": lambda request: request.path.startswith("/stock/")},
+    REST_FRAMEWORK={
+        "DEFAULT_AUTHENTICATION_CLASSES": [
+            "rest_framework.authentication.TokenAuthentication",
+            "rest_framework.authentication.SessionAuthentication",
+        ],
+        "DEFAULT_PERMISSION_CLASSES": [f"{__name__}.NotSuspended"],
+    },
+)
+django.setup()
+
+
+class NotSuspended:
+    def has_permission(self, request, view):
+        return request.user.is_authenticated and "X-Suspended" not in request.headers
+
+
+# ruff: noqa: E402
+from django.contrib.auth import login
+from django.contrib.auth.models import User
+from django.core import asgi, management, wsgi
+from django.db import connection, models, transaction
+from django.http import HttpResponse
+from django.urls import path
+from django.views.decorators.http import require_GET
+from rest_framework import serializers, viewsets
+from rest_framework.authtoken.models import Token
+from rest_framework.decorators import api_view
+from rest_framework.response import Response
+
+import semel
+
+
+class Payment(models.Model):
+    cents = models.IntegerField()
+
+    class Meta:
+        app_label, db_table = "shop", "payments"
+
+    def save(self, **options):
+        super().save(**options)
+        reach("before the commit")
+        transaction.on_commit(lambda: reach("after the commit"))
+        if self.cents == 0:
+            raise serializers.ValidationError("declined after the write")
+        if self.cents < 0:
+            raise OSError
+
+
+class PaymentSerializer(serializers.ModelSerializer):
+    class Meta:
+        model, fields = Payment, ["id", "cents"]
+
+
+def impersonation(get_response):
+    def middleware(request):
+        if name := request.headers.get("X-Impersonate"):
+            request.user = User.objects.get(username=name)
+        return get_response(request)
+
+    return middleware
+
+
+def log_in(request, name):
+    login(request, User.objects.get(username=name))
+    return HttpResponse()
+
+
+@api_view(["POST"])
+def whoami(request):
+    return Response(f"{request.user} by {type(request.successful_authenticator).__name__}")
+
+
+class Accounts(viewsets.ViewSet):
+    def create(self, request):
+        return Response(f"{request.user} in {self.action}")
+
+
+if "payments" not in connection.introspection.table_names():
+    management.call_command("migrate", verbosity=0)
+    with connection.schema_editor() as editor:
+        editor.create_model(Payment)
+    semel.receipts.create_table(connection)
+    for name in ["ann", "bob"]:
+        Token.objects.create(key=name, user=User.objects.create(username=name))
+connection.close()
+
+provider = SimpleNamespace(charge=lambda cents, key: note_charge() or {"id": key})
+exec("\n".join(blocks("drf.md")), how_to := dict(globals()))
+urlpatterns = [
+    path("payments", how_to["Payments"].as_view({"post": "create"})),
+    path("charges", how_to["charge"]),
+    path("login/<name>", log_in),
+    path("stock/whoami", whoami),
+    path("stock/accounts", Accounts.as_view({"post": "create"})),
+    path("stock/hidden", lambda request: whoami(request)),
+    path("stock/plain", lambda request: HttpResponse(str(request.user))),
+    path("stock/page", require_GET(lambda request: HttpResponse())),
+    path("stock/gone", lambda request: HttpResponse(status=404)),
+]
+on_wsgi, on_asgi = wsgi.get_wsgi_application(), asgi.get_asgi_application()

@@ -1,0 +1,124 @@
+"""Django REST framework, behind the stock middleware and with the decorator of its how-to."""
+
+import pytest
+
+from tests.middleware.apps import problem, replayed
+from tests.middleware.workers import Worker, settled
+
+PROJECT = "tests.middleware.drf_project"
+CSRF = "x" * 32
+
+
+@pytest.fixture(scope="module")
+def server_settings():
+    return {"namespaces": {"default": {}, "hasty": {"lease": "2s"}}}
+
+
+@pytest.fixture(scope="module", params=["wsgi", "asgi, ATOMIC_REQUESTS"])
+def site(request, grpc_addr, postgres):
+    env = {"SEMEL_ADDRESS": grpc_addr, "DATABASE_URL": postgres.create_database()}
+    if request.param == "wsgi":
+        worker = Worker(f"{PROJECT}:on_wsgi", "gunicorn", **env)
+    else:
+        worker = Worker(f"{PROJECT}:on_asgi", "uvicorn", ATOMIC_REQUESTS="1", **env)
+    worker.rows = lambda: postgres.sql("SELECT id FROM payments", url=env["DATABASE_URL"])
+    with worker:
+        yield worker
+
+
+@pytest.fixture
+def post(site, key):
+    def post(path, *, token=None, session=None, key=key, headers=(), **request):
+        headers = dict(headers) | ({"Idempotency-Key": key} if key else {})
+        if token:
+            headers["Authorization"] = f"Token {token}"
+        if session:
+            cookie = site.post(f"/login/{session}", {}).cookies["sessionid"]
+            headers |= {"Cookie": f"sessionid={cookie}; csrftoken={CSRF}", "X-CSRFToken": CSRF}
+        return site.post(path, headers, **request)
+
+    return post
+
+
+def test_the_middleware_finds_the_account_that_the_view_will_see(post):
+    assert post("/stock/whoami", session="ann").json() == "ann by SessionAuthentication"
+    both = post("/stock/whoami", session="ann", token="bob")
+    assert (both.json(), replayed(both)) == ("bob by TokenAuthentication", False)
+    assert replayed(post("/stock/whoami", token="bob"))
+    assert post("/stock/whoami", token="ann").json() == "ann by SessionAuthentication"
+    for refused in [post("/stock/whoami", session="ann", token="forged"), post("/stock/whoami")]:
+        assert problem(refused) == (401, "unauthenticated")
+        assert refused.headers["WWW-Authenticate"] == "Token"
+
+
+def test_a_viewset_behind_the_middleware(post):
+    answers = [post("/stock/accounts", token="bob", files={"scan": b"1"}) for _ in range(2)]
+    assert [(each.json(), replayed(each)) for each in answers] == [
+        ("bob in create", False),
+        ("bob in create", True),
+    ]
+
+
+def test_an_account_that_changes_behind_the_middleware_is_refused(post, site):
+    as_bob = {"X-Impersonate": "bob"}
+    assert post("/stock/plain", session="ann", headers=as_bob).status_code == 500
+    assert post("/stock/plain", session="ann", headers={"X-Impersonate": "ann"}).text == "ann"
+
+
+def test_a_drf_view_behind_a_plain_one_never_stores_anothers_response(post):
+    assert post("/stock/hidden", session="ann", token="bob").status_code == 500
+    assert problem(post("/stock/hidden", session="ann")) == (409, "held")
+
+
+def test_the_routers_404_and_405_do_not_use_up_the_key(post):
+    assert post("/stock/missing", session="ann").status_code == 404
+    assert post("/stock/page", session="ann").status_code == 405
+    assert post("/stock/whoami", session="ann", method="PUT").status_code == 405
+    own = [post("/stock/gone", session="ann") for _ in range(2)]
+    assert [(each.status_code, replayed(each)) for each in own] == [(404, False), (404, True)]
+
+
+@pytest.mark.parametrize("body", ["json", "data"])
+def test_the_decorator_runs_once_for_each_user_after_permissions(post, site, body):
+    before, order = len(site.rows()), {body: {"cents": 5}}
+    first = post("/payments", session="ann", **order)  # Its CSRF check reads the body.
+    again = post("/payments", token="ann", **order)
+    assert (first.status_code, again.content, replayed(again)) == (201, first.content, True)
+    assert again.headers["Content-Type"] == "application/json"
+    assert post("/payments", token="ann", headers={"X-Suspended": "1"}, **order).status_code == 403
+    assert problem(post("/payments", token="ann", json={"cents": 6})) == (422, "mismatch")
+    assert post("/payments", token="bob", **order).json() != first.json()
+    assert post("/payments", token="bob", key=None, **order).status_code == 201
+    assert len(site.rows()) == before + 3
+
+
+def test_an_exception_rolls_the_rows_back(post, site, key):
+    before = site.rows()
+    declined = [post("/payments", token="ann", json={"cents": 0}) for _ in range(2)]
+    assert [(each.status_code, replayed(each)) for each in declined] == [(400, False), (400, True)]
+    for other in [key + "2", key + "2", None]:
+        assert post("/payments", token="ann", key=other, json={"cents": -1}).status_code == 500
+    assert site.rows() == before
+
+
+@pytest.mark.extended
+def test_a_worker_killed_in_the_middle_of_a_call(post, site, key):
+    site.env["SEMEL_NAMESPACE"] = "hasty"
+    site.kill()
+    site.start()
+    for point in ["before the commit", "after the commit"]:
+        before = site.rows()
+
+        def pay(point=point):
+            return post("/payments", token="ann", key=key + point, json={"cents": 5})
+
+        site.die_at(point, pay)
+        answer = settled(pay)
+        assert site.rows() == [*before, (answer.json()["id"],)]
+        assert replayed(answer) == (point == "after the commit")
+
+    def charge():
+        return post("/charges", token="ann", json={"cents": 5})
+
+    site.die_at("after the charge", charge)
+    assert (problem(settled(charge)), site.charges) == ((409, "held"), 1)
