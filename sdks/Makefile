@@ -9,6 +9,7 @@ NPM := cd typescript && npm
 # Go reads its requirements from a copy of go.mod, so that a build changes nothing in the checkout.
 GO_MOD := $(BUILD)/go.mod
 GO := cd go && CGO_ENABLED=0 GOFLAGS='-modfile=$(GO_MOD) -mod=mod -buildvcs=false'
+STATICCHECK := $$(command -v go-staticcheck || echo staticcheck)
 DEBIAN := /usr/share/gocode/src
 DIRECT := google.golang.org/grpc google.golang.org/protobuf
 INDIRECT := google.golang.org/genproto github.com/golang/protobuf \
@@ -20,7 +21,7 @@ lint: $(NODE_MODULES) $(GO_MOD)
 	$(NPM) run --silent lint
 	@! gofmt -l go | grep . || { echo 'Run `make -C sdks format`.' >&2; exit 1; }
 	$(GO) go vet ./...
-	$(GO) staticcheck ./...
+	$(GO) $(STATICCHECK) ./...
 
 format: $(NODE_MODULES)
 	$(NPM) run --silent format

@@ -13,14 +13,15 @@ import (
 	"semel"
 )
 
+// command is one line of input. Its durations count milliseconds.
 type command struct {
 	Call, Do                         string
 	Env                              map[string]string
-	TimeoutMs                        time.Duration  `json:"timeout_ms"`
-	RecordTimeoutMs                  time.Duration  `json:"record_timeout_ms"`
+	Timeout                          time.Duration  `json:"timeout_ms"`
+	RecordTimeout                    time.Duration  `json:"record_timeout_ms"`
 	OnUnknown                        string         `json:"on_unknown"`
-	LeaseMs                          time.Duration  `json:"lease_ms"`
-	WaitMs                           *time.Duration `json:"wait_ms"`
+	Lease                            time.Duration  `json:"lease_ms"`
+	Wait                             *time.Duration `json:"wait_ms"`
 	Operation, Scope, Key, Payload   string
 	Value, Kind, Message, Data, Step string
 }
@@ -84,8 +85,8 @@ func open(c command) (*semel.Client, error) {
 		os.Setenv(name, value)
 	}
 	return semel.NewClient(semel.Config{
-		Timeout:       c.TimeoutMs * time.Millisecond,
-		RecordTimeout: c.RecordTimeoutMs * time.Millisecond,
+		Timeout:       c.Timeout * time.Millisecond,
+		RecordTimeout: c.RecordTimeout * time.Millisecond,
 		Logf:          func(string, ...any) {},
 	})
 }
@@ -97,13 +98,13 @@ func (c *call) run(client *semel.Client, once command) {
 		Key:       once.Key,
 		Payload:   json.RawMessage(once.Payload),
 		OnUnknown: map[string]semel.OnUnknown{"retry": semel.Retry, "hold": semel.Hold}[once.OnUnknown],
-		Lease:     once.LeaseMs * time.Millisecond,
+		Lease:     once.Lease * time.Millisecond,
 	}
 	if payload := read(once.Payload); payload != nil {
 		options.Payload = payload
 	}
-	if once.WaitMs != nil {
-		if options.Wait = *once.WaitMs * time.Millisecond; options.Wait == 0 {
+	if once.Wait != nil {
+		if options.Wait = *once.Wait * time.Millisecond; options.Wait == 0 {
 			options.Wait = semel.NoWait
 		}
 	}
