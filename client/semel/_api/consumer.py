@@ -220,8 +220,11 @@ class Consumer(Generic[M]):
         message = slot.delivery.message
         attempt.activate()
         try:
-            adopt = self._adopt and partial(self._adopt, message)
-            is_new = adopt is None or await attempt.find_earlier(adopt, None) is NOTHING_HAPPENED
+            is_new = True
+            if self._adopt is not None:
+                adopt = partial(self._adopt, message)
+                found = await attempt.find_earlier(adopt, None, returns_none=True)
+                is_new = found is NOTHING_HAPPENED
             if is_new:
                 await attempt.perform(self._handler, message)
         except BaseException as error:

@@ -187,7 +187,7 @@ class Protected:
                 found = await attempt.find_earlier(
                     self._adopt and partial(self._adopt, values),
                     self._reconcile and partial(self._reconcile, values),
-                    may_be_none=codec.returns_none,
+                    returns_none=codec.returns_none,
                 )
             if found is NOTHING_HAPPENED:
                 return await attempt.perform(self._function, *args, **kwargs)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Required, Unpack
 
 from semel._api.decorator import check_callback
+from semel._api.operations import NO_PAYLOAD
 from semel._attempt.lifecycle import Lifecycle
 from semel._attempt.observing import new_attempt, unnamed_attempt
 from semel._attempt.options import AttemptOptions, WorkOptions
@@ -15,8 +16,6 @@ from semel._values.payload import identify
 from semel.errors import InvalidArgumentError
 from semel.fingerprint import FingerprintError, json_fingerprint
 from semel.model import OnUnknown, Span
-
-_ABSENT = object()
 
 
 class OnceOptions(WorkOptions, total=False):
@@ -40,7 +39,7 @@ def prepare(
     *,
     on_unknown: OnUnknown,
     scope: Key = "",
-    payload: object = _ABSENT,
+    payload: object = NO_PAYLOAD,
     fingerprint: str | None = None,
     json_payload: str | bytes | None = None,
     ignore_fields: Sequence[str] = (),
@@ -52,7 +51,7 @@ def prepare(
     options = AttemptOptions(operation, on_unknown, wait=wait, **shared)
     if adopt is not None:
         check_callback(driver, "adopt", adopt)
-    if (payload is not _ABSENT) + (fingerprint is not None) + (json_payload is not None) != 1:
+    if (payload is not NO_PAYLOAD) + (fingerprint is not None) + (json_payload is not None) != 1:
         raise InvalidArgumentError("give one of payload, fingerprint and json_payload")
     if fingerprint is not None and ignore_fields:
         raise InvalidArgumentError("ignore_fields needs payload or json_payload")

@@ -8,8 +8,12 @@ from semel._transport import wire
 from semel._transport.call import Call
 from semel._transport.session import Session
 from semel._values.keys import Key, key_text, wire_scope
+from semel._values.payload import identify
 from semel.errors import InvalidArgumentError
 from semel.model import Checkpoint, Claim, FailureKind, OnUnknown, Record, Result, Span
+
+NO_PAYLOAD = object()
+"""The default of `payload=`, for which None is a value."""
 
 
 def _triple(session: Session, operation: str | None, scope: Key, key: Key) -> tuple[str, str, str]:
@@ -117,6 +121,7 @@ def lookup(
     *,
     operation: str | None = None,
     scope: Key = "",
+    payload: object = NO_PAYLOAD,
     fingerprint: str | None = None,
     json_payload: str | bytes | None = None,
     ignore_fields: Sequence[str] = (),
@@ -125,10 +130,17 @@ def lookup(
 ) -> Call[Record]:
     """Reads a key's state. With `wait`, it first waits for a running attempt to end.
 
-    With `fingerprint` or `json_payload`, the record's `matches` says whether the key is for that.
+    Given a payload, as `once` takes it, the record's `matches` says whether the key is for that.
     """
-    payload = _payload(fingerprint, json_payload, ignore_fields)
-    request = wire.lookup_request(*_triple(session, operation, scope, key), **payload)
+    if payload is NO_PAYLOAD:
+        fields = _payload(fingerprint, json_payload, ignore_fields)
+    elif fingerprint is None and json_payload is None:
+        pointers = [ignore_fields] if isinstance(ignore_fields, str) else ignore_fields
+        basic, strict = identify("payload", payload, pointers)
+        fields = {"fingerprint": basic, "strict_fingerprint": strict}
+    else:
+        raise InvalidArgumentError("give at most one of payload, fingerprint and json_payload")
+    request = wire.lookup_request(*_triple(session, operation, scope, key), **fields)
     return Call(
         "lookup", request, wire.read_lookup, _timeout(session, timeout), wire.wait_seconds(wait)
     )

@@ -1,7 +1,7 @@
 """Tells work that is finished from work that has only been described."""
 
 import io
-from collections.abc import AsyncIterator, Awaitable, Coroutine, Generator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from concurrent.futures import Future
 from functools import lru_cache
 
@@ -13,11 +13,7 @@ def lazy_part(value: object) -> str | None:
         items = value.values() if isinstance(value, dict) else value
         kinds = set(map(type, items))  # type: ignore[call-overload]
         return next((inner.__name__ for inner in kinds if _is_lazy(inner)), None)
-    if not _is_lazy(kind):
-        return None
-    if isinstance(value, Generator | Coroutine):
-        value.close()  # Or the rest could run later, outside the attempt.
-    return kind.__name__
+    return kind.__name__ if _is_lazy(kind) else None
 
 
 @lru_cache(maxsize=1024)

@@ -3,7 +3,7 @@
 import inspect
 import sys
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Coroutine, Generator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -212,35 +212,37 @@ class Lifecycle(Activity):
         adopt: Callable[[], Any] | None,
         reconcile: Callable[[], Any] | None,
         *,
-        may_be_none: bool = False,
+        returns_none: bool = False,
     ) -> Any:
         """Asks the user's old system and then, after an unknown outcome, `reconcile`.
 
         Returns what one of them found, or NOTHING_HAPPENED if the work is to run. If this raises,
         pass the error to `raised`, which knows that it did not come from the work.
+        `returns_none` means that the work has no result, so what is found only says that it ran.
         """
+        found = NOTHING_HAPPENED
         if adopt is not None:
-            self._ending_if_raised = Ending("retryable", unbind=True)
-            if (found := await self._ask("adopt", adopt, may_be_none)) is not NOTHING_HAPPENED:
-                return found
-        if reconcile is not None and self.previous_unknown:
+            found = await self._ask(adopt, Ending("retryable", unbind=True))
+            # A lookup that misses often gives None or False, which must not skip the work.
+            if found is None or (returns_none and not found):
+                raise _no_answer("adopt", found)
+        if found is NOTHING_HAPPENED and reconcile is not None and self.previous_unknown:
             # An error while finding out says nothing about what the earlier attempt did.
-            self._ending_if_raised = Ending("unknown")
-            found = await self._ask("reconcile", reconcile, may_be_none)
-            if found is not NOTHING_HAPPENED:
-                return found
-        self._ending_if_raised = None
-        return NOTHING_HAPPENED
+            found = await self._ask(reconcile, Ending("unknown"))
+            if found is None and not returns_none:
+                raise _no_answer("reconcile", found)
+        if found is NOTHING_HAPPENED:
+            self._ending_if_raised = None
+            return found
+        return None if returns_none else found
 
-    async def _ask(self, option: str, callback: Callable[[], Any], may_be_none: bool) -> Any:
+    async def _ask(self, callback: Callable[[], Any], ending_if_raised: Ending) -> Any:
+        self._ending_if_raised = ending_if_raised
         effects = list(self.effects)
         found = await self.driver.invoke(callback)
-        if found is None and not may_be_none:
-            raise TypeError(
-                f"{option}= returned None: return the result that it found, or "
-                "semel.NOTHING_HAPPENED"
-            )
         self.effects[:] = effects  # It takes a downstream key only to look something up.
+        if lazy := lazy_part(found):  # Such as a query that was never run.
+            raise TypeError(f"a callback returned a {lazy}, which is not a result")
         return found
 
     async def perform(self, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -248,13 +250,18 @@ class Lifecycle(Activity):
         value = work(*args, **kwargs)
         if self.driver.suspends and inspect.isawaitable(value):
             value = await value
-        if value is not None and self.protected and (lazy := lazy_part(value)):
-            self._ending_if_raised = Ending("unknown")
-            raise TypeError(
-                f"the work returned a {lazy}, so it has not finished: await it or run it to its "
-                "end before returning. Async work needs semel.AsyncClient"
-            )
+        if value is not None and (lazy := lazy_part(value)):
+            self._unfinished(value, lazy)
         return value
+
+    def _unfinished(self, value: object, lazy: str) -> None:
+        if isinstance(value, Generator | Coroutine):
+            value.close()  # Or the rest could run later, outside the attempt.
+        self._ending_if_raised = Ending("unknown")
+        raise TypeError(
+            f"the work returned a {lazy}, so it has not finished: await it or run it to its end "
+            "before returning. Async work needs semel.AsyncClient"
+        )
 
     async def save_checkpoint(self, driver: Driver, value: object) -> None:
         grant = self._owned()
@@ -347,6 +354,12 @@ class Lifecycle(Activity):
                 self.pending = pending.waiting[self.namespace, self.scope, self.key] = held
                 return None
         return call
+
+
+def _no_answer(option: str, found: object) -> TypeError:
+    return TypeError(
+        f"{option}= returned {found!r}: return the result that it found, or semel.NOTHING_HAPPENED"
+    )
 
 
 def _commit_ended(grant: Grant, held: Pending, committed: bool) -> transactions.Wait:

@@ -108,8 +108,10 @@ class Observer(Lifecycle):
 
     def start(self) -> Call[None] | None:
         """`claim` with no wait at all."""
+        if (outer := running()) is not None:
+            outer.acted()
         if not self.named:
-            self.outer = running()
+            self.outer = outer
             return None
         try:
             call = self._claim = self.claim_call()
@@ -146,9 +148,13 @@ class Observer(Lifecycle):
         adopt: Callable[[], Any] | None,
         reconcile: Callable[[], Any] | None,
         *,
-        may_be_none: bool = False,
+        returns_none: bool = False,
     ) -> Any:
         return NOTHING_HAPPENED
+
+    def _unfinished(self, value: object, lazy: str) -> None:
+        count(self.options, "invalid", f"the work returned a {lazy}")
+        self.end_later(Ending("unknown", message="the work was lazy"))
 
     async def save_checkpoint(self, driver: Driver, value: object) -> None:
         self.acted()
@@ -164,8 +170,8 @@ class Observer(Lifecycle):
         return None
 
     def end_later(self, ending: Ending) -> None:
-        self.ended = True
-        if self._claim is None:
+        ended, self.ended = self.ended, True
+        if ended or self._claim is None:
             return
         finish = partial(self._finish, ending)
         writes = self.writes

@@ -2,7 +2,8 @@
 
 import os
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from semel._attempt.commits.transactions import Writes, caller
 from semel._values.fingerprints import Fingerprints
@@ -58,9 +59,14 @@ def _handles(arguments: Iterable[object]) -> list[object]:
     """The connections and sessions among a call's arguments, or their attributes."""
     found = []
     for argument in arguments:
-        inside = () if _is_handle(argument) else getattr(argument, "__dict__", {}).values()
+        inside = () if _is_handle(argument) else attributes_of(argument).values()
         found += [value for value in (argument, *inside) if _is_handle(value)]
     return found
+
+
+def attributes_of(value: object) -> Mapping[str, Any]:
+    """An object's own attributes. A lazy proxy is not asked, since that would wake it."""
+    return vars(value) if type(value).__dictoffset__ else {}
 
 
 def _is_handle(value: object) -> bool:

@@ -14,6 +14,7 @@ from sqlalchemy import event, orm
 from sqlalchemy.engine import Connection, Engine, RootTransaction
 
 from semel._attempt.commits import transactions
+from semel._attempt.commits.pending import attributes_of
 from semel._attempt.commits.statements import postgres_has_writes, steps_of
 from semel._attempt.commits.transactions import OpenTransaction, Writes
 from semel._attempt.current import running
@@ -104,7 +105,7 @@ def _watch_sessions(arguments: Collection[object]) -> None:
         if session.in_transaction():
             _used(session)
     for argument in arguments:
-        attributes = getattr(argument, "__dict__", {})
+        attributes = attributes_of(argument)
         state = attributes.get("_sa_instance_state")
         session = state.session if state else attributes.get("sync_session", argument)
         if issubclass(type(session), orm.Session):  # isinstance would wake a lazy proxy.
