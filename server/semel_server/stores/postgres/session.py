@@ -155,6 +155,9 @@ class Session:
                         return None
                 elif result.status == pq.ExecStatus.PIPELINE_SYNC:
                     return self._deliver()
+                elif result.error_field(pq.DiagnosticField.SEVERITY_NONLOCALIZED) == b"FATAL":
+                    # Nothing follows, and uvloop reports a connection that was reset only once.
+                    return self.close(result.get_error_message().partition("\n")[0])
                 elif result.status != pq.ExecStatus.PIPELINE_ABORTED:
                     self._result = result  # a failed commit follows the rows, and replaces them
                 ended = result is None
