@@ -31,6 +31,8 @@ TIMINGS = GatewayTimings(
     drain_unprotected=0.1,
     middleware=MiddlewareTimings(recording=30),
 )
+# A process answers after 2 s even if a stall has kept its result from being stored.
+PATIENCE = ("--wait", "30s")
 DEFAULTS = {
     "listen": "127.0.0.1:0",
     "ops_listen": "127.0.0.1:0",

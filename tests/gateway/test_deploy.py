@@ -16,7 +16,15 @@ from semel_server.gateway.settings import GatewaySettings
 from semel_server.gateway.timings import GatewayTimings
 from tests.deploy.manifests import find
 from tests.gateway.daemons import DEPLOY, Listener, Nginx
-from tests.gateway.harness import CHUNKED, CLOSE, Customer, chunk, read_to_the_end, replayed
+from tests.gateway.harness import (
+    CHUNKED,
+    CLOSE,
+    PATIENCE,
+    Customer,
+    chunk,
+    read_to_the_end,
+    replayed,
+)
 from tests.gateway.test_streaming import HANDSHAKE, SWITCHING
 from tests.support.gateway import GatewayProcess
 from tests.support.ports import free_port
@@ -64,7 +72,7 @@ def test_the_compose_services_charge_once(closing, grpc_addr):
     script = DEPLOY / services["shop"]["volumes"][0].split(":")[0]
     service = closing(Listener("shop", lambda port: [sys.executable, script, f"127.0.0.1:{port}"]))
     addresses = {"SEMEL_ADDRESS": grpc_addr, "SEMEL_UPSTREAM": service.address}
-    shop = Customer(closing(GatewayProcess(env=env | addresses)))
+    shop = Customer(closing(GatewayProcess(*PATIENCE, env=env | addresses)))
     assert [shop.post(**API_KEY).json() for _ in range(2)] == [{"charge": 1}] * 2
 
 

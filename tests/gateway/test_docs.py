@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.gateway.daemons import Listener, replaced
-from tests.gateway.harness import Customer, Service, problem, replayed
+from tests.gateway.harness import PATIENCE, Customer, Service, problem, replayed
 from tests.support.daemon import run
 from tests.support.gateway import GatewayProcess
 from tests.support.ports import free_port
@@ -31,7 +31,7 @@ def test_one_command_then_the_same_curl_twice(page, closing):
     steps = run(program("make"), "--dry-run", *command(page, "make gateway")[1:], cwd=ROOT)
     addresses = {"127.0.0.1:3000": service.address, ":50051": f":{free_port()}"}
     _, flags = replaced(steps, addresses).split("/semel gateway ")
-    gateway = closing(GatewayProcess(*shlex.split(flags.splitlines()[0])))
+    gateway = closing(GatewayProcess(*shlex.split(flags.splitlines()[0]), *PATIENCE))
 
     curl = [word.replace("127.0.0.1:8080", gateway.address) for word in command(page, "curl -i")]
     first, again = (run(program("curl"), "--noproxy", "*", *curl[1:]) for _ in range(2))
@@ -43,7 +43,7 @@ def test_the_routes(closing, grpc_addr):
     [config] = re.findall(r"```toml\n(.*?)```", (ROOT / HOW_TO).read_text(), re.DOTALL)
     service = closing(Service())
     config = replaced(config, {"http://127.0.0.1:3000": service.url})
-    shop = Customer(closing(GatewayProcess("--address", grpc_addr, config=config)))
+    shop = Customer(closing(GatewayProcess("--address", grpc_addr, *PATIENCE, config=config)))
     ann = {"headers": {"X-User-Id": "ann"}}
 
     assert problem(shop.post("/charges/7/refunds", key=None, **ann)) == (400, "key-missing")

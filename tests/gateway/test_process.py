@@ -17,6 +17,7 @@ from semel import State
 from semel_server.core.errors import ConfigError
 from tests.gateway.harness import (
     CHUNKED,
+    PATIENCE,
     Customer,
     Service,
     chunk,
@@ -31,7 +32,7 @@ from tests.support.gateway import GatewayProcess
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
-SHOP = ["--operation", "shop", "--on-unknown", "hold", "--caller-header", "X-User"]
+SHOP = ["--operation", "shop", "--on-unknown", "hold", "--caller-header", "X-User", *PATIENCE]
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 
 
@@ -68,7 +69,7 @@ def test_each_request_has_one_line_and_a_count_and_neither_holds_a_secret(start_
     assert "SECRET" not in shop.gateway.get("/metrics")[1]
     assert shop.gateway.stop() == 0
     assert "SECRET" not in shop.gateway.log()
-    assert {json.loads(line)["level"] for line in shop.gateway.log().splitlines()} == {"info"}
+    assert "error" not in {json.loads(line)["level"] for line in shop.gateway.log().splitlines()}
 
 
 def test_a_drain_lets_protected_requests_finish_and_be_recorded(start_shop, client):

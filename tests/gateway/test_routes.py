@@ -11,7 +11,7 @@ import pytest
 import semel
 from semel.asgi import IdempotencyMiddleware
 from tests.gateway.harness import Customer, problem, replayed, response
-from tests.middleware.apps import serve_asgi
+from tests.middleware.apps import PATIENT, serve_asgi
 from tests.support.waiting import eventually
 
 
@@ -129,6 +129,7 @@ def test_the_gateway_and_the_python_middleware_replay_each_other(open_shop, grpc
         caller=lambda scope: dict(scope["headers"]).get(b"x-user"),
         operation="shop",
         on_unknown="hold",
+        timings=PATIENT,
     )
     python = Customer(types.SimpleNamespace(address=f"127.0.0.1:{closing(serve_asgi(app))}"))
     shop = open_shop(response(201, b"\x00\xff", ["X-Charge: upstream"]))
