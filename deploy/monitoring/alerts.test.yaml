@@ -19,6 +19,28 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: semel_store_lost_writes{store="main"}
+        values: 0x9 1x9
+      - series: semel_store_clock_step_seconds{store="main"}
+        values: 0x9 -3600x9
+    alert_rule_test:
+      - {alertname: SemelStoreLostWrites, eval_time: 9m}
+      - {alertname: SemelStoreClockStepped, eval_time: 9m}
+      - alertname: SemelStoreLostWrites
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: page, store: main}
+            exp_annotations:
+              summary: Store main has lost acknowledged writes. Run semel recover.
+      - alertname: SemelStoreClockStepped
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: ticket, store: main}
+            exp_annotations:
+              summary: The clock of store main has stepped by over a minute.
+
+  - interval: 1m
+    input_series:
       - series: semel_refusals_total{reason="STORE_UNAVAILABLE"}
         values: 0 0 50x17 50+10x10
     alert_rule_test:

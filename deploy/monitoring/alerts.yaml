@@ -10,6 +10,18 @@ groups:
         annotations:
           summary: Store {{ $labels.store }} does not answer, so no key in it is granted.
 
+      - alert: SemelStoreLostWrites
+        expr: max by (store) (semel_store_lost_writes) == 1
+        labels: {severity: page}
+        annotations:
+          summary: Store {{ $labels.store }} has lost acknowledged writes. Run semel recover.
+
+      - alert: SemelStoreClockStepped
+        expr: max by (store) (abs(semel_store_clock_step_seconds)) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: The clock of store {{ $labels.store }} has stepped by over a minute.
+
       # A primary that has lost its synchronous standby still answers reads, and so looks up.
       - alert: SemelStoreNotCommitting
         expr: sum(rate(semel_refusals_total{reason="STORE_UNAVAILABLE"}[2m])) > 0

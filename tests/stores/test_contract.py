@@ -6,11 +6,21 @@ import time
 import pytest
 
 from semel_server.core.limits import FOREVER, MIB, SECOND
-from semel_server.stores.base import IDENTITY, INSTANCE, PAGE_BYTES
+from semel_server.stores.base import (
+    IDENTITY,
+    INCARNATION,
+    INSTANCE,
+    PAGE_BYTES,
+    STANDING,
+    Mark,
+    Proof,
+    ProofError,
+)
 from tests.stores.rows import HIGHEST, LOWEST, delete, insert, numbers, read, replace, rid, write
 from tests.support.redis_topologies import Sentinel
 
-KINDS = ["sqlite", "postgres", "pgbouncer", "serializable", "redis", "sentinel"]
+POOLED = pytest.param("pgbouncer", marks=pytest.mark.extended)
+KINDS = ["sqlite", "postgres", POOLED, "serializable", "redis", "sentinel"]
 
 
 @pytest.fixture(scope="module")
@@ -157,7 +167,37 @@ async def test_notes_are_guarded(store):
     assert not await store.put_note(name, "x", "")
     _, notes = await store.notes()
     notes.pop(INSTANCE, None)
+    assert notes.pop(INCARNATION)
     assert notes == {IDENTITY: notes[IDENTITY], name: value}
+
+
+async def test_a_write_needs_its_proof_and_leaves_its_mark(store):
+    incarnation = (await store.notes())[1][INCARNATION]
+    writer = 2**63 - 1
+    first, second, never = Mark(writer, 1, 10), Mark(writer, 2, 20), Mark(writer - 1, 1, 5)
+
+    async def proved(writes, held, mark, incarnation=incarnation, standing=""):
+        return (await store.write(writes, 1, FOREVER, Proof(incarnation, standing, held, mark)))[1]
+
+    assert await proved([insert(1)], [], first) == set()
+    assert await store.lacking([never, first, second]) == [never, second]
+    for writes in ([insert(2)], [insert(2), insert(3)]):
+        for wrong in ({"held": [first, never]}, {"incarnation": "other"}, {"standing": "x"}):
+            with pytest.raises(ProofError):
+                await proved(writes, **({"held": [first], "mark": second} | wrong))
+    assert await proved([insert(1)], [first], second) == {rid(1)}
+    assert (await store.lacking([second]), await read(store, 2, 3)) == ([second], {})
+
+    await store.put_note(STANDING, 'é"', None)
+    assert await proved([insert(1), insert(2)], [first], second, standing='é"') == {rid(1)}
+    with pytest.raises(ProofError):
+        await store.mark(Proof(incarnation, "", [], never))
+    marks = [first, second]
+    while len(marks) < 70:
+        marks.append(Mark(writer, len(marks) + 1, 30))
+        await store.mark(Proof(incarnation, 'é"', marks[-2:-1], marks[-1]))
+    assert await store.lacking([*marks, Mark(writer, 71, 40)]) == [Mark(writer, 71, 40)]
+    assert [await store.last_mark(before) for before in (30, 31)] == [0, 30]
 
 
 async def test_servers_that_start_together_open_one_store(open_store, url):

@@ -10,6 +10,7 @@ import pytest
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.core.limits import FOREVER
 from semel_server.stores import store_for
+from semel_server.stores.base import INCARNATION, Mark, Proof
 from tests.stores.rows import HIGHEST, LOWEST, delete, insert, numbers, read, replace, rid, write
 from tests.support.patient import patient_timings, restore_defaults
 from tests.support.pgbouncer import PgBouncer
@@ -34,7 +35,7 @@ def until_it_works(call):
     return eventually_async(attempt, 60, ignoring=StoreError)
 
 
-@pytest.fixture(params=["direct", "pgbouncer"])
+@pytest.fixture(params=["direct", pytest.param("pgbouncer", marks=pytest.mark.extended)])
 def url(request, database):
     if request.param == "direct":
         return database
@@ -44,7 +45,7 @@ def url(request, database):
 async def test_servers_that_start_together_migrate_once(postgres, url, open_store):
     await asyncio.gather(*[open_store(url) for _ in range(8)])
     versions = postgres.sql("SELECT version FROM semel_migrations ORDER BY 1", url=url)
-    assert versions == [(n + 1,) for n in range(len(versions))] != []
+    assert versions == [(-1,), (1,)]
     assert postgres.sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == [(0,)]
 
 
@@ -59,7 +60,7 @@ async def test_a_role_that_cannot_create_tables_serves_once_migrated(
         await open_store(limited)
     await open_store(database)
     postgres.sql(
-        f"GRANT SELECT, INSERT, UPDATE, DELETE ON semel_records, semel_notes TO {role};"
+        f"GRANT ALL ON semel_records, semel_notes, semel_marks TO {role};"
         f"GRANT SELECT ON semel_migrations TO {role}",
         url=database,
     )
@@ -119,7 +120,9 @@ async def test_a_commit_that_fails_after_its_rows_is_an_error(postgres, url, ope
     assert await read(store, 1) == {}
 
 
-@pytest.mark.parametrize("pooled", [False, True], ids=["direct", "pgbouncer"])
+@pytest.mark.parametrize(
+    "pooled", [False, pytest.param(True, marks=pytest.mark.extended)], ids=["direct", "pgbouncer"]
+)
 async def test_a_dead_standby_acknowledges_nothing_and_uses_up_no_connections(
     make_postgres, closing, open_store, pooled, timings
 ):
@@ -236,6 +239,26 @@ async def test_plans_made_on_an_empty_table_stay_on_the_indexes(
     await use(2**255)
     # The table has some 2,000 pages, and its primary key 400.
     assert 0 < pages() - before < 100
+
+
+async def test_a_long_transaction_does_not_slow_the_proof(postgres, database, open_store):
+    """A dump keeps every old version of a mark, and a lookup must not walk them all."""
+    store = await open_store(database)
+    incarnation = (await store.notes())[1][INCARNATION]
+    await store.mark(Proof(incarnation, "", [], Mark(7, 1, 1)))
+    with psycopg.connect(database) as dump:
+        dump.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT FROM semel_marks")
+        postgres.sql(
+            "SELECT semel_marked('more than the time', 7, n, 1) FROM generate_series(2, 20000) n",
+            url=database,
+        )
+        sql = "SELECT semel_marked('more than the time', 7, %s, 1), semel_holds(%s, '', '{7}', %s)"
+        with psycopg.connect(database, autocommit=True) as server:
+            for n in (20001, 20002):  # the first run also reads the catalogs
+                explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {sql}"
+                (((plan,),),) = server.execute(explain, [n, incarnation, [n - 1]]).fetchall()
+    # The old versions fill over 100 pages.
+    assert plan["Plan"]["Shared Hit Blocks"] + plan["Plan"]["Shared Read Blocks"] < 30
 
 
 @pytest.mark.parametrize("level", ["repeatable read", "serializable"])

@@ -7,6 +7,7 @@ from semel_server.core.errors import ConfigError, StoreError
 from semel_server.core.limits import SECOND
 from semel_server.core.timings import Timings
 from semel_server.stores import store_for
+from semel_server.stores.base import GoneError
 from tests.stores.rows import HIGHEST, LOWEST, delete, insert, read, replace, write
 from tests.support.patient import restore_defaults
 from tests.support.ports import free_port
@@ -50,13 +51,14 @@ async def test_every_call_fails_on_an_emptied_store_even_once_reopened(make_redi
     store = await open_store(server.url)
     await write(store, insert(1))
     server.flush()
+    with pytest.raises(GoneError):
+        await store.notes()
     for _ in range(2):
         for call in (
             write(store, insert(1)),
             read(store, 1),
             store.scan(LOWEST, HIGHEST, 1, open_only=False),
             store.due(1),
-            store.notes(),
             store.put_note("name", "value", None),
         ):
             with pytest.raises(StoreError, match="emptied or replaced"):
@@ -118,7 +120,7 @@ def test_a_server_survives_a_restart_of_redis_and_fails_closed_after_a_flush(
     store.flush()
     with pytest.raises(semel.UnavailableError):
         closing(semel.Client(server.address, timeout=2)).claim("paid", fingerprint="f")
-    eventually(lambda: [e for e in server.events("store_down") if "emptied" in e["cause"]])
+    eventually(lambda: [e for e in server.events("store_down") if "no store" in e["cause"]])
 
 
 async def test_a_redis_that_saves_nothing_is_reported(make_redis, open_store, caplog):

@@ -5,6 +5,7 @@ Its own command passes no signals on, and fails if a killed process once had the
 
 from pathlib import Path
 
+from tests.support.daemon import Daemon
 from tests.support.programs import program
 
 
@@ -15,3 +16,25 @@ def library() -> str:
         for path in prefix.glob(f"{pattern}/libfaketimeMT.so.1"):
             return str(path)
     raise FileNotFoundError(f"libfaketimeMT.so.1 is not under {prefix}/lib")
+
+
+class SteppingClock:
+    """Gives a daemon that has not started a time of day that a test can move while it runs."""
+
+    def __init__(self, daemon: Daemon) -> None:
+        self._file = daemon.directory / "faketime"
+        self.set(0)
+        # After any change of user: the library's semaphore belongs to whoever first loads it.
+        daemon.as_user += [
+            program("env"),
+            f"LD_PRELOAD={library()}",
+            f"FAKETIME_TIMESTAMP_FILE={self._file}",
+            "FAKETIME_NO_CACHE=1",
+            "FAKETIME_DONT_FAKE_MONOTONIC=1",
+        ]
+
+    def set(self, seconds: int) -> None:
+        """Put the clock this far ahead of the real one, or behind it."""
+        draft = self._file.with_suffix(".new")
+        draft.write_text(f"{seconds:+d}s\n")
+        draft.replace(self._file)

@@ -4,13 +4,16 @@ With the real ones a late Redis is a miss, a late store is an error, and a pause
 gives every lease a grace. Run as a script, this is the `semel` command with the long ones.
 """
 
+import json
+import os
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from semel_server.__main__ import main
 from semel_server.core.timings import Timings
 
 LAUNCHER = (sys.executable, "-P", __file__)
+_CHANGES = "PATIENT_TIMINGS"
 
 
 def patient_timings() -> Timings:
@@ -28,6 +31,11 @@ def patient_timings() -> Timings:
     )
 
 
+def launcher(**timings: float) -> tuple[str, ...]:
+    """LAUNCHER, with some of its timings changed."""
+    return ("env", f"{_CHANGES}={json.dumps(timings)}", *LAUNCHER)
+
+
 def restore_defaults(timings: Timings) -> None:
     """Gives whatever holds `timings` the real ones from here on, once a test's set-up is over."""
     for name, seconds in asdict(Timings()).items():
@@ -35,4 +43,4 @@ def restore_defaults(timings: Timings) -> None:
 
 
 if __name__ == "__main__":
-    main(patient_timings())
+    main(replace(patient_timings(), **json.loads(os.environ.get(_CHANGES, "{}"))))

@@ -76,6 +76,26 @@ class Postgres(Daemon):
     def statement_count(self, url: str) -> int:
         return sum(self.statements(url).values())
 
+    def dump(self, url: str) -> Path:
+        """Back up the database of `url`, and return the file."""
+        file = self.directory / f"{uuid.uuid4().hex}.dump"
+        run(_binary("pg_dump"), "-Fc", "--no-sync", "-f", file, self.url(_database(url)))
+        return file
+
+    def restore(self, dump: Path, url: str) -> None:
+        """Load a backup into the database of `url`, in place of the tables that it has."""
+        options = ["--clean", "--if-exists", "--single-transaction"]
+        run(_binary("pg_restore"), *options, "-d", self.url(_database(url)), dump)
+
+    def rename_into_place(self, other: str, url: str) -> None:
+        """Give the database of `other` the name in `url`. The one that had it is put aside."""
+        name, aside = _database(url), f"test_{uuid.uuid4().hex}"
+        self.sql(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        for source, target in ((name, aside), (_database(other), name)):
+            ending = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
+            self.sql(ending, [source])
+            self.sql(f"ALTER DATABASE {source} RENAME TO {target}")
+
     def crash(self) -> None:
         """Kill every process with no checkpoint. The next start recovers from the WAL."""
         self.kill()
@@ -92,6 +112,13 @@ class Postgres(Daemon):
         state = "sync" if synchronous else "async"
         eventually(lambda: self.sql(streaming, [state]), what="the standby to stream")
         return standby
+
+    def catch_up(self) -> None:
+        """Wait until this standby has all that its primary has written so far."""
+        assert self._primary is not None
+        ((written,),) = self._primary.sql("SELECT pg_current_wal_lsn()::text")
+        replayed = "SELECT 1 WHERE pg_last_wal_replay_lsn() >= %s::pg_lsn"
+        eventually(lambda: self.sql(replayed, [written]), what="the standby to catch up")
 
     def promote(self) -> None:
         """Make this standby a primary that commits on its own."""

@@ -1,28 +1,36 @@
 """Looks for what weakens a deployment's promises, and says what to do about it."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from semel_server.app.recovery import reach
 from semel_server.app.routing import store_urls
+from semel_server.app.sealing_check import check_sealing
 from semel_server.config import Config
 from semel_server.config.model import is_loopback
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.core.timings import Timings
+from semel_server.engine.recovery import inspect
 from semel_server.rpc.tls import Certificates
 from semel_server.stores import store_for
 from semel_server.stores.postgres.checkup import Checkup, Facts, check_up
 from semel_server.stores.redis.front import RedisFront
 from semel_server.stores.redis.store import RedisStore
+from semel_server.stores.sealed import Keyring
 from semel_server.stores.sqlite import SqliteStore
 
 # In seconds. Well inside the margin by which a copy in Redis ends before its record.
 MAX_SKEW = 1.0
+# Transaction ids left. Postgres warns from the first, and stops writing at 3,000,000.
+_WRAPAROUND_IS_NEAR = 40_000_000
+_WRAPAROUND_IS_IN_SIGHT = 500_000_000
 
 _UNREACHABLE = "Check the URL and the network. Until the store answers, no key is granted."
 _USE_NTP = (
-    "Run NTP on every database host. Leases and retention follow the store's clock, so a step in"
-    " it, or a failover to another clock, ends them early or late."
+    "Run NTP on every database host. Leases and retention follow the store's clock, so a small"
+    " step in it, or a failover to another clock, ends them early or late."
 )
 
 
@@ -42,6 +50,9 @@ async def examine(config: Config, timings: Timings) -> dict[str, list[Finding]]:
         except (StoreError, ConfigError) as error:
             cause = str(error).removeprefix("store: ")
             report[f"store {name}"] = [Finding("failure", "connection", cause, _UNREACHABLE)]
+        # Whatever keeps the store or Redis from being read has a finding of its own.
+        with contextlib.suppress(StoreError, ConfigError):
+            report[f"store {name}"] += await _contents(config, url, timings)
     if config.redis:
         report["redis"] = [await _front(config.redis, timings)]
     report["server"] = list(_access(config))
@@ -57,7 +68,7 @@ async def _store(url: str, timings: Timings) -> list[Finding]:
     assert isinstance(store, RedisStore)
     connection = Finding("ok", "connection", "Redis answers")
     if await store.is_empty():
-        advice = "If servers have used it, restore its data. One that starts now accepts the loss."
+        advice = "If servers have used it, restore its data before another one starts."
         connection = Finding("warning", "connection", "Redis answers, but holds no store", advice)
     return [
         connection,
@@ -65,10 +76,24 @@ async def _store(url: str, timings: Timings) -> list[Finding]:
             "warning",
             "durability",
             "records are only as durable as this Redis",
-            "A failover can lose acknowledged results, and their work then runs again. Where that"
-            " matters, use Postgres as the store and this Redis as --redis.",
+            "A failover can lose acknowledged results, and then no key is granted until you accept"
+            " that. Where that matters, use Postgres as the store and this Redis as --redis.",
         ),
     ]
+
+
+async def _contents(config: Config, url: str, timings: Timings) -> list[Finding]:
+    async with reach(config, url, timings) as (store, witness):
+        loss, clock, _ = await inspect(store, witness, timings)
+        findings = [Finding("ok", "lost writes", "none has been found")]
+        if loss:
+            advice = "Run `semel recover` with the same settings."
+            findings = [Finding("failure", "lost writes", loss.summary, advice)]
+        if clock.summary:
+            advice = "Set the clock right. If it is right, run `semel recover --accept-clock`."
+            status: Literal["warning", "failure"] = "failure" if clock.leap else "warning"
+            findings.append(Finding(status, "clock step", clock.summary, advice))
+        return [*findings, Finding(*await check_sealing(store, Keyring(config.encryption_keys)))]
 
 
 def _sqlite(store: SqliteStore) -> Finding:
@@ -104,20 +129,38 @@ def _postgres(checkup: Checkup) -> Iterator[Finding]:
     ):
         if on:
             yield Finding("ok", setting, "on")
+        elif facts.storage_is_remote and setting != "autovacuum":
+            yield Finding("ok", setting, "off, because this service's storage takes its place")
         else:
-            advice = f"Run: ALTER SYSTEM SET {setting} = on; SELECT pg_reload_conf();"
+            advice = (
+                f"Run: ALTER SYSTEM SET {setting} = on; SELECT pg_reload_conf(); On a managed"
+                " service, set it in the provider's console."
+            )
             status: Literal["warning", "failure"] = "failure" if setting == "fsync" else "warning"
             yield Finding(status, setting, f"off, so {harm}", advice)
     if facts.unlogged:
         detail = "semel_records is unlogged, so a crash or a failover empties it"
         yield Finding("failure", "table", detail, "Run: ALTER TABLE semel_records SET LOGGED;")
     yield _standby(facts)
+    yield _wraparound(facts.transactions_left)
     yield _clock(checkup)
     if count := checkup.pending_migrations:
         advice = "Run `semel migrate` with a role that may create tables."
         yield Finding("warning", "migrations", f"{count} pending", advice)
     else:
         yield Finding("ok", "migrations", "none pending")
+
+
+def _wraparound(left: int) -> Finding:
+    if left >= _WRAPAROUND_IS_IN_SIGHT:
+        return Finding("ok", "wraparound", "far off")
+    return Finding(
+        "failure" if left < _WRAPAROUND_IS_NEAR else "warning",
+        "wraparound",
+        f"{left:,} transaction ids are left, and Postgres stops writing before they run out",
+        "Drop stale replication slots, end old and prepared transactions, then run VACUUM in every"
+        " database.",
+    )
 
 
 def _standby(facts: Facts) -> Finding:

@@ -1,7 +1,10 @@
 """Opens the stores that a configuration names, and routes each namespace to its engine."""
 
-from collections.abc import Mapping
-from contextlib import AsyncExitStack
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 from semel_server.config import Config
 from semel_server.config.model import NamespaceConfig
@@ -9,13 +12,19 @@ from semel_server.core.errors import ConfigError, StoreError
 from semel_server.core.observer import Observer
 from semel_server.core.timings import Timings
 from semel_server.engine import Engine
+from semel_server.engine.background_loops import BackgroundLoops
+from semel_server.engine.heartbeat import Heartbeat
 from semel_server.engine.store_link import StoreLink
+from semel_server.engine.witness import Witness
 from semel_server.service.regions.agreement import forget_unwatched, shared_store
-from semel_server.service.regions.moves import record_key_spaces
+from semel_server.service.regions.moves import record_key_spaces, was_served_here
 from semel_server.service.routes import Home, Placement, Regional, Route
-from semel_server.stores import store_for
+from semel_server.stores import address_of, sqlite_path, store_for
 from semel_server.stores.base import Store
 from semel_server.stores.redis.front import RedisFront
+from semel_server.stores.sealed import Keyring, sealed
+
+log = logging.getLogger(__name__)
 
 MAIN = "main"
 
@@ -29,46 +38,204 @@ def store_urls(config: Config) -> dict[str, str]:
     return urls
 
 
-async def open_engines(
-    config: Config,
-    front: RedisFront | None,
-    observer: Observer,
-    given: Mapping[str, Store],
-    cleanup: AsyncExitStack,
-    timings: Timings,
-) -> dict[str, Engine]:
-    """An engine for each store's URL, the main one first. `given` stores stand in for URLs."""
-    engines = {}
-    for url, name in store_urls(config).items():
+class _Running(NamedTuple):
+    engine: Engine
+    heartbeat: Heartbeat
+
+    async def stop(self) -> None:
+        await self.engine.close()
+        await self.heartbeat.stop()
+
+
+class Routing:
+    """A server's stores and routes. `Server` gives it a configuration at the start and on a reload.
+
+    `routes`, `engines` and `links` change in place, so whoever holds them follows. The main store
+    comes first. `given` stores stand in for the stores at those URLs.
+    """
+
+    def __init__(
+        self,
+        front: RedisFront | None,
+        keyring: Keyring,
+        observer: Observer,
+        timings: Timings,
+        given: Mapping[str, Store],
+    ) -> None:
+        self.routes: dict[str, Route] = {}
+        self.engines: list[Engine] = []
+        self.links: list[StoreLink] = []
+        # Called after any change that may open or close a route, before anything else can run.
+        self.on_change: Callable[[], None] = lambda: None
+        self._front = front
+        self._keyring = keyring
+        self._observer = observer
+        self._timings = timings
+        self._given = given
+        self._config: Config | None = None
+        self._running: dict[str, _Running] = {}
+        # Stores that a reload has dropped. They stay open for the calls that are still on them.
+        self._dropped: dict[str, _Running] = {}
+        # Routes that the main store has not yet noted, because it or their own has been down.
+        self._unrecorded: list[Route] = []
+        self._changing = asyncio.Lock()
+        self._loops = BackgroundLoops(self._catch_up)
+
+    async def apply(self, config: Config) -> None:
+        """Serve this configuration's namespaces, or raise ConfigError and go on as before.
+
+        At the start a store may be down, and its namespaces wait for it. On a reload a namespace
+        that is new or has moved needs both its store and the main one.
+        """
+        async with self._changing:
+            if self._config is not None and config.store_url != self._config.store_url:
+                raise ConfigError("store: the main store changes only with a restart")
+            known = self._dropped | self._running
+            started = await self._start_stores(config, known)
+            running = {url: (known | started)[url] for url in store_urls(config)}
+            try:
+                routes = self._plan(config, running)
+                unrecorded = await self._record_changes(config, running, routes)
+            except BaseException:
+                await _stop(started.values())
+                raise
+            self._config, self._running, self._unrecorded = config, running, unrecorded
+            self._dropped = {url: it for url, it in known.items() if url not in running}
+            self.engines[:] = [it.engine for it in running.values()]
+            self.links[:] = [engine.link for engine in self.engines]
+            for name in self.routes.keys() - routes.keys():
+                del self.routes[name]
+            self.routes.update(routes)
+            for name, namespace in config.served_namespaces.items():
+                routes[name].policy = namespace.policy(name)
+            self.on_change()
+
+    async def close(self) -> None:
+        await self._loops.stop()
+        await _stop((self._dropped | self._running).values())
+
+    def announce(self) -> None:
+        """Log what the start found. Not earlier, so that a start that fails says one thing."""
+        for url, (engine, heartbeat) in self._running.items():
+            link = engine.link
+            if not link.up:
+                log.error("store_down", extra={"store": link.name, "cause": link.cause})
+            if heartbeat.opened and (path := sqlite_path(url)):
+                about = {"path": str(path), "new": heartbeat.opened.created}
+                log.info("store_file", extra={"store": link.name, **about})
+
+    def can_serve(self) -> bool:
+        """False only while no store has ever answered, and Redis knows of none either."""
+        return any(link.identity or link.guard.copies for link in self.links)
+
+    def troubles(self) -> list[str]:
+        """A line for each store that cannot grant keys, or should not. Any thread may ask."""
+        return [f"store {link.name} {it}" for link in self.links[:] if (it := _trouble(link))]
+
+    async def _start_stores(
+        self, config: Config, known: Mapping[str, _Running]
+    ) -> dict[str, _Running]:
+        names = {url: name for url, name in store_urls(config).items() if url not in known}
+        starts = [self._start_store(config, url, name) for url, name in names.items()]
+        outcomes = await asyncio.gather(*starts, return_exceptions=True)
+        started = {u: it for u, it in zip(names, outcomes, strict=True) if isinstance(it, _Running)}
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                await _stop(started.values())
+                raise outcome
+        return started
+
+    async def _start_store(self, config: Config, url: str, name: str) -> _Running:
         try:
-            store = given.get(url) or store_for(url, timings)
-            await store.open()
+            store = sealed(self._given.get(url) or store_for(url, self._timings), self._keyring)
+            witness = Witness(self._front, address_of(url)) if self._front else None
+            stops = config.on_store_loss == "stop"
+            link = StoreLink(
+                name, store, self._observer, self._timings, witness, stops_on_loss=stops
+            )
+            heartbeat = Heartbeat(link)
+            await heartbeat.start()
         except ConfigError as error:
             raise ConfigError(f"{'' if name == MAIN else f'namespaces.{name}.'}{error}") from None
-        cleanup.push_async_callback(store.close)
-        link = StoreLink(name, store, observer, timings)
-        try:
-            await link.refresh()
-        except StoreError as error:
-            raise ConfigError(f"store: {error}") from None
-        engines[url] = Engine(link, front, observer)
-        cleanup.push_async_callback(engines[url].close)
-    return engines
+        link.on_refresh = lambda: self.on_change()
+        return _Running(Engine(link, self._front, self._observer), heartbeat)
+
+    def _plan(self, config: Config, running: Mapping[str, _Running]) -> dict[str, Route]:
+        """A route for each namespace. One that has not moved keeps the route that it has."""
+        routes = {}
+        for name, namespace in config.served_namespaces.items():
+            remote = namespace.home if namespace.home != config.region else None
+            url = config.store_url if remote or namespace.store is None else namespace.store
+            engine = running[url].engine
+            placement = _placement(namespace, engine)
+            route = self.routes.get(name)
+            if route is None or (route.engine, route.placement) != (engine, placement):
+                route = Route(namespace.policy(name), engine, remote, placement, confirmed=False)
+            routes[name] = route
+        return routes
+
+    async def _record_changes(
+        self, config: Config, running: Mapping[str, _Running], routes: Mapping[str, Route]
+    ) -> list[Route]:
+        """Returns the routes that must wait."""
+        main = running[config.store_url].engine.link
+        changed = [route for route in routes.values() if route not in self.routes.values()]
+        if self._config is None:
+            return await _record(main, config, changed)
+        for link in [main, *(route.engine.link for route in changed)] if changed else ():
+            if not link.up:
+                raise ConfigError(f"store {link.name} is down: {link.cause}")
+        if await _record(main, config, changed):
+            raise ConfigError("store: the change could not be noted in the main store")
+        return [route for route in self._unrecorded if route in routes.values()]
+
+    async def _catch_up(self) -> None:
+        reported = ""
+        while True:
+            await asyncio.sleep(self._timings.heartbeat_while_down)
+            if self._config is None or not self._unrecorded:
+                continue
+            async with self._changing:
+                # One at a time, so that a move that lacks its confirmation holds up no other.
+                for route in self._unrecorded[:]:
+                    try:
+                        if not await _record(self.links[0], self._config, [route]):
+                            self._unrecorded.remove(route)
+                    except ConfigError as error:
+                        if str(error) not in reported:
+                            reported += str(error)
+                            about = {"namespace": route.policy.namespace, "cause": str(error)}
+                            log.error("namespace_closed", extra=about)
+                    self.on_change()
 
 
-async def make_routes(config: Config, engines: Mapping[str, Engine]) -> dict[str, Route]:
-    main = engines[config.store_url]
-    routes = {}
-    for name, namespace in config.served_namespaces.items():
-        remote = namespace.home if namespace.home != config.region else None
-        engine = main if remote or namespace.store is None else engines[namespace.store]
-        routes[name] = Route(namespace.policy(name), engine, remote, _placement(namespace, engine))
-    try:
-        await record_key_spaces(main.link, routes.values(), config.confirm_move)
-        await forget_unwatched(main.link, routes, config.peers)
-    except StoreError as error:
-        raise ConfigError(f"store: {error}") from None
+async def _record(main: StoreLink, config: Config, routes: list[Route]) -> list[Route]:
+    """Confirm those routes that can be, and return those that the main store has not noted."""
+    reached = [route for route in routes if route.engine.link.identity]
+    if main.up:
+        with contextlib.suppress(StoreError):
+            await record_key_spaces(main, reached, config.confirm_move)
+            await forget_unwatched(main, config.served_namespaces, config.peers)
+            for route in reached:
+                route.confirmed = True
+            return [route for route in routes if route not in reached]
+    for route in reached:
+        route.confirmed |= was_served_here(main, route)
     return routes
+
+
+async def _stop(stores: Iterable[_Running]) -> None:
+    await asyncio.gather(*[store.stop() for store in stores])
+
+
+def _trouble(link: StoreLink) -> str:
+    if link.finding:
+        return "has lost writes"
+    if link.clock.leap:
+        return "has a clock that leapt ahead"
+    if not link.up:
+        return "is down"
+    return "is being checked" if link.view.refusal else ""
 
 
 def _placement(namespace: NamespaceConfig, engine: Engine) -> Placement:

@@ -11,7 +11,7 @@ from grpc_reflection.v1alpha import reflection
 
 from semel.v1 import admin_pb2
 from semel_server.app.ops_port import PLAIN, OpsServer, Page
-from semel_server.app.routing import make_routes, open_engines
+from semel_server.app.routing import Routing
 from semel_server.config import Config
 from semel_server.core.timings import Timings
 from semel_server.rpc import transport
@@ -27,9 +27,9 @@ from semel_server.service.dispatch import Dispatcher
 from semel_server.service.regions import Regions
 from semel_server.service.survey import Scanner
 from semel_server.stores.base import Store
-from semel_server.stores.redis.front import RedisFront
+from semel_server.stores.sealed import Keyring, SealedFront
 from semel_server.telemetry.gauges import OpenRecords
-from semel_server.telemetry.metrics import Metrics
+from semel_server.telemetry.metrics import Load, Metrics
 from semel_server.telemetry.recorder import Recorder
 
 log = logging.getLogger(__name__)
@@ -77,32 +77,35 @@ class Server:
         cleanup.callback(ops.close)
         self.ops_address = ops.address
 
-        self.front = RedisFront(config.redis, self.timings) if config.redis else None
+        keyring = Keyring(config.encryption_keys)
+        self.front = SealedFront(config.redis, self.timings, keyring) if config.redis else None
         if self.front is not None:
             cleanup.push_async_callback(self.front.close)
-        engines = await open_engines(
-            config, self.front, observer, self._stores, cleanup, self.timings
-        )
-        self.engines = list(engines.values())
-        self.routes = await make_routes(config, engines)
+            await self.front.open()
+        self.routing = Routing(self.front, keyring, observer, self.timings, self._stores)
+        cleanup.push_async_callback(self.routing.close)
+        await self.routing.apply(config)
+        self.engines, self.routes = self.routing.engines, self.routing.routes
         peers = [PeerClient(name, region, config) for name, region in config.peers.items()]
         regions = Regions(config.region or "", peers, self.engines[0], self.routes)
         cleanup.push_async_callback(regions.close)
+        self.routing.on_change = regions.review
         self.dispatcher = Dispatcher(self.routes, regions, observer, self.timings)
         cleanup.callback(self.dispatcher.close)
 
         scanner = Scanner()
         open_records = OpenRecords(scanner, self.routes)
         cleanup.push_async_callback(open_records.close)
-        links = [engine.link for engine in self.engines]
-        metrics = Metrics(observer, open_records, links, self.front, self.dispatcher.admission)
-        pages["/metrics"] = metrics.page
+        links = self.routing.links
 
         self._grpc = transport.new_server()
         where = "/".join(filter(None, [config.region, socket.gethostname()]))
         self.intake = Intake()
-        methods = Methods(self._grpc, Access(config.callers), self.intake, observer, where)
-        add_idempotency_service(methods, self.dispatcher)
+        self.access = Access(config.callers)
+        methods = Methods(self._grpc, self.access, self.intake, observer, where)
+        self.streams = add_idempotency_service(methods, self.dispatcher)
+        load = Load(self.dispatcher.admission, self.streams, methods.reply_budget)
+        pages["/metrics"] = Metrics(observer, open_records, links, self.front, load).page
         admin = AdminService(self.routes, scanner, observer)
         methods.add(admin_pb2.DESCRIPTOR.services_by_name["AdminService"], admin.methods())
         add_peer_service(methods, self.dispatcher, self.routes, links[0], config)
@@ -112,11 +115,10 @@ class Server:
         await cleanup.enter_async_context(
             watch_backlog(self._grpc, self.address, self.dispatcher.admission, tls=tls)
         )
-        if self.front is not None:
-            await self.front.open()
         await self._grpc.start()
         cleanup.push_async_callback(self._drain)
         self.ready = True
+        self.routing.announce()
         log.info(
             "serving",
             extra={
@@ -140,11 +142,15 @@ class Server:
         await self._health.enter_graceful_shutdown()
         for engine in self.engines:
             engine.waiters.release()
+        self.streams.drain()
         await self._grpc.stop(DRAIN)
 
     def _liveness(self) -> tuple[int, str, bytes]:
         return 200, PLAIN, b"ok\n"
 
     def _readiness(self) -> tuple[int, str, bytes]:
-        """Stores play no part: without Redis or Postgres, the other still has answers to give."""
-        return (200, PLAIN, b"ready\n") if self.ready else (503, PLAIN, b"not ready\n")
+        """A store's trouble is named, but the server is ready while it has any answer to give."""
+        if not self.ready:
+            return 503, PLAIN, b"not ready\n"
+        status, word = (200, "ready") if self.routing.can_serve() else (503, "not ready")
+        return status, PLAIN, "\n".join([word, *self.routing.troubles(), ""]).encode()

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from semel_server.cli import bench, erase, gateway, read, repair, serve, tokens
+from semel_server.cli import bench, erase, gateway, read, recover, repair, serve, tokens
 from semel_server.cli.output import CommandError, note, say
 from semel_server.core.errors import ConfigError
 from semel_server.core.timings import Timings
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (serve.serve, serve.migrate, serve.doctor, gateway.gateway):
+for command in (serve.serve, serve.migrate, serve.doctor, recover.recover, gateway.gateway):
     app.command(context_settings={"allow_extra_args": True})(command)
 app.command()(tokens.token)
 app.command()(read.lookup)

@@ -32,5 +32,7 @@ class Timings:
     # Asking a Sentinel for the master, and a Cluster for its slots.
     sentinel_call: float = 0.5
     cluster_map: float = 1.0
+    # Between looks at the settings file. It is reloaded once two looks find the same change.
+    settings_poll: float = 1.0
     # New work is shed only once calls have queued inside gRPC for this long.
     backlog_delay: float = 1.0

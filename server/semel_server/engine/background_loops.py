@@ -10,13 +10,15 @@ Loop = Callable[[], Awaitable[None]]
 
 
 class BackgroundLoops:
+    """Runs each loop in a task until it is stopped, and starts it again if it fails."""
+
     def __init__(self, *loops: Loop) -> None:
         self._tasks = [asyncio.create_task(_persist(loop)) for loop in loops]
 
     async def stop(self) -> None:
         for task in self._tasks:
             task.cancel()
-        await asyncio.wait(self._tasks)
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
 
 async def _persist(loop: Loop) -> None:
@@ -24,5 +26,5 @@ async def _persist(loop: Loop) -> None:
         try:
             await loop()
         except Exception:
-            log.exception("chore_failed")
+            log.exception("background_loop_failed")
         await asyncio.sleep(1)

@@ -1,31 +1,130 @@
-"""The store's time, known between calls to the store."""
+"""The store's time, known between calls to the store, and kept steady when its clock steps."""
 
 import time
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from semel_server.core.limits import SECOND
+from semel_server.core.timings import Timings
+from semel_server.engine.findings import Leap, SharedClock
 
 # How fast two clocks may drift apart.
 _DRIFT = 0.0005
+# A step is measured only to within a round trip. Less skew than this is what that leaves over.
+_LEAST_SKEW = 5 * SECOND
+
+
+class Reading(NamedTuple):
+    """The store's clock showed `shown` between two times of this machine's monotonic clock."""
+
+    sent: float
+    shown: int
+    received: float
 
 
 class StoreClock:
     """Bounds the offset between the store's clock and this machine's monotonic one.
 
-    The machine's time of day plays no part, so a server whose clock is wrong still decides right.
+    `StoreLink` gives it a reading with each reply. The machine's time of day only helps to judge a
+    step, so a server whose clock is wrong still decides right.
     """
 
-    def __init__(self) -> None:
-        self._low = self._high = float("-inf")
+    def __init__(self, timings: Timings) -> None:
+        # What is added to the store's clock to give the time that records hold.
+        self.skew = 0
+        # Set while the store's clock is ahead, and is not believed.
+        self.leap: Leap | None = None
+        self._timings = timings
+        # Until the first reading there is only the time of day to go by.
+        self._low = self._high = self._wall = _wall_offset()
         self._sampled = 0.0
+        self._first_shown = 0
+        self._accepted = -1
+        self._upholds_leap = False
 
-    def sample(self, sent: float, store_time: int, received: float) -> None:
-        """Learn that the store read its clock between two monotonic times."""
-        low, high = store_time / 1e6 - received, store_time / 1e6 - sent
-        slack = (received - self._sampled) * _DRIFT
-        narrow_low, narrow_high = max(low, self._low - slack), min(high, self._high + slack)
-        # Bounds that exclude each other mean that the store's clock has stepped.
-        agree = narrow_low <= narrow_high
-        self._low, self._high = (narrow_low, narrow_high) if agree else (low, high)
-        self._sampled = received
+    @property
+    def stepped(self) -> int:
+        """By how many microseconds the store's clock is out."""
+        return self.leap.lead if self.leap else -self.skew
 
     def now(self) -> int:
         """The latest that the store's time can be. A lease counted from it is never short."""
-        return int((time.monotonic() + self._high) * 1e6)
+        return int((time.monotonic() + self._high) * 1e6) + self.skew
+
+    def sample(self, reading: Reading) -> bool:
+        """Learn from a reading. If it shows a step, learn nothing and return False."""
+        if self._step(reading):
+            return False
+        self._learn(reading)
+        return True
+
+    def review(self, reading: Reading, shared: SharedClock) -> SharedClock:
+        """Follow what the servers share. Returns what they should share after this reading."""
+        if shared.accepted > self._accepted:
+            self._first_shown = reading.shown
+            self._accepted, self.skew = shared.accepted, shared.skew
+            self._learn(reading)
+        if shared.skew != self.skew:
+            if self._step(reading):
+                self._shift(self.skew - shared.skew)
+            self.skew = shared.skew
+        if shared.leap is None:
+            self._upholds_leap = False
+        elif not self._upholds_leap and self._began_during(shared.leap, reading):
+            self._upholds_leap = True
+            self._shift(-shared.leap.lead)
+
+        step = self._step(reading)
+        if step > 0 and self.skew:
+            left = self.skew - step
+            return replace(shared, skew=left if left > _LEAST_SKEW else 0)
+        # A machine that was suspended has a monotonic clock that stood still, and is no leap.
+        if step / SECOND - max(_wall_offset() - self._wall, 0) > self._timings.clock_step:
+            self.leap, self._upholds_leap = shared.leap or Leap(reading.shown, step), True
+            return replace(shared, leap=self.leap)
+        if step < 0 and not self._was_corrected(reading):
+            return replace(shared, skew=self.skew - step)
+        self.leap = None
+        self._learn(reading)
+        if shared.leap and (self._upholds_leap or reading.shown < shared.leap.seen_at):
+            return replace(shared, leap=None)
+        return shared
+
+    def _step(self, reading: Reading) -> int:
+        """By how many microseconds the clock has stepped, at least. 0 for a small step."""
+        ahead = reading.shown / 1e6 - reading.received - self._high
+        back = self._low - (reading.shown / 1e6 - reading.sent)
+        if max(ahead, back) <= self._timings.clock_step:
+            return 0
+        return int((ahead if ahead > back else -back) * SECOND)
+
+    def _began_during(self, leap: Leap, reading: Reading) -> bool:
+        """Whether this server has known only the clock that leapt, and must take another's word."""
+        began_late = self._first_shown > leap.seen_at - self._timings.clock_step * SECOND
+        return began_late and reading.shown >= leap.seen_at
+
+    def _was_corrected(self, reading: Reading) -> bool:
+        """Whether a step took the store's clock much nearer to this machine's time of day."""
+        before = abs(self._high - self._wall)
+        after = abs(reading.shown / 1e6 - reading.received - _wall_offset())
+        return before - after > self._timings.clock_step
+
+    def _shift(self, microseconds: int) -> None:
+        self._low += microseconds / SECOND
+        self._high += microseconds / SECOND
+
+    def _learn(self, reading: Reading) -> None:
+        sent, shown, received = reading
+        low, high = shown / 1e6 - received, shown / 1e6 - sent
+        slack = (received - self._sampled) * _DRIFT
+        narrow_low, narrow_high = max(low, self._low - slack), min(high, self._high + slack)
+        # Bounds that exclude each other mean that the store's clock has moved.
+        agree = self._sampled and narrow_low <= narrow_high
+        self._low, self._high = (narrow_low, narrow_high) if agree else (low, high)
+        self._sampled = received
+        self._wall = _wall_offset()
+
+
+def _wall_offset() -> float:
+    return time.time() - time.monotonic()

@@ -10,7 +10,6 @@ from semel_server.core.commands import REPLACES_RESULT, Answer, Claim, Command, 
 from semel_server.core.limits import MILLISECOND, SECOND
 from semel_server.core.record import Record, Status
 from semel_server.engine.batcher import Batcher
-from semel_server.engine.clock import StoreClock
 from semel_server.engine.store_link import StoreLink
 from semel_server.stores.redis.front import Entry, RedisFront
 
@@ -30,13 +29,13 @@ class Copies:
     def __init__(
         self,
         front: RedisFront,
-        identity: str,
-        clock: StoreClock,
+        link: StoreLink,
+        home: str,
         redacted_until: Callable[[str], int],
     ) -> None:
         self._front = front
-        self._prefix = f"semel:{identity}:".encode()
-        self._clock = clock
+        self._link = link
+        self._home = f"/{home}" if home else ""
         self._redacted_until = redacted_until
         self._reads = Batcher(front.get, _KEYS_PER_CALL)
         self._writes = Batcher(self._put, _KEYS_PER_CALL)
@@ -46,11 +45,13 @@ class Copies:
     async def answer(self, commands: Sequence[Command]) -> dict[int, Answer]:
         """The answers that copies can give, by position."""
         asked = [i for i, command in enumerate(commands) if isinstance(command, (Claim, Lookup))]
-        if not asked or not self._front.up:
+        # An overdue server may not have heard that some copies are void, and its store can answer.
+        if not (asked and self._front.up and self._link.guard.copies) or self._link.overdue:
             return {}
-        keys = [self._prefix + commands[i].id for i in asked]
+        prefix = self._prefix()
+        keys = [prefix + commands[i].id for i in asked]
         values = await self._reads.submit(keys)
-        now = self._clock.now()
+        now = self._link.clock.now()
         answers = {}
         for i, key, value in zip(asked, keys, values, strict=True):
             if value and (copy := self._believe(commands[i], key, value, now)):
@@ -61,8 +62,9 @@ class Copies:
 
     def keep(self, answered: Sequence[tuple[Command, Answer]]) -> asyncio.Future[list[None]] | None:
         """Start copying the finished records among committed answers, if there are any."""
-        if not self._front.up:
+        if not (self._front.up and self._link.guard.vouched):
             return None
+        prefix = self._prefix()
         entries = {}
         for command, answer in answered:
             record = answer.record
@@ -74,12 +76,15 @@ class Copies:
             overwrite = answer.verdict in REPLACES_RESULT or command.id in self._unusable
             if overwrite or (lifetime > 0 and command.id not in entries):
                 self._unusable.discard(command.id)
-                key = self._prefix + command.id
+                key = prefix + command.id
                 copy = codec.Copy(answer.now, valid_until, _without_secrets(record), whole=True)
                 entries[command.id] = Entry(
                     key, codec.encode(key, copy), max(lifetime, 1), overwrite
                 )
         return self._writes.submit(list(entries.values())) if entries else None
+
+    def _prefix(self) -> bytes:
+        return f"semel:{self._link.guard.copies}{self._home}:".encode()
 
     def _believe(self, command: Command, key: bytes, value: bytes, now: int) -> codec.Copy | None:
         copy = codec.decode_copy(key, value)
@@ -105,8 +110,7 @@ def copies_for(
     link: StoreLink, front: RedisFront, home: str, redacted_until: Callable[[str], int]
 ) -> Copies:
     """The copies of a store's records or, with `home`, those that it holds for that region."""
-    identity = f"{link.instance}/{home}" if home else link.instance
-    return Copies(front, identity, link.clock, redacted_until)
+    return Copies(front, link, home, redacted_until)
 
 
 def _without_secrets(record: Record) -> Record:

@@ -5,8 +5,8 @@ from collections import OrderedDict
 from msgspec import Struct
 
 from semel_server.core import codec, rules
-from semel_server.core.commands import Abandon, Answer, Claim, Finish, Renew
-from semel_server.core.errors import Reason, Refusal, StoreError
+from semel_server.core.commands import Abandon, Answer, Claim, Finish, Renew, Verdict
+from semel_server.core.errors import StoreError
 from semel_server.core.record import Record, Status
 from semel_server.engine.store_link import StoreLink
 from semel_server.engine.submission import Outcome, Step
@@ -14,10 +14,13 @@ from semel_server.stores.base import Write
 
 MAX_HINTS = 20_000
 
-CORRUPT = Refusal(Reason.CORRUPT_RECORD, "this key's stored record cannot be read")
+# These are wrong if the store has lost the key's later writes.
+_NEED_TRUST = frozenset(
+    [Verdict.MISS, Verdict.RETRY, Verdict.TAKEOVER, Verdict.RESENT, Verdict.LEASE_LOST]
+)
 
-# By id: the write, the record in it, and the answers that hold if it commits.
-_Plans = dict[bytes, tuple[Write, Record, list[Answer]]]
+# By id: the write, the record in it, and the outcomes that hold if it commits.
+_Plans = dict[bytes, tuple[Write, Record, list[Outcome]]]
 
 
 class Slot(Struct, gc=False):
@@ -48,12 +51,18 @@ class Decider:
 
     async def run(self, slots: list[Slot]) -> None:
         """Give outcomes to slots, which are sorted by id. Any left without must go again."""
-        now = self._link.clock.now()
+        link = self._link
+        if link.finding and not link.up and (refusal := link.view.refusal):
+            for slot in slots:
+                slot.outcomes = [refusal] * len(slot.steps)
+            return
+        view, now = link.view, link.clock.now()
         planned: _Plans = {}
         unknown = [slot for slot in slots if not self._guess(slot, now, planned)]
         if unknown:
             await self._read(unknown, planned)
-        if not planned:
+        # A grant that was planned under one view must not be proved by the next.
+        if not planned or link.view is not view:
             return
         writers = [slot for slot in slots if slot.id in planned]
         try:
@@ -70,7 +79,7 @@ class Decider:
             _, record, answers = planned[slot.id]
             # An answer that a later step has outdated gets no version, so its waiter wakes.
             for answer in answers:
-                if answer.record is record:
+                if isinstance(answer, Answer) and answer.record is record:
                     answer.version = version
             slot.outcomes = list(answers)
             slot.changed = True
@@ -104,12 +113,13 @@ class Decider:
             version, body = rows.get(slot.id, (0, b""))
             record = codec.decode_record(slot.id, body) if version else None
             if version and record is None:
-                slot.outcomes = [CORRUPT] * len(slot.steps)
+                slot.outcomes = [codec.why_unreadable(body)] * len(slot.steps)
                 continue
             answers = self._plan(slot, version, record, now, planned)
             if slot.id not in planned:
                 for answer in answers:
-                    answer.version = version
+                    if isinstance(answer, Answer):
+                        answer.version = version
                 slot.outcomes = list(answers)
 
     def _plan(
@@ -119,11 +129,15 @@ class Decider:
         record: Record | None,
         now: int,
         planned: _Plans,
-    ) -> list[Answer]:
-        answers = []
+    ) -> list[Outcome]:
+        answers: list[Outcome] = []
         changed = None
+        refusal = self._link.view.refusal
         for step in slot.steps:
             new, answer = rules.decide(record, step.command, now, self._link.serving_since)
+            if refusal and (answer.verdict in _NEED_TRUST or answer.record is None):
+                answers.append(refusal)
+                continue
             if new is not None:
                 record = changed = new
             answers.append(answer)

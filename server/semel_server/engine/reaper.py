@@ -29,6 +29,8 @@ async def reap_forever(link: StoreLink, observer: Observer) -> None:
 async def reap(link: StoreLink, observer: Observer) -> bool:
     """Make one bounded pass, changing only the versions that it read. True if more is due."""
     now, rows, cut = await link.due(ROWS_PER_PASS)
+    if link.view.refusal:
+        return False
     writes = []
     oldest = now
     for record_id, (version, body) in sorted(rows.items()):

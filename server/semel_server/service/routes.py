@@ -89,10 +89,6 @@ class Route:
     def key_space(self) -> KeySpace:
         return KeySpace(bool(self.remote), self.remote or self.engine.link.identity)
 
-    @property
-    def decider(self) -> str:
-        return str(self.placement)
-
 
 def find_route(routes: Mapping[str, Route], namespace: str, caller: Caller) -> Route:
     """Permission comes first, so that a caller cannot learn which namespaces others have."""

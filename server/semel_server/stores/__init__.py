@@ -1,5 +1,8 @@
 """Where records are kept. Only this package imports database drivers."""
 
+import socket
+from pathlib import Path
+
 from semel_server.core.errors import ConfigError
 from semel_server.core.timings import Timings
 from semel_server.stores.base import Store
@@ -19,3 +22,15 @@ def store_for(url: str, timings: Timings) -> Store:
     if url.startswith("redis"):
         return RedisStore(url, timings)
     raise ConfigError("store: the URL must start with postgresql://, sqlite:/// or redis://")
+
+
+def sqlite_path(url: str) -> Path | None:
+    """The file that a URL names, if it names one."""
+    store = store_for(url, Timings()) if url.startswith("sqlite:") else None
+    return store.path if isinstance(store, SqliteStore) else None
+
+
+def address_of(url: str) -> str:
+    """The URL, made to mean the same from any directory and, for a file, on any machine."""
+    path = sqlite_path(url)
+    return url if path is None else f"sqlite://{socket.gethostname()}{path}"

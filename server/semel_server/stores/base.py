@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
+from semel_server.core.errors import ConfigError, StoreError
 from semel_server.core.limits import MIB
 
 # A page ends with the row that takes it past this many bytes.
@@ -13,6 +14,30 @@ PAGE_BYTES = 8 * MIB
 IDENTITY = "identity"
 # A clone has its original's identity. A store that can tell the two apart does so in this note.
 INSTANCE = "instance"
+# A note that the store computes. It changes whenever the store may have gone back.
+INCARNATION = "incarnation"
+# The note in which servers say whether the store may be trusted. Every proof quotes it.
+STANDING = "standing"
+
+
+class OutageError(ConfigError):
+    """A store could not be opened, for a reason that may pass by itself."""
+
+
+class GoneError(StoreError):
+    """The store's place can be reached, and holds no store."""
+
+
+class ProofError(StoreError):
+    """Nothing was written, because the store is not as the write's proof says."""
+
+
+class Opened(NamedTuple):
+    """What opening a store showed."""
+
+    created: bool
+    # No other server can be running on it. Only SQLite can tell.
+    alone: bool = False
 
 
 class Row(NamedTuple):
@@ -41,11 +66,33 @@ class Write(Struct, frozen=True, gc=False):
     open: bool
 
 
+class Mark(NamedTuple):
+    """What one commit leaves behind. A store keeps only each writer's latest."""
+
+    writer: int
+    # Counts the writer's commits, from 1.
+    sequence: int
+    at: int
+
+
+class Proof(Struct, frozen=True, gc=False):
+    """What a write requires of the store, in its own transaction, and the mark that it leaves."""
+
+    # The notes of these names, as the server last read them. An absent note is empty.
+    incarnation: str
+    standing: str
+    held: Sequence[Mark]
+    mark: Mark
+
+
 class Store(Protocol):
     """Times are microseconds since the epoch. Calls may overlap, and fail with StoreError."""
 
-    async def open(self) -> None:
-        """Connect and apply pending migrations, or raise ConfigError."""
+    async def open(self) -> Opened:
+        """Create the store or bring its schema up to date. Raises ConfigError or OutageError.
+
+        A store that exists can be used without this, starting with `notes`.
+        """
 
     async def close(self) -> None: ...
 
@@ -53,13 +100,23 @@ class Store(Protocol):
         """Those of the sorted, distinct `ids` that exist, in id order."""
 
     async def write(
-        self, writes: Sequence[Write], version: int, deadline: int
+        self, writes: Sequence[Write], version: int, deadline: int, proof: Proof | None = None
     ) -> tuple[int, set[bytes]]:
         """Apply and commit writes, sorted by distinct id, giving each row `version`.
 
         Returns the store's time and the ids that were not written: because their guard failed,
         their row was locked, or the call reached the store after `deadline`.
+        If any was written, so was the proof's mark. If the proof fails, it raises ProofError.
         """
+
+    async def mark(self, proof: Proof) -> None:
+        """Commit the proof's mark alone, or raise ProofError."""
+
+    async def lacking(self, marks: Sequence[Mark]) -> list[Mark]:
+        """Those of the marks that the store's own mark for their writer has not reached."""
+
+    async def last_mark(self, before: int) -> int:
+        """The latest time of any writer's mark that is before this one, or 0."""
 
     async def scan(self, after: bytes, before: bytes, limit: int, *, open_only: bool) -> Page:
         """The first rows, in id order, whose ids lie strictly between the bounds."""
@@ -68,7 +125,7 @@ class Store(Protocol):
         """Rows whose `reap_at` has come, longest overdue first."""
 
     async def notes(self) -> tuple[int, dict[str, str]]:
-        """The store's time, and the few named facts that its servers share."""
+        """The store's time, and the few named facts that its servers share. May raise GoneError."""
 
     async def put_note(self, name: str, value: str, expected: str | None) -> bool:
         """Set a note if it now has the expected value. None means that it must be absent."""

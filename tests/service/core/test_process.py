@@ -51,7 +51,7 @@ def only_line(done):
         ('[namespaces.a]\nretension = "1h"', "namespaces.a.retension: unknown setting"),
         ('[namespaces.a]\nlease = "soon"', "namespaces.a.lease: 'soon' is not a duration"),
         ('"two\\nlines" = 1', "two\\nlines: unknown setting"),
-        ('store = "postgresql://me:hunter2@{closed}/x"', "store: cannot connect to Postgres at"),
+        ('store = "postgresql://me:hunter2@{postgres}/x"', 'role "me" does not exist'),
         ('store = "mysql://me:hunter2@{closed}/x"', "store: the URL must start with"),
         ('store = ""', "store: the URL must start with"),
         ('store = "sqlite:///absent/semel.db"', "store: cannot open"),
@@ -63,13 +63,17 @@ def only_line(done):
             "regions.eu: tls_ca is not a PEM file",
         ),
         ('store = "sqlite:///semel.toml"', "not a database"),
-        ('[namespaces.a]\nstore = "postgresql://{closed}/x"', "namespaces.a.store: cannot connect"),
+        (
+            '[namespaces.a]\nstore = "postgresql://postgres@{postgres}/x"',
+            "namespaces.a.store: cannot",
+        ),
         ('redis = "me:hunter2@{closed}"', "redis: "),
         ('tls_cert = "absent.pem"\ntls_key = "absent.key"', "absent."),
     ],
 )
-def test_a_mistake_gives_one_line(semel, tmp_path, text, named):
-    (tmp_path / "semel.toml").write_text(text.format(closed=f"{HOST}:{free_port()}"))
+def test_a_mistake_gives_one_line(semel, tmp_path, postgres, text, named):
+    text = text.format(closed=f"{HOST}:{free_port()}", postgres=postgres.address)
+    (tmp_path / "semel.toml").write_text(text)
     assert named in only_line(semel("serve", *ANY_PORTS, "--config", "semel.toml"))
 
 

@@ -19,7 +19,7 @@ from tests.support.patient import LAUNCHER, restore_defaults
 from tests.support.waiting import eventually
 
 # The heartbeat and the reaper run about once a second, whatever callers do.
-CHORES = ("semel_read_notes", "semel_due")
+BACKGROUND = ("semel_read_notes", "semel_lacking", "semel_write_nothing", "semel_due")
 
 
 @pytest.fixture
@@ -42,6 +42,10 @@ def copy_key(server, key):
     return f"semel:{link.identity}{link.notes['instance']}:".encode() + key.id
 
 
+def copies_in(redis):
+    return redis.client.keys("semel:[^w]*")  # all but the witness
+
+
 def from_redis(server, key):
     """A replay's body, if the store was not asked for it."""
     server.store.reads.clear()
@@ -56,7 +60,7 @@ def test_answers_from_redis_send_no_statement_to_postgres(
 
     def statements():
         counts = postgres.statements(database)
-        return sum(n for query, n in counts.items() if not any(c in query for c in CHORES))
+        return sum(n for query, n in counts.items() if not any(c in query for c in BACKGROUND))
 
     paid, declined = Key(stub), Key(stub)
     before = statements()
@@ -140,11 +144,11 @@ def test_redis_holds_only_finished_records_and_no_secrets(server, key, redis):
     uncached = Key(server.stub, "uncached")
     uncached.finish()
     uncached.replay()
-    assert redis.client.keys() == []
+    assert copies_in(redis) == []
 
     key.complete(tokens[1])
     eventually(lambda: from_redis(server, key))
-    assert redis.client.keys() == [copy_key(server, key)]
+    assert copies_in(redis) == [copy_key(server, key)]
     assert 0 < redis.client.ttl(copy_key(server, key)) <= HOUR
     copy = redis.client.get(copy_key(server, key))
     for secret in (*tokens, first, second, key.triple["key"]):

@@ -17,7 +17,7 @@ import grpc
 from semel_server.core.errors import Reason, Refusal, StoreError
 from semel_server.engine import Engine
 from semel_server.engine.store_link import StoreLink
-from semel_server.service.regions.moves import has_moved
+from semel_server.service.regions.moves import VIEW, has_moved
 from semel_server.service.regions.peer import Peer
 from semel_server.service.routes import Regional, Route, SharedStore
 
@@ -30,16 +30,24 @@ _DESCRIBE_TIMEOUT = 2.0
 
 
 class Agreement:
+    """Sets each route's `blocked`. `Regions` has it ask the peers, and review on every change."""
+
     def __init__(self, main: Engine, routes: Mapping[str, Route], peers: list[str]) -> None:
         self._main = main
         self._routes = routes
         self._peers = peers
         # What each peer last said of each namespace, by the name of the note that stores it.
         self._heard: dict[str, str] = {}
+        self._reviewed: dict[str, Route] = {}
         self.review()
 
     def review(self) -> None:
         """Open or close each route, by what is known now."""
+        for name, route in self._reviewed.items():
+            if self._routes.get(name) is not route:
+                for peer in self._peers:
+                    self._heard.pop(_note(peer, name), None)
+        self._reviewed = dict(self._routes)
         for name, route in self._routes.items():
             if isinstance(route.placement, SharedStore):
                 # Its URL may lead elsewhere by now.
@@ -52,11 +60,6 @@ class Agreement:
             elif before and not route.blocked:
                 log.info("namespace_open", extra={"namespace": name})
 
-    async def watch_store(self) -> None:
-        while True:
-            await asyncio.sleep(INTERVAL)
-            self.review()
-
     async def watch_peer(self, peer: Peer) -> None:
         while True:
             peer.reload_certificates()
@@ -66,10 +69,13 @@ class Agreement:
             await asyncio.sleep(INTERVAL_UNTIL_AGREED if unheard else INTERVAL)
 
     async def _ask(self, peer: Peer) -> None:
-        described = await peer.describe(list(self._routes), _DESCRIBE_TIMEOUT)
+        asked = {name: route for name, route in self._routes.items() if route.confirmed}
+        described = await peer.describe(list(asked), _DESCRIBE_TIMEOUT)
+        # A reload may have changed some meanwhile.
+        asked = {name: route for name, route in asked.items() if self._routes.get(name) is route}
         placements = {placement.namespace: placement for placement in described.placements}
         views = {}
-        for name, route in self._routes.items():
+        for name, route in asked.items():
             # A region without the namespace cannot grant it, and must ask before it ever does.
             view = placements[name].decider if name in placements else str(route.placement)
             if described.region != peer.name:
@@ -93,10 +99,17 @@ class Agreement:
 
     def _objection(self, route: Route) -> Refusal | None:
         name = route.policy.namespace
+        if not (route.remote or route.engine.link.identity):
+            return None  # its store has never answered, so it can only replay from Redis
         if has_moved(self._main.link, route):
             return Refusal(
                 Reason.PLACEMENT_CONFLICT,
                 f"namespace {name} has been moved, and this server still has its old place",
+            )
+        if not route.confirmed:
+            return Refusal(
+                Reason.STORE_UNAVAILABLE,
+                f"namespace {name} opens once the main store has confirmed where its keys are",
             )
         views = {peer: self._view(peer, name) for peer in self._peers}
         for peer, view in views.items():
@@ -126,9 +139,9 @@ async def forget_unwatched(
     """Drop the agreements that this server will not keep up to date, lest a rollback trust them."""
     watched = {_note(peer, namespace) for peer, namespace in product(peers, namespaces)}
     for note, view in link.notes.items():
-        if note.startswith("view/") and view and note not in watched:
+        if note.startswith(VIEW) and view and note not in watched:
             await link.put_note(note, "")
 
 
 def _note(peer: str, namespace: str) -> str:
-    return f"view/{peer}/{namespace}"
+    return f"{VIEW}{peer}/{namespace}"

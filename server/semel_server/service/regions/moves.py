@@ -1,14 +1,18 @@
 """Remembers where each namespace's keys are, so that they are never left behind by accident."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.engine.store_link import StoreLink
 from semel_server.service.routes import KeySpace, Route
 
+# What another region said of a namespace is noted under this, the region and the namespace.
+VIEW = "view/"
 # A namespace's note is this and its name.
 _KEYS = "keys/"
+# The same in a namespace's own store, which is all that a server has while the main one is down.
+_SERVED = "served/"
 
 
 async def record_key_spaces(link: StoreLink, routes: Iterable[Route], confirmations: str) -> None:
@@ -29,6 +33,23 @@ async def record_key_spaces(link: StoreLink, routes: Iterable[Route], confirmati
                 f" To go ahead, start with --confirm-move {','.join(codes)}"
             )
         await link.put_note(_note(changed[0]), str(changed[0].key_space))
+    for route in routes:
+        if route.engine.link is not link and not was_served_here(link, route):
+            await route.engine.link.put_note(_SERVED + route.policy.namespace, str(route.key_space))
+
+
+def was_served_here(main: StoreLink, route: Route) -> bool:
+    """Whether a namespace has a store of its own, and has been confirmed in that store before."""
+    link = route.engine.link
+    noted = link.notes.get(_SERVED + route.policy.namespace)
+    return link is not main and noted == str(route.key_space)
+
+
+def notes_for_new_identity(notes: Mapping[str, str], old: str, new: str) -> dict[str, str]:
+    """What must change in a clone: its keys stay in it, and no region has agreed to anything."""
+    before, after = str(KeySpace(False, old)), str(KeySpace(False, new))
+    kept = {name: after for name in notes if name.startswith(_KEYS) and notes[name] == before}
+    return kept | {name: "" for name in notes if name.startswith(VIEW)}
 
 
 async def may_be_decided_here(link: StoreLink, namespaces: list[str]) -> list[bool]:

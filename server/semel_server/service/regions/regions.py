@@ -20,6 +20,8 @@ _AGREEMENT_WAIT = 2.0
 
 
 class Regions:
+    """The dispatcher asks it whether a route is open, and has it forward what others decide."""
+
     def __init__(
         self, name: str, peers: Sequence[Peer], main: Engine, routes: Mapping[str, Route]
     ) -> None:
@@ -31,7 +33,9 @@ class Regions:
         }
         agreement = Agreement(main, routes, [peer.name for peer in peers])
         watches = [partial(agreement.watch_peer, peer) for peer in self._peers]
-        self._loops = BackgroundLoops(agreement.watch_store, *watches)
+        self._loops = BackgroundLoops(*watches)
+        # To be called whenever the routes or a store's notes have changed.
+        self.review = agreement.review
 
     async def close(self) -> None:
         await self._loops.stop()

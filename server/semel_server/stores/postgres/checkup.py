@@ -30,6 +30,8 @@ class Facts(NamedTuple):
     unlogged: bool
     # How many more transactions the cluster can run before it must have frozen its oldest rows.
     transactions_left: int
+    # Neon and Aurora keep the log in a storage service, and turn the local safeguards off.
+    storage_is_remote: bool
     now: float
 
 

@@ -1,11 +1,21 @@
 """Bringing a database's schema up to date."""
 
+import re
+
 import psycopg
 
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.stores import migrations
+from semel_server.stores.base import OutageError
 from semel_server.stores.postgres.connect import Connection, Hosts, describe
 
+_PACKAGE = "semel_server.stores.postgres"
+# Failures to connect that waiting will not mend. libpq gives them no code, only these words.
+_MISTAKE = re.compile(
+    r"authentication failed|no password supplied|pg_hba\.conf|does not exist|permission denied"
+    r"|not permitted|no such (database|user)|certificate|does not support SSL|invalid .*value"
+    r"|unsupported startup parameter|unrecognized configuration|codec"
+)
 # A transaction's lock, not a session's, so that it works behind a pooler. The number is "semel".
 _LOCK = "SELECT pg_advisory_xact_lock(495622645100)"
 _LEDGER = (
@@ -14,7 +24,7 @@ _LEDGER = (
 )
 _LACKING = (
     "SELECT string_agg(privilege || ' on ' || name, ', ')"
-    " FROM unnest('{semel_records,semel_notes}'::text[]) name,"
+    " FROM unnest('{semel_records,semel_notes,semel_marks}'::text[]) name,"
     " unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) privilege"
     " WHERE NOT has_table_privilege(to_regclass(name), privilege)"
 )
@@ -27,33 +37,47 @@ async def lacking_rights(connection: Connection) -> str:
 
 
 async def pending(connection: Connection) -> list[tuple[int, str]]:
-    """The migrations that the database still needs."""
-    applied = 0
+    """The migrations and additions that the database still needs, by their number in the ledger.
+
+    An addition's is negative there, because older servers go by the highest.
+    """
+    applied: set[int] = set()
     cursor = await connection.execute("SELECT to_regclass('semel_migrations') IS NOT NULL")
     if await cursor.fetchone() == (True,):
         cursor = await connection.execute("SELECT version FROM semel_migrations")
-        applied = max((version for (version,) in await cursor.fetchall()), default=0)
-    return migrations.pending("semel_server.stores.postgres", applied)
+        applied = {version for (version,) in await cursor.fetchall()}
+    return migrations.pending(_PACKAGE, max(applied, default=0)) + [
+        (-number, sql) for number, sql in migrations.additions(_PACKAGE) if -number not in applied
+    ]
 
 
-async def migrate(hosts: Hosts) -> None:
-    """Apply pending migrations in one transaction. Servers that start together take turns."""
+async def migrate(hosts: Hosts) -> bool:
+    """Apply what is pending in one transaction. Returns whether that created the store.
+
+    Servers that start together take turns.
+    """
     try:
-        async with await hosts.connect() as connection:
+        connection = await hosts.connect()
+    except StoreError as error:
+        kind = ConfigError if _MISTAKE.search(str(error)) else OutageError
+        raise kind(f"store: {error}") from None
+    try:
+        async with connection:
             if lacking := await lacking_rights(connection):
-                raise StoreError(lacking)
+                raise ConfigError(f"store: {lacking}")
             # Checked first, so that a role without the right to create tables can serve.
             if not await pending(connection):
-                return
+                return False
             await connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
             async with connection.transaction():
                 await connection.execute(_LOCK)
                 await connection.execute(_LEDGER)
-                for number, sql in await pending(connection):
+                scripts = dict(await pending(connection))
+                for number, sql in scripts.items():
                     await connection.execute(sql.encode())
                     await connection.execute("INSERT INTO semel_migrations VALUES (%s)", [number])
                 await connection.execute("SELECT semel_commit_durably()")
-    except StoreError as error:
-        raise ConfigError(f"store: {error}") from None
+            return 1 in scripts
     except psycopg.Error as error:
-        raise ConfigError(f"store: cannot migrate the schema: {describe(error)}") from None
+        kind = OutageError if isinstance(error, psycopg.OperationalError) else ConfigError
+        raise kind(f"store: cannot migrate the schema: {describe(error)}") from None

@@ -3,12 +3,14 @@
 import struct
 import time
 from collections.abc import Sequence
+from functools import cache
 
 from psycopg.pq.abc import PGresult
 
+from semel_server.core.errors import StoreError
 from semel_server.core.record import ID_BYTES
 from semel_server.core.timings import Timings
-from semel_server.stores.base import PAGE_BYTES, Page, Row, Write
+from semel_server.stores.base import PAGE_BYTES, Mark, Opened, Page, Proof, ProofError, Row, Write
 from semel_server.stores.postgres.connect import Hosts
 from semel_server.stores.postgres.pool import Pool
 from semel_server.stores.postgres.schema import migrate
@@ -24,15 +26,29 @@ _array_header = struct.Struct("!iiiii").pack
 _int8 = struct.Struct("!q").pack
 _ROOM = _int8(PAGE_BYTES)
 
+_WRITE_ONE = b"semel_write_one($1, $2, $3, $4, $5, $6, $7)"
+_WRITE = b"semel_write($1, $2, $3, $4, $5, $6, $7, $8)"
+_WRITE_NOTHING = b"semel_write_nothing()"
+_PROVED = (
+    b"SELECT semel_marked(CASE WHEN semel_holds($%d, $%d, $%d, $%d) THEN %%b END, $%d, $%d, $%d)"
+)
+_ALL_NOTES = b"SELECT * FROM semel_read_notes() UNION ALL SELECT 'incarnation', %b"
+_NOTES = _ALL_NOTES % b"convert_to(semel_incarnation(), 'UTF8')"
+# For a database that has not been brought up to date, such as an old backup.
+_NOTES_WITHOUT_MARKS = _ALL_NOTES % b"'without marks'"
+
 
 class PostgresStore:
+    """The store for production. Each call is one statement, and so one round trip."""
+
     def __init__(self, url: str, timings: Timings) -> None:
         self._hosts = Hosts(url, timings)
         self._pool = Pool(self._hosts)
         self._skip_locked_until = 0.0
+        self._has_marks = True
 
-    async def open(self) -> None:
-        await migrate(self._hosts)
+    async def open(self) -> Opened:
+        return Opened(created=await migrate(self._hosts))
 
     async def close(self) -> None:
         self._pool.close()
@@ -43,20 +59,34 @@ class PostgresStore:
         )
 
     async def write(
-        self, writes: Sequence[Write], version: int, deadline: int
+        self, writes: Sequence[Write], version: int, deadline: int, proof: Proof | None = None
     ) -> tuple[int, set[bytes]]:
         skip_locked = time.monotonic() < self._skip_locked_until
         try:
-            result = await self._pool.commit(*_statement(writes, version, deadline, skip_locked))
+            reply = await self._commit(proof, *_call(writes, version, deadline, skip_locked))
         except ContentionError:
             self._skip_locked_until = time.monotonic() + _SKIP_LOCKED_FOR
-            result = await self._pool.commit(*_statement(writes, version, deadline, True))
-        reply = _value(result, 0, 0)
+            reply = await self._commit(proof, *_call(writes, version, deadline, True))
         now = int.from_bytes(reply[:8])
         if len(reply) == 8 + ID_BYTES * len(writes):
             return now, set()
         written = (reply[at : at + ID_BYTES] for at in range(8, len(reply), ID_BYTES))
         return now, {write.id for write in writes}.difference(written)
+
+    async def mark(self, proof: Proof) -> None:
+        await self._commit(proof, _WRITE_NOTHING)
+
+    async def lacking(self, marks: Sequence[Mark]) -> list[Mark]:
+        if not self._has_marks:
+            return list(marks)
+        result = await self._pool.run(b"SELECT semel_lacking($1, $2)", *_marks(marks))
+        return [marks[int.from_bytes(_value(result, row, 0)) - 1] for row in range(result.ntuples)]
+
+    async def last_mark(self, before: int) -> int:
+        if not self._has_marks:
+            return 0
+        result = await self._pool.run(b"SELECT semel_last_mark($1)", _int8(before))
+        return int.from_bytes(_value(result, 0, 0))
 
     async def scan(self, after: bytes, before: bytes, limit: int, *, open_only: bool) -> Page:
         sql = b"SELECT * FROM semel_scan($1, $2, $3, $4, $5)"
@@ -67,7 +97,12 @@ class PostgresStore:
         return _page(await self._pool.run(b"SELECT * FROM semel_due($1, $2)", _int8(limit), _ROOM))
 
     async def notes(self) -> tuple[int, dict[str, str]]:
-        result = await self._pool.run(b"SELECT * FROM semel_read_notes()")
+        try:
+            result, self._has_marks = await self._pool.run(_NOTES), True
+        except StoreError as error:
+            if "semel_incarnation()" not in str(error):
+                raise
+            result, self._has_marks = await self._pool.run(_NOTES_WITHOUT_MARKS), False
         return int.from_bytes(_value(result, 0, 1)), {
             _value(result, row, 0).decode(): _value(result, row, 1).decode()
             for row in range(1, result.ntuples)
@@ -80,15 +115,41 @@ class PostgresStore:
             _value(await self._pool.commit(sql, name.encode(), value.encode(), old), 0, 0) == _TRUE
         )
 
+    async def _commit(self, proof: Proof | None, call: bytes, *params: bytes) -> bytes:
+        if proof is None:
+            return _value(await self._pool.commit(b"SELECT " + call, *params), 0, 0)
+        result = await self._pool.commit(
+            _proved(call, len(params)),
+            *params,
+            proof.incarnation.encode(),
+            proof.standing.encode(),
+            *_marks(proof.held),
+            *map(_int8, proof.mark),
+        )
+        if reply := _value(result, 0, 0):
+            return reply
+        raise ProofError
 
-def _statement(
+
+@cache
+def _proved(call: bytes, taken: int) -> bytes:
+    """The statement that makes a call with `taken` parameters, if the proof in the rest holds."""
+    return _PROVED % tuple(range(taken + 1, taken + 8)) % call
+
+
+def _marks(marks: Sequence[Mark]) -> tuple[bytes, bytes]:
+    writers = _array(_INT8, [_int8(mark.writer) for mark in marks])
+    return writers, _array(_INT8, [_int8(mark.sequence) for mark in marks])
+
+
+def _call(
     writes: Sequence[Write], version: int, deadline: int, skip_locked: bool
 ) -> tuple[bytes, *tuple[bytes, ...]]:
-    """The SQL of a write, then its parameters."""
+    """The SQL function call that makes a write, then its parameters."""
     first = writes[0]
     if len(writes) == 1 and first.body is not None and not skip_locked:
         return (
-            b"SELECT semel_write_one($1, $2, $3, $4, $5, $6, $7)",
+            _WRITE_ONE,
             first.id,
             _int8(first.expected),
             first.body,
@@ -98,7 +159,7 @@ def _statement(
             _int8(deadline),
         )
     return (
-        b"SELECT semel_write($1, $2, $3, $4, $5, $6, $7, $8)",
+        _WRITE,
         _array(_BYTEA, [write.id for write in writes]),
         _array(_INT8, [_int8(write.expected) for write in writes]),
         _array(_BYTEA, [write.body for write in writes]),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
-from redis.exceptions import AskError
+from redis.exceptions import AskError, NoPermissionError, OutOfMemoryError, ResponseError
 
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.core.limits import RESULT_BYTES
@@ -22,12 +22,12 @@ log = logging.getLogger(__name__)
 
 _GET = script("front_get")
 _PUT = script("front_put")
-# A replica refuses the first, and a Cluster node the second. Neither leaves anything behind.
-_MASTER_PROBE: list[Command] = [
-    ("DEL", "semel:probe"),
-    ("EVAL", _GET, 2, "semel:probe", "semel:probe2", 0),
-]
-_CLUSTER_PROBE: list[Command] = [("PING",)]
+# No probe leaves anything behind. A replica refuses these two, and so does a login that may not.
+_WRITE_PROBE: Command = ("SET", "semel:probe", "", "XX")
+_DELETE_PROBE: Command = ("DEL", "semel:probe")
+_SCRIPT_PROBE: Command = ("EVAL", _GET, 2, "semel:probe", "semel:probe2", 0)
+# Keys of many slots. A proxy reaches them all, and a Cluster node redirects some.
+_SLOTS_PROBE: list[Command] = [("GETRANGE", f"semel:probe{n}", 0, 0) for n in range(16)]
 
 
 class Entry(Struct, frozen=True, gc=False):
@@ -46,6 +46,8 @@ class RedisFront:
         kind = Cluster if location.topology == "cluster" else Master
         self._redis: Cluster | Master = kind(location, timings)
         self.up = False
+        # No script can span slots in a Cluster, nor behind some proxies.
+        self._key_by_key = isinstance(self._redis, Cluster)
         self._healthy: set[Node] = set()
         # The names of the nodes whose loss has been logged. "" stands for finding any node at all.
         self._reported: set[str] = set()
@@ -71,8 +73,8 @@ class RedisFront:
 
     async def get(self, keys: Sequence[bytes]) -> list[bytes]:
         """A value for each key, empty for a miss. Past about PAGE_BYTES in all, the rest miss."""
-        if isinstance(self._redis, Cluster):
-            return await self._get_from_cluster(self._redis, keys)
+        if self._key_by_key or isinstance(self._redis, Cluster):
+            return await self._get_key_by_key(keys)
         if len(keys) == 1:
             (value,) = await self._call(self._redis.node, [(b"GET", keys[0])])
             return [value if isinstance(value, bytes) else b""]
@@ -82,8 +84,8 @@ class RedisFront:
         return values + [b""] * (len(keys) - len(values))
 
     async def put(self, entries: Sequence[Entry]) -> None:
-        if isinstance(self._redis, Cluster):
-            await self._spread(self._redis, [(entry.key, _set(entry)) for entry in entries])
+        if self._key_by_key or isinstance(self._redis, Cluster):
+            await self.remember(entries)
         elif len(entries) == 1:
             await self._call(self._redis.node, [_set(entries[0])])
         else:
@@ -91,28 +93,46 @@ class RedisFront:
             args = [a for e in entries for a in (e.value, e.lifetime_ms, int(e.overwrite))]
             await self._call(self._redis.node, [(b"EVAL", _PUT, len(keys), *keys, *args)])
 
-    async def _get_from_cluster(self, cluster: Cluster, keys: Sequence[bytes]) -> list[bytes]:
-        """No script can span slots, so each key gets a share of the page, and a few get more."""
+    async def recall(self, keys: Sequence[bytes]) -> list[bytes] | None:
+        """Like `get` for a few small values, but it gives None if Redis could not say."""
+        values = await self._spread([(key, (b"GET", key)) for key in keys])
+        if not self._healthy.issuperset(map(self._owner, keys)):
+            return None
+        if any(isinstance(value, ResponseError) for value in values):
+            return None
+        return [value or b"" for value in values]
+
+    async def remember(self, entries: Sequence[Entry]) -> bool:
+        """Like `put` for a few values, and says whether Redis took them all."""
+        replies = await self._spread([(entry.key, _set(entry)) for entry in entries])
+        return all(reply == b"OK" for reply in replies)
+
+    def _owner(self, key: bytes) -> Node | None:
+        return self._redis.owner(key) if isinstance(self._redis, Cluster) else self._redis.node
+
+    async def _get_key_by_key(self, keys: Sequence[bytes]) -> list[bytes]:
+        """With no script to count bytes, each key gets a share of the page, and a few get more."""
         share = PAGE_BYTES // max(len(keys), 1)
-        starts = await self._spread(cluster, [(k, (b"GETRANGE", k, 0, share - 1)) for k in keys])
+        starts = await self._spread([(k, (b"GETRANGE", k, 0, share - 1)) for k in keys])
         values = [start if isinstance(start, bytes) else b"" for start in starts]
         if cut := [i for i, value in enumerate(values) if len(value) == share]:
             again = cut[: PAGE_BYTES // RESULT_BYTES]
-            wholes = await self._spread(cluster, [(keys[i], (b"GET", keys[i])) for i in again])
+            wholes = await self._spread([(keys[i], (b"GET", keys[i])) for i in again])
             for i in cut:
                 values[i] = b""
             for i, whole in zip(again, wholes, strict=True):
                 values[i] = whole if isinstance(whole, bytes) else b""
         return values
 
-    async def _spread(self, cluster: Cluster, commands: list[tuple[bytes, Command]]) -> list[Any]:
+    async def _spread(self, commands: list[tuple[bytes, Command]]) -> list[Any]:
         """Send each key's command to its master, and follow one MOVED or ASK."""
-        replies = await self._pipeline([(cluster.owner(key), command) for key, command in commands])
-        if moved := [i for i, reply in enumerate(replies) if isinstance(reply, AskError)]:
+        replies = await self._pipeline([(self._owner(key), command) for key, command in commands])
+        moved = [i for i, reply in enumerate(replies) if isinstance(reply, AskError)]
+        if moved and isinstance(self._redis, Cluster):
             self._suspect.set()
             redirected: list[tuple[Node | None, Command]] = []
             for i in moved:
-                node = cluster.masters.get(replies[i].node_addr)
+                node = self._redis.masters.get(replies[i].node_addr)
                 redirected += [(node, (b"ASKING",)), (node, commands[i][1])]
             for i, reply in zip(moved, (await self._pipeline(redirected))[1::2], strict=True):
                 replies[i] = reply
@@ -161,15 +181,15 @@ class RedisFront:
         except StoreError as error:
             return {"": error}
         if isinstance(self._redis, Cluster):
-            nodes, probe = list(self._redis.masters.values()), _CLUSTER_PROBE
+            nodes, probe = list(self._redis.masters.values()), self._probe_cluster_node
         else:
-            nodes, probe = [self._redis.node], _MASTER_PROBE
+            nodes, probe = [self._redis.node], self._probe_master
         self._set_healthy(self._healthy.intersection(nodes))
         failures = {}
 
         async def check(node: Node) -> None:
             try:
-                await node.ask(probe, self._timings.redis_probe)
+                await probe(node)
                 self._set_healthy(self._healthy | {node})
             except StoreError as error:
                 self._set_healthy(self._healthy - {node})
@@ -177,6 +197,25 @@ class RedisFront:
 
         await asyncio.gather(*map(check, nodes))
         return failures
+
+    async def _probe_master(self, node: Node) -> None:
+        seconds = self._timings.redis_probe
+        await node.ask([_DELETE_PROBE], seconds)
+        written, scripted = await node.call([_WRITE_PROBE, _SCRIPT_PROBE], seconds)
+        if isinstance(written, ResponseError) and not isinstance(written, OutOfMemoryError):
+            raise node.failure(written)
+        if isinstance(scripted, NoPermissionError):
+            raise node.failure(scripted)
+        if isinstance(scripted, ResponseError):
+            await node.ask(_SLOTS_PROBE, seconds)
+        self._key_by_key = isinstance(scripted, ResponseError)
+
+    async def _probe_cluster_node(self, node: Node) -> None:
+        await node.ask([("PING",)], self._timings.redis_probe)
+        # Rights are checked before slots, so any other error is only a redirection.
+        for reply in await node.call([_WRITE_PROBE, _SLOTS_PROBE[0]], self._timings.redis_probe):
+            if isinstance(reply, NoPermissionError):
+                raise node.failure(reply)
 
     def _set_healthy(self, nodes: set[Node]) -> None:
         self._healthy = nodes

@@ -5,29 +5,45 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import json
+
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.core.timings import Timings
 from semel_server.stores import migrations
-from semel_server.stores.base import PAGE_BYTES, Page, Row, Write
+from semel_server.stores.base import (
+    IDENTITY,
+    INCARNATION,
+    PAGE_BYTES,
+    GoneError,
+    Mark,
+    Opened,
+    OutageError,
+    Page,
+    Proof,
+    ProofError,
+    Row,
+    Write,
+)
 from semel_server.stores.redis.master import Master
-from semel_server.stores.redis.node import script
+from semel_server.stores.redis.node import MisconfiguredError, script
 from semel_server.stores.redis.url import parse
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
 
-_KEYS = tuple(f"semel:store:{name}" for name in ("notes", "records", "ids", "open", "due"))
+_KEYS = tuple(f"semel:store:{name}" for name in ("notes", "records", "ids", "open", "due", "marks"))
 _FORMAT_KEY = "semel:store:format"
 _OPEN = script("store_open")
-_READ, _WRITE, _SCAN, _DUE, _NOTES, _PUT_NOTE = (
-    script("store_prelude", f"store_{name}")
-    for name in ("read", "write", "scan", "due", "notes", "put_note")
+_NOTES = script("store_prelude", "store_notes")
+_READ, _WRITE, _SCAN, _DUE, _PUT_NOTE, _LACKING, _LAST_MARK = (
+    script("store_prelude", "store_same", f"store_{name}")
+    for name in ("read", "write", "scan", "due", "put_note", "lacking", "last_mark")
 )
 
 
 class RedisStore:
-    """Each call is one script, which first checks that the store is still the one opened."""
+    """Each call is one script, which first checks that the store is the one last seen."""
 
     def __init__(self, url: str, timings: Timings) -> None:
         self._timings = timings
@@ -40,23 +56,28 @@ class RedisStore:
         self._master = Master(location, timings)
         self._identity = b""
 
-    async def open(self) -> None:
+    async def open(self) -> Opened:
+        drawn = secrets.token_hex(16).encode()
         try:
             info = await self._inspect()
             keys = (_FORMAT_KEY, _KEYS[0], _KEYS[1])
-            command = ("EVAL", _OPEN, len(keys), *keys, FORMAT, secrets.token_hex(16))
+            command = ("EVAL", _OPEN, len(keys), *keys, FORMAT, drawn)
             ((version, self._identity),) = await self._master.node.ask(
                 [command], self._timings.store_call
             )
             migrations.require_known(int(version), FORMAT)
         except (StoreError, ConfigError) as error:
             await self.close()
-            raise ConfigError(f"store: {str(error).removeprefix('store: ')}") from None
+            kind = (
+                ConfigError if isinstance(error, (MisconfiguredError, ConfigError)) else OutageError
+            )
+            raise kind(f"store: {str(error).removeprefix('store: ')}") from None
         if info.get("aof_enabled") == "0":
             cause = (
                 "appendonly is off, so a restart of Redis forgets keys and their work runs again"
             )
             log.warning("store_not_durable", extra={"cause": cause})
+        return Opened(created=self._identity == drawn)
 
     async def is_empty(self) -> bool:
         """In place of `open`, and creating nothing. Raises StoreError if Redis is unfit."""
@@ -75,7 +96,7 @@ class RedisStore:
         return _page(await self._run(_READ, PAGE_BYTES, *ids))
 
     async def write(
-        self, writes: Sequence[Write], version: int, deadline: int
+        self, writes: Sequence[Write], version: int, deadline: int, proof: Proof | None = None
     ) -> tuple[int, set[bytes]]:
         stamp = version.to_bytes(8)
         args: list[bytes | int] = []
@@ -83,8 +104,19 @@ class RedisStore:
             expected = write.expected.to_bytes(8) if write.expected else b""
             row = b"" if write.body is None else stamp + write.body
             args += (write.id, expected, row, write.reap_at, int(write.open))
-        now, *lost = await self._run(_WRITE, deadline, *args)
-        return now, set(lost)
+        reply = await self._run(_WRITE, deadline, _encode(proof) if proof else b"", *args)
+        if not reply:
+            raise ProofError
+        return reply[0], set(reply[1:])
+
+    async def mark(self, proof: Proof) -> None:
+        await self.write([], 0, 0, proof)
+
+    async def lacking(self, marks: Sequence[Mark]) -> list[Mark]:
+        return [marks[position - 1] for position in await self._run(_LACKING, *_pairs(marks))]
+
+    async def last_mark(self, before: int) -> int:
+        return int(await self._run(_LAST_MARK, before))
 
     async def scan(self, after: bytes, before: bytes, limit: int, *, open_only: bool) -> Page:
         return _page(await self._run(_SCAN, PAGE_BYTES, after, before, limit, int(open_only)))
@@ -95,9 +127,13 @@ class RedisStore:
     async def notes(self) -> tuple[int, dict[str, str]]:
         """The server's heartbeat calls this, so it also follows a failover."""
         await self._inspect()
-        now, flat = await self._run(_NOTES)
+        now, incarnation, flat = await self._run(_NOTES)
         texts = [text.decode() for text in flat]
-        return now, dict(zip(texts[::2], texts[1::2], strict=True))
+        notes = dict(zip(texts[::2], texts[1::2], strict=True))
+        if IDENTITY not in notes:
+            raise GoneError(f"{self._master.node.name}: it holds no store")
+        self._identity = notes[IDENTITY].encode()
+        return now, notes | {INCARNATION: incarnation.decode()}
 
     async def put_note(self, name: str, value: str, expected: str | None) -> bool:
         guard = () if expected is None else (expected,)
@@ -115,16 +151,27 @@ class RedisStore:
         pairs = (line.partition(":") for line in text.decode(errors="replace").splitlines())
         info = {name: value for name, _, value in pairs}
         if info.get("cluster_enabled") == "1":
-            raise StoreError(f"{node.name}: it is a Cluster node, which cannot be a store")
+            raise MisconfiguredError(f"{node.name}: it is a Cluster node, which cannot be a store")
         if info.get("role") != "master":
             await node.disconnect()  # its name may lead to the new master by now
             raise StoreError(f"{node.name}: it is not a master")
         if (policy := info.get("maxmemory_policy")) != "noeviction":
-            raise StoreError(
+            raise MisconfiguredError(
                 f"{node.name}: its maxmemory-policy is {policy}, and an evicted key would run"
                 " again; set it to noeviction"
             )
         return info
+
+
+def _encode(proof: Proof) -> bytes:
+    """All as text, since Lua's numbers cannot hold a writer."""
+    writer, sequence, at = proof.mark
+    mark = (str(writer), f"{sequence} {at}")
+    return json.encode([proof.incarnation, proof.standing, *mark, *_pairs(proof.held)])
+
+
+def _pairs(marks: Sequence[Mark]) -> list[str]:
+    return [str(number) for mark in marks for number in mark[:2]]
 
 
 def _page(reply: list[Any]) -> Page:

@@ -12,8 +12,19 @@ from typing import TypeVar
 
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.core.timings import Timings
-from semel_server.stores import migrations
-from semel_server.stores.base import PAGE_BYTES, Page, Row, Write
+from semel_server.stores.base import (
+    INCARNATION,
+    PAGE_BYTES,
+    STANDING,
+    Mark,
+    Opened,
+    Page,
+    Proof,
+    ProofError,
+    Row,
+    Write,
+)
+from semel_server.stores.sqlite.file import DatabaseFile
 
 T = TypeVar("T")
 
@@ -22,9 +33,10 @@ _INSERT = "INSERT INTO semel_records VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHI
 _GUARD = "WHERE id = ? AND version = ?"
 _REPLACE = f"UPDATE semel_records SET version = ?, reap_at = ?, open = ?, body = ? {_GUARD}"
 _DELETE = f"DELETE FROM semel_records {_GUARD}"
-# fullfsync matters on macOS, whose plain fsync does not reach the disk.
-_PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON")
-_OPEN_TRIES = 20
+_NOTES = "SELECT name, value FROM semel_notes"
+_NOTE = "SELECT value FROM semel_notes WHERE name = ?"
+_HOLDS = "SELECT 1 FROM semel_marks WHERE writer = ? AND sequence >= ?"
+_MARK = "REPLACE INTO semel_marks VALUES (?, ?, ?)"
 
 
 def _system_time() -> int:
@@ -49,12 +61,12 @@ class SqliteStore:
             raise ConfigError(f"store: cannot find the home directory in {path}") from None
         self._clock = clock
         self._thread = ThreadPoolExecutor(1, "semel-sqlite")
-        self._db: sqlite3.Connection
+        self._file = DatabaseFile(self.path, timings)
 
-    async def open(self) -> None:
+    async def open(self) -> Opened:
         try:
-            await self._call(self._open)
-        except (StoreError, OSError) as error:
+            return await self._on_thread(self._file.open)
+        except StoreError as error:
             raise ConfigError(f"store: cannot open {self.path}: {error}") from None
 
     def check(self) -> None:
@@ -66,7 +78,7 @@ class SqliteStore:
             raise StoreError(f"there is no store at {self.path}: {error}") from None
 
     async def close(self) -> None:
-        await self._call(self._db.close)
+        await self._on_thread(self._file.close)
         self._thread.shutdown()
 
     async def read(self, ids: Sequence[bytes]) -> Page:
@@ -74,15 +86,32 @@ class SqliteStore:
         return await self._select(f"{_SELECT} WHERE id IN ({marks}) ORDER BY id", ids)
 
     async def write(
-        self, writes: Sequence[Write], version: int, deadline: int
+        self, writes: Sequence[Write], version: int, deadline: int, proof: Proof | None = None
     ) -> tuple[int, set[bytes]]:
-        def commit() -> tuple[int, set[bytes]]:
-            with self._db:
-                self._db.execute("BEGIN IMMEDIATE")
+        def commit(db: sqlite3.Connection) -> tuple[int, set[bytes]]:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                if proof is not None:
+                    _prove(db, self._file.incarnation, proof)
                 now = self._clock()
-                return now, {w.id for w in writes if now > deadline or not self._apply(w, version)}
+                lost = {w.id for w in writes if now > deadline or not _apply(db, w, version)}
+                if proof is not None and (len(lost) < len(writes) or not writes):
+                    db.execute(_MARK, proof.mark)
+            # Again, because a commit to a file that has just lost its name is worth nothing.
+            self._file.connection()
+            return now, lost
 
         return await self._call(commit)
+
+    async def mark(self, proof: Proof) -> None:
+        await self.write([], 0, 0, proof)
+
+    async def lacking(self, marks: Sequence[Mark]) -> list[Mark]:
+        return await self._call(lambda db: _lacking(db, marks))
+
+    async def last_mark(self, before: int) -> int:
+        sql = "SELECT coalesce(max(at), 0) FROM semel_marks WHERE at < ?"
+        return await self._call(lambda db: int(db.execute(sql, (before,)).fetchone()[0]))
 
     async def scan(self, after: bytes, before: bytes, limit: int, *, open_only: bool) -> Page:
         source = "INDEXED BY semel_records_open WHERE open AND" if open_only else "WHERE"
@@ -94,8 +123,13 @@ class SqliteStore:
         return await self._select(sql, (self._clock(), limit))
 
     async def notes(self) -> tuple[int, dict[str, str]]:
-        sql = "SELECT name, value FROM semel_notes"
-        return await self._call(lambda: (self._clock(), dict(self._db.execute(sql))))
+        """The server's heartbeat calls this, so it alone follows the path to another file."""
+
+        def read() -> tuple[int, dict[str, str]]:
+            found = self._file.connection(follow=True).execute(_NOTES)
+            return self._clock(), dict(found) | {INCARNATION: self._file.incarnation}
+
+        return await self._on_thread(read)
 
     async def put_note(self, name: str, value: str, expected: str | None) -> bool:
         params: tuple[str, ...]
@@ -105,52 +139,40 @@ class SqliteStore:
         else:
             sql = "UPDATE semel_notes SET value = ? WHERE name = ? AND value = ?"
             params = (value, name, expected)
-        return await self._call(lambda: self._db.execute(sql, params).rowcount == 1)
+        return await self._call(lambda db: db.execute(sql, params).rowcount == 1)
 
-    async def _call(self, work: Callable[[], T]) -> T:
+    async def _call(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        return await self._on_thread(lambda: work(self._file.connection()))
+
+    async def _on_thread(self, work: Callable[[], T]) -> T:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise StoreError(f"SQLite: {error}") from None
 
     async def _select(self, sql: str, params: Sequence[bytes | int]) -> Page:
-        return await self._call(lambda: _page(self._clock(), self._db.execute(sql, params)))
+        return await self._call(lambda db: _page(self._clock(), db.execute(sql, params)))
 
-    def _apply(self, write: Write, version: int) -> bool:
-        row = (version, write.reap_at, write.open, write.body)
-        if not write.expected:
-            cursor = self._db.execute(_INSERT, (write.id, *row))
-        elif write.body is None:
-            cursor = self._db.execute(_DELETE, (write.id, write.expected))
-        else:
-            cursor = self._db.execute(_REPLACE, (*row, write.id, write.expected))
-        return cursor.rowcount == 1
 
-    def _open(self) -> None:
-        self.path.touch(0o600)  # it holds results and tokens
-        self._db = sqlite3.connect(
-            self.path, timeout=self._timings.store_call, isolation_level=None
-        )
-        # Two processes that switch a new file to WAL together fail without waiting.
-        for tries_left in reversed(range(_OPEN_TRIES)):
-            try:
-                return self._migrate()
-            except sqlite3.OperationalError as error:
-                if not tries_left or error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
-                    raise
-                time.sleep(0.05)
+def _prove(db: sqlite3.Connection, incarnation: str, proof: Proof) -> None:
+    (standing,) = db.execute(_NOTE, (STANDING,)).fetchone() or ("",)
+    if (incarnation, standing) != (proof.incarnation, proof.standing) or _lacking(db, proof.held):
+        raise ProofError
 
-    def _migrate(self) -> None:
-        for pragma in _PRAGMAS:
-            self._db.execute(f"PRAGMA {pragma}")
-        with self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            (applied,) = self._db.execute("PRAGMA user_version").fetchone()
-            for number, script in migrations.pending("semel_server.stores.sqlite", applied):
-                # Not executescript, which would commit first and so give up the lock.
-                for statement in script.split(";\n"):
-                    self._db.execute(statement)
-                self._db.execute(f"PRAGMA user_version = {number}")
+
+def _lacking(db: sqlite3.Connection, marks: Sequence[Mark]) -> list[Mark]:
+    return [mark for mark in marks if not db.execute(_HOLDS, mark[:2]).fetchone()]
+
+
+def _apply(db: sqlite3.Connection, write: Write, version: int) -> bool:
+    row = (version, write.reap_at, write.open, write.body)
+    if not write.expected:
+        cursor = db.execute(_INSERT, (write.id, *row))
+    elif write.body is None:
+        cursor = db.execute(_DELETE, (write.id, write.expected))
+    else:
+        cursor = db.execute(_REPLACE, (*row, write.id, write.expected))
+    return cursor.rowcount == 1
 
 
 def _page(now: int, found: Iterable[tuple[bytes, int, bytes]]) -> Page:

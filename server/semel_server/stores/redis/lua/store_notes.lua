@@ -1,1 +1,1 @@
-return {now, redis.call('HGETALL', notes)}
+return {now, incarnation(), redis.call('HGETALL', notes)}

@@ -1,11 +1,18 @@
--- The start of every script of an open store. ARGV[1] is the identity that the server opened.
-local notes, records, ids, open, due = unpack(KEYS)
--- In an emptied Redis every key would look new, and be granted again.
-if redis.call('HGET', notes, 'identity') ~= ARGV[1] then
-  return redis.error_reply('ERR the store was emptied or replaced since this server started')
-end
+-- The start of every script of an open store.
+local notes, records, ids, open, due, marks = unpack(KEYS)
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
+
+-- It changes with a restart, and when a replica is promoted.
+local function incarnation()
+  return string.match(redis.call('INFO', 'replication'), 'master_replid:(%x+)') or ''
+end
+
+-- Whether the store has a writer's mark, or a later one. A mark is its sequence, then its time.
+local function holds(writer, sequence)
+  local mark = redis.call('HGET', marks, writer)
+  return mark and tonumber(string.match(mark, '%d+')) >= tonumber(sequence)
+end
 
 -- The time, then the id and row of each of list[first..] that exists. It stops after the row that
 -- takes it past ARGV[2] bytes. A row is its version in 8 bytes, then its body.

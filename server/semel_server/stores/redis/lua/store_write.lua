@@ -1,15 +1,27 @@
--- ARGV[2] is the deadline. Five items follow for each write: the id, the expected version (empty
--- to insert), the row (empty to delete), reap_at, and 1 if the row is open.
--- Returns the time, then the ids that were not written.
+-- ARGV[2] is the deadline. ARGV[3] is the proof, or empty: a JSON array of the incarnation, the
+-- standing, the new mark's writer and value, and pairs of a writer and a sequence to be held.
+-- Five items follow for each write: the id, the expected version (empty to insert), the row (empty
+-- to delete), reap_at, and 1 if the row is open.
+-- Returns the time, then the ids that were not written. Or nothing, if the proof fails.
 --
 -- A full Redis refuses a script's command that takes memory, unless the script has already written.
 -- So inserts go first and are refused, and each other write starts by removing something: owners
 -- can still complete, and the reaper can still free space.
+local proof = ARGV[3] ~= '' and cjson.decode(ARGV[3])
+if proof then
+  if proof[1] ~= incarnation() or proof[2] ~= (redis.call('HGET', notes, 'standing') or '') then
+    return {}
+  end
+  for i = 5, #proof, 2 do
+    if not holds(proof[i], proof[i + 1]) then return {} end
+  end
+end
+
 local reply = {now}
 local late = now > tonumber(ARGV[2])
 local refusal, changed = nil, false
 
-for i = 3, #ARGV, 5 do
+for i = 4, #ARGV, 5 do
   if ARGV[i + 1] == '' then
     local id, inserted = ARGV[i], 0
     if not late then inserted = redis.pcall('HSETNX', records, id, ARGV[i + 2]) end
@@ -25,7 +37,7 @@ for i = 3, #ARGV, 5 do
   end
 end
 
-for i = 3, #ARGV, 5 do
+for i = 4, #ARGV, 5 do
   if ARGV[i + 1] ~= '' then
     local id = ARGV[i]
     local old = redis.call('HGET', records, id)
@@ -48,4 +60,8 @@ for i = 3, #ARGV, 5 do
 end
 
 if refusal and not changed then return refusal end
+local count = (#ARGV - 3) / 5
+if proof and (#reply - 1 < count or count == 0) then
+  redis.call('HSET', marks, proof[3], proof[4])
+end
 return reply

@@ -1,0 +1,177 @@
+"""`semel recover`: shows what a store has lost, and takes the operator's decision."""
+
+import asyncio
+import getpass
+import logging
+import socket
+import textwrap
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from semel_server.cli.output import CommandError, Json, option, print_json, say
+from semel_server.cli.serve import ConfigOption, RedisOption, RegionOption, StoreOption, _settings
+from semel_server.core.errors import ConfigError, StoreError
+from semel_server.core.limits import MESSAGE_CHARACTERS
+from semel_server.core.timings import Timings
+
+if TYPE_CHECKING:
+    from semel_server.config import Config
+    from semel_server.engine.recovery import Report
+
+_OWN_OPTIONS = ("accept_loss", "as_new_store", "accept_clock", "reason", "operator", "only", "json")
+_AFTER_A_LOSS = (
+    "If another database has those writes, point the servers at it instead.",
+    "Keys used in that span may look new. Find them in your own systems, and stop their retries"
+    " or settle them there. Results that Redis still replays need nothing.",
+    "Repeat each resolve, redact, correct and erase that was made in that span.",
+    "Then resume with: semel recover --accept-loss --reason TEXT",
+)
+_IF_A_CLONE = "If this is a clone, run instead: semel recover --as-new-store --reason TEXT"
+_ABOUT_THE_CLOCK = "Set the clock right. If it is right: semel recover --accept-clock --reason TEXT"
+
+
+def _flag(name: str, text: str) -> typer.models.OptionInfo:
+    return typer.Option(name, help=text)  # type: ignore[no-any-return]
+
+
+def recover(
+    context: typer.Context,
+    store: StoreOption = None,
+    redis: RedisOption = None,
+    config: ConfigOption = None,
+    region: RegionOption = None,
+    accept_loss: Annotated[
+        bool, _flag("--accept-loss", "Grant keys again, the lost ones included.")
+    ] = False,
+    as_new_store: Annotated[
+        bool, _flag("--as-new-store", "Give a clone an identity of its own.")
+    ] = False,
+    accept_clock: Annotated[
+        bool, _flag("--accept-clock", "Take the store's clock as it is now.")
+    ] = False,
+    reason: Annotated[str, option("TEXT", "Why. The store keeps it.")] = "",
+    operator: Annotated[str, option("NAME", "Who decides. [default: user@host]")] = "",
+    only: Annotated[str, option("NAME", "One store: main, or its namespace.")] = "",
+    json: Json = False,
+) -> None:
+    """Show what a store has lost, or resume after it. Give it the settings of `serve`."""
+    from semel_server.app.routing import store_urls
+
+    choices = {
+        "accept-loss": accept_loss,
+        "as-new-store": as_new_store,
+        "accept-clock": accept_clock,
+    }
+    chosen = [choice for choice, given in choices.items() if given]
+    reason, operator = reason.strip(), operator.strip()
+    if len(chosen) > 1:
+        raise ConfigError(f"--{chosen[0]} and --{chosen[1]} exclude each other")
+    if chosen and not reason:
+        raise ConfigError(f"--{chosen[0]} needs --reason")
+    if max(len(reason), len(operator)) > MESSAGE_CHARACTERS:
+        raise ConfigError(f"--reason and --operator take {MESSAGE_CHARACTERS} characters at most")
+    settings = _settings(context, insecure=True, **dict.fromkeys(_OWN_OPTIONS))
+    urls = {name: url for url, name in store_urls(settings).items()}
+    if only and only not in urls:
+        raise ConfigError(f"--only: the stores are {', '.join(urls)}")
+    if chosen and not only and len(urls) > 1:
+        raise ConfigError(f"--{chosen[0]} needs --only and one of {', '.join(urls)}")
+    urls = {only: urls[only]} if only else urls
+
+    logging.disable()
+    if chosen:
+        ((name, url),) = urls.items()
+        who = operator or _this_user()
+        say(asyncio.run(_decide(settings, name, url, context.obj, chosen[0], who, reason)))
+        return
+    reports = {
+        name: asyncio.run(_inspect(settings, url, context.obj)) for name, url in urls.items()
+    }
+    if json:
+        print_json({name: _as_json(report) for name, report in reports.items()})
+    else:
+        for name, report in reports.items():
+            _show(name, report)
+    sound = (not (isinstance(it, str) or it.finding or it.clock.leap) for it in reports.values())
+    raise typer.Exit(0 if all(sound) else 1)
+
+
+async def _inspect(config: "Config", url: str, timings: Timings) -> "Report | str":
+    """The store's report, or why there is none."""
+    from semel_server.app.recovery import reach
+    from semel_server.engine.recovery import inspect
+
+    async with reach(config, url, timings) as (store, witness):
+        try:
+            return await inspect(store, witness, timings)
+        except StoreError as error:
+            return str(error)
+
+
+async def _decide(
+    config: "Config", name: str, url: str, timings: Timings, choice: str, who: str, reason: str
+) -> str:
+    from semel_server.app.recovery import reach
+    from semel_server.engine import recovery
+    from semel_server.service.regions.moves import notes_for_new_identity
+
+    async with reach(config, url, timings) as (store, witness):
+        try:
+            finding, clock, _ = await recovery.inspect(store, witness, timings)
+            await store.open()  # a backup may be older than the schema
+            if choice == recovery.Choice.AS_NEW_STORE:
+                await recovery.make_new_store(store, finding, who, reason, notes_for_new_identity)
+            elif choice == recovery.Choice.ACCEPT_LOSS and finding:
+                await recovery.accept_loss(store, finding, who, reason)
+            elif choice == recovery.Choice.ACCEPT_CLOCK and clock.summary:
+                await recovery.accept_clock(store, clock, who, reason)
+            else:
+                raise CommandError(f"store {name} has nothing for --{choice} to accept")
+        except StoreError as error:
+            raise CommandError(f"store {name}: {error}") from None
+    return f"Done. The servers of store {name} grant keys again within a few seconds."
+
+
+def _show(name: str, report: "Report | str") -> None:
+    from semel_server.engine.findings import Kind, utc
+
+    if isinstance(report, str):
+        say(f"Store {name} cannot be read: {report}")
+        _advise("If it has been emptied, restore it. If you cannot, run `semel migrate` first.")
+        return
+    finding, clock, recoveries = report
+    if finding is None:
+        say(f"Store {name} has no loss to recover from.")
+    else:
+        say(f"Store {name}: {finding.summary}.")
+        start = utc(finding.lost_from) if finding.lost_from else "the beginning"
+        say(f"  Writes from {start} to {utc(finding.lost_until)} may be missing.")
+        _advise(*_AFTER_A_LOSS, *[_IF_A_CLONE] * (finding.kind is not Kind.LOST_WRITES))
+    if clock.summary:
+        say(f"Store {name}: {clock.summary}.")
+        _advise(_ABOUT_THE_CLOCK)
+    for it in recoveries:
+        say(f"  {utc(it.at)}  --{it.choice} by {it.who}: {it.reason} ({it.summary})")
+
+
+def _advise(*steps: str) -> None:
+    for step in steps:
+        for line in textwrap.wrap(
+            step, 100, initial_indent="  - ", subsequent_indent="    ", break_on_hyphens=False
+        ):
+            say(line)
+
+
+def _as_json(report: "Report | str") -> object:
+    from msgspec import to_builtins
+
+    return {"error": report} if isinstance(report, str) else to_builtins(report._asdict())
+
+
+def _this_user() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = "unknown"
+    return f"{user}@{socket.gethostname()}"

@@ -1,0 +1,72 @@
+"""A copy of a store has its original's identity, and must never share its results."""
+
+import pytest
+
+from tests.stores.losses.deployment import LOST
+from tests.support.waiting import eventually
+
+
+def copies_in(redis):
+    return {key: redis.client.get(key) for key in redis.client.keys("semel:[^w]*")}
+
+
+@pytest.mark.parametrize("how", ["snapshot", "dump"])
+def test_a_clone_that_shares_a_redis_stops_until_it_has_an_identity(
+    how, make_postgres, make_redis, closing, deploy
+):
+    postgres, redis = make_postgres(), make_redis()
+    production = deploy(postgres.url(), redis.url).serve()
+    production.finish("old")
+    if how == "snapshot":
+        snapshot = closing(postgres.standby(synchronous=False))
+        snapshot.promote()
+        url = snapshot.url()
+    else:
+        url = postgres.create_database()
+        postgres.restore(postgres.dump(postgres.url()), url)
+
+    # Production has no callers meanwhile, so the clone lacks none of its records.
+    clone = deploy(url, redis.url)
+    staging = clone.serve(settling=60)
+    assert staging.claim("order") == LOST
+    production.finish("order", b"production")
+    eventually(lambda: len(copies_in(redis)) == 2)
+    before = copies_in(redis)
+    assert (staging.claim("order"), staging.claim("old")) == (LOST, b"done")
+    assert copies_in(redis) == before
+
+    # The wrong answer changes nothing while the original lives.
+    clone.decide("--accept-loss")
+    eventually(lambda: len(staging.process.events("store_lost_writes")) > 1 or stopped(clone))
+    clone.decide("--as-new-store")
+    clone.serve().finish("first")
+    staging.finish("order", b"staging")
+    staging.finish("twin", b"staging")
+    production.finish("twin", b"production")
+    for key in ("order", "twin"):
+        assert (production.claim(key), staging.claim(key)) == (b"production", b"staging")
+    production.assert_no_alarm()
+
+
+def stopped(deployment):
+    return deployment.semel("recover").returncode == 1
+
+
+def test_two_deployments_with_one_url_and_one_redis_are_told_apart(
+    postgres, make_redis, make_proxy, deploy
+):
+    """As when each reaches its own database through a pooler on localhost."""
+    redis, proxy = make_redis(), make_proxy(postgres.address)
+    url = postgres.create_database()
+    deployment = deploy(url.replace(postgres.address, proxy.address), redis.url)
+    first = deployment.serve()
+    first.finish("order", b"first")
+    (name,) = eventually(lambda: redis.client.keys("semel:witness:at:*"))
+    redis.client.set(name, '{"identity": "the other deployment", "copies": "its copies"}')
+    eventually(lambda: redis.client.get(name) == b'{"identity":"","copies":""}')
+
+    second = deployment.serve()
+    second.finish("new")
+    second.assert_no_alarm()
+    proxy.close()
+    assert deployment.serve().claim("order") == "STORE_UNAVAILABLE"

@@ -1,0 +1,248 @@
+"""A store that has lost acknowledged writes grants nothing until an operator has decided."""
+
+import json
+import sqlite3
+from contextlib import ExitStack, closing
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.service.core.harness import HOUR, Operations
+from tests.stores.losses.deployment import LOST, UNAVAILABLE, await_witness
+from tests.support import losses
+from tests.support.pgbouncer import PgBouncer
+from tests.support.waiting import eventually
+
+KEYS = [f"lost {n}" for n in range(20)]
+POOLED = pytest.param("pooled", marks=pytest.mark.extended)
+
+
+@pytest.fixture
+def fallible(request, postgres, make_redis, tmp_path, closing):
+    return {
+        "standby": lambda: losses.StaleStandby(closing(ExitStack())),
+        "restored": lambda: losses.RestoredDump(postgres),
+        "renamed": lambda: losses.RenamedDump(postgres),
+        "redis": lambda: losses.RedisSnapshot(make_redis()),
+        "sqlite": lambda: losses.SqliteBackup(tmp_path / "semel.db"),
+    }[request.param]()
+
+
+def now():
+    return datetime.now(UTC).timestamp() * 1e6
+
+
+@pytest.mark.parametrize(
+    "fallible", ["standby", "restored", "renamed", "redis", "sqlite"], indirect=True
+)
+def test_a_survivor_stops_every_server_until_the_loss_is_accepted(fallible, deploy):
+    deployment = deploy(fallible.url)
+    survivor = deployment.serve()
+    survivor.finish("kept")
+    token = survivor.start("running", lease=HOUR)
+    go_back = fallible.save()
+    saved = now()
+    for key in KEYS:
+        survivor.finish(key)
+    lost_token = survivor.start("lost grant")
+    written = now()
+    go_back()
+
+    survivor.await_stop(*KEYS, "new")
+    assert survivor.claim("kept") == b"done"
+    survivor.complete("running", token)
+    assert survivor.send(Operations(key="lost grant").complete(lost_token)).error.reason == LOST
+    assert survivor.send(Operations(key=KEYS[0]).lookup()).error.reason == LOST
+    assert survivor.gauge("semel_store_lost_writes") == 1
+    assert survivor.process.get("/readyz") == (200, "ready\nstore main has lost writes\n")
+    eventually(lambda: survivor.process.events("store_lost_writes"))
+
+    survivor.process.kill()
+    newcomer = deployment.serve()
+    assert newcomer.claim(KEYS[0]) == LOST
+    shown = deployment.semel("recover", "--json")
+    finding = json.loads(shown.stdout)["main"]["finding"]
+    assert (shown.returncode, finding["kind"]) == (1, "lost_writes")
+    assert finding["lost_from"] < saved < written < finding["found_at"]
+
+    deployment.decide("--accept-loss")
+    newcomer.finish(KEYS[0], b"again")
+    assert newcomer.claim("running") == b"done"
+    shown = deployment.semel("recover")
+    assert shown.returncode == 0
+    assert "--accept-loss by ops: checked by hand" in shown.stdout
+
+
+def test_the_write_itself_notices_with_no_heartbeat_and_no_other_sign(postgres, database, deploy):
+    server = deploy(database).serve(heartbeat=3600)
+    server.finish("kept")
+    postgres.sql("CREATE TABLE saved AS TABLE semel_marks", url=database)
+    server.finish("lost")
+    postgres.sql(
+        "DELETE FROM semel_records; DELETE FROM semel_marks;"
+        " INSERT INTO semel_marks (writer, sequence, at) SELECT writer, sequence, at FROM saved",
+        url=database,
+    )
+    assert server.claim("lost") == LOST
+
+
+def test_a_server_whose_writes_survived_waits_for_the_others(postgres, deploy):
+    store = losses.RenamedDump(postgres)
+    deployment = deploy(store.url)
+    busy = deployment.serve()
+    idle = deployment.serve(heartbeat=3600, settling=3600)
+    idle.finish("kept")
+    go_back = store.save()
+    busy.finish("lost")
+    busy.process.freeze()
+    go_back()
+
+    eventually(lambda: idle.claim("kept") == b"done")
+    assert idle.claim("lost") == UNAVAILABLE
+    assert idle.process.get("/readyz") == (200, "ready\nstore main is being checked\n")
+    busy.process.thaw()
+    idle.await_stop("lost")
+
+
+def test_an_idle_survivor_notices_the_loss_of_a_dead_servers_writes(postgres, deploy):
+    store = losses.RestoredDump(postgres)
+    deployment = deploy(store.url)
+    idle, busy = deployment.serve(), deployment.serve()
+    go_back = store.save()
+    busy.finish("lost")
+    busy.process.kill()
+    progress = "SELECT sum(sequence) FROM semel_marks"
+    ((before,),) = postgres.sql(progress, url=store.url)
+    eventually(lambda: postgres.sql(progress, url=store.url)[0][0] > before + 2)
+    go_back()
+    idle.await_stop("lost")
+
+
+@pytest.mark.parametrize("fallible", ["restored", "sqlite"], indirect=True)
+def test_redis_tells_a_server_that_starts_after_a_restore(fallible, make_redis, deploy):
+    redis = make_redis()
+    deployment = deploy(fallible.url, redis.url)
+    server = deployment.serve()
+    go_back = fallible.save()
+    server.finish("lost")
+    server.start("lost grant")
+    server.process.stop()
+    go_back()
+
+    doctor = deployment.semel("doctor").stdout
+    assert "FAILURE  store main, lost writes" in doctor
+    server = deployment.serve()
+    assert server.claim("lost") == server.claim("lost grant") == LOST
+    assert "--as-new-store" in deployment.semel("recover").stdout
+    deployment.decide("--accept-loss")
+    server.finish("new")
+    server.process.stop()
+    deployment.serve().finish("after a restart")
+
+
+def test_copies_go_on_replaying_but_never_a_voided_one(postgres, make_redis, deploy):
+    store, redis = losses.RestoredDump(postgres), make_redis()
+    deployment = deploy(store.url, redis.url)
+    config = "[namespaces.private]"
+    survivor = deployment.serve(config)
+    go_back = store.save()
+    survivor.finish("lost")
+    survivor.finish("erased", b"secret", "private")
+    eventually(lambda: len(redis.client.keys("semel:[^w]*")) == 2)
+    copies = {key: redis.client.get(key) for key in redis.client.keys("semel:[^w]*")}
+    erase = ["erased", "--namespace", "private", "--reason", "asked"]
+    assert deployment.semel("redact", *erase, "--address", survivor.process.address).returncode == 0
+    await_witness(redis)
+    redis.client.mset(copies)
+    go_back()
+
+    survivor.await_stop("new")
+    survivor.process.kill()
+    newcomer = deployment.serve(config)
+    assert (newcomer.claim("lost"), newcomer.claim("erased", "private")) == (b"done", LOST)
+
+
+@pytest.mark.parametrize("route", ["direct", POOLED])
+def test_an_empty_database_is_renamed_into_place(postgres, database, deploy, closing, route):
+    other = postgres.create_database()
+    assert deploy(other).semel("migrate").returncode == 0
+    url = closing(PgBouncer(postgres)).reroute(database) if route == "pooled" else database
+    deployment = deploy(url)
+    survivor = deployment.serve(heartbeat=3600)
+    for key in KEYS:
+        survivor.finish(key)
+    postgres.rename_into_place(other, database)
+    survivor.await_stop(*KEYS)
+    newcomer = deployment.serve()
+    assert newcomer.claim(KEYS[0]) == LOST
+
+    deployment.decide("--accept-loss")
+    survivor.finish("new")
+    assert newcomer.claim("new") == b"done"
+
+
+def test_redis_knows_which_store_was_at_a_url(postgres, database, make_redis, deploy):
+    redis = make_redis()
+    deployment = deploy(database, redis.url)
+    server = deployment.serve()
+    server.finish("lost")
+    eventually(lambda: redis.client.keys("semel:witness:at:*"))
+    server.process.kill()
+    postgres.rename_into_place(postgres.create_database(), database)
+    server = deployment.serve()
+    assert server.claim("lost") == LOST
+    deployment.decide("--accept-loss")
+    server.finish("lost", b"again")
+
+
+def test_a_deleted_sqlite_file(tmp_path, deploy):
+    deployment = deploy(f"sqlite:///{tmp_path}/semel.db")
+    first = deployment.serve()
+    first.finish("lost")
+    for file in tmp_path.glob("semel.db*"):
+        file.unlink()
+    first.await_stop("lost")
+    assert list(tmp_path.iterdir()) == []
+    assert deployment.serve(settling=60).claim("lost") == LOST
+
+    deployment.decide("--accept-loss")
+    first.finish("lost", b"again")
+    with closing(sqlite3.connect(tmp_path / "semel.db")) as db:
+        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+def test_a_server_resumes_by_itself_when_its_store_is_put_back(tmp_path, deploy):
+    path = tmp_path / "semel.db"
+    server = deploy(f"sqlite:///{path}").serve()
+    server.finish("kept")
+    path.rename(tmp_path / "elsewhere")
+    server.await_stop("kept")
+    (tmp_path / "elsewhere").rename(path)
+    server.finish("new")
+    assert server.claim("kept") == b"done"
+
+
+@pytest.mark.parametrize("fault", ["snapshot", "flush"])
+def test_a_deployment_that_prefers_availability_alerts_and_goes_on(make_redis, deploy, fault):
+    redis = make_redis()
+    deployment = deploy(redis.url)
+    server = deployment.serve('on_store_loss = "continue"')
+    go_back = losses.RedisSnapshot(redis).save() if fault == "snapshot" else redis.flush
+    server.finish("lost")
+    go_back()
+    server.finish("lost", b"again")
+    assert server.gauge("semel_store_lost_writes") == 1
+    deployment.decide("--accept-loss")
+    eventually(lambda: server.gauge("semel_store_lost_writes") == 0)
+    assert server.claim("lost") == b"again"
+
+
+def test_recover_refuses_what_makes_no_sense(tmp_path, deploy):
+    deployment = deploy(f"sqlite:///{tmp_path}/semel.db")
+    accept = ["recover", "--accept-loss", "--reason", "why"]
+    assert "no store at" in deployment.semel(*accept).stderr
+    assert list(tmp_path.iterdir()) == []
+    deployment.semel("migrate")
+    assert "nothing for --accept-loss" in deployment.semel(*accept).stderr
+    assert "needs --reason" in deployment.semel(*accept[:3], " ").stderr
+    assert "exclude each other" in deployment.semel(*accept, "--as-new-store").stderr
