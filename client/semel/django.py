@@ -10,14 +10,13 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, HttpResponseBase
 
-from semel import Client
 from semel._attempt.ending import Ending
 from semel._middleware.endings import unknown
 from semel._middleware.grace import outlast_disconnect
-from semel._middleware.http.django import django_response, run_async
+from semel._middleware.http.django import DjangoGuard, django_response
 from semel._middleware.http.django_responses import record_response, stream_within
 from semel._middleware.http.django_views import ViewIncoming
-from semel._middleware.http.guard import HttpGuard, HttpRun, keyless
+from semel._middleware.http.guard import HttpRun, keyless
 from semel._middleware.http.response import Response
 from semel._middleware.http.rules import HttpRules
 from semel._middleware.options import require_operation
@@ -50,7 +49,7 @@ class IdempotencyMiddleware:
             client, caller = options.pop("client"), options.pop("caller")
             operation = require_operation(options.pop("operation", None), "http")
             rules = HttpRules(operation=operation, caller=caller, **options)
-            self._guard = HttpGuard(client, Client, rules, run_async)
+            self._guard = DjangoGuard(client, rules)
         except KeyError as error:
             raise ImproperlyConfigured(f"SEMEL_IDEMPOTENCY needs {error}") from None
         except (TypeError, ValueError) as error:

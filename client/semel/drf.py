@@ -12,7 +12,7 @@ from rest_framework.request import Request
 
 from semel import Client
 from semel._middleware.accounts import Account
-from semel._middleware.http.django import DjangoIncoming, django_response, run_async
+from semel._middleware.http.django import DjangoGuard, DjangoIncoming, django_response
 from semel._middleware.http.django_responses import record_response, stream_within
 from semel._middleware.http.drf_bodies import keep_bodies
 from semel._middleware.http.guard import HttpGuard, keyless
@@ -49,7 +49,7 @@ def idempotent(
     `on_unknown` or `reconcile`. docs/how-to/drf.md has the steps.
     """
     rules = route_rules(operation, caller, receipt, reconcile, adopt, options)
-    guard = HttpGuard(client, Client, rules, run_async)
+    guard = DjangoGuard(client, rules)
     if receipt is not None and receipt not in connections:
         raise ValueError(f"receipt={receipt!r} names no database in DATABASES")
     keep_bodies(None if rules.key else rules.key_header, rules.max_body)

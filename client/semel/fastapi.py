@@ -52,17 +52,17 @@ def idempotent(
         endpoint = _awaitable(function)
 
         @wraps(function)
-        async def protected(*, _semel: tuple[RouteCall, object], **arguments: Any) -> Any:
+        async def protected(*bound: Any, _semel: tuple[RouteCall, object], **arguments: Any) -> Any:
             call, account = _semel
             if answer := await call.enter(account, arguments[receipt] if receipt else None):
                 return answer
-            value = await endpoint(**arguments)
+            value = await endpoint(*bound, **arguments)
             await call.flush()
             return value
 
         keyword = inspect.Parameter.KEYWORD_ONLY
-        parameters = [each.replace(kind=keyword) for each in signature.parameters.values()]
-        parameters.insert(0, inspect.Parameter("_semel", keyword, default=Depends(find_call)))
+        own = inspect.Parameter("_semel", keyword, default=Depends(find_call))
+        parameters = sorted([*signature.parameters.values(), own], key=lambda each: each.kind)
         vars(protected)["__signature__"] = signature.replace(parameters=parameters)
         vars(protected)[GUARD] = guard
         return cast(Endpoint, protected)

@@ -10,7 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.handlers.wsgi import WSGIHandler
 from django.db import connection, connections, transaction
 from django.http import HttpResponse, StreamingHttpResponse
-from django.test import RequestFactory, override_settings
+from django.test import RequestFactory, TestCase, override_settings
 from django.urls import path
 from fastapi import BackgroundTasks, FastAPI
 from fastapi.responses import FileResponse
@@ -211,11 +211,34 @@ def test_a_failed_atomic_requests_commit_is_not_stored_as_success(django_databas
         assert call_wsgi(app, key) == (200, b"paid", "true")
 
 
-def test_django_refuses_to_run_inside_a_transaction(django_database, client, key):
-    middleware = semel.django.IdempotencyMiddleware(HttpResponse, client=client, **OPTIONS)
-    with transaction.atomic(), pytest.raises(ImproperlyConfigured, match="inside a transaction"):
-        middleware(RequestFactory().post("/", headers={"Idempotency-Key": key}))
-    assert state(client, key) is State.ABSENT
+@pytest.fixture
+def pay(django_database, client, key):
+    """Sends a request to a Django view that inserts a row."""
+    connection.cursor().execute("CREATE TABLE ledger (id int)")
+
+    def view(_request):
+        connection.cursor().execute("INSERT INTO ledger VALUES (1)")
+        return HttpResponse(b"paid")
+
+    middleware = semel.django.IdempotencyMiddleware(view, client=client, **OPTIONS)
+    return lambda: middleware(RequestFactory().post("/", headers={"Idempotency-Key": key}))
+
+
+@pytest.mark.parametrize("rolls_back", [False, True])
+def test_a_transaction_outside_djangos_middleware_decides(pay, client, key, rolls_back):
+    with transaction.atomic():
+        assert [pay().status_code for _ in range(2)] == [200, 409]
+        transaction.set_rollback(rolls_back)
+    record = client.lookup(key, operation="http", scope="ann", wait=30)
+    assert record.state is (State.UNKNOWN if rolls_back else State.COMPLETED)
+
+
+def test_a_retry_replays_in_a_django_test_case(pay):
+    atomics = TestCase._enter_atomics()
+    try:
+        assert ["Idempotent-Replayed" in pay() for _ in range(2)] == [False, True]
+    finally:
+        TestCase._rollback_atomics(atomics)
 
 
 def test_django_names_the_cause_of_a_body_already_read(client, key):

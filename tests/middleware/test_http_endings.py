@@ -14,6 +14,7 @@ from semel._middleware.http.codings import zstd
 from semel._middleware.http.response import problem_response
 from semel._middleware.options import Timings
 from semel._middleware.refusals import Problem, Refusal
+from semel._transport.call import Call
 from tests.middleware.apps import Answer, problem, replayed
 from tests.support.waiting import eventually
 
@@ -100,6 +101,19 @@ def test_a_finished_response_does_not_wait_out_an_outage(open_site, make_proxy, 
     assert (first.result().text, site.state()) == ("run 1", State.STARTED)
     proxy.heal()
     eventually(lambda: site.state() is State.COMPLETED)
+
+
+def test_a_first_call_takes_two_operations_and_a_replay_one(open_site, monkeypatch):
+    sent, init = [], Call.__init__
+
+    def counted(call, method, *arguments, **options):
+        sent.append(method)
+        init(call, method, *arguments, **options)
+
+    site = open_site(lease=3600)
+    monkeypatch.setattr(Call, "__init__", counted)
+    assert site.post().text == site.post().text
+    assert sent == ["claim", "complete", "claim"]
 
 
 def test_observing_always_runs_the_app_and_counts(open_site, key):

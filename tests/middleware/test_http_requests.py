@@ -175,9 +175,10 @@ def test_reconcile_runs_first_after_an_unknown_outcome(open_site):
 
 def test_a_finding_that_is_no_result_is_not_stored_as_success(open_site):
     mistakes = [False, {"status": 402}, semel.Result(code=402, body="text")]
+    mistakes += [semel.Result(code=402, headers={"ab": "c"})]
     findings = [*mistakes, semel.Result(code=402, body=b"declined", failed=True)]
     site = open_site(Answer(502), reconcile=lambda *_: findings.pop(0))
-    assert [site.post().status_code for _ in range(6)] == [502, 500, 500, 500, 402, 402]
+    assert [site.post().status_code for _ in range(7)] == [502, 500, 500, 500, 500, 402, 402]
     assert (site.state(), site.runs) == (State.FAILED, 1)
 
 

@@ -16,11 +16,12 @@ from semel._attempt.lifecycle import Lifecycle
 from semel._attempt.observing import count, new_attempt
 from semel._attempt.reconciled import NOTHING_HAPPENED
 from semel._middleware.accounts import account_scope, public_scope
+from semel._middleware.endings import unknown
 from semel._middleware.options import Rules
 from semel._middleware.refusals import Refusal, log, refusal_for
 from semel._transport.sync_async import BLOCKING, SUSPENDING
 from semel._values.fingerprints import Fingerprints
-from semel.errors import InProgressError, SemelError
+from semel.errors import InProgressError, InvalidArgumentError, SemelError
 from semel.model import Result
 
 RunAsync = Callable[[Coroutine[Any, Any, Any]], Any]
@@ -93,8 +94,7 @@ class Guard:
             if isinstance(error, InProgressError):
                 _check_not_waiting_for_itself(attempt)
             raise refusal_for(error, rules.compared) from None
-        if attempt.pending is not None:
-            # A worker's next request is never inside the transaction of its last.
+        if attempt.pending is not None and not self.shares_transaction():
             raise refusal_for(InProgressError("its writes are not committed"), rules.compared)
         if attempt.replay is not None:
             return attempt.replay
@@ -115,6 +115,10 @@ class Guard:
         await self.record(attempt, ending)
         return ending.result or Result()
 
+    def shares_transaction(self) -> bool:
+        """Whether a request can be inside the open transaction of this thread's last one."""
+        return False
+
     def _ask(
         self, callback: Callable[..., Any], arguments: Callable[[], tuple[object, ...]]
     ) -> Any:
@@ -122,8 +126,14 @@ class Guard:
 
     async def record(self, attempt: Lifecycle, ending: Ending) -> None:
         """End the attempt. The app has acted, so its answer goes out whether or not this lands."""
-        if not attempt.ended:
-            await attempt.end_within(ending, self._rules.timings.recording)
+        if attempt.ended:
+            return
+        seconds = self._rules.timings.recording
+        try:
+            await attempt.end_within(ending, seconds)
+        except InvalidArgumentError as error:
+            log.error("a response was sent but not recorded: %s", error)
+            await attempt.end_within(unknown("its result could not be stored"), seconds)
 
     def lets_through(self, error: Exception) -> bool:
         """Under `enforce=False`, note what would have stopped a request, which then runs."""

@@ -6,14 +6,31 @@ from typing import Any
 from asgiref.sync import async_to_sync
 from django.core.exceptions import ImproperlyConfigured, RequestDataTooBig
 from django.core.handlers.wsgi import WSGIRequest
+from django.db import connections
 from django.http import HttpRequest, HttpResponse, RawPostDataException, UnreadablePostError
 
+from semel._api.client import Client
 from semel._middleware.http.guard import HttpGuard
 from semel._middleware.http.request import Request, latin1
 from semel._middleware.http.response import Response
 from semel._middleware.http.rules import HttpRules
 from semel._middleware.http.wsgi import WsgiIncoming, header_reader
 from semel._middleware.refusals import Problem, Refusal
+
+
+class DjangoGuard(HttpGuard):
+    """The guard of Django's middleware and of the DRF decorator."""
+
+    def __init__(self, client: object, rules: HttpRules) -> None:
+        super().__init__(client, Client, rules, _run_async)
+
+    def shares_transaction(self) -> bool:
+        """Only in a TestCase, whose transaction never commits. Its retries must still replay."""
+        return any(
+            getattr(block, "_from_testcase", False)
+            for connection in connections.all(initialized_only=True)
+            for block in connection.atomic_blocks
+        )
 
 
 class DjangoIncoming:
@@ -56,7 +73,7 @@ class DjangoIncoming:
         return await guard.call(guard.rules.caller, self.request.native)
 
 
-def run_async(coroutine: Coroutine[Any, Any, Any]) -> Any:
+def _run_async(coroutine: Coroutine[Any, Any, Any]) -> Any:
     async def call() -> Any:
         return await coroutine
 

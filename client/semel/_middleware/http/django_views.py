@@ -4,15 +4,12 @@ import copy
 from typing import Any
 
 from django.conf import settings
-from django.core.exceptions import ImproperlyConfigured
-from django.db import connections
 from django.http import HttpRequest, HttpResponseBase, HttpResponseNotAllowed
 from django.urls import Resolver404, ResolverMatch, resolve
 
 from semel._middleware.accounts import account_scope
 from semel._middleware.http.django import DjangoIncoming
 from semel._middleware.http.guard import HttpGuard
-from semel._middleware.http.rules import HttpRules
 from semel._middleware.refusals import Problem, Refusal
 from semel._transport.sync_async import finish
 
@@ -25,10 +22,6 @@ class ViewIncoming(DjangoIncoming):
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(request, request)
-
-    async def read_body(self, rules: HttpRules) -> bytes:
-        _require_no_transaction()
-        return await super().read_body(rules)
 
     async def account(self, guard: HttpGuard) -> object:
         return await self._account(guard, _resolve(self._request))
@@ -119,13 +112,3 @@ def _as_drf_sees(request: HttpRequest, match: ResolverMatch) -> tuple[HttpReques
 
     vars(request)["auser"] = auser
     return request, challenge
-
-
-def _require_no_transaction() -> None:
-    for connection in connections.all(initialized_only=True):
-        # Django's own check for durable transactions skips those of a TestCase in the same way.
-        if any(not getattr(b, "_from_testcase", False) for b in connection.atomic_blocks):
-            raise ImproperlyConfigured(
-                "Semel's middleware is inside a transaction, which could roll back after the "
-                "response is stored. List it before the middleware that opens the transaction."
-            )

@@ -201,18 +201,14 @@ class HttpRun:
                 return unknown("classify failed")
             raise
 
-    async def end(self, error: BaseException | None = None) -> None:
-        """Record `ending`, unless the run has ended already."""
-        if not self.ended:
-            await self.record(self.ending(error))
-
     async def record(self, ending: Ending) -> None:
         await self._guard.record(self.attempt, ending)
 
     async def close(self, error: BaseException | None = None) -> None:
-        """`end`, for an app that is done: `semel.current()` no longer finds its attempt."""
+        """The app is done. Record `ending`, unless the run has ended already."""
         self.attempt.deactivate()
         try:
-            await self.end(error)
+            if not self.ended:
+                await self.record(self.ending(error))
         finally:
             await self.record(unknown("the response could not be judged"))

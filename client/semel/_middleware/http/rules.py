@@ -99,13 +99,15 @@ class HttpRules(Rules):
             self.compared += ", and these headers: " + ", ".join(sorted(self._compared_headers))
 
     def covers(self, request: Request) -> bool:
-        """Whether the request is protected if it has a key."""
+        """Whether the request is Semel's to look at. `when` is asked only if it may have a key."""
         method = request.method.upper()
         listed = method not in _SAFE_METHODS if self.methods is None else method in self.methods
-        return listed and (self.when is None or bool(self.when(request.native)))
+        if not listed or self.when is None or not self.looks_for_key(request):
+            return listed
+        return bool(self.when(request.native))
 
     def looks_for_key(self, request: Request) -> bool:
-        """False if a covered request plainly has no key, and needs none."""
+        """False if a request plainly has no key, and needs none."""
         return (
             bool(self.key or self.required) or request.header(self.key_header.lower()) is not None
         )
@@ -235,10 +237,17 @@ async def _nobody() -> None:
 
 def ending_of_found(found: object) -> Ending:
     """Return the ending for what `adopt` or `reconcile` found."""
-    if not isinstance(found, Result) or not isinstance(found.body, bytes):
+    if not (
+        isinstance(found, Result)
+        and isinstance(found.code, int)
+        and isinstance(found.body, bytes)
+        and all(
+            isinstance(h, tuple | list) and [*map(type, h)] == [str, str] for h in found.headers
+        )
+    ):
         raise TypeError(
-            "adopt and reconcile must return a semel.Result whose body is bytes, or "
-            "semel.NOTHING_HAPPENED"
+            "adopt and reconcile must return semel.NOTHING_HAPPENED, or a semel.Result with a "
+            "status, pairs of text as its headers, and bytes as its body"
         )
     return stored(found, failed=found.failed or found.code >= 400, message="found")
 
