@@ -2,70 +2,44 @@
 
 import asyncio
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry import trace
 
 import semel
 from semel import Outcome, State
-from semel._transport.endpoint import Endpoint
-from semel.v1.idempotency_pb2 import BatchRequest
+from tests.client.relay import Relay
 from tests.support.waiting import eventually, eventually_async
-
-
-class Relay(grpc.GenericRpcHandler):
-    def __init__(self, upstream):
-        self.upstream = upstream
-        self.sizes = []  # (method, operations)
-        self.metadata = []
-        self.open = threading.Event()
-        self.open.set()
-        self.refusals = []
-
-    def service(self, details):
-        def relay(request, context):
-            method = details.method.rpartition("/")[2]
-            size = len(BatchRequest.FromString(request).operations) if method == "Batch" else 1
-            self.sizes.append((method, size))
-            self.metadata.append(dict(details.invocation_metadata))
-            self.open.wait()
-            if self.refusals:
-                context.abort(self.refusals.pop(), "not now")
-            return self.upstream.unary_unary(details.method)(request)
-
-        return grpc.unary_unary_rpc_method_handler(relay)
 
 
 @pytest.fixture
 def relay(service, monkeypatch):
     # A try that a stall made late would be sent again, and counted twice.
     monkeypatch.setattr("semel._transport.call.Call.try_seconds", 60)
-    with Endpoint(service.address).open() as upstream:
-        relay = Relay(upstream)
-        server = grpc.server(ThreadPoolExecutor(64), [relay])
-        relay.address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
-        server.start()
+    with Relay(service.address) as relay:
         yield relay
-        relay.open.set()
-        server.stop(0).wait()
 
 
-def test_lone_calls_are_unary(make_side, relay, key):
+def test_lone_calls_go_at_once_on_one_stream(make_side, relay, key):
     side = make_side(relay.address)
     side.complete(key, side.claim(key, fingerprint="f", wait=5).token)
-    assert relay.sizes == [("Claim", 1), ("Complete", 1)]
+    assert [entry.operation.WhichOneof("operation") for entry in relay.operations] == [
+        "claim",
+        "complete",
+    ]
+    assert (len(relay.requests), relay.streams) == (2, 1)
 
 
-def test_a_lone_blocking_call_needs_no_other_thread(relay, key):
-    before = set(threading.enumerate())
-    with semel.Client(relay.address) as client:
-        client.lookup(key)
-        assert not [t for t in set(threading.enumerate()) - before if "semel" in t.name]
+def test_a_closed_client_leaves_no_thread_and_can_be_used_again(service, key):
+    before, client = set(threading.enumerate()), semel.Client(service.address)
+    for _ in range(2):
+        with client:
+            assert client.lookup(key).state is State.ABSENT
+        eventually(lambda: not [t for t in set(threading.enumerate()) - before if "semel" in t.name])
 
 
-def test_overlapping_calls_share_rpcs_and_keep_their_own_errors(make_side, relay, key, threads):
+def test_overlapping_calls_keep_their_own_errors(make_side, relay, key, threads):
     side = make_side(relay.address, timeout=60)
     barrier = threading.Barrier(64, action=relay.open.clear)
 
@@ -74,18 +48,30 @@ def test_overlapping_calls_share_rpcs_and_keep_their_own_errors(make_side, relay
         return side.claim(f"{key}-{number}" + "\n" * (number == 40), fingerprint="f")
 
     calls = [threads.submit(claim, number) for number in range(64)]
-    eventually(lambda: sum(size for _, size in relay.sizes) >= 64)
+    eventually(lambda: len(relay.operations) >= 64)
     relay.open.set()
     assert isinstance(calls.pop(40).exception(), semel.InvalidArgumentError)
     assert {call.result().outcome for call in calls} == {Outcome.ACQUIRED}
-    assert len(relay.sizes) < 48
 
 
-async def test_one_turn_of_the_loop_makes_batches_of_1000_at_most(relay, key):
+async def test_one_turn_of_the_loop_makes_requests_of_1000_at_most(relay, key):
     async with semel.AsyncClient(relay.address, timeout=60) as client:
         records = await asyncio.gather(*(client.lookup(n, scope=key) for n in range(2300)))
     assert {record.state for record in records} == {State.ABSENT}
-    assert max(size for _, size in relay.sizes) == 1000
+    assert max(len(request.operations) for request in relay.requests) == 1000
+
+
+async def test_a_flood_queues_in_the_client_where_an_owner_passes_it(relay, key):
+    async with semel.AsyncClient(relay.address, timeout=60) as client:
+        grant = await client.claim(key, fingerprint="f")
+        relay.open.clear()
+        flood = asyncio.gather(*(client.lookup(n, scope=key) for n in range(3000)))
+        await eventually_async(lambda: len(relay.operations) == 1001)
+        completing = asyncio.ensure_future(client.complete(key, grant.token))
+        await eventually_async(lambda: len(relay.operations) > 1001)
+        assert [entry.operation.HasField("complete") for entry in relay.operations[1001:]] == [True]
+        relay.open.set()
+        await asyncio.gather(flood, completing)
 
 
 async def test_each_call_keeps_its_own_deadline(relay, key):
@@ -108,7 +94,7 @@ async def test_waiting_claims_hold_up_nobody_and_take_no_threads(service, key):
         for number in range(50):
             await client.claim(number, scope=key, fingerprint="f")
         assert not waiting.done()
-        assert threading.active_count() < threads_before + 25
+        assert threading.active_count() < threads_before + 3
         await client.complete(key, grant.token)
         assert {claim.outcome for claim in await waiting} == {Outcome.REPLAY}
 
@@ -117,7 +103,8 @@ def test_shed_calls_are_sent_again(make_side, relay, key):
     codes = grpc.StatusCode
     relay.refusals = [codes.CANCELLED, codes.RESOURCE_EXHAUSTED, codes.UNAVAILABLE]
     assert make_side(relay.address).claim(key, fingerprint="f").outcome is Outcome.ACQUIRED
-    assert len(relay.sizes) == 4
+    assert len(relay.requests) == 4
+    assert len({entry.operation.claim.attempt_id for entry in relay.operations}) == 1
 
 
 async def test_a_grant_for_a_cancelled_caller_is_given_back(relay, key):
@@ -132,7 +119,7 @@ async def test_a_grant_for_a_cancelled_caller_is_given_back(relay, key):
 
         relay.open.clear()
         task = asyncio.ensure_future(charge(key))
-        await eventually_async(lambda: relay.sizes)
+        await eventually_async(lambda: relay.requests)
         task.cancel()
         await asyncio.wait([task])
         relay.open.set()
@@ -140,20 +127,28 @@ async def test_a_grant_for_a_cancelled_caller_is_given_back(relay, key):
         assert await charge(key) == 2
 
 
-async def test_the_active_span_is_sent(relay, key):
-    async with semel.AsyncClient(relay.address) as client:
-        await client.lookup(key)
-        with TracerProvider().get_tracer("test").start_as_current_span("pay") as span:
+async def test_each_call_carries_its_own_span(relay, key):
+    async def lookup(span_id):
+        state = trace.TraceState([("vendor", f"v{span_id}")])
+        context = trace.SpanContext(0xAB, span_id, False, trace.TraceFlags(1), state)
+        with trace.use_span(trace.NonRecordingSpan(context)):
             await client.lookup(key)
-    ids = span.get_span_context()
-    assert "traceparent" not in relay.metadata[0]
-    assert relay.metadata[1]["traceparent"].startswith(
-        f"00-{ids.trace_id:032x}-{ids.span_id:016x}-"
-    )
 
-
-async def test_mixed_deadlines_still_share_rpcs(relay, key):
     async with semel.AsyncClient(relay.address) as client:
-        calls = [client.lookup(n, scope=key, timeout=20 if n % 2 else 60) for n in range(200)]
-        await asyncio.gather(*calls)
-    assert 2 <= len(relay.sizes) < 50
+        await asyncio.gather(client.lookup(key), lookup(1), lookup(2))
+    assert [(entry.traceparent, entry.tracestate) for entry in relay.operations] == [
+        ("", ""),
+        *[(f"00-{0xAB:032x}-{n:016x}-01", f"vendor=v{n}") for n in (1, 2)],
+    ]
+
+
+def test_a_proxy_that_resets_streams_loses_no_call(make_side, relay, key, threads):
+    side = make_side(relay.address, timeout=60)
+    token = side.claim(key, fingerprint="f").token
+    relay.reset_streams()
+    waiter = threads.submit(side.claim, key, fingerprint="f", wait=60)
+    eventually(lambda: any(entry.operation.claim.wait.seconds for entry in relay.operations))
+    relay.reset_streams()
+    side.complete(key, token)
+    assert waiter.result().outcome is Outcome.REPLAY
+    assert relay.streams >= 3

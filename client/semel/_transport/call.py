@@ -19,22 +19,28 @@ T = TypeVar("T")
 # so that a service that is merely slow still gets to answer.
 TRY_SECONDS = 2.0
 # A wait is cut into slices for the same reason.
-_PARK_SECONDS = 2.0
-_PARK_SPACING = 0.05
+_WAIT_SLICE = 2.0
+_WAIT_SPACING = 0.05
 _FIRST_BACKOFF = 0.02
 _LAST_BACKOFF = 1.0
-# The tags and lengths around an operation in a Batch.
-_FRAMING_BYTES = 12
+# The tags and lengths around an operation on a stream, with its id, its time limit and its wait.
+_FRAMING_BYTES = 64
 
 
 class Call(Generic[T]):
-    """`method` is the operation's name in a Batch. `parse` turns the response into a T."""
+    """One operation, over all its tries. A helper makes it, and the transport sees it through.
+
+    `method` is its field in `pb.Operation`. `parse` turns the response into a T.
+    """
 
     response: Any = None
     error: SemelError | None = None
     done = False
     sent_at = 0.0
-    parked = False
+    # When the try that is out counts as lost.
+    overdue_at = 0.0
+    # Its key was in progress, so its tries wait at the server. The first one never does.
+    waiting = False
     try_seconds = TRY_SECONDS
     backoff = _FIRST_BACKOFF
     # Who to tell when it is done. `then` runs on whichever thread finishes the call.
@@ -47,14 +53,13 @@ class Call(Generic[T]):
         self.method = method
         self.request = request
         self.parse = parse
-        # As it goes into a Batch, where it never waits.
         self.data: bytes = request.SerializeToString()
-        self.size = len(self.data) + _FRAMING_BYTES
+        self.trace = _trace()
+        self.size = len(self.data) + _FRAMING_BYTES + sum(map(len, self.trace))
         if self.size > limits.BATCH_BYTES:
             raise InvalidArgumentError(f"a {method} request may take 4 MiB at most")
         self.timeout = timeout
         self.wait = wait
-        self.traceparent = _traceparent()
         self.restart_clock(time.monotonic())
 
     def restart_clock(self, now: float) -> None:
@@ -74,22 +79,28 @@ class Call(Generic[T]):
             raise self.error
         return self.parse(self.response)
 
-    def begin_park(self, now: float) -> float:
-        """Puts the next slice of the wait into the request, and returns the try's timeout."""
-        wait = max(0.0, min(self.wait_until - now, _PARK_SECONDS))
-        self.request.wait.FromNanoseconds(int(wait * 1e9))
-        return min(wait + self.try_seconds, self.deadline - now)
+    def begin_try(self, now: float) -> float:
+        """Returns the seconds that this try may take."""
+        seconds = self.try_seconds
+        if self.waiting:
+            wait = max(0.0, min(self.wait_until - now, _WAIT_SLICE))
+            self.request.wait.FromNanoseconds(int(wait * 1e9))
+            self.data = self.request.SerializeToString()
+            seconds += wait
+        self.sent_at = now
+        self.overdue_at = min(now + seconds, self.deadline)
+        return self.overdue_at - now
 
     def answered(self, response: Any, now: float) -> float | None:
         """Takes an answer. Returns when to ask again, or None if this one is the last."""
         self.response = response
         self.error = None
         if now < self.wait_until and self._busy(response):
-            due = self.sent_at + _PARK_SPACING if self.parked else now
-            self.parked = True
+            due = self.sent_at + _WAIT_SPACING if self.waiting else now
+            self.waiting = True
             self.deadline = self.wait_until + self.timeout
             return min(due, self.wait_until)
-        if self.parked:
+        if self.waiting:
             self.sent_at = now  # A lease granted after a wait began just now.
         return None
 
@@ -104,10 +115,7 @@ class Call(Generic[T]):
         if timed_out and now - self.sent_at >= self.try_seconds * 0.9:
             self.try_seconds *= 2
         due = now
-        if error.reason == "REPLY_TOO_LARGE":
-            # Leave room for its reply, or the server reads every large result in each round.
-            self.size = max(self.size, limits.RESULT_BYTES)
-        elif not timed_out:
+        if not timed_out:
             # The last pause shrinks, so that there is still a try near the deadline.
             pause = self.backoff * random.uniform(0.5, 1.0)
             due += min(pause, max((self.deadline - now) / 2, _FIRST_BACKOFF))
@@ -133,13 +141,14 @@ class Call(Generic[T]):
         return bool(response.state == pb.STATE_STARTED)
 
 
-def _traceparent() -> str | None:
-    """The active span in W3C form, if the application has imported OpenTelemetry."""
+def _trace() -> tuple[str, ...]:
+    """The active span's `traceparent` and `tracestate`, if OpenTelemetry has been imported."""
     trace = sys.modules.get("opentelemetry.trace")
     # Another thread may be halfway through importing it.
     if trace is None or not hasattr(trace, "get_current_span"):
-        return None
+        return ()
     span = trace.get_current_span().get_span_context()
     if not span.is_valid:
-        return None
-    return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}"
+        return ()
+    parent = f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}"
+    return parent, span.trace_state.to_header()

@@ -3,9 +3,11 @@
 import codecs
 import ipaddress
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import grpc
 from google.rpc import error_details_pb2, status_pb2
@@ -118,6 +120,19 @@ class Endpoint:
                 return ["ipv4:" + ",".join(parts)]
         return parts
 
+    @property
+    def stream_targets(self) -> list[str]:
+        """A target for each stream that a client may have open: one for each address listed.
+
+        A lone name gets two, since it may stand for many servers.
+        """
+        targets = self.targets
+        scheme, _, listed = targets[0].partition(":")
+        if scheme in ("ipv4", "ipv6"):
+            return [f"{scheme}:{part}" for part in listed.split(",")]
+        lone_name = len(targets) == 1 and not _ip_address(targets[0])
+        return targets * 2 if lone_name and _host(targets[0]) not in ("localhost", "") else targets
+
     def credentials(self) -> grpc.ChannelCredentials | None:
         """Reads the PEM files afresh, so that a new channel picks up rotated ones."""
         if not self.secure:
@@ -205,10 +220,15 @@ def error_from_status(code: int, reason: str, message: str) -> errors.SemelError
 
 def error_from_rpc(error: grpc.RpcError) -> errors.SemelError:
     """Returns the error for a failed call. Without a reason, `reason` is the status's name."""
+    reason = reason_in(error.trailing_metadata())
+    return error_from_status(error.code().value[0], reason, error.details() or "")
+
+
+def reason_in(trailers: Iterable[Any] | None) -> str:
+    """The reason that a failed call's trailers give, if any."""
     info = error_details_pb2.ErrorInfo()
-    trailers: tuple[tuple[str, bytes], ...] = error.trailing_metadata() or ()  # type: ignore[assignment]
-    for name, value in trailers:
+    for name, value in trailers or ():
         if name == "grpc-status-details-bin":
             for detail in status_pb2.Status.FromString(value).details:
                 detail.Unpack(info)
-    return error_from_status(error.code().value[0], info.reason, error.details() or "")
+    return str(info.reason)

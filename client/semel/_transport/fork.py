@@ -8,8 +8,7 @@ from typing import Protocol
 
 
 class Resident(Protocol):
-    def pause_waits(self) -> None:
-        """Returns once no call is waiting on a key, and keeps it so. Other calls go on."""
+    """Something with threads inside gRPC: a client's session."""
 
     def pause(self) -> None:
         """Returns once no thread is inside gRPC, and keeps it so."""
@@ -19,8 +18,8 @@ class Resident(Protocol):
     def forked(self) -> None:
         """Forgets the parent's threads, calls and leases."""
 
-    def drain(self) -> None:
-        """Waits a bounded time for calls that nobody awaits any more."""
+    def close(self) -> None:
+        """Waits a bounded time for calls that nobody awaits any more, then leaves gRPC."""
 
 
 _residents: weakref.WeakSet[Resident] = weakref.WeakSet()
@@ -37,9 +36,6 @@ def _before_fork() -> None:
     # gRPC skips its own fork handlers if any thread is inside it, and the child then crashes or
     # hangs on its first call.
     lock.acquire()
-    # A wait can take seconds to end, and leases must be renewed meanwhile.
-    for resident in _residents:
-        resident.pause_waits()
     for resident in _residents:
         resident.pause()
 
@@ -61,7 +57,7 @@ def _at_exit() -> None:
     with lock:
         residents = list(_residents)
     for resident in residents:
-        resident.drain()
+        resident.close()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,85 +1,73 @@
-"""Sends calls until they are answered, coalescing those that overlap.
+"""Sends calls until they are answered: the locks and threads around `delivery.Delivery`.
 
-A call that finds the line free goes at once. Calls that arrive while it is busy leave together
-in the next Batch. Sender threads do the sending and the resending, so a call goes on when its
-caller is cancelled.
-
-Both clients use this one transport over gRPC's blocking API. grpc.aio also hands each reply
-over from a thread, at the same cost, but its channels are tied to one event loop and hang in a
-forked child.
+A call is written by its own caller. Each open stream has a thread that reads its responses, and
+one more thread keeps time. They also do the resending, so a call goes on when its caller has gone.
 """
 
 import asyncio
-import heapq
-import itertools
+import logging
+import math
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from semel._transport.call import Call
-from semel._transport.coalescer import Coalescer, Flight
-from semel._transport.rpc import Answer, Exchange
+from semel._transport.delivery import Delivery
+from semel._transport.endpoint import Endpoint
+from semel._transport.grpc_stream import ACCEPTED, WRITTEN, GrpcStream
+from semel._transport.replicas import Connection
+from semel._transport.stream import Stream
 from semel.errors import SemelError, UnavailableError
+from semel.v1 import idempotency_pb2 as pb
 
-_IDLE_SECONDS = 30.0
+log = logging.getLogger("semel")
+
+_LONGEST_SLEEP = 30.0
 
 # Closing or freeing a parent's channel in a child would disturb the parent's connections.
-_inherited: list[Exchange] = []
+_inherited: list[Delivery] = []
 
 
 class Transport:
-    def __init__(self, new_exchange: Callable[[], Exchange]) -> None:
-        self._new_exchange = new_exchange
+    """One for each client. Every helper and low-level method hands its `Call` to this."""
+
+    def __init__(
+        self, endpoint: Endpoint, new_delivery: Callable[[Endpoint], Delivery] = Delivery
+    ) -> None:
+        self._endpoint = endpoint
+        self._new_delivery = new_delivery
         self._reset()
 
     def _reset(self) -> None:
-        self._exchange = self._new_exchange()
+        self._delivery = self._new_delivery(self._endpoint)
         # Reentrant, because the garbage collector can end an abandoned attempt at any point.
         self._lock = threading.RLock()
-        self._work = threading.Condition(self._lock)
+        self._alarm = threading.Condition(self._lock)
         self._quiet = threading.Condition(self._lock)
-        self._lanes = Coalescer()
-        self._to_park: list[Call[Any]] = []
-        self._parking = False
-        self._delayed: list[tuple[float, int, Call[Any]]] = []
-        self._order = itertools.count()
-        self._parks = 0
-        self._unfinished = 0
-        self._senders = 0
-        self._idle_senders = 0
-        self._sender_coming = False
+        self._unfinished: set[Call[Any]] = set()
+        # When the timekeeper next wakes, or None if it is not running.
+        self._wakes_at: float | None = None
         self._watchers = 0
-        self._parks_paused = self._paused = False
         self._flushing: asyncio.AbstractEventLoop | None = None
 
     def run(self, call: Call[Any]) -> None:
-        """Blocks until the call is done. A lone call is sent on this thread."""
-        with self._lock:
-            self._unfinished += 1
-            lanes = self._lanes
-            flight = None
-            alone = not (lanes.flights or lanes.queue or self._paused)
-            lanes.queue.append(call)
-            if alone:
-                flight = lanes.take(time.monotonic())
-            # A loop that is yet to flush its calls may be the one that this call blocks.
-            elif self._flushing or len(lanes.queue) in (1, lanes.worth_sending()):
-                self._wake()
-        if flight is not None:
-            self._fly_alone(flight)
-        if not call.done:
-            self.wait(call)
+        """Blocks until the call is done."""
+        signal = threading.Lock()
+        signal.acquire()
+        call.then += (signal.release,)
+        self.start([call])
+        signal.acquire()
 
     def run_async(self, call: Call[Any]) -> asyncio.Future[None]:
         """Returns a future for the call's end. Cancelling it does not stop the call."""
         loop = asyncio.get_running_loop()
         future = call.future = loop.create_future()
         with self._lock:
-            self._unfinished += 1
-            self._lanes.queue.append(call)
+            self._unfinished.add(call)
+            self._delivery.add(call, time.monotonic())
         # Calls made in one turn of the loop leave together at the start of the next.
         if self._flushing is not loop:
             self._flushing = loop
@@ -87,11 +75,22 @@ class Transport:
         return future
 
     def start(self, calls: Sequence[Call[Any]]) -> None:
-        """Sends the calls in the background."""
-        with self._lock:
-            self._unfinished += len(calls)
-            self._lanes.queue.extend(calls)
-            self._wake()
+        """Sends the calls, and does not wait for their answers."""
+        nested = self._lock._is_owned()  # type: ignore[attr-defined]
+        try:
+            with self._lock:
+                now = time.monotonic()
+                self._unfinished.update(calls)
+                for call in calls:
+                    self._delivery.add(call, now)
+                # The garbage collector has interrupted this class, so another thread must send.
+                if nested:
+                    self._alarm.notify()
+            if not nested:
+                self._advance()
+        except BaseException:
+            self._start_afresh()
+            raise
 
     def wait(self, call: Call[Any]) -> None:
         """Blocks until a call that has started is done."""
@@ -115,198 +114,205 @@ class Transport:
         then()
 
     def drain(self, timeout: float) -> None:
-        with self._lock:
-            self._wake()
-            self._watch(lambda: not self._unfinished, timeout)
+        self.start([])
+        self._watch(lambda: not self._unfinished, timeout)
 
-    def close(self) -> None:
-        """Closes the channels and lets idle threads go. A later call opens them again."""
-        self._exchange.close()
-        with self._lock:
-            self._work.notify_all()
-
-    def pause_waits(self, timeout: float) -> None:
-        with self._lock:
-            self._parks_paused = True
-            self._watch(lambda: not self._parks, timeout)
+    def close(self, timeout: float) -> None:
+        """Closes the channels and lets the threads go. A later call opens them again."""
+        self._end_streams(timeout, disconnect=True)
+        self.resume()
 
     def pause(self, timeout: float) -> None:
+        """Returns once no thread is inside gRPC. Calls that wait on a key are sent again later."""
         with self._lock:
-            self._paused = True
-            self._watch(lambda: not self._lanes.flights, timeout)
+            self._delivery.paused = True
+        self._watch(lambda: not self._delivery.load, timeout)
+        self._end_streams(timeout, disconnect=False)
 
     def resume(self) -> None:
         with self._lock:
-            self._parks_paused = self._paused = False
-            self._wake()
+            self._delivery.paused = False
+        self.start([])
 
     def forked(self) -> None:
-        _inherited.append(self._exchange)
+        _inherited.append(self._delivery)
         self._reset()
 
     def _flush(self) -> None:
         self._flushing = None
+        self.start([])
+
+    def _end_streams(self, timeout: float, *, disconnect: bool) -> None:
         with self._lock:
-            self._wake()
+            self._delivery.paused = True
+            self._delivery.give_up_streams(time.monotonic(), disconnect=disconnect)
+        self.start([])
+        self._watch(lambda: not self._delivery.streams, timeout)
 
     def _watch(self, condition: Callable[[], bool], timeout: float) -> None:
-        self._watchers += 1
-        try:
-            self._quiet.wait_for(condition, timeout)
-        finally:
-            self._watchers -= 1
-
-    def _wake(self) -> None:
-        """Makes sure that a sender will look at what is waiting. The lock is held."""
-        if not (self._lanes.queue or self._to_park or self._delayed) or self._sender_coming:
-            return
-        if self._idle_senders:
-            self._work.notify()
-        elif _start_sender(self._serve):
-            self._sender_coming = True
-        elif not (self._senders or self._lanes.flights):
-            self._fail_waiting()
-
-    def _fail_waiting(self) -> None:
-        """Nobody would send these calls, so their callers would wait for ever."""
-        calls = [*self._lanes.queue, *self._to_park, *(entry[2] for entry in self._delayed)]
-        for waiting in (self._lanes.queue, self._to_park, self._delayed):
-            waiting.clear()
-        for call in calls:
-            call.error = UnavailableError(f"no thread could be started to send the {call.method}")
-            call.sent_at = time.monotonic()
-            call.done = True
-        self._finish(calls)
-
-    def _serve(self) -> None:
         with self._lock:
-            self._senders += 1
-            self._sender_coming = False
-        while job := self._next_job():
-            job()
+            self._watchers += 1
+            try:
+                self._quiet.wait_for(condition, timeout)
+            finally:
+                self._watchers -= 1
 
-    def _next_job(self) -> Callable[[], None] | None:
+    def _advance(self) -> None:
+        """Sends what is ready, and carries out all that has been decided."""
         with self._lock:
-            rested = False
-            while True:
-                now = time.monotonic()
-                while self._delayed and self._delayed[0][0] <= now:
-                    call = heapq.heappop(self._delayed)[2]
-                    (self._to_park if call.parked else self._lanes.queue).append(call)
-                due = self._delayed[0][0] if self._delayed else now + _IDLE_SECONDS
-                if self._paused:
-                    due = now + _IDLE_SECONDS
-                elif self._lanes.queue and (lane := self._lanes.next_opening()) <= now:
-                    flight = self._lanes.take(now)
-                    self._wake()
-                    return partial(self._fly_for_others, flight)
-                elif self._to_park and not (self._parking or self._parks_paused):
-                    calls, self._to_park = self._to_park, []
-                    self._parks += len(calls)
-                    self._parking = True
-                    self._wake()
-                    return partial(self._park_all, calls)
-                elif self._lanes.queue:
-                    due = min(due, lane)
-                elif rested and not self._delayed:
-                    self._senders -= 1
-                    return None
-                self._idle_senders += 1
-                woken = self._work.wait(due - now)
-                self._idle_senders -= 1
-                rested = self._exchange.closed or (not woken and due - now > _IDLE_SECONDS / 2)
-
-    def _fly_alone(self, flight: Flight) -> None:
-        try:
-            answers = self._exchange.send(flight.calls, flight.timeout)
-        except BaseException:
-            # A signal handler has interrupted the caller. Its Complete must still go out.
-            with self._lock:
-                self._lanes.flights.remove(flight)
-                self._lanes.queue.extend(flight.calls)
-                self._wake()
-                self._quiet.notify_all()
-            raise
-        self._settle(flight.calls, answers, flight)
-
-    def _fly_for_others(self, flight: Flight) -> None:
-        try:
-            answers = self._exchange.send(flight.calls, flight.timeout)
-        except Exception as error:
-            answers = [_unexpected(error) for _ in flight.calls]
-        self._settle(flight.calls, answers, flight)
-
-    def _park_all(self, calls: list[Call[Any]]) -> None:
-        for call in calls:
-            self._park(call, time.monotonic())
-        with self._lock:
-            self._parking = False
-
-    def _park(self, call: Call[Any], now: float) -> None:
-        def landed(answer: Answer) -> None:
-            self._settle([call], [answer], None)
-
-        call.sent_at = now
-        try:
-            self._exchange.park(call, call.begin_park(now), landed)
-        except Exception as error:
-            landed(_unexpected(error))
-
-    def _settle(self, calls: list[Call[Any]], answers: list[Answer], flight: Flight | None) -> None:
-        now = time.monotonic()
-        finished = []
-        with self._lock:
-            if flight is None:
-                self._parks -= 1
-            else:
-                self._lanes.flights.remove(flight)
-            for call, answer in zip(calls, answers, strict=True):
-                refused = isinstance(answer, SemelError)
-                due = call.refused(answer, now) if refused else call.answered(answer, now)
-                if due is None:
-                    call.done = True
-                    finished.append(call)
-                else:
-                    heapq.heappush(self._delayed, (due, next(self._order), call))
-            self._wake()
-        self._finish(finished)
-
-    def _finish(self, finished: list[Call[Any]]) -> None:
-        # Before the count drops, since a callback may start a call that a drain must wait for.
-        _announce(finished)
-        with self._lock:
-            self._unfinished -= len(finished)
+            delivery = self._delivery
+            delivery.send(time.monotonic())
+            finished, delivery.finished = delivery.finished, []
+            to_open, delivery.to_open = delivery.to_open, []
+            to_write, delivery.to_write = delivery.to_write, []
+            to_cancel, delivery.to_cancel = delivery.to_cancel, []
+            needs_timekeeper = self._wakes_at is None and delivery.check_at < math.inf
+            if needs_timekeeper:
+                self._wakes_at = delivery.check_at
+            elif self._wakes_at is not None and delivery.check_at < self._wakes_at:
+                self._wakes_at = delivery.check_at
+                self._alarm.notify()
             if self._watchers:
                 self._quiet.notify_all()
+        for stream, request in to_write:
+            stream.write(request)
+        for stream in to_cancel:
+            stream.cancel()
+        if finished:
+            self._announce(finished)
+        started = not needs_timekeeper or _spawn("semel-timer", self._keep_time, delivery)
+        for stream, connection in to_open:
+            if not (started and _spawn("semel-stream", self._read, delivery, stream, [connection])):
+                self._ended(delivery, stream, _NO_THREAD)
+        if not started:
+            self._fail_all()
+
+    def _announce(self, finished: list[Call[Any]]) -> None:
+        by_loop: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
+        for call in finished:
+            callbacks, call.then = call.then, ()
+            for then in callbacks:
+                try:
+                    then()
+                except Exception:
+                    log.exception("a callback for a finished %s failed", call.method)
+            if call.future is not None:
+                by_loop.setdefault(call.future.get_loop(), []).append(call.future)
+        # Only now, since a callback may start a call that a drain must wait for.
+        with self._lock:
+            self._unfinished.difference_update(finished)
+            if self._watchers:
+                self._quiet.notify_all()
+        for loop, futures in by_loop.items():
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(_resolve, futures)
+
+    def _read(self, delivery: Delivery, stream: Stream, held: list[Connection]) -> None:
+        """A stream's thread. Letting go of `held` may close it, which a fork must wait for."""
+        error: SemelError | None
+        grpc_stream = None
+        try:
+            grpc_stream = GrpcStream(held[0].channel(), self._endpoint.metadata)
+            stream.attach(grpc_stream)
+            for event in grpc_stream.events():
+                self._take_event(delivery, stream, event)
+            error = grpc_stream.error
+        except Exception as cause:
+            error = cause if isinstance(cause, SemelError) else _unexpected(cause)
+            if grpc_stream is not None:
+                grpc_stream.abandon()
+        held.clear()
+        self._ended(delivery, stream, error)
+        self._advance()
+
+    def _take_event(self, delivery: Delivery, stream: Stream, event: bytes | str) -> None:
+        response = pb.StreamResponse.FromString(event) if isinstance(event, bytes) else None
+        with self._lock:
+            if delivery is not self._delivery:
+                return
+            if response is not None:
+                delivery.received(stream, response, time.monotonic())
+            elif event is WRITTEN:
+                stream.writing = False
+                if not delivery.has_ready:
+                    return
+            elif event is ACCEPTED:
+                stream.accepted = True
+        self._advance()
+
+    def _ended(self, delivery: Delivery, stream: Stream, error: SemelError | None) -> None:
+        with self._lock:
+            if delivery is self._delivery:
+                delivery.ended(stream, error, time.monotonic())
+                self._alarm.notify()
+
+    def _keep_time(self, delivery: Delivery) -> None:
+        while True:
+            with self._lock:
+                if delivery is not self._delivery:
+                    return
+                now = time.monotonic()
+                if delivery.check_at <= now:
+                    delivery.check_times(now)
+                    self._wakes_at = delivery.check_at
+                elif self._unfinished or delivery.streams:
+                    self._wakes_at = min(delivery.check_at, now + _LONGEST_SLEEP)
+                    self._alarm.wait(self._wakes_at - now)
+                else:
+                    self._wakes_at, delivery.check_at = None, math.inf
+                    return
+            self._advance()
+
+    def _fail_all(self) -> None:
+        """Without the timekeeper, a caller might wait for ever."""
+        with self._lock:
+            calls = self._replace_delivery()
+            for call in calls:
+                call.error = UnavailableError(*_NO_THREAD.args)
+                call.sent_at = time.monotonic()
+                call.done = True
+        self._announce(calls)
+
+    def _start_afresh(self) -> None:
+        """A signal handler has raised somewhere in the middle, perhaps with gRPC's lock held.
+
+        So nothing is trusted but the calls themselves. A Complete must still go out.
+        """
+        with self._lock:
+            finished = [call for call in list(self._unfinished) if call.done]
+            now = time.monotonic()
+            for call in self._replace_delivery():
+                self._delivery.add(call, now)
+        self._announce(finished)
+        self._advance()
+
+    def _replace_delivery(self) -> list[Call[Any]]:
+        """Returns the calls that the old one had. Its streams are cancelled, if they can be."""
+        old, self._delivery = self._delivery, self._new_delivery(self._endpoint)
+        self._delivery.paused = old.paused
+        self._wakes_at = None
+        self._alarm.notify()
+        for stream in list(old.streams):
+            _spawn("semel-cancel", stream.cancel)
+        return [call for call in list(self._unfinished) if not call.done]
 
 
-def _start_sender(serve: Callable[[], None]) -> bool:
+_NO_THREAD = UnavailableError("no thread could be started to send the call")
+
+
+def _spawn(name: str, target: Callable[..., None], *args: object) -> bool:
+    # A thread that is started while the interpreter dies never runs.
+    if sys.is_finalizing():
+        return False
     try:
-        threading.Thread(target=serve, name="semel-sender", daemon=True).start()
+        threading.Thread(target=target, name=name, args=args, daemon=True).start()
     except RuntimeError:  # The process is out of threads, or exiting.
         return False
     return True
 
 
-def _unexpected(error: BaseException) -> SemelError:
-    if isinstance(error, SemelError):
-        return type(error)(*error.args)
-    wrapped = SemelError(f"the call could not be made: {error!r}")
-    wrapped.__cause__ = error
-    return wrapped
-
-
-def _announce(calls: list[Call[Any]]) -> None:
-    by_loop: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
-    for call in calls:
-        if call.future is not None:
-            by_loop.setdefault(call.future.get_loop(), []).append(call.future)
-        callbacks, call.then = call.then, ()
-        for then in callbacks:
-            then()
-    for loop, futures in by_loop.items():
-        with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(_resolve, futures)
+def _unexpected(cause: Exception) -> SemelError:
+    return UnavailableError(f"the stream broke: {cause!r}")
 
 
 def _resolve(futures: list[asyncio.Future[None]]) -> None:

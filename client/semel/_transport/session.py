@@ -8,13 +8,14 @@ from functools import partial
 from semel._transport import fork, wire
 from semel._transport.endpoint import Endpoint, StrPath, setting
 from semel._transport.renewer import Renewer
-from semel._transport.rpc import Exchange
 from semel._transport.sender import Transport
 from semel.errors import InvalidArgumentError
 from semel.model import Span
 
 
 class Session:
+    """What a client has once it is first used: its transport, its renewer and its settings."""
+
     def __init__(
         self, transport: Transport, namespace: str, timeout: float, record_timeout: float
     ) -> None:
@@ -24,9 +25,6 @@ class Session:
         self.timeout = timeout
         self.record_timeout = record_timeout
         fork.register(self)
-
-    def pause_waits(self) -> None:
-        self.transport.pause_waits(self.timeout)
 
     def pause(self) -> None:
         self.transport.pause(self.timeout)
@@ -38,13 +36,10 @@ class Session:
         self.transport.forked()
         self.renewer.forked()
 
-    def drain(self) -> None:
-        self.transport.drain(self.timeout)
-
     def close(self) -> None:
-        self.drain()
+        self.transport.drain(self.timeout)
         with fork.lock:
-            self.transport.close()
+            self.transport.close(self.timeout)
         self.renewer.close()
 
 
@@ -96,7 +91,7 @@ class BaseClient:
                 else:
                     endpoint = self._endpoint()
                     endpoint.credentials()  # A bad path fails here, in the caller.
-                    transport = Transport(partial(Exchange, endpoint))
+                    transport = Transport(endpoint)
                     self._opened = Session(
                         transport, namespace, self._timeout, self._record_timeout
                     )

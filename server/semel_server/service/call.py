@@ -47,10 +47,6 @@ class Call(Struct):
                 metadata.append((name, value))
         return metadata
 
-    @property
-    def traceparent(self) -> str:
-        return dict(self.relayed_metadata).get("traceparent", "")
-
 
 class Method(NamedTuple):
     """The least role that may call it, and what makes its serialised response or its refusal."""

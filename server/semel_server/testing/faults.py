@@ -1,13 +1,12 @@
 """Faults on the way from a client to the sandbox's server."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from semel._transport import wire
 from semel._transport.call import Call
+from semel._transport.delivery import Delivery
 from semel._transport.endpoint import Endpoint
-from semel._transport.rpc import Answer, Exchange
 from semel.errors import UnavailableError
 
 
@@ -17,32 +16,34 @@ class Faults:
     lose_results: bool = False
 
 
-class FaultyExchange(Exchange):
+class FaultyDelivery(Delivery):
+    """A failed call is not sent again, since a test should not sit through the retries."""
+
     def __init__(self, endpoint: Endpoint, faults: Faults) -> None:
         super().__init__(endpoint)
         self._faults = faults
+        # Each call whose result is being lost, by the call that goes in its place.
+        self._losing: dict[Call[Any], Call[Any]] = {}
 
-    def send(self, calls: list[Call[Any]], timeout: float) -> list[Answer]:
-        if self._faults.outage:
-            return [_unanswered(call, "the sandbox is in an outage") for call in calls]
-        lost = [call for call in calls if self._faults.lose_results and _carries_result(call)]
-        sent = [_as_unknown(call) if call in lost else call for call in calls]
-        answers = super().send(sent, timeout)
-        return [
-            _unanswered(call, "the sandbox lost the result") if call in lost else answer
-            for call, answer in zip(calls, answers, strict=True)
-        ]
-
-    def park(self, call: Call[Any], timeout: float, then: Callable[[Answer], None]) -> None:
-        if self._faults.outage:
-            then(_unanswered(call, "the sandbox is in an outage"))
+    def add(self, call: Call[Any], now: float) -> None:
+        if self._faults.outage and call not in self._losing:
+            self._fail(call, "the sandbox is in an outage", now)
+        elif self._faults.lose_results and _carries_result(call):
+            stand_in = _as_unknown(call)
+            self._losing[stand_in] = call
+            super().add(stand_in, now)
         else:
-            super().park(call, timeout, then)
+            super().add(call, now)
 
+    def finish(self, call: Call[Any]) -> None:
+        if lost := self._losing.pop(call, None):
+            self._fail(lost, "the sandbox lost the result", call.sent_at)
+        else:
+            super().finish(call)
 
-def _unanswered(call: Call[Any], cause: str) -> UnavailableError:
-    call.deadline = 0.0  # A test should not sit through the client's retries.
-    return UnavailableError(cause)
+    def _fail(self, call: Call[Any], cause: str, now: float) -> None:
+        call.sent_at, call.deadline = now, 0.0
+        self.settle(call, UnavailableError(cause), now)
 
 
 def _carries_result(call: Call[Any]) -> bool:

@@ -21,7 +21,7 @@ from semel_server.config.model import DEFAULT_NAMESPACE, NamespaceConfig
 from semel_server.core.timings import Timings
 from semel_server.stores.sqlite import SqliteStore
 from semel_server.telemetry.recorder import NamespaceCounts
-from semel_server.testing.faults import Faults, FaultyExchange
+from semel_server.testing.faults import Faults, FaultyDelivery
 
 _TIMEOUT = 10.0
 
@@ -97,7 +97,7 @@ class Sandbox:
     def _session(self, namespace: str) -> Session:
         if namespace not in self._background.server.routes:
             self.configure(namespace)
-        transport = Transport(partial(FaultyExchange, Endpoint(self.address), self._faults))
+        transport = Transport(Endpoint(self.address), partial(FaultyDelivery, faults=self._faults))
         session = Session(transport, namespace, _TIMEOUT, _TIMEOUT)
         self._sessions.callback(session.close)
         return session
