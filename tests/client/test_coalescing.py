@@ -36,7 +36,9 @@ def test_a_closed_client_leaves_no_thread_and_can_be_used_again(service, key):
     for _ in range(2):
         with client:
             assert client.lookup(key).state is State.ABSENT
-        eventually(lambda: not [t for t in set(threading.enumerate()) - before if "semel" in t.name])
+        eventually(
+            lambda: not [t for t in set(threading.enumerate()) - before if "semel" in t.name]
+        )
 
 
 def test_overlapping_calls_keep_their_own_errors(make_side, relay, key, threads):

@@ -9,6 +9,7 @@ import pytest
 
 import semel
 from semel import Outcome, State
+from tests.support import release
 from tests.support.certificates import Certificates
 from tests.support.ports import free_port
 from tests.support.server import SemelServer
@@ -61,6 +62,15 @@ def test_nothing_listening_names_the_address(make_side, key):
     address = f"127.0.0.1:{free_port()}"
     with pytest.raises(semel.UnavailableError, match=address):
         make_side(address, timeout=0.5).claim(key, fingerprint="f")
+
+
+@pytest.mark.extended
+def test_a_server_without_streams_must_be_upgraded_first(make_server, key):
+    server = make_server(launcher=release.launcher())
+    upgrade_first = pytest.raises(semel.SemelError, match="upgrade the servers first")
+    with semel.Client(server.address) as client, upgrade_first as caught:
+        client.lookup(key)
+    assert not isinstance(caught.value, semel.UnavailableError)
 
 
 def test_a_claim_whose_reply_is_lost_gets_its_grant(make_side, make_proxy, service, key, threads):

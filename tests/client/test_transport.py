@@ -50,12 +50,12 @@ def test_a_client_outlives_a_shortage_of_threads(client, key, monkeypatch, refus
 def test_a_signal_that_leaves_grpc_locked_does_not_hang_later_calls(client, key, monkeypatch):
     def interrupted(condition):
         enter(condition)
-        if threading.current_thread() is main and sys._getframe(1).f_code.co_name == "_begin":
+        if threading.get_ident() == main and sys._getframe(1).f_code.co_name == "_begin":
             monkeypatch.undo()
             held.append(condition)
             raise KeyboardInterrupt
 
-    enter, held, main = threading.Condition.__enter__, [], threading.current_thread()
+    enter, held, main = threading.Condition.__enter__, [], threading.get_ident()
     monkeypatch.setattr(threading.Condition, "__enter__", interrupted)
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -98,7 +98,7 @@ def test_an_attempt_that_a_signal_left_without_an_end_lapses(client, key, monkey
         gc.collect()
         return client.lookup(key, operation="charge").state is semel.State.UNKNOWN
 
-    monkeypatch.setattr(Lifecycle, "_complete_call", interrupted)
+    monkeypatch.setattr(Lifecycle, "succeed", interrupted)
     charge = client.idempotent("charge", key=str, on_unknown="hold", lease=1)(lambda key: 1)
     with suppress(KeyboardInterrupt):
         charge(key)

@@ -3,6 +3,7 @@
 import re
 import sys
 
+from opentelemetry.propagate import inject
 from opentelemetry.sdk.trace import TracerProvider
 
 from semel import Client
@@ -125,10 +126,13 @@ def test_spans_continue_the_callers_trace(closing, make_server, connect, semel):
     tracer = TracerProvider().get_tracer("checkout")
     with Client(server.address) as client, tracer.start_as_current_span("pay") as parent:
         client.claim("k", fingerprint="f")
-        batch = client.batch()
-        for key in ("k", "a", "b"):
-            batch.claim(key, fingerprint="f")
-        batch.send()
+        traceparent = {}
+        inject(traceparent)
+        claims = [pb.Operation(claim={"key": key, "fingerprint": "f"}) for key in "kab"]
+        IdempotencyServiceStub(connect(server).channel).Batch(
+            pb.BatchRequest(operations=claims),
+            metadata=[*traceparent.items(), ("tracestate", "a=b")],
+        )
     server.stop()
 
     context = parent.get_span_context()
@@ -141,6 +145,22 @@ def test_spans_continue_the_callers_trace(closing, make_server, connect, semel):
     assert attributes(claim)["semel.key_hash"] == semel("hash", "k").out.strip()
     assert attributes(batched)["semel.decisions.MISS"] == 2
     assert attributes(batched)["semel.decisions.CONFLICT"] == 1
+    assert batched.trace_state == "a=b"
+
+
+def test_the_propagators_and_the_exporter_can_be_chosen(make_server, connect):
+    """The console needs no endpoint. Without `tracecontext`, a traceparent means nothing."""
+    trace_id = "ab" * 16
+    metadata = [("traceparent", f"00-{trace_id}-{'cd' * 8}-01")]
+    traced = {}
+    for propagators in ("baggage,tracecontext", "baggage"):
+        env = {"OTEL_TRACES_EXPORTER": "console", "OTEL_PROPAGATORS": propagators}
+        server = make_server(env=env)
+        stub = IdempotencyServiceStub(connect(server).channel)
+        stub.Lookup(pb.LookupRequest(key="k"), metadata=metadata)
+        server.stop()
+        traced[propagators] = trace_id in server.log()
+    assert traced == {"baggage,tracecontext": True, "baggage": False}
 
 
 def test_the_server_runs_without_the_otel_extra(closing, make_server, connect):

@@ -5,12 +5,10 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from semel_server.core.commands import Answer, Command, Redact, Verdict
-from semel_server.core.errors import StoreError
-from semel_server.core.limits import SECOND
+from semel_server.core.commands import Answer, Command
 from semel_server.core.observer import Observer
 from semel_server.engine.background_loops import BackgroundLoops
-from semel_server.engine.committer import UNAVAILABLE, Committer
+from semel_server.engine.committer import Committer
 from semel_server.engine.copies import Copies, copies_for
 from semel_server.engine.reaper import reap_forever
 from semel_server.engine.store_link import StoreLink
@@ -65,17 +63,6 @@ class Engine:
         pairs = zip(commands, futures, strict=True)
         await self.submit([Step(command, partial(_set, f), wanted) for command, f in pairs])
         return [await future for future in futures]
-
-    async def redact(self, command: Redact) -> Outcome:
-        """Erase a result, then void the namespace's older copies in every server's Redis."""
-        (outcome,) = await self.execute([command])
-        if isinstance(outcome, Answer) and outcome.verdict is Verdict.REDACTED:
-            self.hear_of_redaction(command.policy.namespace, self.link.clock.now() + SECOND)
-            try:
-                await self.share_redactions()
-            except StoreError:
-                return UNAVAILABLE
-        return outcome
 
     def copies_for(self, home: str) -> Copies | None:
         """The copies of this store's records, or of those that it holds for another region."""
