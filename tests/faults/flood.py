@@ -68,6 +68,9 @@ class Connection(asyncio.Protocol):
             asyncio.get_running_loop().call_soon(self._flush)
         self._unsent.append((headers, message, on_reply))
 
+    def stop_reading(self) -> None:
+        self._transport.pause_reading()
+
     def close(self) -> None:
         self._unsent.clear()
         self._transport.abort()

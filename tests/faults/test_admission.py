@@ -79,3 +79,10 @@ def test_parking_is_bounded_in_count_and_bytes(admission, monkeypatch):
         assert (first, too_large) == (True, False)
     with admission.parking(1), admission.parking(1) as second, admission.parking(1) as third:
         assert (second, third) == (True, False)
+
+
+def test_json_counts_for_the_time_that_it_takes(timings):
+    admission = module.Admission(timings)
+    plain = admission.enter([Job("claim", None, "a")], 2**20)
+    with_json = admission.enter([Job("claim", None, "b")], 2**20, json_size=2**20)
+    assert with_json["b"] > 4 * plain["a"]

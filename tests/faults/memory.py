@@ -1,0 +1,162 @@
+"""Loads that once took a server's memory or its processor, each against a server of its own.
+
+Run as a script, it reports the server's peak memory at full size, and at ten times the callers.
+`test_memory.py` runs small versions.
+"""
+
+import argparse
+import asyncio
+import re
+import sys
+import time
+import uuid
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import grpc
+import uvloop
+
+import semel
+from semel.v1 import idempotency_pb2 as pb
+from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
+from tests.faults.flood import call_headers, connect
+from tests.support.postgres import Postgres
+from tests.support.redis import Redis
+from tests.support.server import SemelServer
+from tests.support.waiting import eventually_async
+
+CONFIG = "[namespaces.quiet]\n"
+MIB = 1024 * 1024
+MOST_MEMORY = 400 * MIB
+_RESULT = semel.Result(body=bytes(MIB))
+_OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+
+
+def peak_memory(server: SemelServer) -> int:
+    status = Path(f"/proc/{server.pid}/status").read_text()
+    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024
+
+
+def _gauge(server: SemelServer, name: str) -> float:
+    return float(re.findall(rf"^{name} (\S+)$", server.get("/metrics")[1], re.MULTILINE)[0])
+
+
+async def _until_parked(server: SemelServer, calls: int) -> None:
+    async def parked() -> bool:
+        return await asyncio.to_thread(_gauge, server, "semel_parked") >= calls
+
+    await eventually_async(parked, 60)
+
+
+@asynccontextmanager
+async def _large_result(server: SemelServer) -> AsyncIterator[pb.ClaimRequest]:
+    """A Claim that replays 1 MiB. Afterwards, another caller must still be able to get it."""
+    key = uuid.uuid4().hex
+    async with semel.AsyncClient(server.address, timeout=60) as client:
+        await client.complete(key, (await client.claim(key, fingerprint="f")).token, _RESULT)
+        yield pb.ClaimRequest(key=key, fingerprint="f")
+        assert (await client.claim(key, fingerprint="f")).result == _RESULT
+
+
+async def waiters(server: SemelServer, callers: int) -> Counter[str]:
+    """Calls of their own wait for a result of 1 MiB, and read it."""
+    key, endings = uuid.uuid4().hex, Counter[str]()
+    request = pb.ClaimRequest(key=key, fingerprint="f", wait={"seconds": 60}).SerializeToString()
+    connections = [await connect(server.address) for _ in range(10)]
+
+    def note(reply: bytes | str) -> None:
+        endings[reply if isinstance(reply, str) else "replay" if len(reply) > MIB else "busy"] += 1
+
+    async with semel.AsyncClient(server.address, timeout=60) as client:
+        token = (await client.claim(key, fingerprint="f", lease=600)).token
+        for sent in range(1, callers + 1):
+            connections[sent % 10].call(call_headers("Claim", 120), request, note)
+            if sent % 1000 == 0 or sent == callers:
+                await eventually_async(
+                    lambda n=sent: _gauge(server, "semel_parked") + endings.total() >= n, 60
+                )
+        await client.complete(key, token, _RESULT)
+    await eventually_async(lambda: endings.total() == callers, 120)
+    for connection in connections:
+        connection.close()
+    return endings
+
+
+async def unread_calls(server: SemelServer, callers: int) -> Counter[str]:
+    """One connection asks for a result of 1 MiB again and again, and reads nothing."""
+    async with _large_result(server) as claim:
+        connection = await connect(server.address)
+        connection.stop_reading()
+        for _ in range(callers):
+            connection.call(call_headers("Claim", 120), claim.SerializeToString(), lambda _: None)
+        await _until_parked(server, min(callers // 2, 1000))
+        await asyncio.sleep(callers / 2000)
+    connection.close()
+    return Counter(unread=callers)
+
+
+async def unread_stream(server: SemelServer, callers: int) -> Counter[str]:
+    """The same, on a stream."""
+    async with (
+        grpc.aio.insecure_channel(server.address, _OPTIONS) as channel,
+        _large_result(server) as claim,
+    ):
+        entry = pb.StreamOperation(operation=pb.Operation(claim=claim))
+        requests = [pb.StreamRequest(operations=[entry] * 100)] * (callers // 100)
+        call = IdempotencyServiceStub(channel).Stream(iter(requests))
+        await _until_parked(server, 50)
+        await asyncio.sleep(callers / 2000)
+    call.cancel()
+    return Counter(unread=callers)
+
+
+async def slowest_beside_json(server: SemelServer, claims: int, size: int) -> float:
+    """The seconds that another namespace's slowest Claim takes during a flood of JSON."""
+    payload = "[" + "1.5," * (size // 4 - 1) + "1]"
+    async with (
+        grpc.aio.insecure_channel(server.address, _OPTIONS) as channel,
+        semel.AsyncClient(server.address, namespace="quiet") as quiet,
+    ):
+        await quiet.lookup("connect")
+        send = IdempotencyServiceStub(channel).Claim
+        calls = [send(pb.ClaimRequest(key=str(n), json_payload=payload)) for n in range(claims)]
+        flood, slowest = asyncio.gather(*(call.code() for call in calls)), 0.0
+        while not flood.done():
+            started = time.monotonic()
+            await quiet.claim(uuid.uuid4().hex, json_payload='{"amount": 10}')
+            slowest = max(slowest, time.monotonic() - started)
+    return slowest
+
+
+CASES: dict[str, tuple[Callable[[SemelServer, int], Awaitable[Counter[str]]], int]] = {
+    "waiters": (waiters, 3000),
+    "unread-calls": (unread_calls, 1500),
+    "unread-stream": (unread_stream, 1500),
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tests.faults.memory", description=__doc__)
+    parser.add_argument("--cases", nargs="+", default=[*CASES, "json"], choices=[*CASES, "json"])
+    parser.add_argument("--factors", nargs="+", type=int, default=[1, 10])
+    arguments = parser.parse_args()
+    peaks = []
+    with Postgres() as postgres, Redis() as redis:
+        for name, factor in [(n, f) for n in arguments.cases for f in arguments.factors]:
+            with SemelServer(postgres.create_database(), redis.url, config=CONFIG) as server:
+                if name == "json":
+                    loads = [(30 * factor, MIB), (300 * factor, 64_000)]
+                    times = [uvloop.run(slowest_beside_json(server, *load)) for load in loads]
+                    outcome = f"the other namespace waited {times[0]:.2f} and {times[1]:.2f} s"
+                else:
+                    load, callers = CASES[name]
+                    outcome = str(dict(uvloop.run(load(server, callers * factor))))
+                peaks.append(peak_memory(server))
+                print(f"{name} x{factor}: {peaks[-1] / MIB:.0f} MiB at most; {outcome}", flush=True)
+    return int(max(peaks) > MOST_MEMORY)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
