@@ -13,6 +13,9 @@ from semel._transport.stream import Stream
 # In seconds: how long a replica is passed over after a failure. Each further one doubles it.
 _FIRST_REST = 1.0
 _LONGEST_REST = 30.0
+# A lone caller sends this many requests to one replica, which remembers its grants and so saves a
+# read for each.
+_REQUESTS_IN_A_TURN = 8
 
 
 class Connection:
@@ -77,27 +80,25 @@ class Replica:
 
 
 class Replicas:
-    """A lone caller stays with one replica, which remembers its grant and so saves a read.
-
-    Requests that overlap take the replicas in turn. Those that failed lately are passed over.
-    """
+    """Takes the replicas in turn, passing over those that failed lately."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.all = [Replica(endpoint, target) for target in endpoint.stream_targets]
         self._turn = random.randrange(len(self.all))
+        self._requests = 0
 
     def in_order(self, now: float) -> list[Replica]:
         """The replicas that the next request may take, best first."""
         replicas = self.all
         if len(replicas) == 1:
             return replicas
-        last = replicas[self._turn]
-        if last.stream is None or last.stream.load or last.rests_until > now:
-            start = self._turn + 1
-        else:
-            start = self._turn
+        stream = replicas[self._turn].stream
+        stays = stream and not stream.load and self._requests < _REQUESTS_IN_A_TURN
+        start = self._turn + (0 if stays else 1)
         ordered = replicas[start:] + replicas[:start]
         return [replica for replica in ordered if replica.rests_until <= now] or ordered
 
     def used(self, replica: Replica) -> None:
-        self._turn = self.all.index(replica)
+        turn = self.all.index(replica)
+        self._requests = self._requests + 1 if turn == self._turn else 1
+        self._turn = turn

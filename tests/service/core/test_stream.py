@@ -54,7 +54,9 @@ class OpenStream:
         self._channel.close()
 
     def send(self, *operations, **fields):
-        entries = [pb.StreamOperation(id=next(self._ids), operation=o, **fields) for o in operations]
+        entries = [
+            pb.StreamOperation(id=next(self._ids), operation=o, **fields) for o in operations
+        ]
         self.send_bytes(pb.StreamRequest(operations=entries).SerializeToString())
         return [entry.id for entry in entries]
 
@@ -100,7 +102,10 @@ def test_a_wait_delays_no_other_operation(stream, key):
     waiter, other = stream.send(key.op.claim(wait=60), Operations().claim())
     assert stream.summaries([other, *stream.send(key.op.lookup())]) == ["ACQUIRED", "STARTED"]
     assert waiter not in stream.replies
-    assert stream.summaries([*stream.send(key.op.complete(token)), waiter]) == ["complete", "REPLAY"]
+    assert stream.summaries([*stream.send(key.op.complete(token)), waiter]) == [
+        "complete",
+        "REPLAY",
+    ]
 
 
 def test_a_replay_does_not_wait_for_a_commit_in_the_same_request(stream, key, grpc_server):
@@ -171,7 +176,9 @@ def test_a_bad_request_ends_its_stream_after_the_answers(open_stream, key, data,
 
 def test_a_flood_queues_at_its_sender(stream, grpc_server, open_stream):
     with grpc_server.writes_paused():
-        ids = [n for _ in range(40) for n in stream.send(*(Operations().claim() for _ in range(250)))]
+        ids = [
+            n for _ in range(40) for n in stream.send(*(Operations().claim() for _ in range(250)))
+        ]
         eventually(lambda: grpc_server.in_flight() >= MOST_OPERATIONS)
         other = open_stream()
         assert other.summaries(other.send(pb.Operation())) == ["INVALID_ARGUMENT"]
