@@ -119,6 +119,11 @@ def redirect(session_for: Callable[[str], Session]) -> Iterator[None]:
         _forget_sessions()
 
 
+def is_redirected() -> bool:
+    """Whether a test fixture has every client in the process."""
+    return bool(_substitutes)
+
+
 def _forget_sessions() -> None:
     with fork.lock:
         for client in _opened_clients:

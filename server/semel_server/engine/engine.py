@@ -9,7 +9,7 @@ from semel_server.core.commands import Answer, Command
 from semel_server.core.observer import Observer
 from semel_server.engine.background_loops import BackgroundLoops
 from semel_server.engine.committer import Committer
-from semel_server.engine.copies import Copies, copies_for
+from semel_server.engine.copies import Copies
 from semel_server.engine.reaper import reap_forever
 from semel_server.engine.store_link import StoreLink
 from semel_server.engine.submission import Outcome, Step
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 class Engine:
     """Decides commands on one store, for the dispatcher and the admin service.
 
-    It takes a link that has been refreshed once, and works until it is closed.
+    It works until it is closed. Its store may be down from the start.
     """
 
     def __init__(self, link: StoreLink, front: RedisFront | None, observer: Observer) -> None:
@@ -32,9 +32,7 @@ class Engine:
         self._redactions: dict[str, int] = {}
         self._copies = self.copies_for("")
         self._committer = Committer(link, self._copies, observer, self.waiters.changed)
-        self._loops = BackgroundLoops(
-            link.keep_watch, self.waiters.poll, partial(reap_forever, link, observer)
-        )
+        self._loops = BackgroundLoops(self.waiters.poll, partial(reap_forever, link, observer))
 
     async def close(self) -> None:
         await self._committer.flush()
@@ -68,7 +66,7 @@ class Engine:
         """The copies of this store's records, or of those that it holds for another region."""
         if self._front is None:
             return None
-        return copies_for(self.link, self._front, home, self.redacted_until)
+        return Copies(self._front, self.link, home, self.redacted_until)
 
     def hear_of_redaction(self, namespace: str, until: int) -> None:
         """Void older copies for this server, whether or not its store can be reached."""
