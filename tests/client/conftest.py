@@ -5,6 +5,7 @@ import pytest
 
 import semel
 from tests.client.ledgers import Psycopg, open_books
+from tests.client.shops import Shop
 from tests.client.sides import Blocking, Suspending
 from tests.support.mariadb import MariaDB
 from tests.support.server import SemelServer
@@ -77,3 +78,12 @@ def rows(postgres, books, key):
 def client(service):
     with semel.Client(service.address) as client:
         yield client
+
+
+@pytest.fixture
+def open_shop(request, client, closing):
+    def make(kind, books="books"):
+        ledger = kind(request.getfixturevalue(books), None)
+        return Shop(ledger, closing(ledger.connect()), client)
+
+    return make

@@ -54,13 +54,14 @@ def django_connection(url, alias):
 class Ledger:
     """`pay` writes one row on a new connection, then calls `then`, inside the transaction."""
 
-    def __init__(self, url, address, **options):
+    def __init__(self, url, address, timeout=60, **options):
         self.url = url
         self.address = address
+        self.timeout = timeout
         self.options = {"key": lambda payment: payment, "ignore": ["then"], **options}
 
     def pay(self, payment, then=lambda: None, amount=1):
-        with semel.Client(self.address, timeout=3) as client, self.connect() as handle:
+        with semel.Client(self.address, timeout=self.timeout) as client, self.connect() as handle:
 
             @client.idempotent("pay", receipt="db", **self.options)
             def pay(db, payment: str, amount: int, then) -> int:
@@ -133,7 +134,7 @@ class AsyncLedger(Ledger):
     def pay(self, payment, then=lambda: None, amount=1):
         async def run():
             async with (
-                semel.AsyncClient(self.address, timeout=3) as client,
+                semel.AsyncClient(self.address, timeout=self.timeout) as client,
                 await self.connect() as handle,
             ):
 

@@ -2,13 +2,17 @@
 
 import json
 import re
+import sys
+from collections import Counter
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
 import semel
+from semel._attempt import observing
 from tests.support.programs import ROOT
 from tests.support.waiting import eventually
 
@@ -43,6 +47,7 @@ def deploys(page, **names):
 
 
 def test_from_observing_to_enforcing(provider, client, key, monkeypatch):
+    monkeypatch.setattr(observing, "_counts", Counter())
     observe, read_counts = blocks("observe-first.md")
     names = {"provider": provider}
     exec(observe, names)
@@ -127,8 +132,11 @@ def test_from_a_home_made_table(provider, database, key):
 
 @pytest.mark.filterwarnings("ignore:Couldn't determine the remaining time")
 def test_from_powertools(provider, new_redis, key, monkeypatch):
+    # Powertools imports the AWS SDK for its DynamoDB store, which is not used here.
+    for module in ("boto3", "boto3.dynamodb.types", "botocore.exceptions"):
+        monkeypatch.setitem(sys.modules, module, MagicMock())
     monkeypatch.setenv("AWS_LAMBDA_FUNCTION_NAME", "payments")
-    names = {"__name__": "billing", "provider": provider, "cache": new_redis.client}
+    names = {"__name__": "billing", "provider": provider, "cache": new_redis().client}
     versions = [
         lambda order, charge=charge: charge(order=order)
         for charge in deploys("from-powertools.md", **names)

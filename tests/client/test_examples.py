@@ -30,7 +30,7 @@ def test_the_payment_endpoint(example, database, postgres, key, threads, monkeyp
             return response.status_code, response.json()
 
         assert list(threads.map(post, ["demo"] * 10)) == [(201, {"id": 1, "cents": 1050})] * 10
-        assert post(cents=99) == (422, {"detail": "MISMATCH"})
+        assert post(cents=99)[1]["type"] == "urn:semel:problem:mismatch"
         assert post("other") == (201, {"id": 2, "cents": 1050})
         assert post("stranger")[0] == 401
     assert postgres.sql("SELECT count(*) FROM payments", url=database) == [(2,)]

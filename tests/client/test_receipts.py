@@ -88,7 +88,7 @@ def test_receipts_outlive_their_records(books, service, forgetful, key, rows):
 
 def test_committed_work_is_returned_when_semel_is_down(books, make_proxy, service, key, rows):
     proxy = make_proxy(service.address)
-    first = Psycopg(books, proxy.address, lease=0.2).pay(key, proxy.cut)
+    first = Psycopg(books, proxy.address, timeout=6, lease=0.2).pay(key, proxy.cut)
     assert [Psycopg(books, service.address).pay(key, pytest.fail)] == [first] == rows()
 
 

@@ -5,6 +5,7 @@ import functools
 import sqlite3
 from concurrent.futures import Future
 from contextlib import closing
+from unittest.mock import MagicMock
 
 import psycopg
 import pytest
@@ -89,6 +90,11 @@ def test_a_cursor_is_the_trace_of_finished_work(client, key):
     with closing(sqlite3.connect(":memory:")) as db:
         handler = lambda _: db.execute("CREATE TABLE shipped (id)")  # noqa: E731
         [delivery] = client.consume("ship", [key], handler, key=str, on_unknown="retry")
+    assert delivery.status == "done"
+
+
+def test_a_mock_is_not_lazy(client, key):
+    [delivery] = client.consume("ship", [key], MagicMock(), key=str, on_unknown="retry")
     assert delivery.status == "done"
 
 

@@ -210,7 +210,8 @@ class Consumer(Generic[M]):
             first = slot.first.delivery
             if attempt.fingerprints.matches(slot.first.attempt.fingerprints):
                 slot.mark("duplicate" if first.status == "done" else first.status, first.error)
-            elif slot.first.attempt.attempt:  # Semel knows the key by the first one's payload.
+            elif slot.first.attempt.attempt and first.status != "mismatch":
+                # Semel knows the key by the first one's payload.
                 slot.mark("mismatch", errors.MismatchError(f"{attempt.name} has two payloads"))
             return
         if attempt.lease_lost:

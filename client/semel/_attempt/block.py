@@ -81,7 +81,7 @@ class _Block(Work):
     async def _complete(self, result: Result) -> None:
         self._check_open()
         self._succeeded = True
-        await self._lifecycle.succeed(result, result)
+        await self._lifecycle.succeed(wire.within_limits(result), result)
 
     async def _fail(self, kind: FailureKind, result: Result | None, message: str) -> None:
         self._check_open()

@@ -34,7 +34,7 @@ class Activity:
     view: "Work | None" = None
     """What `current()` returns while this is active, if the user already holds such an object."""
     active = False
-    recorded_by_semel = False
+    collects_writes = False
     writes: Any = None
     """Its uncommitted database writes, as `commits.transactions.Writes`, from the first one."""
 

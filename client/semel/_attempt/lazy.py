@@ -18,7 +18,10 @@ def lazy_part(value: object) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _is_lazy(kind: type) -> bool:
-    # A database cursor and a file can be iterated, but only to read what is already done.
-    if issubclass(kind, io.IOBase) or hasattr(kind, "fetchone"):
+    # A database cursor and a file can be iterated, but only to read what is already done. An ORM's
+    # row may be awaitable, as Tortoise's is, and a mock claims to be everything.
+    if issubclass(kind, io.IOBase) or hasattr(kind, "fetchall") or hasattr(kind, "_meta"):
+        return False
+    if kind.__module__ == "unittest.mock":
         return False
     return issubclass(kind, Iterator | AsyncIterator | Awaitable | Future)

@@ -49,7 +49,7 @@ class Lifecycle(Activity):
     same coroutines serve both clients.
     """
 
-    recorded_by_semel = True
+    collects_writes = True
     replay: Result | None = None
     """The first result, if the operation had already finished. Then do no work."""
     ended = False
@@ -298,9 +298,8 @@ class Lifecycle(Activity):
 
     async def succeed(self, result: Result, value: object) -> None:
         """`end` for work that returned. If it cannot be recorded, the error carries `value`."""
-        ending = Ending(None, wire.within_limits(result))
         try:
-            await self.end(ending)
+            await self.end(Ending(None, result))
         except SemelError as error:
             if self.ended:
                 error.unrecorded = True
@@ -342,7 +341,7 @@ class Lifecycle(Activity):
         """Marks the attempt as ended, and returns the call to send now, if there is one."""
         grant = self._owned()
         call = grant.call_for(ending)
-        self.ended = True
+        self.ended, self.collects_writes = True, False
         if ending.failure == "retryable" and self.outer is not None:
             with suppress(ValueError):
                 self.outer.effects.remove(id(self))

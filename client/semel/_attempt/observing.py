@@ -171,6 +171,7 @@ class Observer(Lifecycle):
 
     def end_later(self, ending: Ending) -> None:
         ended, self.ended = self.ended, True
+        self.collects_writes = False
         if ended or self._claim is None:
             return
         finish = partial(self._finish, ending)

@@ -25,7 +25,7 @@ def watch_libraries() -> None:
     """Starts to watch the database libraries that the program has imported."""
     global _unwatched
     for library, watcher in _unwatched.items():
-        if library in sys.modules:
+        if sys.modules.get(library):
             module = import_module(watcher)
             with _installing:
                 if library in _unwatched:

@@ -32,6 +32,10 @@ def install() -> None:
         _surround(block, prefix + "exit__", _leaving_block)
 
 
+def _watching(connection: object) -> bool:
+    return transactions.watching(connection) and connection not in transactions.in_django_tests
+
+
 def _in_transaction(connection: Any, *, executed: bool = True) -> bool:
     status = connection.pgconn.transaction_status
     if status == TransactionStatus.INTRANS or (executed and status != TransactionStatus.ACTIVE):
@@ -53,14 +57,14 @@ def _statement(method: Method) -> Method:
     @wraps(method)
     def watched(cursor: Any, *args: Any, **kwargs: Any) -> Any:
         value = method(cursor, *args, **kwargs)
-        if transactions.watching(cursor.connection):
+        if _watching(cursor.connection):
             finish(_executed(BLOCKING, cursor, _steps(cursor, args, kwargs)))
         return value
 
     @wraps(method)
     async def watched_async(cursor: Any, *args: Any, **kwargs: Any) -> Any:
         value = await method(cursor, *args, **kwargs)
-        if transactions.watching(cursor.connection):
+        if _watching(cursor.connection):
             await _executed(SUSPENDING, cursor, _steps(cursor, args, kwargs))
         return value
 
@@ -81,7 +85,7 @@ async def _executed(driver: Driver, cursor: Any, steps: tuple[Step, ...]) -> Non
 def _streamed_statement(method: Method) -> Method:
     @wraps(method)
     def watched(cursor: Any, *args: Any, **kwargs: Any) -> Any:
-        if transactions.watching(connection := cursor.connection):
+        if _watching(connection := cursor.connection):
             opens = _in_transaction(connection, executed=False)
             transactions.executed(connection, _steps(cursor, args, kwargs), opens)
         return method(cursor, *args, **kwargs)

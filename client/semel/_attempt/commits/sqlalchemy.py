@@ -3,6 +3,8 @@
 The async classes wrap these blocking ones, so they are covered too.
 """
 
+from __future__ import annotations
+
 import weakref
 from collections.abc import Collection
 from contextlib import closing
@@ -18,6 +20,7 @@ from semel._attempt.commits.pending import attributes_of
 from semel._attempt.commits.statements import postgres_has_writes, steps_of
 from semel._attempt.commits.transactions import OpenTransaction, Writes
 from semel._attempt.current import running
+from semel._transport.session import _substitutes
 from semel._transport.sync_async import BLOCKING, finish
 
 Changes = dict[int, tuple[Any, dict[str, Any]]]
@@ -51,7 +54,7 @@ def install() -> None:
     event.listen(orm.Session, "before_attach", _used)
     event.listen(orm.Session, "do_orm_execute", lambda state: _used(state.session))
     event.listen(orm.Session, "after_flush", _flushed)
-    event.listen(orm.Session, "after_commit", partial(transactions.ended, committed=True))
+    event.listen(orm.Session, "after_commit", _session_committed)
     event.listen(orm.Session, "after_transaction_end", _session_ended)
     transactions.on_start.append(_watch_sessions)
 
@@ -77,7 +80,11 @@ def _executed(connection: Connection, cursor: object, statement: str, *_: object
         in_doubt = transactions.executed(
             connection, steps_of(statement), _in_transaction(connection)
         )
-        if in_doubt and connection.dialect.name == "postgresql":
+        if (
+            in_doubt
+            and connection.dialect.name == "postgresql"
+            and not transactions.watched_below(connection.connection.driver_connection)
+        ):
             with closing(connection.connection.cursor()) as probe:
                 if finish(postgres_has_writes(BLOCKING, probe.execute, probe)):
                     transactions.wrote(connection)
@@ -128,7 +135,7 @@ def _changes(session: orm.Session) -> Changes:
     return changes | {id(entity): (entity, {}) for entity in session.deleted}
 
 
-def _note_unflushed(held: "weakref.ref[orm.Session]", writes: Writes, before: Changes) -> None:
+def _note_unflushed(held: weakref.ref[orm.Session], writes: Writes, before: Changes) -> None:
     """Called as the work ends."""
     if (session := held()) is None:
         return
@@ -149,6 +156,15 @@ def _flushed(session: orm.Session, context: object) -> None:
                 for writes in unflushed.writers:
                     OpenTransaction.of(connection).wrote(writes)
         unflushed.ended(True)
+
+
+def _session_committed(session: orm.Session) -> None:
+    transactions.ended(session, committed=True)
+    # Test suites bind a session to a connection whose transaction they always roll back.
+    bind = session.bind
+    if _substitutes and isinstance(bind, Connection) and not session.in_nested_transaction():
+        transactions.ended(bind, committed=True)
+        transactions.ended(bind.connection.driver_connection, committed=True)
 
 
 def _session_ended(session: orm.Session, transaction: orm.SessionTransaction) -> None:

@@ -71,6 +71,7 @@ def _step(statement: str) -> Step | None:
     words = _WORD.findall(statement)
     if not words or words[0] in _HARMLESS:
         return None
+    statement = " ".join(statement.split())
     verb, name = words[0], words[-1].lstrip("_")
     if verb in _QUERIES:
         if _CHANGE.search(statement):

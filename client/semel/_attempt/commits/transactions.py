@@ -24,6 +24,8 @@ _lock = threading.RLock()
 _clock = itertools.count(1)
 open_transactions: dict[int, "OpenTransaction"] = {}
 """By the id of the connection or session."""
+in_django_tests: "weakref.WeakSet[Any]" = weakref.WeakSet()
+"""The drivers' connections under a Django TestCase, which only Django's watcher can judge."""
 on_start: list[Callable[[Collection[object]], None]] = []
 """What a watcher does as work starts, given the call's arguments."""
 
@@ -76,7 +78,7 @@ def writes_of(activity: Activity | None) -> list[Writes]:
     """The lists of the active attempts, from this one outwards."""
     found = []
     while activity is not None:
-        if activity.active and activity.recorded_by_semel:
+        if activity.active and activity.collects_writes:
             if activity.writes is None:
                 with _lock:
                     activity.writes = activity.writes or Writes()
@@ -176,6 +178,11 @@ def watching(owner: object) -> bool:
     return running() is not None or id(owner) in open_transactions
 
 
+def watched_below(driver_connection: object) -> bool:
+    """The driver is psycopg 3, whose own watcher asks Postgres what a call did."""
+    return any(kind.__module__ == "psycopg" for kind in type(driver_connection).__mro__)
+
+
 def executed(owner: object, steps: tuple[Step, ...], in_transaction: bool) -> bool:
     """Takes the steps of SQL that succeeded. Returns True if a call in it may have written."""
     in_doubt = False
@@ -190,7 +197,13 @@ def executed(owner: object, steps: tuple[Step, ...], in_transaction: bool) -> bo
                 wrote(owner)
         elif transaction := open_transactions.get(id(owner)):
             transaction.apply(step)
-    return in_doubt and bool(writes_of(running()))
+    if not (in_doubt and (writers := writes_of(running()))):
+        return False
+    transaction = open_transactions.get(id(owner))
+    if transaction is None or any(transaction not in writes.transactions for writes in writers):
+        return True
+    wrote(owner)  # They all wait for this transaction already, so the answer is not worth asking.
+    return False
 
 
 def wrote(owner: object) -> None:
