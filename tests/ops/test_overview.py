@@ -4,7 +4,8 @@ import pytest
 
 from semel.v1 import admin_pb2
 from semel.v1 import idempotency_pb2 as pb
-from tests.ops.helpers import refusal, serve
+from tests.ops.helpers import new_key, refusal, serve
+from tests.support.waiting import eventually
 
 RECEIPT = {"on_unknown": pb.ON_UNKNOWN_RECONCILE, "has_receipt": True}
 
@@ -74,3 +75,12 @@ def test_history_says_whether_the_work_may_have_run_twice(api):
     expected = dict.fromkeys(["once", "failed", "cleared", "receipt"], admin_pb2.RERUN_NO)
     expected |= {"unknown": admin_pb2.RERUN_POSSIBLE, "twice": admin_pb2.RERUN_REPORTED}
     assert {key: api.history(key=key).rerun for key in expected} == expected
+
+
+def test_a_store_that_went_back_shows_its_finding(database, postgres, closing, connect):
+    api = connect(closing(serve(store=database)))
+    api.finish("k")
+    postgres.sql("DELETE FROM semel_marks", url=database)
+    eventually(lambda: refusal(api.claim, key=new_key(), fingerprint="f"), ignoring=AssertionError)
+    finding = eventually(lambda: (it := api.namespaces().namespaces[0].store.finding).kind and it)
+    assert (finding.kind, finding.found_at.seconds > 0) == ("lost_writes", True)

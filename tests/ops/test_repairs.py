@@ -1,6 +1,8 @@
 """Correcting a result, erasing an account, and resolving many keys, through the command line."""
 
 import json
+import re
+from functools import partial
 from hashlib import sha256
 
 import pytest
@@ -9,6 +11,7 @@ from semel.v1 import admin_pb2
 from semel.v1 import idempotency_pb2 as pb
 from semel_server.service.admin import paging
 from tests.ops.helpers import Api, bearer, refusal, serve
+from tests.ops.howto import blocks, shell
 
 RECONCILE = {"fingerprint": "f", "on_unknown": pb.ON_UNKNOWN_RECONCILE}
 WHY = ["--reason", "ticket 7", "--operator", "alice"]
@@ -78,8 +81,8 @@ def test_an_http_record_needs_its_status_and_type(api, semel):
     assert "--code=STATUS --header='Content-Type:" in semel("lookup", "k").out
     resolve = ["resolve", "k", "--attempt", 1, "--result", "{}", *WHY]
     typed = ["--header", "Content-Type: application/json"]
-    for partial in ([], ["--code", 201], typed):
-        assert "a code from 200 to 599" in semel(*resolve, *partial).err
+    for incomplete in ([], ["--code", 201], typed):
+        assert "a code from 200 to 599" in semel(*resolve, *incomplete).err
     assert semel(*resolve, "--code", 201, *typed).status == 0
     assert "a code from 200 to 599" in semel("correct", "k", "--result", "{}", *WHY).err
     assert api.claim(key="k", fingerprint="f").result.code == 201
@@ -185,3 +188,19 @@ def test_support_sees_the_story_and_no_payload(api, semel, monkeypatch):
     for scope in ("", "ship:ana"):
         assert b"secret" not in support.history(key="k", scope=scope).SerializeToString()
     assert "PERMISSION_DENIED" in semel("redact", "k", *WHY).err
+
+
+@pytest.mark.extended
+def test_the_how_to(api, tmp_path):
+    look, correct, try_erase, erase, save, try_resolve, resolve = blocks("correct-and-erase.md")
+    named = {"key": "order 1", "scope": "shop:ana"}
+    api.finish(**named)
+    api.hold("held")
+    run = partial(shell, directory=tmp_path, KEY="order 1", SCOPE="shop:ana", ACCOUNT="ana")
+    run(correct, REVISION=re.search(r"Revision +(\w+)", run(look))[1])
+    run(try_erase + save + try_resolve)
+    assert api.lookup(**named).result.body == b'{"total": 12}'
+    assert api.lookup(key="held").held
+    run(erase + resolve)
+    assert api.lookup(**named).result.omitted
+    assert api.claim(key="held", fingerprint="f").attempt == 2

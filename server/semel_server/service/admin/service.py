@@ -19,6 +19,7 @@ from semel_server.service.admin.reading import rehearse
 from semel_server.service.admin.repairs import Repairs
 from semel_server.service.call import Call, Method
 from semel_server.service.decode import target
+from semel_server.service.encode import fill_time
 from semel_server.service.reporting import report
 from semel_server.service.routes import Route, find_route
 from semel_server.service.survey import KEY_HASH, RECORD_HASH, Scanner
@@ -112,7 +113,12 @@ class AdminService:
 
 def _fill_health(out: pb.StoreHealth, route: Route) -> None:
     link = route.engine.link
-    out.name, out.up = link.name, link.up
+    out.name, out.up, out.cause = link.name, link.up, link.cause
+    if finding := link.finding:
+        out.finding.kind, out.finding.summary = finding.kind, finding.summary
+        fill_time(out.finding.found_at, finding.found_at)
+        fill_time(out.finding.lost_from, finding.lost_from)
+        fill_time(out.finding.lost_until, finding.lost_until)
 
 
 def _audit(event: str, route: Route, call: Call, **details: object) -> None:

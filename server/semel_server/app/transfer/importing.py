@@ -1,0 +1,150 @@
+"""Adds the rows of an export to a store. It never changes a row that is there."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import IO
+
+from msgspec import DecodeError
+
+from semel_server.app.transfer import lines
+from semel_server.app.transfer.closing import IMPORTING, set_closed, why_closed
+from semel_server.app.transfer.rows import ROWS_PER_CALL, TransferError, pages, write_of
+from semel_server.core import codec
+from semel_server.core.limits import FOREVER, MIB
+from semel_server.core.record import ID_BYTES
+from semel_server.stores.base import Store, Write
+from semel_server.stores.sealed import Keyring
+from semel_server.stores.sealed.keyring import key_id_of
+
+# Far more than the largest record takes.
+_LINE_BYTES = 8 * MIB
+_BATCH_BYTES = 4 * MIB
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+# A row can be neither written nor read while another transaction holds it.
+_TRIES = 50
+_PAUSE = 0.1
+
+
+class Importer:
+    """One run of `semel import`, into a store that `sealed` has wrapped with the same keyring.
+
+    `conflict` is told the number and id of each line whose key has another record in the store.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        keyring: Keyring,
+        progress: Callable[[int, int], None],
+        conflict: Callable[[int, bytes], None],
+    ) -> None:
+        self.added = self.present = self.conflicts = 0
+        # Servers are kept off the store, because it does not hold the whole export.
+        self.closed = False
+        self._store = store
+        self._keyring = keyring
+        self._progress = progress
+        self._conflict = conflict
+        # By id, the line's number and the write.
+        self._batch: dict[bytes, tuple[int, Write]] = {}
+        self._batch_bytes = 0
+        self._now = 0
+
+    async def run(self, file: IO[bytes]) -> None:
+        parsed = _parse(file)
+        number, first = next(parsed, (1, None))
+        if not isinstance(first, lines.First):
+            raise TransferError(f"line {number} is not the first line of an export")
+        if first.format != lines.FORMAT:
+            raise TransferError(f"the export has format {first.format}, from a later release")
+        await self._close_if_empty()
+        for count, (number, line) in enumerate(parsed):
+            if not isinstance(line, lines.Line):
+                await self._flush()
+                _check_end(number, line, count, next(parsed, None))
+                break
+            write = self._write_of(number, line)
+            if write.id in self._batch or self._is_full():
+                await self._flush()
+                self._progress(count, first.about)
+            self._batch[write.id] = number, write
+            self._batch_bytes += len(line.body)
+        else:
+            raise TransferError(f"the export was cut short after line {number}")
+        if self.closed and not self.conflicts:
+            await set_closed(self._store, "")
+            self.closed = False
+
+    async def _close_if_empty(self) -> None:
+        """A store that is already in use stays open: this import adds to it."""
+        self._now = (await self._store.notes())[0]
+        closed = await why_closed(self._store)
+        if closed not in ("", IMPORTING):
+            raise TransferError(f"{closed}, and its records may be stale; import into a new store")
+        if closed or await anext(pages(self._store), None) is None:
+            await set_closed(self._store, IMPORTING)
+            self.closed = True
+
+    def _is_full(self) -> bool:
+        return len(self._batch) >= ROWS_PER_CALL or self._batch_bytes >= _BATCH_BYTES
+
+    def _write_of(self, number: int, line: lines.Line) -> Write:
+        try:
+            record_id = bytes.fromhex(line.id)
+        except ValueError:
+            record_id = b""
+        body = line.body
+        record = codec.decode_record(record_id, body)
+        if len(record_id) != ID_BYTES or line != lines.line_of(record_id, body, record):
+            raise TransferError(f"line {number} is damaged: it does not agree with its checksum")
+        if body.startswith(codec.SEALED):
+            body = self._keyring.open(record_id, body)
+            if body.startswith(codec.SEALED):
+                raise TransferError(
+                    f"line {number} is sealed with the key whose id is {key_id_of(body)}, which is"
+                    " not among encryption_keys"
+                )
+            record = codec.decode_record(record_id, body)
+        return write_of(record_id, 0, body, record)
+
+    async def _flush(self) -> None:
+        batch, self._batch, self._batch_bytes = self._batch, {}, 0
+        for tries in range(_TRIES):
+            if not batch:
+                return
+            await asyncio.sleep(tries and _PAUSE)
+            writes = [batch[record_id][1] for record_id in sorted(batch)]
+            self._now, lost = await self._store.write(writes, self._now, FOREVER)
+            self.added += len(writes) - len(lost)
+            batch = {record_id: batch[record_id] for record_id in sorted(lost)}
+            while batch and (rows := (await self._store.read(list(batch))).rows):
+                for record_id, row in rows.items():
+                    self._compare(*batch.pop(record_id), row.body)
+        if batch:
+            raise TransferError(f"line {min(batch.values())[0]}: its row stayed locked")
+
+    def _compare(self, number: int, write: Write, stored: bytes) -> None:
+        if stored == write.body:
+            self.present += 1
+        else:
+            self.conflicts += 1
+            self._conflict(number, write.id)
+
+
+def _parse(file: IO[bytes]) -> Iterator[tuple[int, lines.First | lines.Line | lines.Last]]:
+    for number, text in enumerate(iter(partial(file.readline, _LINE_BYTES), b""), 1):
+        if not text.isspace():
+            try:
+                yield number, lines.decode_line(text.removeprefix(_BYTE_ORDER_MARK))
+            except (DecodeError, UnicodeDecodeError, RecursionError) as error:
+                raise TransferError(f"line {number} is damaged: {error}") from None
+
+
+def _check_end(number: int, line: object, count: int, following: object) -> None:
+    if not isinstance(line, lines.Last) or following is not None:
+        raise TransferError(f"line {number} is out of place; import one export at a time")
+    if line.records != count:
+        raise TransferError(
+            f"line {number} says that the export has {line.records:,} records, but {count:,} came"
+        )

@@ -1,0 +1,57 @@
+"""The lines of an export. This is a stored format, which docs/reference/storage.md describes."""
+
+from zlib import crc32
+
+from msgspec import Struct, json
+
+from semel_server.core import codec
+from semel_server.core.record import Record
+
+FORMAT = 1
+
+
+class First(Struct, tag="semel-export", frozen=True):
+    format: int
+    # An estimate, for a progress bar.
+    about: int
+
+
+class Line(Struct, tag="record", frozen=True, omit_defaults=True, kw_only=True, gc=False):
+    """One row. Only `id` and `body` are stored: the other fields are there to be searched."""
+
+    id: str
+    status: str
+    namespace: str = ""
+    scope: str = ""
+    key: str = ""
+    fingerprint: str = ""
+    body: bytes
+    crc32: int
+
+
+class Last(Struct, tag="end", frozen=True):
+    """Without it, a file that was cut short would pass for a whole one."""
+
+    records: int
+
+
+encode_lines = json.Encoder().encode_lines
+decode_line = json.Decoder(First | Line | Last).decode
+
+
+def line_of(record_id: bytes, body: bytes, record: Record | None) -> Line:
+    """`record` is what the body says without a key, so a sealed row shows nothing of itself."""
+    checksum = crc32(body, crc32(record_id))
+    if record is None:
+        status = "sealed" if body.startswith(codec.SEALED) else "corrupt"
+        return Line(id=record_id.hex(), status=status, body=body, crc32=checksum)
+    return Line(
+        id=record_id.hex(),
+        status=record.status.name.lower(),
+        namespace=record.namespace,
+        scope=record.scope,
+        key=record.key,
+        fingerprint=record.fingerprint,
+        body=body,
+        crc32=checksum,
+    )

@@ -1,0 +1,47 @@
+"""Walks through all of a store's rows, and writes one back as a server would."""
+
+from collections.abc import AsyncIterator
+
+from semel_server.core.limits import FOREVER
+from semel_server.core.record import ID_BYTES, Record
+from semel_server.core.rules import is_open, reap_at
+from semel_server.stores.base import Page, Store, Write
+
+ROWS_PER_CALL = 1000
+
+_END = b"\xff" * (ID_BYTES + 1)
+_NAMESPACE_BYTES = 4
+
+
+class TransferError(Exception):
+    """The work cannot go on. The message says why, and what state that leaves things in."""
+
+
+async def pages(store: Store) -> AsyncIterator[Page]:
+    """In id order. It is no snapshot: each page shows its rows as they were when it was read."""
+    after = b""
+    while (page := await store.scan(after, _END, ROWS_PER_CALL, open_only=False)).rows:
+        yield page
+        after = max(page.rows)
+
+
+async def estimate_rows(store: Store) -> int:
+    """Within a namespace ids are hashes, so how far its first page reaches gives its size."""
+    total, after = 0, b""
+    while (page := await store.scan(after, _END, ROWS_PER_CALL, open_only=False)).rows:
+        prefix = min(page.rows)[:_NAMESPACE_BYTES]
+        ids = [record_id for record_id in page.rows if record_id.startswith(prefix)]
+        if len(ids) == ROWS_PER_CALL or (page.cut and len(ids) == len(page.rows)):
+            reach = int.from_bytes(max(ids)[_NAMESPACE_BYTES:]) + 1
+            total += len(ids) * 256 ** (ID_BYTES - _NAMESPACE_BYTES) // reach
+        else:
+            total += len(ids)
+        after = prefix + _END
+    return total
+
+
+def write_of(record_id: bytes, expected: int, body: bytes, record: Record | None) -> Write:
+    """A corrupt row is kept for good, since without it its key would be free."""
+    if record is None:
+        return Write(record_id, expected, body, FOREVER, False)
+    return Write(record_id, expected, body, reap_at(record), is_open(record))

@@ -1,0 +1,163 @@
+"""`semel export`, `import`, `retire` and `rekey`: the commands that work on a store directly.
+
+Each imports the stores only when it runs, which keeps the other commands quick.
+"""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from semel_server.cli.output import CommandError, note, progress, say
+from semel_server.cli.serve import ConfigOption, RegionOption, StoreOption
+from semel_server.core.errors import ConfigError, StoreError
+from semel_server.core.timings import Timings
+
+if TYPE_CHECKING:
+    from semel_server.config import Config
+    from semel_server.stores.base import Store
+
+# In seconds. No caller waits on these calls, and each carries a thousand rows.
+_STORE_CALL = 60.0
+
+
+def export(context: typer.Context, store: StoreOption = None, config: ConfigOption = None) -> None:
+    """Write every record of a store to standard output, as JSON Lines."""
+    from semel_server.app.transfer.exporting import export_store
+
+    async def run(url: str) -> None:
+        async with _using(url, context.obj) as source:
+            with progress("Exporting") as advance:
+                records, overtaken = await export_store(source, sys.stdout.buffer, advance)
+        note(f"Exported {records:,} records.")
+        if overtaken:
+            note("Servers are using the store, so this export may be behind it.")
+            note("To move a deployment, run `semel retire` first.")
+
+    asyncio.run(run(_settings(context).store_url))
+
+
+def import_records(
+    context: typer.Context,
+    file: Annotated[
+        typer.FileBinaryRead,
+        typer.Argument(metavar="FILE", help="An export, or - for stdin.", show_default=False),
+    ],
+    store: StoreOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Add an export's records to a store. It overwrites none, and can be run again."""
+    from semel_server.app.transfer.importing import Importer
+    from semel_server.stores.sealed import Keyring, sealed
+
+    settings = _settings(context)
+    keyring = Keyring(settings.encryption_keys)
+
+    def conflict(line: int, record_id: bytes) -> None:
+        note(f"Line {line}: the store has another record for key_hash {record_id[4:12].hex()}.")
+
+    async def run() -> bool:
+        async with _using(settings.store_url, context.obj, create=True) as target:
+            with progress("Importing") as advance:
+                done = Importer(sealed(target, keyring), keyring, advance, conflict)
+                try:
+                    await done.run(file)
+                finally:
+                    say(
+                        f"Added {done.added:,} records. Already there: {done.present:,}."
+                        f" In conflict, and left as they were: {done.conflicts:,}."
+                    )
+                    if done.closed:
+                        note(
+                            "Servers refuse this store until a whole import ends with no conflict."
+                        )
+        return bool(done.conflicts)
+
+    raise typer.Exit(int(asyncio.run(run())))
+
+
+def retire(
+    context: typer.Context,
+    store: StoreOption = None,
+    config: ConfigOption = None,
+    undo: Annotated[
+        bool, typer.Option("--undo", help="Open it again, also after an unfinished import.")
+    ] = False,
+) -> None:
+    """Make every server refuse a store, before its records move to another."""
+    from semel_server.app.transfer.closing import RETIRED, set_closed, why_closed
+
+    timings: Timings = context.obj
+
+    async def run(url: str) -> None:
+        async with _using(url, timings) as opened:
+            if undo:
+                await set_closed(opened, "")
+            elif not await why_closed(opened):
+                await set_closed(opened, RETIRED)
+        if not undo:
+            # Time for every server to read the note, and for its last writes to land or be void.
+            await asyncio.sleep(2 * timings.heartbeat + timings.settling)
+
+    asyncio.run(run(_settings(context).store_url))
+    say("The store is open to servers." if undo else "Retired. Servers grant nothing from it.")
+
+
+def rekey(
+    context: typer.Context,
+    store: StoreOption = None,
+    config: ConfigOption = None,
+    region: RegionOption = None,
+) -> None:
+    """Seal every record with the first of encryption_keys. Servers may keep running."""
+    from semel_server.app.routing import store_urls
+    from semel_server.app.transfer.rekeying import rekey_store
+    from semel_server.stores.sealed import Keyring
+
+    settings = _settings(context)
+    if not settings.encryption_keys:
+        raise ConfigError("rekey needs encryption_keys, in --config or SEMEL_ENCRYPTION_KEYS")
+    keyring = Keyring(settings.encryption_keys)
+
+    async def run() -> None:
+        for url, name in store_urls(settings).items():
+            async with _using(url, context.obj) as opened:
+                with progress(f"Rekeying the {name} store") as advance:
+                    rewritten = await rekey_store(opened, keyring, context.obj, advance)
+            say(f"Rewrote {rewritten:,} records in the {name} store. It needs only the first key.")
+
+    asyncio.run(run())
+
+
+def _settings(context: typer.Context) -> "Config":
+    from semel_server.config import load
+
+    if context.args:
+        # Not quoted: it may be a URL with a password.
+        raise ConfigError(f"{context.info_name} takes the store as --store URL")
+    flags = {name: context.params.get(name) for name in ("store", "config", "region")}
+    # These commands listen nowhere, so they need neither TLS nor callers.
+    return load(flags | {"insecure": True}, os.environ)
+
+
+@asynccontextmanager
+async def _using(url: str, timings: Timings, *, create: bool = False) -> AsyncIterator["Store"]:
+    from semel_server.app.transfer.rows import TransferError
+    from semel_server.stores import store_for
+
+    store = store_for(url, replace(timings, store_call=max(timings.store_call, _STORE_CALL)))
+    try:
+        if not create:
+            # Opening would make an empty store out of a mistyped name.
+            await store.notes()
+        await store.open()
+        yield store
+    except (StoreError, TransferError) as error:
+        raise CommandError(str(error)) from None
+    finally:
+        await store.close()
