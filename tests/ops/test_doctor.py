@@ -85,6 +85,7 @@ def test_clock_skew(database, monkeypatch, offset, word):
     assert f"s {word} this machine" in complaints(store=database)["store main, clock"]
 
 
+@pytest.mark.extended
 def test_a_standby_whose_clock_is_ahead_of_the_primarys(closing):
     primary = Postgres()
     # After any change of user: the library's semaphore belongs to whoever first loads it.

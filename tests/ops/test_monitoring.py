@@ -5,6 +5,7 @@ import math
 import re
 from urllib.parse import urlencode
 
+import pytest
 import yaml
 
 from tests.ops.helpers import new_key, refusal
@@ -52,6 +53,7 @@ class Prometheus(Daemon):
         )
 
 
+@pytest.mark.extended
 def test_promtool_shows_each_alert_quiet_and_then_firing():
     run(program("promtool"), "test", "rules", MONITORING / "alerts.test.yaml")
     tests = yaml.safe_load((MONITORING / "alerts.test.yaml").read_text())["tests"]
@@ -64,6 +66,7 @@ def test_the_runbook_covers_each_alert():
     assert set(re.findall(r"`(Semel[A-Z]\w+)`", runbook)) == {rule["alert"] for rule in RULES}
 
 
+@pytest.mark.extended
 def test_every_query_has_data_from_a_loaded_server(database, redis, make_server, closing, connect):
     server = make_server(database, redis.url)
     prometheus = closing(Prometheus(server.ops_address))

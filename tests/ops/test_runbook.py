@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from datetime import UTC, datetime
 from pathlib import Path
 
 import grpc
@@ -13,6 +12,7 @@ import pytest
 from semel import Client, OutcomeUnknownError, ResultOmittedError
 from semel.v1 import idempotency_pb2 as pb
 from tests.ops.helpers import metric
+from tests.support.losses import RenamedDump
 from tests.support.programs import ROOT
 from tests.support.waiting import eventually
 
@@ -143,16 +143,46 @@ def test_postgres_failed_over(synchronous, make_postgres, make_server, closing, 
     primary.crash()
     standby.start()
     eventually(lambda: metric(server.ops_address, "semel_store_up") == 0)
-    run = terminal(server, WHEN=str(datetime.now(UTC).year // 100))
-    examine, confirm, list_doubt, find_lost = steps("Postgres failed over")
+    run = terminal(server)
+    examine, confirm, list_doubt, check_for_loss = steps("Postgres failed over")
 
     assert "is a standby" in run(examine)
     standby.promote()
     assert re.search(r"is a primary.*WARNING +store main, standby", run(examine), re.S)
     eventually(lambda: run(confirm) == 'semel_store_up{store="main"} 1.0\n')
+    if synchronous:
+        assert "no loss" in run(check_for_loss)
+        eventually(lambda: "interrupted" in run(list_doubt))
+    else:
+        accept_the_loss(run)
+    await_a_grant(api)
+
+
+def test_restore_from_a_backup(postgres, make_server, connect):
+    store = RenamedDump(postgres)
+    server = make_server(store.url)
+    api = connect(server)
+    restore = store.save()
+    api.finish("since the backup")
+    restore()
+    run = terminal(server)
+    (migrate,) = steps("Restore from a backup")
+    assert "up to date" in run(migrate)
+    accept_the_loss(run)
+    await_a_grant(api)
+
+    show, accept_clock = steps("The store's clock stepped")
+    assert "--accept-loss by " in run(show)
+    assert "nothing for --accept-clock" in run(accept_clock)
+
+
+def accept_the_loss(run):
+    show, accept = steps("The store has lost writes")
+    eventually(lambda: re.search(r"Writes from .* to \S+Z may be missing", run(show)))
+    assert run(accept).startswith("Done.")
+
+
+def await_a_grant(api):
     eventually(
         lambda: api.start(key="new", attempt_id="the same on each try"), ignoring=grpc.RpcError
     )
-    if synchronous:
-        eventually(lambda: "interrupted" in run(list_doubt))
-    assert run(find_lost) == ("" if synchronous else semel("hash", "last").out)

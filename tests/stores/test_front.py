@@ -4,6 +4,7 @@ import asyncio
 import time
 
 import pytest
+import redis
 
 import semel
 from semel_server.core.errors import ConfigError
@@ -12,6 +13,7 @@ from semel_server.stores.base import PAGE_BYTES
 from semel_server.stores.redis.front import Entry, RedisFront
 from tests.support.certificates import Certificates
 from tests.support.patient import patient_timings, restore_defaults
+from tests.support.ports import free_port
 from tests.support.redis_topologies import Cluster, Sentinel, Standalone
 from tests.support.waiting import eventually, eventually_async
 
@@ -298,6 +300,24 @@ async def test_cluster_slot_migration_and_failover(closing, open_front):
     await under_traffic(front, target.start)
 
 
+async def test_a_cluster_login_that_may_not_write_stops_the_start(closing):
+    servers = closing(Cluster())
+    for node in servers.nodes:
+        node.client.execute_command("ACL", "SETUSER", "default", "-set")
+    with pytest.raises(ConfigError, match="'set'"):
+        await RedisFront(servers.url, patient_timings()).open()
+
+
+async def test_one_address_that_refuses_scripts_across_slots(make_redis, open_front):
+    """A Cluster of one node behaves as such a proxy does."""
+    server = make_redis({"cluster-enabled": "yes", "cluster-port": free_port()})
+    server.client.execute_command("CLUSTER", "ADDSLOTS", *range(16384))
+    eventually(lambda: server.client.get("any") is None, ignoring=redis.RedisError)
+    front = await open_front(server.url)
+    await front.put(entries(KEYS))
+    assert await front.get(KEYS) == values(KEYS)
+
+
 async def test_a_demoted_master_is_not_used(make_redis, open_front):
     server, other = make_redis(), make_redis()
     front = await open_front(server.url)
@@ -310,13 +330,14 @@ async def test_a_demoted_master_is_not_used(make_redis, open_front):
 
 async def test_the_user_and_database_in_the_url_are_used(make_redis, open_front):
     server = make_redis()
-    rules = ["on", ">p@ss", "~semel:*", "+get", "+set", "+del", "+select"]
+    rules = ["on", ">p@ss", "~semel:*", "+get", "+del", "+select"]
     server.client.execute_command("ACL", "SETUSER", "app", *rules)
     url = f"redis://app:p@ss@{server.address}/3"
-    with pytest.raises(ConfigError, match="eval"):
-        await RedisFront(url, patient_timings()).open()
+    for right in ("set", "eval"):
+        with pytest.raises(ConfigError, match=f"'{right}'"):
+            await RedisFront(url, patient_timings()).open()
+        server.client.execute_command("ACL", "SETUSER", "app", f"+{right}")
     with pytest.raises(ConfigError, match="DB index"):
         await RedisFront(url + "00", patient_timings()).open()
-    server.client.execute_command("ACL", "SETUSER", "app", "+eval")
     await (await open_front(url)).put(entries([b"semel:a", b"semel:b"]))
     assert server.client.info("keyspace")["db3"]["keys"] == 2

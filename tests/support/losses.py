@@ -2,11 +2,17 @@
 
 import shutil
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Protocol
 
+from msgspec.structs import replace
+
+from semel_server.engine.findings import Standing
+from semel_server.engine.guard import Guard
+from semel_server.engine.trail import Trail
+from semel_server.stores.base import IDENTITY, INCARNATION
 from tests.support.postgres import Postgres
 from tests.support.redis import Redis
 
@@ -92,3 +98,16 @@ class SqliteBackup:
             shutil.move(backup, self._path)
 
         return go_back
+
+
+def no_check_for_lost_writes() -> None:
+    """A mutant: servers in this process keep no evidence, and trust whatever store they find."""
+
+    async def review(
+        guard: Guard, notes: Mapping[str, str], standing: Standing, _: int
+    ) -> Standing:
+        guard.identity, guard._witnessed = notes[IDENTITY], notes[INCARNATION]
+        return replace(standing, settled=notes[INCARNATION])
+
+    Guard.review = review  # type: ignore[assignment]
+    Trail.marks = property(lambda _: [])  # type: ignore[assignment]

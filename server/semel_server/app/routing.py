@@ -182,9 +182,10 @@ class Routing:
         changed = [route for route in routes.values() if route not in self.routes.values()]
         if self._config is None:
             return await _record(main, config, changed)
-        for link in [main, *(route.engine.link for route in changed)] if changed else ():
-            if not link.up:
-                raise ConfigError(f"store {link.name} is down: {link.cause}")
+        if changed or self.routes.keys() != routes.keys():
+            for link in (main, *(route.engine.link for route in changed)):
+                if not link.up:
+                    raise ConfigError(f"store {link.name} is down: {link.cause}")
         if await _record(main, config, changed):
             raise ConfigError("store: the change could not be noted in the main store")
         return [route for route in self._unrecorded if route in routes.values()]

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from semel_server.cli import bench, erase, gateway, read, recover, repair, serve, tokens
+from semel_server.cli import bench, erase, gateway, read, recover, repair, serve, tokens, transfer
 from semel_server.cli.output import CommandError, note, say
 from semel_server.core.errors import ConfigError
 from semel_server.core.timings import Timings
@@ -22,6 +22,9 @@ app = typer.Typer(
 )
 for command in (serve.serve, serve.migrate, serve.doctor, recover.recover, gateway.gateway):
     app.command(context_settings={"allow_extra_args": True})(command)
+for offline in (transfer.export, transfer.retire, transfer.rekey):
+    app.command(context_settings={"allow_extra_args": True})(offline)
+app.command("import", context_settings={"allow_extra_args": True})(transfer.import_records)
 app.command()(tokens.token)
 app.command()(read.lookup)
 app.command("list")(read.list_records)

@@ -17,8 +17,8 @@ class Timings:
     # After the store has restarted or changed, nothing is granted for this long, so that every
     # server can look for its writes. It covers a heartbeat, a call that times out, and another.
     settling: float = 4.0
-    # The same for a store that this server has just created. Others have been finding it empty.
-    settling_when_new: float = 0.5
+    # The same for a store that this server has just created. No call to it has had to time out.
+    settling_when_new: float = 1.25
     # The least time between a server's reports of its writes to the witness in Redis.
     witness_interval: float = 0.05
     # A store's clock that moves by more than this, against both of the server's, has stepped.

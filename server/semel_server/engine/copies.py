@@ -20,7 +20,9 @@ _MAX_UNUSABLE = 10_000
 
 
 class Copies:
-    """`redacted_until` gives, for a namespace, the time before which its copies are void.
+    """Answers retries from Redis for `Engine`, or with `home` for that region's `Forwarder`.
+
+    `redacted_until` gives, for a namespace, the time before which its copies are void.
 
     A redaction overwrites the copy. That is not enough alone: Redis may be unreachable just then,
     or bring the old value back in a failover.
@@ -104,13 +106,6 @@ class Copies:
     async def _put(self, entries: list[Entry]) -> list[None]:
         await self._front.put(entries)
         return []
-
-
-def copies_for(
-    link: StoreLink, front: RedisFront, home: str, redacted_until: Callable[[str], int]
-) -> Copies:
-    """The copies of a store's records or, with `home`, those that it holds for that region."""
-    return Copies(front, link, home, redacted_until)
 
 
 def _without_secrets(record: Record) -> Record:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from enum import StrEnum
 
-from msgspec import DecodeError, Struct, json
+from msgspec import DecodeError, Struct, json, to_builtins
 
 from semel_server.core.errors import StoreError
 from semel_server.core.limits import SECOND
@@ -101,8 +101,11 @@ class Standing(Struct, frozen=True, omit_defaults=True):
         except DecodeError as error:
             raise StoreError(f"the note {STANDING!r} cannot be read: {error}") from None
 
-    def __str__(self) -> str:
-        return json.encode(self).decode()
+    def as_note(self, notes: Mapping[str, str]) -> str:
+        """It keeps the fields that a later release has added to the note that is there."""
+        stored = json.decode(notes.get(STANDING) or "{}")
+        unknown = {name: stored[name] for name in stored.keys() - self.__struct_fields__}
+        return json.encode(to_builtins(self) | unknown).decode()
 
 
 def utc(microseconds: int) -> str:

@@ -119,5 +119,5 @@ async def _change_standing(store: Store, change: Callable[[Standing, int], Stand
         now, notes = await store.notes()
         standing = Standing.from_notes(notes)
         changed = change(standing, now + standing.clock.skew)
-        if await store.put_note(STANDING, str(changed), notes.get(STANDING)):
+        if await store.put_note(STANDING, changed.as_note(notes), notes.get(STANDING)):
             return

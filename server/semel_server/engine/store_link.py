@@ -205,9 +205,6 @@ class StoreLink:
             self.cause = ""
             self.on_refresh()
 
-    async def keep_watch(self) -> None:
-        await asyncio.Event().wait()
-
     def fail(self, error: StoreError | ConfigError) -> None:
         """Take the store for down until a refresh succeeds."""
         if self.up:
@@ -259,7 +256,7 @@ class StoreLink:
     async def _store_standing(self, notes: dict[str, str], standing: Standing) -> bool:
         """False if the store takes no writes. It still has replays to give."""
         try:
-            await self.store.put_note(STANDING, str(standing), notes.get(STANDING))
+            await self.store.put_note(STANDING, standing.as_note(notes), notes.get(STANDING))
         except StoreError:
             return False
         return True

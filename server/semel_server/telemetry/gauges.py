@@ -19,7 +19,7 @@ _MAX_REUSE = 60.0
 class OpenRecords:
     def __init__(self, scanner: Scanner, routes: Mapping[str, Route]) -> None:
         self._scanner = scanner
-        self._routes = {name: route for name, route in routes.items() if not route.remote}
+        self._routes = routes
         self._loop = asyncio.get_running_loop()
         self._latest: dict[str, Census] = {}
         self._counting: asyncio.Task[None] | None = None
@@ -48,7 +48,10 @@ class OpenRecords:
 
     async def _count(self) -> None:
         started = time.monotonic()
-        for name, route in self._routes.items():
+        # A reload changes the routes in place.
+        local = {name: route for name, route in self._routes.items() if not route.remote}
+        self._latest = {name: it for name, it in self._latest.items() if name in local}
+        for name, route in local.items():
             try:
                 self._latest[name] = await take_census(
                     self._scanner, route.engine.link, route.policy

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.stores.losses.deployment import LOST
+from tests.stores.losses.deployment import LOST, UNAVAILABLE
 from tests.support.waiting import eventually
 
 
@@ -37,7 +37,8 @@ def test_a_clone_that_shares_a_redis_stops_until_it_has_an_identity(
 
     # The wrong answer changes nothing while the original lives.
     clone.decide("--accept-loss")
-    eventually(lambda: len(staging.process.events("store_lost_writes")) > 1 or stopped(clone))
+    eventually(lambda: clone.semel("recover").returncode == 1)
+    assert staging.claim("order") in (LOST, UNAVAILABLE)
     clone.decide("--as-new-store")
     clone.serve().finish("first")
     staging.finish("order", b"staging")
@@ -46,10 +47,6 @@ def test_a_clone_that_shares_a_redis_stops_until_it_has_an_identity(
     for key in ("order", "twin"):
         assert (production.claim(key), staging.claim(key)) == (b"production", b"staging")
     production.assert_no_alarm()
-
-
-def stopped(deployment):
-    return deployment.semel("recover").returncode == 1
 
 
 def test_two_deployments_with_one_url_and_one_redis_are_told_apart(
@@ -69,4 +66,4 @@ def test_two_deployments_with_one_url_and_one_redis_are_told_apart(
     second.finish("new")
     second.assert_no_alarm()
     proxy.close()
-    assert deployment.serve().claim("order") == "STORE_UNAVAILABLE"
+    assert deployment.serve().claim("order") == UNAVAILABLE

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import sys
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 
@@ -11,6 +12,7 @@ from tests.service.core.harness import HOUR, Operations
 from tests.stores.losses.deployment import LOST, UNAVAILABLE, await_witness
 from tests.support import losses
 from tests.support.pgbouncer import PgBouncer
+from tests.support.programs import ROOT
 from tests.support.waiting import eventually
 
 KEYS = [f"lost {n}" for n in range(20)]
@@ -73,6 +75,21 @@ def test_a_survivor_stops_every_server_until_the_loss_is_accepted(fallible, depl
     assert "--accept-loss by ops: checked by hand" in shown.stdout
 
 
+def test_without_the_check_a_lost_key_is_granted_again(postgres, deploy):
+    mutant = (
+        "from tests.support.losses import no_check_for_lost_writes; no_check_for_lost_writes();"
+        "from semel_server.__main__ import main; main()"
+    )
+    store = losses.RestoredDump(postgres)
+    server = deploy(store.url).serve(
+        launcher=["env", f"PYTHONPATH={ROOT}", sys.executable, "-c", mutant]
+    )
+    go_back = store.save()
+    server.finish("lost")
+    go_back()
+    eventually(lambda: server.claim("lost") == "ACQUIRED")
+
+
 def test_the_write_itself_notices_with_no_heartbeat_and_no_other_sign(postgres, database, deploy):
     server = deploy(database).serve(heartbeat=3600)
     server.finish("kept")
@@ -92,6 +109,7 @@ def test_a_server_whose_writes_survived_waits_for_the_others(postgres, deploy):
     busy = deployment.serve()
     idle = deployment.serve(heartbeat=3600, settling=3600)
     idle.finish("kept")
+    busy.finish("also kept")
     go_back = store.save()
     busy.finish("lost")
     busy.process.freeze()

@@ -16,6 +16,7 @@ _PACKAGE = "semel_server.stores.sqlite"
 # fullfsync matters on macOS, whose plain fsync does not reach the disk.
 _PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON")
 _OPEN_TRIES = 20
+_OPEN_PAUSE = 0.05
 
 
 class DatabaseFile:
@@ -53,7 +54,7 @@ class DatabaseFile:
             except sqlite3.OperationalError as error:
                 if not tries_left or error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                     raise
-                time.sleep(0.05)
+                time.sleep(_OPEN_PAUSE)
         return Opened(created, alone)
 
     def close(self) -> None:
@@ -110,16 +111,23 @@ class DatabaseFile:
 
     def _join_directory(self) -> bool:
         """Hold a shared lock that outlasts the file. Returns whether nobody else held one."""
-        try:
-            if self._directory is None:
-                self._directory = os.open(self._path.parent, os.O_RDONLY)
-            try:
-                fcntl.flock(self._directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            finally:
-                fcntl.flock(self._directory, fcntl.LOCK_SH)
-        except OSError:
-            return False
-        return True
+        if self._directory is None:
+            self._directory = os.open(self._path.parent, os.O_RDONLY)
+        alone = _lock(self._directory, fcntl.LOCK_EX)
+        # Another server may be asking the same just now. Any other program is not waited for.
+        for _ in range(_OPEN_TRIES):
+            if _lock(self._directory, fcntl.LOCK_SH):
+                break
+            time.sleep(_OPEN_PAUSE)
+        return alone
+
+
+def _lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
 
 
 def _inode(name: str) -> int:
