@@ -16,7 +16,7 @@ protoc = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
 	--python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) protos/semel/v1/*.proto
 
 .PHONY: help serve gateway demo install tools all-tools test-fast test test-all lint format generate \
-	check-generated chaos soak bench constraints
+	check-generated lint-sdks conformance chaos soak bench constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
@@ -53,6 +53,12 @@ lint: install ## Check style, types, import layers and the protos
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
+
+lint-sdks: install all-tools ## Lint and type-check the TypeScript and Go clients, and check their stubs
+	$(MAKE) -C sdks lint check-generated
+
+conformance: install all-tools ## Run the conformance suite on the Python, TypeScript and Go clients
+	$(BIN)/python -m sdks.conformance $(ARGS)
 
 format: install ## Format the code and sort imports
 	$(BIN)/ruff check --select I --fix

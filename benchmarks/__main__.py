@@ -15,7 +15,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from benchmarks import chart, isolation, peers, report, results, scenario
 from benchmarks import rounds as measuring
-from benchmarks.rows import PEERS, SYSTEMS, table
+from benchmarks.rows import LANGUAGES, PEERS, SYSTEMS, table
+from sdks.builds import driver_command
 from tests.support.programs import ROOT
 
 _RECORDS = 5_000_000
@@ -57,6 +58,9 @@ def main(
     planned += scenario.planned_seconds(scenario_seconds) if with_scenario else 0
     needed = {entry.load.setup.system for entry in entries}
     with _display(planned) as progress:
+        for language in {entry.load.driver for entry in entries}.intersection(LANGUAGES):
+            progress(f"Building the {language} callers", 0)
+            driver_command(language, "benchmark")
         if needed & PEERS:
             progress("Installing the peers", 0)
             peers.install_libraries()

@@ -17,8 +17,9 @@ import psycopg
 
 from benchmarks.daemons import python
 from benchmarks.drivers import RESULT_BYTES
-from benchmarks.rows import PROCESSES, Load
+from benchmarks.rows import LANGUAGES, PROCESSES, Load
 from benchmarks.stacks import cpu_seconds
+from sdks.builds import driver_command
 from semel_server.loadgen import random_result
 from tests.support import janitor
 from tests.support.daemon import run
@@ -55,7 +56,10 @@ def callers(system: str, driver: str, address: str) -> Iterator[Callers]:
 
 @contextmanager
 def _worker(system: str, driver: str, address: str) -> Iterator["_Worker"]:
-    command = [*python("benchmarks.worker", system), system, driver, address]
+    if driver in LANGUAGES:
+        command = [*driver_command(driver, "benchmark"), system, address]
+    else:
+        command = [*python("benchmarks.worker", system), system, driver, address]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as process:

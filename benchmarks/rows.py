@@ -14,10 +14,13 @@ SYSTEMS = {
     "powertools": "Powertools",
     "dbos": "DBOS",
     "restate": "Restate",
+    "stubs": "Plain stubs",
     "empty": "Empty grpcio server",
     "pgbench": "pgbench",
     "bare": "Handler alone",
 }
+# The drivers that are programs of their own, in sdks/.
+LANGUAGES = ("typescript", "go")
 PEERS = {"powertools", "dbos", "restate"}
 _ON_POSTGRES = {"semel", "dbos", "pgbench"}
 
@@ -141,6 +144,9 @@ def table(records: int) -> dict[str, Row]:
             ),
             unit="RPCs/s",
         ),
+        "python": _against_stubs("Python", "tasks"),
+        "typescript": _against_stubs("TypeScript", "typescript"),
+        "go": _against_stubs("Go", "go"),
         "lone": _lone("async", "tasks"),
         "lone-sync": _lone("sync", "threads"),
         "middleware": _middleware("16 callers", 16),
@@ -187,6 +193,11 @@ def _peer(system: str, *targets: Target, replay: bool = False) -> Entry:
         "pgbench": ("clients",),
     }[system]
     return Entry(Load(Setup(system), drivers[0], replay), targets, drivers)
+
+
+def _against_stubs(language: str, driver: str) -> Row:
+    entries = (_entry("semel", driver), _entry("stubs", driver, Target("≥", 3)))
+    return Row(f"First calls, the {language} client and plain stubs", entries)
 
 
 def _middleware(load: str, callers: int) -> Row:

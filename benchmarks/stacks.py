@@ -60,7 +60,7 @@ def running(setup: Setup, filled: Mapping[int, Postgres]) -> Iterator[Stack]:
             return url
 
         match setup.system:
-            case "semel" | "gateway" | "release":
+            case "semel" | "gateway" | "release" | "stubs":
                 server = SemelServer(database(), start("redis", Redis()).url)
                 if setup.system == "release":
                     server.launcher = release.launcher()

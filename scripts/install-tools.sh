@@ -34,6 +34,7 @@ if [[ ${1:-} == --all ]]; then
   # With the first two, the Go client builds offline. gRPC's package alone would settle for
   # protobuf 1.3, which panics on a oneof. The Dockerfile's test needs the third when run as root.
   DEBIAN_LIBRARIES=(golang-google-grpc-dev golang-github-golang-protobuf-1-5-dev python3-venv)
+  DEBIAN_LIBRARIES+=(go-staticcheck) # Go's linter, which conda-forge lacks
 fi
 POLICY=/usr/sbin/policy-rc.d
 
