@@ -9,6 +9,9 @@ import logging
 import os
 import signal
 import textwrap
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -61,10 +64,14 @@ def serve(
     ] = None,
     log_level: Annotated[str | None, option("LEVEL", "debug, info, warning or error.")] = None,
 ) -> None:
-    """Run the server until SIGTERM or Ctrl-C. Each option is also a SEMEL_* variable."""
+    """Run the server until SIGTERM or Ctrl-C. Each option is also a SEMEL_* variable.
+
+    SIGHUP, or a change of the --config file, reloads its callers and namespaces.
+    """
     import uvloop
 
-    uvloop.run(_serve(_settings(context), context.obj))
+    named = config or os.environ.get("SEMEL_CONFIG", "").strip()
+    uvloop.run(_serve(partial(_settings, context), Path(named) if named else None, context.obj))
 
 
 def migrate(
@@ -115,8 +122,10 @@ def _settings(context: typer.Context, **overrides: object) -> "Config":
     return load(context.params | overrides, os.environ)
 
 
-async def _serve(config: "Config", timings: Timings) -> None:
+async def _serve(read: Callable[[], "Config"], path: Path | None, timings: Timings) -> None:
+    from semel_server.app.reload import Reloader
     from semel_server.app.server import Server
+    from semel_server.engine.background_loops import BackgroundLoops
     from semel_server.telemetry.start import start_telemetry
 
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
@@ -124,13 +133,19 @@ async def _serve(config: "Config", timings: Timings) -> None:
     # a commit that waits for a standby, and so make that commit succeed without one.
     for number in _STOP_SIGNALS:
         loop.add_signal_handler(number, os._exit, 128 + number)
-    async with Server(config, timings, recorder=start_telemetry(config)):
+    config = read()
+    server = Server(config, timings, recorder=start_telemetry(config))
+    reloader = Reloader(server, read, path)
+    loop.add_signal_handler(signal.SIGHUP, reloader.ask)
+    async with server:
         for number in _STOP_SIGNALS:
             loop.add_signal_handler(number, stop.set)
         # What start-up made lives for good, and a batch makes thousands of short-lived objects.
         gc.freeze()
         gc.set_threshold(20_000)
+        reloading = BackgroundLoops(reloader.run)
         await stop.wait()
+        await reloading.stop()
 
 
 async def _migrate(config: "Config", timings: Timings) -> None:

@@ -1,0 +1,89 @@
+"""Gives a running server the callers and namespaces of its changed settings file."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from semel_server.app.server import Server
+from semel_server.config import Config
+from semel_server.core.errors import ConfigError
+from semel_server.service.access import Access
+from semel_server.telemetry.recorder import NamespaceCounts
+
+log = logging.getLogger(__name__)
+
+_RELOADED = ("callers", "namespaces", "confirm_move")
+
+
+class Reloader:
+    """Reloads on `ask`, and when the file changes. `semel serve` runs it and calls `ask` on SIGHUP.
+
+    `read` gathers the settings afresh, or raises ConfigError. `path` is the file among them.
+    """
+
+    def __init__(self, server: Server, read: Callable[[], Config], path: Path | None) -> None:
+        self._server = server
+        self._read = read
+        self._path = path
+        self._asked = asyncio.Event()
+        # Why the settings in force are not the file's, if they are not.
+        self._failure = ""
+
+    def ask(self) -> None:
+        self._asked.set()
+
+    async def run(self) -> None:
+        # Starting from nothing also catches a change made while the server was starting.
+        loaded: bytes | None = None
+        seen = loaded
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._server.timings.settings_poll):
+                    await self._asked.wait()
+            asked = self._asked.is_set()
+            self._asked.clear()
+            before, seen = seen, self._contents()
+            # A file that is still being written may parse, and lack its last namespaces. A failure
+            # is tried again, as its cause may be a store that was down.
+            if asked or (seen == before and (seen != loaded or self._failure)):
+                await self._reload(asked)
+                loaded = seen
+
+    def _contents(self) -> bytes | None:
+        with contextlib.suppress(OSError):
+            return self._path.read_bytes() if self._path else None
+        return None
+
+    async def _reload(self, asked: bool) -> None:
+        running = self._server.config
+        try:
+            wanted = self._read()
+            await self._apply(running, wanted)
+        except ConfigError as error:
+            if asked or str(error) != self._failure:
+                log.error("settings_not_reloaded", extra={"cause": str(error)})
+            self._failure = str(error)
+            return
+        if asked or self._failure or wanted != running:
+            left = [name for name, value in wanted if value != getattr(self._server.config, name)]
+            about = {"namespaces": list(self._server.routes), "needs_restart": left}
+            log.log(logging.WARNING if left else logging.INFO, "settings_reloaded", extra=about)
+        self._failure = ""
+
+    async def _apply(self, running: Config, wanted: Config) -> None:
+        """Changes all that it can, or nothing."""
+        server = self._server
+        # Namespaces name regions, so they were checked against the wrong ones.
+        if (wanted.region, wanted.regions) != (running.region, running.regions):
+            raise ConfigError("region and regions change only with a restart")
+        config = running.model_copy(update={name: getattr(wanted, name) for name in _RELOADED})
+        if config == running:
+            return
+        Access(running.callers).replace(config.callers)  # a rehearsal: routes cannot be put back
+        counts = {name: NamespaceCounts() for name in config.served_namespaces}
+        server.recorder.namespaces = counts | server.recorder.namespaces
+        await server.routing.apply(config)
+        server.access.replace(config.callers)
+        server.config = config

@@ -1,0 +1,114 @@
+"""A running server takes on changed callers and namespaces."""
+
+import re
+import signal
+
+import pytest
+
+import semel
+from semel_server.service.access import token_digest
+from tests.support.patient import launcher
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.fast
+
+
+def caller(name):
+    digest = token_digest(f"{name}-token")
+    return f'[callers.{name}]\ntoken_sha256 = "{digest}"\nnamespaces = "*"\nrole = "write"\n'
+
+
+class Deployment:
+    def __init__(self, server, closing):
+        self.server = server
+        self.file = server.directory / "semel.toml"
+        self._closing = closing
+
+    def client(self, name, namespace=None):
+        client = semel.Client(self.server.address, token=f"{name}-token", namespace=namespace)
+        return self._closing(client)
+
+    def change(self, text, event="settings_reloaded", *, hang_up=True):
+        before = len(self.server.events(event))
+        draft = self.file.with_suffix(".new")
+        draft.write_text(text)
+        draft.replace(self.file)
+        if hang_up:
+            self.server.send_signal(signal.SIGHUP)
+        return eventually(lambda: self.server.events(event)[before:])[0]
+
+
+@pytest.fixture
+def deploy(make_server, closing):
+    def deploy(config, poll=3600):
+        return Deployment(
+            make_server(config=config, launcher=launcher(settings_poll=poll)), closing
+        )
+
+    return deploy
+
+
+@pytest.mark.parametrize("hang_up", [True, False], ids=["SIGHUP", "the file changes"])
+def test_callers_and_namespaces_change_and_a_revoked_token_loses_its_stream(deploy, hang_up):
+    site = deploy(caller("old"), poll=3600 if hang_up else 0.05)
+    old = site.client("old")
+    grant = old.claim("running", fingerprint="f")
+
+    line = site.change(caller("new") + '[namespaces.orders]\nlease = "7s"\n', hang_up=hang_up)
+
+    assert (line["namespaces"], line["needs_restart"]) == (["default", "orders"], [])
+    with pytest.raises(semel.AuthError):
+        old.lookup("running")
+    site.client("new").complete("running", grant.token)
+    assert site.client("new", "orders").claim("k", fingerprint="f").lease == 7
+    assert 'namespace="orders"' in site.server.get("/metrics")[1]
+
+    site.change(caller("new"), hang_up=hang_up)
+    with pytest.raises(semel.UnknownNamespaceError):
+        site.client("new", "orders").lookup("k")
+
+
+def test_a_bad_file_keeps_the_last_good_one_and_says_why(deploy):
+    site = deploy(caller("old"))
+    for text, cause in [
+        ("[callers", "not valid TOML"),
+        ("", "is empty"),
+        (caller("new") + '[namespaces.a]\nleese = "1s"\n', "did you mean lease"),
+        ("[namespaces.a]\n", "removing the last caller"),
+        ('region = "eu"\nnamespaces.a.regional = true\n' + caller("new"), "only with a restart"),
+    ]:
+        assert cause in site.change(text, "settings_not_reloaded")["cause"]
+        assert site.client("old").lookup("k").state is semel.State.ABSENT
+    with pytest.raises(semel.AuthError):
+        site.client("new").lookup("k")
+    with pytest.raises(semel.UnknownNamespaceError):
+        site.client("old", "a").lookup("k")
+
+
+def test_a_setting_that_needs_a_restart_is_named_and_holds_up_no_revocation(deploy):
+    site = deploy(caller("old"))
+    line = site.change('log_level = "debug"\n' + caller("new"))
+    assert (line["level"], line["needs_restart"]) == ("warning", ["log_level"])
+    with pytest.raises(semel.AuthError):
+        site.client("old").lookup("k")
+
+
+def test_a_change_of_store_still_needs_its_confirmation(deploy):
+    site = deploy(caller("app") + "[namespaces.orders]\n")
+    client = site.client("app", "orders")
+    client.complete("k", client.claim("k", fingerprint="f").token)
+    moved = caller("app") + '[namespaces.orders]\nstore = "sqlite:///other.db"\n'
+
+    refusal = site.change(moved, "settings_not_reloaded")["cause"]
+    assert client.lookup("k").state is semel.State.COMPLETED
+
+    (code,) = re.findall(r"--confirm-move (\S+)", refusal)
+    site.change(f'confirm_move = "{code}"\n{moved}')
+    assert client.lookup("k").state is semel.State.ABSENT
+
+
+def test_sighup_without_a_file_leaves_the_server_serving(make_server):
+    server = make_server()
+    server.send_signal(signal.SIGHUP)
+    eventually(lambda: server.events("settings_reloaded"))
+    assert server.get("/readyz")[0] == 200
