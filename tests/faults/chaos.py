@@ -16,6 +16,7 @@ from tests.faults.cluster import Cluster
 from tests.faults.faults import FAULTS, Fault
 from tests.faults.history import Status
 from tests.faults.later_rules import Period
+from tests.faults.losses import LOSSES
 from tests.faults.mutants import MUTANTS
 from tests.faults.recovery import PATIENCE, Probe, end_every_key
 from tests.faults.report import Report
@@ -84,6 +85,7 @@ def run(plan: Plan, say: Callable[[str], None]) -> Report:
         operations += history.read([histories / "end.jsonl"])
         report.problems += _crashes(cluster)
     report.violations = checker.check(operations, NAMESPACES, cluster.known)
+    report.lost_keys = checker.count_lost_keys(operations, cluster.known.losses)
     if missing := _NEEDED - set(report.answers):
         report.problems.append(f"no caller was ever told {', '.join(sorted(missing))}")
     return report
@@ -105,7 +107,7 @@ def _inject(plan: Plan, cluster: Cluster, report: Report, say: Callable[[str], N
             return
         names = " + ".join(fault.name for fault in faults)
         say(f"{report.seconds:4.0f} s {answered:>10,} operations  {names}")
-        struck = time.monotonic()
+        struck, alarms = time.monotonic(), _alarms(cluster)
         with ExitStack() as active:
             for fault in faults:
                 active.enter_context(fault.inject(cluster, dice))
@@ -115,6 +117,11 @@ def _inject(plan: Plan, cluster: Cluster, report: Report, say: Callable[[str], N
             cluster.known.cut_off.append(Period(struck, time.monotonic()))
         for fault in faults:
             report.recoveries[fault.name].append(back_in)
+        alarmed = _alarms(cluster) > alarms
+        if alarmed != any(fault.name in LOSSES for fault in faults):
+            report.problems.append(
+                f"{'a false' if alarmed else 'no'} alarm of lost writes: {names}"
+            )
         if back_in > plan.recovery:
             report.problems.append(f"service took {back_in:.1f} s to come back after {names}")
         _await_redis(cluster)
@@ -128,8 +135,12 @@ def _rounds(plan: Plan, dice: Random) -> Iterator[list[Fault]]:
         while deck:
             together = list({fault.target: fault for fault in deck}.values())[:size]
             deck = [fault for fault in deck if fault not in together]
-            # The first to begin ends last. A server refuses to start without its store.
+            # The first to begin ends last, so a server may be away for all of a store's fault.
             yield sorted(together, key=lambda fault: fault.target != "server")
+
+
+def _alarms(cluster: Cluster) -> int:
+    return sum(len(node.server.events("store_lost_writes")) for node in cluster.nodes)
 
 
 def _await_redis(cluster: Cluster) -> None:

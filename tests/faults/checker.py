@@ -53,8 +53,12 @@ def check(
     return violations
 
 
-def first_loss(operations: list[Operation], losses: list[Loss]) -> Loss | None:
-    """The first loss that may have taken one of a key's writes."""
+def count_lost_keys(operations: Iterable[Operation], losses: list[Loss]) -> int:
+    """How many keys a loss ends the story of, since it may have taken one of their writes."""
+    return len({op.request.key for op in operations if _first_loss([op], losses)})
+
+
+def _first_loss(operations: list[Operation], losses: list[Loss]) -> Loss | None:
     return next((loss for loss in losses if any(map(loss.lost.overlaps, operations))), None)
 
 
@@ -65,7 +69,7 @@ def _apply_rules(whole: Story, known: Circumstances) -> Iterator[tuple[str, Evid
     yield applied(rules.answerable_in_the_end, whole)
     yield applied(rules.no_unexpected_error, whole)
     story = whole
-    if loss := first_loss(whole.operations, known.losses):
+    if loss := _first_loss(whole.operations, known.losses):
         yield applied(later_rules.no_grant_from_a_store_that_went_back, whole, loss)
         story = whole.until(loss.lost.end)
     changes_at = math.inf

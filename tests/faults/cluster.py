@@ -5,8 +5,10 @@ callers -> proxy -> server -> proxy -> the store, as one of `store_setups`
                            -> proxy -> the other region, if there is one
 """
 
+import json
 import math
 import os
+import subprocess
 import sys
 import time
 from contextlib import ExitStack
@@ -20,6 +22,7 @@ from tests.faults.checker import Circumstances
 from tests.faults.clocks import SteppedClock
 from tests.faults.store_setups import SETUPS
 from tests.faults.workload import NAMESPACES
+from tests.support.daemon import run
 from tests.support.programs import ROOT
 from tests.support.proxy import Proxy
 from tests.support.redis import Redis
@@ -40,6 +43,7 @@ class Cluster:
 
     def __init__(self, cleanup: ExitStack, setup: str, mutant: str | None) -> None:
         self.cleanup = cleanup
+        self.mutant = mutant
         self.known = Circumstances()
         self.store = SETUPS[setup](cleanup)
         self.redis = cleanup.enter_context(Redis())
@@ -72,6 +76,17 @@ class Cluster:
     def set_clock(self, offset: int) -> None:
         """Step one running server's time of day."""
         self._clock.step(offset, lambda: _clock_error(self._skewed))
+
+    def finding(self) -> object:
+        """What `semel recover` finds that the store has lost, if anything."""
+        shown = subprocess.run(self._recover("--json"), capture_output=True, check=False).stdout
+        return json.loads(shown)["main"].get("finding")
+
+    def recover(self, *flags: str) -> None:
+        run(*self._recover(*flags))
+
+    def _recover(self, *flags: str) -> list[str]:
+        return [sys.executable, "-m", "semel_server", "recover", "--store", self.store.url, *flags]
 
     def last_words(self) -> str:
         """The end of each log, to explain a run that could not go on."""

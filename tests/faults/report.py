@@ -14,6 +14,7 @@ _EXAMPLES = 3
 class Report:
     seconds: float = 0.0
     keys: int = 0
+    lost_keys: int = 0
     # The callers' operations. Those that end each key after the faults are not counted.
     answers: Counter[Status] = field(default_factory=Counter)
     grants_in_doubt: int = 0
@@ -41,6 +42,8 @@ class Report:
             lines += [f"{violation.rule} is broken:", *(f"  {op}" for op in violation.evidence)]
         broken = Counter(violation.rule for violation in self.violations)
         lines += [f"{rule} is broken on {n:,} keys" for rule, n in broken.most_common()]
+        if self.lost_keys:
+            lines.append(f"{self.lost_keys:,} keys were in use while a store lost its writes")
         lines += self.problems
         lines.append(
             f"{self.decided:,} operations decided, of {self.answers.total():,} sent, on"

@@ -15,6 +15,7 @@ CASES = {
         {"one_grant_per_attempt", "no_grant_after_a_finish"},
     ),
     "reply_before_commit": (["store_requests_dropped", "server_killed"], {"no_result_lost"}),
+    "no_check_for_lost_writes": (["backup_restored"], {"no_grant_from_a_store_that_went_back"}),
 }
 
 
