@@ -92,7 +92,10 @@ class Runner:
                 *("--tls-client-ca", certificates.ca),
             ],
         )
+        in_notepad = certificates.directory / "ca.txt"
+        in_notepad.write_text(certificates.ca.read_text(), encoding="utf-8-sig", newline="\r\n")
         return {
+            "<ca as Notepad saves it>": str(in_notepad),
             "<address>": self._stack.enter_context(server).address,
             "<token>": _TOKEN,
             "<ca>": str(certificates.ca),

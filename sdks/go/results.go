@@ -5,9 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"google.golang.org/protobuf/proto"
 
 	pb "semel/gen/semel/v1"
 )
@@ -201,5 +204,20 @@ func replay[T any](name Name, result *pb.Result) (value T, err error) {
 	if err := unmarshal(body, &value); err != nil {
 		return omitted("finished, but its result does not fit a %T: %v", value, err)
 	}
+	if isOfAnotherShape(body, value) {
+		return omitted("finished, but its result fills no field of a %T", value)
+	}
 	return value, nil
+}
+
+// isOfAnotherShape says that the JSON left a struct empty, and has members that the struct lacks.
+// Unknown members alone are no error, since a deploy may have removed a field.
+func isOfAnotherShape(body []byte, value any) bool {
+	v := reflect.Indirect(reflect.ValueOf(value))
+	if _, isMessage := value.(proto.Message); isMessage || v.Kind() != reflect.Struct || !v.IsZero() {
+		return false
+	}
+	strict := json.NewDecoder(bytes.NewReader(body))
+	strict.DisallowUnknownFields()
+	return strict.Decode(reflect.New(v.Type()).Interface()) != nil
 }

@@ -3,6 +3,7 @@ package semel
 import (
 	"context"
 	"io"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,6 +20,8 @@ const (
 	framingBytes = 64
 	// With more unanswered, tries queue here, where endings can overtake Claims.
 	mostUnanswered = 1000
+	// How long tries may wait for company while the server is busy with earlier ones.
+	longestLinger = 4 * time.Millisecond
 )
 
 var (
@@ -153,6 +156,7 @@ func (s *stream) write(ctx context.Context, rpc pb.IdempotencyService_StreamClie
 	for request := (&pb.StreamRequest{}); rpc.Send(request) == nil; {
 		for {
 			var finished bool
+			s.linger()
 			if request, finished = s.nextRequest(); len(request.Operations) > 0 {
 				break
 			}
@@ -167,6 +171,31 @@ func (s *stream) write(ctx context.Context, rpc pb.IdempotencyService_StreamClie
 			}
 		}
 	}
+}
+
+// linger holds a few tries back while many are unanswered. A request costs the server several
+// times what an operation does, so one for each would keep it behind.
+func (s *stream) linger() {
+	runtime.Gosched() // The callers that one response woke are about to queue their next tries.
+	if s.worthSending() {
+		return
+	}
+	timer := time.NewTimer(longestLinger)
+	defer timer.Stop()
+	for !s.worthSending() {
+		select {
+		case <-s.wake:
+		case <-timer.C:
+			return
+		}
+	}
+}
+
+func (s *stream) worthSending() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	queued := len(s.urgent) + len(s.queue)
+	return queued == 0 || queued >= s.unanswered
 }
 
 func (s *stream) nextRequest() (request *pb.StreamRequest, finished bool) {

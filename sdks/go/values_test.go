@@ -144,6 +144,9 @@ func TestResultsReplay(t *testing.T) {
 	if got := replayed(t, want); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}
+	if got := replayed(t, base{}); got != (base{}) {
+		t.Errorf("got %+v", got)
+	}
 	if now := time.Now(); !replayed(t, now).Equal(now) {
 		t.Error("the time changed")
 	}
@@ -160,7 +163,7 @@ func TestResultsReplay(t *testing.T) {
 }
 
 func TestAResultThatDoesNotFitItsTypeIsNotGuessedAt(t *testing.T) {
-	for _, body := range []string{"", "null", `"paid"`, `{"ID": 1.5}`, `{"ID": 1} x`, `{"ID": 1, "note": "\udc00"}`} {
+	for _, body := range []string{"", "null", `"paid"`, `{"charge_id": 1}`, `{"ID": 1.5}`, `{"ID": 1} x`, `{"ID": 1, "note": "\udc00"}`} {
 		if _, err := replay[base](Name{}, &pb.Result{Body: []byte(body)}); !errors.Is(err, ErrResultOmitted) {
 			t.Errorf("%q: got %v", body, err)
 		}

@@ -11,6 +11,11 @@
   steps:
     - run: {}
 
+- name: settings as people save them
+  client: {env: {<<: *secure, SEMEL_TLS_CA: <ca as Notepad saves it>, SEMEL_NAMESPACE: "default\r\n", SEMEL_TLS: ''}}
+  steps:
+    - run: {}
+
 - name: a wrong token is refused
   client: {env: {<<: *secure, SEMEL_TOKEN: wrong}}
   steps:
@@ -38,7 +43,7 @@
 
 - name: $what is refused as a setting
   each:
-    - {what: a URL, env: {SEMEL_ADDRESS: 'http://127.0.0.1:1'}}
+    - {what: a URL, env: {SEMEL_ADDRESS: 'http://'}}
     - {what: a switch that is neither on nor off, env: {SEMEL_TLS: maybe}}
     - {what: a missing file, env: {SEMEL_TLS_CA: no-such-file.pem}}
     - {what: a certificate without its key, env: {SEMEL_TLS_CERT: <cert>}}

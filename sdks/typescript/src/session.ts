@@ -70,9 +70,27 @@ export class Session {
   }
 }
 
+// Node warns of a leak when one signal, such as a shutdown's, has more than ten listeners.
+const abortListeners = new WeakMap<AbortSignal, Set<() => void>>();
+
 /** Calls the listener when the signal aborts, or at once if it has. Returns what removes it. */
 export function onAbort(signal: AbortSignal, listener: () => void): () => void {
-  if (signal.aborted) listener();
-  else signal.addEventListener("abort", listener, { once: true });
-  return () => signal.removeEventListener("abort", listener);
+  if (signal.aborted) {
+    listener();
+    return () => {};
+  }
+  const listeners = abortListeners.get(signal) ?? new Set();
+  if (listeners.size === 0) {
+    abortListeners.set(signal, listeners);
+    signal.addEventListener("abort", tellListeners);
+  }
+  listeners.add(listener);
+  return () => {
+    listeners.delete(listener);
+    if (listeners.size === 0) signal.removeEventListener("abort", tellListeners);
+  };
+}
+
+function tellListeners(this: AbortSignal): void {
+  for (const listener of abortListeners.get(this) ?? []) listener();
 }

@@ -6,6 +6,8 @@ const REQUEST_OPERATIONS = 1000;
 const REQUEST_BYTES = 4 << 20;
 // With more unanswered, tries queue here, where endings can overtake claims.
 const MOST_UNANSWERED = 1000;
+// How long tries may wait for company while the server is busy with earlier ones.
+const LONGEST_LINGER_MS = 4;
 // An open stream keeps Node from exiting.
 const IDLE_MS = 1000;
 
@@ -55,6 +57,7 @@ export class Stream {
   readonly #urgent = new Set<Pending>();
   readonly #queue = new Set<Pending>();
   readonly #idle: NodeJS.Timeout;
+  #linger: NodeJS.Timeout | undefined;
   #lastId = 0n;
   #unanswered = 0;
   #writing = false;
@@ -95,13 +98,24 @@ export class Stream {
     this.#finishIfDone();
   }
 
+  /**
+   * Holds a few tries back while many are unanswered. A request costs the server several times what
+   * an operation does, so one for each would keep it behind.
+   */
   #flushSoon(): void {
-    if (this.#writing || this.#urgent.size + this.#queue.size === 0) return;
-    this.#writing = true;
-    setImmediate(() => this.#flush());
+    const queued = this.#urgent.size + this.#queue.size;
+    if (this.#writing || queued === 0) return;
+    if (queued < this.#unanswered) {
+      this.#linger ??= setTimeout(() => this.#flush(), LONGEST_LINGER_MS);
+    } else {
+      clearTimeout(this.#linger);
+      this.#writing = true;
+      setImmediate(() => this.#flush());
+    }
   }
 
   #flush(): void {
+    this.#linger = undefined;
     this.#writing = false;
     const parts = this.#nextRequest();
     if (parts.length > 0) this.#write(parts);

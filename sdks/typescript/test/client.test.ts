@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { AsyncLocalStorage } from "node:async_hooks";
 import { randomUUID } from "node:crypto";
-import { once } from "node:events";
+import { getEventListeners, once } from "node:events";
 import { type AddressInfo, createServer } from "node:net";
 import { after, test } from "node:test";
 import { inspect } from "node:util";
@@ -153,8 +153,10 @@ test("a signal ends the wait for a server that is silent", async () => {
   await once(server, "listening");
   const address = `127.0.0.1:${(server.address() as AddressInfo).port}`;
   const stranded = new semel.Client({ address, timeoutMs: 3_600_000 });
-  const calling = stranded.once({ ...fresh(), signal: AbortSignal.timeout(100) }, never);
-  await assert.rejects(calling, { name: "TimeoutError" });
+  const signal = AbortSignal.timeout(100);
+  const calls = Array.from({ length: 20 }, () => stranded.once({ ...fresh(), signal }, never));
+  assert.equal(getEventListeners(signal, "abort").length, 1);
+  await Promise.all(calls.map((call) => assert.rejects(call, { name: "TimeoutError" })));
   await stranded.close();
   server.close();
 });
