@@ -7,9 +7,12 @@ from tests.support.waiting import eventually
 
 
 class SteppedClock:
-    """For processes started with `env`. The `faketime` command could set only one offset."""
+    """For processes started with `env`. The `faketime` command could set only one offset.
 
-    def __init__(self) -> None:
+    If `cached`, each process follows within a second, which is far cheaper than at once.
+    """
+
+    def __init__(self, *, cached: bool) -> None:
         directory = janitor.scratch_directory("clock")
         directory.chmod(0o755)
         self._file = directory / "offset"
@@ -17,7 +20,7 @@ class SteppedClock:
         self.env = {
             "LD_PRELOAD": faketime.library(),
             "FAKETIME_TIMESTAMP_FILE": str(self._file),
-            "FAKETIME_CACHE_DURATION": "1",
+            "FAKETIME_CACHE_DURATION" if cached else "FAKETIME_NO_CACHE": "1",
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
             "FAKETIME_FORCE_MONOTONIC_FIX": "0",
         }

@@ -59,7 +59,7 @@ class Cluster:
             self.nodes.append(self._node(mutant, None))
             self._divide_into_regions()
         self.addresses = [node.from_callers.address for node in self.nodes]
-        self._skewed, self._clock = self.nodes[-1].server, SteppedClock()
+        self._skewed, self._clock = self.nodes[-1].server, SteppedClock(cached=True)
         self._skewed.env |= self._clock.env
         for node in self.nodes:
             node.server.start(wait=False)

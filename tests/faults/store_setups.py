@@ -66,7 +66,7 @@ class OnPostgres(StoreSetup):
 
     def __init__(self, cleanup: ExitStack) -> None:
         super().__init__(cleanup)
-        self.clock = SteppedClock()
+        self.clock = SteppedClock(cached=False)  # its backends must all show one time
         self.primary = cleanup.enter_context(self._postgres(None))
         self.primary.sql(f"CREATE DATABASE {DATABASE}")
         self.standby: Postgres | None = None
