@@ -1,9 +1,14 @@
-"""Sends the same burst of retries to a payment provider twice: bare, then through Semel."""
+"""Sends the same burst of retries to a payment provider twice: bare, then through Semel.
 
+With --console, it then leaves the web console open on those records and some samples.
+"""
+
+import argparse
 import asyncio
 import tempfile
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from rich import box
@@ -11,8 +16,10 @@ from rich.console import Console
 from rich.table import Table
 
 import semel
+from examples.demo import samples
 from semel_server.app.background import BackgroundServer
 from semel_server.config import Config
+from semel_server.config.model import NamespaceConfig
 
 CONCURRENT = 8
 LATE = 2
@@ -70,7 +77,7 @@ def dollars(cents: int) -> str:
     return f"${cents / 100:,.2f}"
 
 
-async def main(address: str) -> None:
+async def compare(address: str) -> None:
     print(f"Each order is paid {CONCURRENT} times at once, then {LATE} more times.\n")
     bare = Provider()
     await run("Without Semel", bare, bare.charge)
@@ -85,9 +92,38 @@ async def main(address: str) -> None:
         await run("With Semel", guarded, charge)
 
 
+async def open_console(address: str) -> None:
+    from semel_server.console.server import WebConsole
+    from semel_server.console.settings import ConsoleSettings, ConsoleTimings
+
+    for namespace, write in samples.BY_NAMESPACE.items():
+        with semel.Client(address, namespace=namespace) as client:
+            await asyncio.to_thread(write, client)
+    settings = ConsoleSettings(listen="127.0.0.1:0", address=address)
+    async with WebConsole(settings, ConsoleTimings()) as console:
+        print(f"The console is open at {console.url}, until you press Ctrl-C.")
+        print("Try the held keys, the key order-48188, and the account cus_7Hq2.", flush=True)
+        await asyncio.Event().wait()
+
+
+async def main(address: str, *, console: bool) -> None:
+    await compare(address)
+    if console:
+        await open_console(address)
+    else:
+        print("To look at such records in the web console: make demo ARGS=--console")
+
+
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="demo", description=__doc__)
+    parser.add_argument("--console", action="store_true", help="leave the web console open")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as directory:
-        store = f"sqlite:///{directory}/demo.db"
-        config = Config(listen="127.0.0.1:0", ops_listen="127.0.0.1:0", store=store)
-        with BackgroundServer(config) as server:
-            asyncio.run(main(server.address))
+        config = Config(
+            listen="127.0.0.1:0",
+            ops_listen="127.0.0.1:0",
+            store=f"sqlite:///{directory}/demo.db",
+            namespaces=dict.fromkeys(samples.BY_NAMESPACE, NamespaceConfig()),
+        )
+        with BackgroundServer(config) as server, suppress(KeyboardInterrupt):
+            asyncio.run(main(server.address, console=arguments.console))

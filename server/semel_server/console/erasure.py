@@ -1,0 +1,49 @@
+"""An erasure, or its dry run, as it walks a namespace."""
+
+import asyncio
+import logging
+import secrets
+from copy import copy
+
+from semel.errors import SemelError
+from semel.v1 import admin_pb2 as pb
+from semel_server.console.admin import Admin
+
+log = logging.getLogger(__name__)
+
+
+class Erasure:
+    """Sends Erase page by page, in a task that outlives the browser's tab.
+
+    Only the last page voids the copies in Redis, so a walk must not end because someone looked
+    away. The erase page starts one, and reads its progress.
+    """
+
+    def __init__(self, admin: Admin, request: pb.EraseRequest) -> None:
+        self.id = secrets.token_urlsafe(12)
+        self.request = request
+        self.totals = pb.EraseResponse()
+        self.finished = False
+        self.error: SemelError | None = None
+        # What its button started. A second press leads there, and starts nothing.
+        self.next: Erasure | None = None
+        self.task = asyncio.create_task(self._walk(admin))
+
+    async def _walk(self, admin: Admin) -> None:
+        request, totals = copy(self.request), self.totals
+        try:
+            while not self.finished:
+                page: pb.EraseResponse = await admin.call("Erase", request)
+                totals.matched += page.matched
+                totals.erased += page.erased
+                totals.held += page.held
+                totals.in_progress += page.in_progress
+                totals.corrupt_ids.extend(page.corrupt_ids)
+                totals.progress = page.progress
+                request.page_token = page.next_page_token
+                self.finished = not page.next_page_token
+        except SemelError as error:
+            self.error = error
+        finally:
+            if not (self.finished or request.dry_run):
+                log.warning("erasure_interrupted", extra={"namespace": request.namespace})

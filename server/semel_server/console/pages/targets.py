@@ -1,0 +1,38 @@
+"""Records as someone saw them, carried from a page through the forms that change them."""
+
+import msgspec
+
+from semel.v1 import admin_pb2 as pb
+from semel_server.console import problems
+
+
+class Target(msgspec.Struct, frozen=True, array_like=True):
+    """A record and its revision. The server refuses a change if the record has moved on since."""
+
+    namespace: str
+    scope: str
+    key: str
+    attempt: int
+    revision: str
+    http: bool
+    has_receipt: bool
+
+    @classmethod
+    def of(cls, entry: pb.Entry) -> "Target":
+        name = (entry.namespace, entry.scope, entry.key)
+        return cls(*name, entry.record.attempt, entry.revision, entry.http, entry.has_receipt)
+
+    @classmethod
+    def from_field(cls, text: str) -> "Target":
+        try:
+            target = msgspec.json.decode(text, type=cls)
+        except msgspec.DecodeError:
+            raise problems.broken_link() from None
+        # With no revision, the server would change the record however it stood.
+        if not (target.revision and 0 < target.attempt < 2**63):
+            raise problems.broken_link()
+        return target
+
+    @property
+    def field(self) -> str:
+        return msgspec.json.encode(self).decode()

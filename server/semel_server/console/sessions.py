@@ -1,0 +1,58 @@
+"""Who is signed in. Tokens stay in this process's memory, and a browser gets only a random id."""
+
+import hmac
+import secrets
+import time
+from dataclasses import dataclass, field
+
+from semel_server.console.erasure import Erasure
+
+_MOST_SESSIONS = 10_000
+
+
+@dataclass
+class BrowserSession:
+    """One browser's state. With no token, it can use only a server that has no callers."""
+
+    id: str = field(repr=False)
+    token: str | None = field(default=None, repr=False)
+    began: float = field(default_factory=time.monotonic)
+    # The name last given for the audit trail.
+    operator: str = ""
+    # Shown once, on the page that follows a change.
+    notice: str = ""
+    erasures: dict[str, Erasure] = field(default_factory=dict)
+
+
+class Sessions:
+    """The sessions of one console. `Visit` finds a request's here, by its cookie."""
+
+    def __init__(self, lifetime: float) -> None:
+        self._lifetime = lifetime
+        self._secret = secrets.token_bytes(32)
+        self._kept: dict[str, BrowserSession] = {}
+
+    def find(self, cookie: str | None) -> BrowserSession:
+        """A stranger gets a session that is not kept, and so takes no memory."""
+        kept = self._kept.get(cookie or "")
+        if kept and time.monotonic() - kept.began < self._lifetime:
+            return kept
+        self._kept.pop(cookie or "", None)
+        return BrowserSession(cookie or secrets.token_urlsafe(32))
+
+    def sign_in(self, token: str) -> BrowserSession:
+        """The id is always new, since someone else may have chosen or seen the browser's last."""
+        session = BrowserSession(secrets.token_urlsafe(32), token)
+        self.keep(session)
+        return session
+
+    def keep(self, session: BrowserSession) -> None:
+        self._kept[session.id] = session
+        if len(self._kept) > _MOST_SESSIONS:
+            del self._kept[next(iter(self._kept))]
+
+    def end(self, session: BrowserSession) -> None:
+        self._kept.pop(session.id, None)
+
+    def csrf_token(self, session: BrowserSession) -> str:
+        return hmac.new(self._secret, session.id.encode(), "sha256").hexdigest()

@@ -1,0 +1,137 @@
+"""One request to a page: whose it is, whether its form is genuine, and how it is answered."""
+
+import hmac
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from starlette.datastructures import ImmutableMultiDict
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from semel.errors import SemelError
+from semel.v1 import admin_pb2 as pb
+from semel_server.console import problems
+from semel_server.console.admin import Admin
+from semel_server.console.display import TEMPLATES, link
+from semel_server.console.erasure import Erasure
+from semel_server.console.problems import Problem
+from semel_server.console.sessions import Sessions
+from semel_server.console.settings import ConsoleSettings, ConsoleTimings
+from semel_server.core.limits import RESULT_BYTES
+
+# A form may spend six bytes on one of a result's: a line break is sent as %0D%0A.
+FORM_BYTES = 7 * RESULT_BYTES
+
+Page = Callable[["Visit"], Awaitable[Response]]
+
+
+@dataclass(frozen=True)
+class Site:
+    """What all visits to one console share. Its `admin` has no token."""
+
+    settings: ConsoleSettings
+    timings: ConsoleTimings
+    admin: Admin
+    sessions: Sessions
+    # Those still running, which a console that is stopping waits for.
+    erasures: set[Erasure]
+
+
+class Visit:
+    """A page's view of its request. `app` makes one for each, and calls `serve`."""
+
+    def __init__(self, site: Site, request: Request) -> None:
+        self.site = site
+        self.request = request
+        self.posted = request.method == "POST"
+        # The query, or the form of a POST.
+        self.fields: ImmutableMultiDict[str, str] = request.query_params
+        # A proxy's word is believed, since it can only make the cookie stricter.
+        self._secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
+        # Browsers share cookies among a host's ports, where there may be other consoles.
+        self._cookie = f"{'__Host-' if self._secure else ''}semel-{request.scope['server'][1]}"
+        self.session = site.sessions.find(request.cookies.get(self._cookie))
+        self.admin = site.admin.with_token(self.session.token)
+        # Who the server says this is. Empty until it has answered.
+        self.viewer = pb.NamespacesResponse()
+
+    def __getitem__(self, name: str) -> str:
+        return self.fields.get(name, "")
+
+    @property
+    def may_change(self) -> bool:
+        """Whether to offer changes. The server checks each one itself."""
+        return self.viewer.role == "admin"
+
+    async def serve(self, page: Page, *, public: bool) -> Response:
+        try:
+            if self.posted:
+                await self._read_form()
+            if not public:
+                await self._identify()
+            response = await page(self)
+        except SemelError as error:
+            response = self._refused(error)
+        except Problem as problem:
+            response = self.show(problem)
+        if self.session.id != self.request.cookies.get(self._cookie):
+            # Lax, so that a link from a ticket or a chat opens signed in.
+            response.set_cookie(
+                self._cookie, self.session.id, httponly=True, samesite="lax", secure=self._secure
+            )
+        return response
+
+    def render(self, template: str, status: int = 200, **values: object) -> Response:
+        notice, self.session.notice = self.session.notice, ""
+        csrf = self.site.sessions.csrf_token(self.session)
+        page = TEMPLATES.get_template(template)
+        return HTMLResponse(page.render(visit=self, csrf=csrf, notice=notice, **values), status)
+
+    def redirect(self, address: str, notice: str = "") -> Response:
+        self.session.notice = notice
+        return RedirectResponse(address, 303)
+
+    def show(self, problem: Problem) -> Response:
+        return self.render("problem.html", problem.status, problem=problem)
+
+    def require_admin(self) -> None:
+        """Spares someone a form that the server would refuse."""
+        if not self.may_change:
+            raise problems.not_allowed(f"Only the admin role may, and yours is {self.viewer.role}.")
+
+    async def _identify(self) -> None:
+        """Asked for every page, so revoking a token or changing its role works at once."""
+        viewer = await self.admin.namespaces()
+        if self.site.settings.needs_callers and not viewer.authenticated:
+            raise problems.no_callers()
+        self.viewer = viewer
+        self.request.scope["console.caller"] = viewer.caller
+        if self.posted:
+            self.site.sessions.keep(self.session)
+
+    async def _read_form(self) -> None:
+        if not self._is_from_own_page():
+            raise problems.stale_form()
+        async with self.request.form(max_files=0, max_part_size=FORM_BYTES) as form:
+            self.fields = ImmutableMultiDict([(name, str(it)) for name, it in form.multi_items()])
+        expected = self.site.sessions.csrf_token(self.session)
+        if not hmac.compare_digest(self["csrf"].encode(), expected.encode()):
+            raise problems.stale_form()
+
+    def _is_from_own_page(self) -> bool:
+        """A page on another port of this host can set our cookie, so the token is not enough."""
+        headers = self.request.headers
+        if site := headers.get("sec-fetch-site"):
+            return site in ("same-origin", "none")
+        return "origin" not in headers or headers["origin"].partition("://")[2] == headers["host"]
+
+    def _refused(self, error: SemelError) -> Response:
+        if error.reason != "UNAUTHENTICATED":
+            return self.show(problems.from_error(error))
+        self.site.sessions.end(self.session)
+        if self.posted:
+            return self.redirect(link("/sign-in", ended="form"))
+        url = self.request.url
+        wanted = f"{url.path}?{url.query}".removesuffix("?")
+        ended = "token" if self.session.token else ""
+        return self.redirect(link("/sign-in", next="" if wanted == "/" else wanted, ended=ended))
