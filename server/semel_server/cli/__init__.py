@@ -8,7 +8,11 @@ from typing import Annotated
 
 import typer
 
+<<<<<<< Updated upstream
 from semel_server.cli import bench, erase, gateway, read, recover, repair, serve, tokens, transfer
+=======
+from semel_server.cli import bench, console, erase, gateway, read, recover, repair, serve, tokens
+>>>>>>> Stashed changes
 from semel_server.cli.output import CommandError, note, say
 from semel_server.core.errors import ConfigError
 from semel_server.core.timings import Timings
@@ -20,7 +24,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (serve.serve, serve.migrate, serve.doctor, recover.recover, gateway.gateway):
+for command in (
+    serve.serve,
+    serve.migrate,
+    serve.doctor,
+    recover.recover,
+    gateway.gateway,
+    console.console,
+):
     app.command(context_settings={"allow_extra_args": True})(command)
 for offline in (transfer.export, transfer.retire, transfer.rekey):
     app.command(context_settings={"allow_extra_args": True})(offline)
