@@ -21,7 +21,7 @@ import psutil
 from benchmarks.stacks import PLAIN_POSTGRES
 from semel_server.core import rules
 from semel_server.core.commands import Actor, Claim, Finish, Policy
-from semel_server.core.limits import FOREVER, MIB, SECOND
+from semel_server.core.limits import FOREVER, MIB, MILLISECOND, SECOND
 from semel_server.core.record import Result, record_id
 from semel_server.core.timings import Timings
 from semel_server.engine.decider import write_of
@@ -45,13 +45,14 @@ def finished_row(key: str, now: int) -> Write:
 
 
 async def fill(url: str, records: int) -> None:
-    store = store_for(url, Timings())
+    store = store_for(url, Timings(store_call=60))
     await store.open()
     now, _ = await store.notes()
     for start in range(0, records, _BATCH):
-        keys = (f"order-{number:030}" for number in range(start, min(start + _BATCH, records)))
-        rows = sorted((finished_row(key, now) for key in keys), key=lambda row: row.id)
-        await store.write(rows, now, FOREVER)
+        # Each has its own time, so the index of deadlines is filled out of order, as in real use.
+        numbers = range(start, min(start + _BATCH, records))
+        rows = [finished_row(f"order-{n:030}", now - n * MILLISECOND) for n in numbers]
+        await store.write(sorted(rows, key=lambda row: row.id), now, FOREVER)
     await store.close()
 
 

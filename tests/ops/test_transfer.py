@@ -71,7 +71,7 @@ def test_rows_come_back_unchanged_through_every_store(
     with serve(store=new_store("first")) as server:
         api = connect(server)
         token = fill(api)
-        api.finish_many([f"k{number}" for number in range(2500)])
+        api.finish_many([f"k{number}" for number in range(6000)])
         api.finish("damaged")
     with closed(sqlite3.connect(new_store("first").removeprefix("sqlite:///"))) as db, db:
         damage = (
@@ -80,7 +80,9 @@ def test_rows_come_back_unchanged_through_every_store(
         db.execute(damage, [record_id("default", "", "damaged")])
     stores = [new_store("first"), database, make_redis().url, new_store("last")]
     for old, new in pairwise(stores):
-        assert "Added 2,505 records" in semel("import", "--store", new, export(old)).out
+        file = export(old)
+        assert "Added 6,005 records" in semel("import", "--store", new, file).out
+        assert "Already there: 6,005." in semel("import", "--store", new, file).out
     assert rows(stores[-1]) == rows(stores[0])
     with serve(store=database) as server:
         api = connect(server)
@@ -128,7 +130,7 @@ def replacing(old, new):
 def test_a_damaged_export_is_refused_and_a_whole_one_then_imports(
     source, new_store, semel, export, monkeypatch, damage, complaint
 ):
-    monkeypatch.setattr(importing, "ROWS_PER_CALL", 1)
+    monkeypatch.setattr(importing, "BATCH_ROWS", 1)
     whole, damaged, target = export(source), export(source, "damaged"), new_store("target")
     damaged.write_bytes(b"".join(damage(whole.read_bytes().splitlines(keepends=True))))
     done = semel("import", "--store", target, damaged)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from semel_server.config import Config
     from semel_server.stores.base import Store
 
-# In seconds. No caller waits on these calls, and each carries a thousand rows.
+# In seconds. No caller waits on these calls, and each carries thousands of rows.
 _STORE_CALL = 60.0
 
 

@@ -9,7 +9,7 @@ from msgspec import DecodeError
 
 from semel_server.app.transfer import lines
 from semel_server.app.transfer.closing import IMPORTING, set_closed, why_closed
-from semel_server.app.transfer.rows import ROWS_PER_CALL, TransferError, pages, write_of
+from semel_server.app.transfer.rows import TransferError, pages, write_of
 from semel_server.core import codec
 from semel_server.core.limits import FOREVER, MIB
 from semel_server.core.record import ID_BYTES
@@ -19,6 +19,9 @@ from semel_server.stores.sealed.keyring import key_id_of
 
 # Far more than the largest record takes.
 _LINE_BYTES = 8 * MIB
+# Rows come in the order of their ids, so each commit rewrites index pages all over the index of
+# deadlines. Large commits share those pages.
+BATCH_ROWS = 5000
 _BATCH_BYTES = 4 * MIB
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 # A row can be neither written nor read while another transaction holds it.
@@ -87,7 +90,7 @@ class Importer:
             self.closed = True
 
     def _is_full(self) -> bool:
-        return len(self._batch) >= ROWS_PER_CALL or self._batch_bytes >= _BATCH_BYTES
+        return len(self._batch) >= BATCH_ROWS or self._batch_bytes >= _BATCH_BYTES
 
     def _write_of(self, number: int, line: lines.Line) -> Write:
         try:
