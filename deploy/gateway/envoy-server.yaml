@@ -9,7 +9,7 @@ static_resources:
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: semel
-                # A stream may be silent for minutes. The server ends each one before this.
+                # A stream may be silent for its whole life: a minute, and then its longest wait.
                 stream_idle_timeout: 600s
                 route_config:
                   virtual_hosts:
