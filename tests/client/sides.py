@@ -7,6 +7,7 @@ import threading
 from contextlib import contextmanager
 
 import semel
+from tests.support.waiting import eventually
 
 
 class Blocking:
@@ -83,6 +84,16 @@ class Suspending(Blocking):
         self.loop.call_soon_threadsafe(self.loop.stop)
         self._thread.join()
         self.loop.close()
+
+
+def outlast(client, key, operation, *, seconds, scope=""):
+    """Blocks until renewals have moved the end of a key's lease by so many seconds."""
+
+    def lease_ends():
+        return client.lookup(key, operation=operation, scope=scope).lease_expires_at
+
+    first = eventually(lease_ends)
+    eventually(lambda: (lease_ends() - first).total_seconds() >= seconds)
 
 
 def _made_async(function):

@@ -27,6 +27,7 @@ from tests.client.ledgers import (
     insert,
 )
 from tests.client.shops import settled
+from tests.client.sides import outlast
 from tests.support.waiting import eventually
 
 
@@ -111,14 +112,10 @@ def test_the_lease_is_kept_until_the_commit(open_shop, key):
         lambda key: shop.execute(insert(key))
     )
 
-    def lease_ends():
-        gc.collect()
-        return shop.client.lookup(key, operation="pay").lease_expires_at
-
     with shop.block():
         pay(key)
-        first = lease_ends()
-        eventually(lambda: (lease_ends() - first).total_seconds() > 0.6)
+        gc.collect()
+        outlast(shop.client, key, "pay", seconds=0.6)
     assert settled(shop, key) is State.COMPLETED
 
 

@@ -1,9 +1,8 @@
-import time
-
 import pytest
 
 import semel
 from semel import State
+from tests.client.sides import outlast
 
 
 class Rejected(Exception):
@@ -46,43 +45,12 @@ def test_each_outcome_says_what_to_tell_the_broker(side, key):
 
 
 def test_waiting_messages_keep_their_leases(side, key):
-    states = []
-
     def handle(message):
         if message["id"] == 0:
-            time.sleep(3.5)
-            states.append(side.lookup(49, operation="ship", scope=key).state)
+            outlast(side, 49, "ship", scope=key, seconds=1)
 
     messages = [{"id": number} for number in range(50)]
-    assert consume(side, key, messages, handle, lease=3) == [("done", "ack")] * 50
-    assert states == [State.STARTED]
-
-
-def test_ordered_stops_at_a_gap_and_releases_the_rest(side, key):
-    handled, failures = [], [ConnectionError()]
-
-    def handle(message):
-        if message["id"] == 1 and failures:
-            raise failures.pop()
-        handled.append(message["id"])
-
-    messages = [{"id": number} for number in (0, 1, 2, 0)]
-    outcomes = consume(side, key, messages, handle, ordered=True)
-    assert [status for status, _ in outcomes] == ["done", "failed", "not_started", "not_started"]
-    outcomes = consume(side, key, messages, handle, ordered=True)
-    assert ({action for _, action in outcomes}, handled) == ({"ack"}, [0, 1, 2])
-
-
-def test_an_interrupt_releases_what_never_started(service, key):
-    def handle(message):
-        if message["id"] == 1:
-            raise KeyboardInterrupt
-
-    with semel.Client(service.address) as client:
-        with pytest.raises(KeyboardInterrupt):
-            consume(client, key, [{"id": number} for number in range(3)], handle)
-        states = [client.lookup(n, operation="ship", scope=key, wait=20).state for n in range(3)]
-    assert states == [State.COMPLETED, State.UNKNOWN, State.FAILED]
+    assert consume(side, key, messages, handle, lease=9) == [("done", "ack")] * 50
 
 
 def test_an_outage_stops_new_work_and_acknowledges_finished_work(

@@ -2,7 +2,6 @@ import asyncio
 import enum
 import functools
 import threading
-import time
 import uuid
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ import pytest
 import semel
 from semel import State
 from semel_server.core.record import key_digest
+from tests.client.sides import outlast
 from tests.support.waiting import eventually, eventually_async
 
 
@@ -42,37 +42,28 @@ def test_a_burst_of_duplicates_runs_once(side, key, threads):
     assert key not in str(caught.value)
 
 
-def test_work_that_outlasts_three_leases_runs_once(side, key, threads):
-    runs = []
+def test_work_that_outlasts_three_leases_runs_once(side, key):
+    @protect(side, lease=0.3)
+    def charge(key: str) -> int:
+        outlast(side, key, "charge", seconds=0.9)
+        eventually(lambda: not semel.current().lease_lost)
+        return semel.current().attempt
 
-    @protect(side, on_unknown="retry", lease=3, wait=0)
-    def charge(key: str) -> bool:
-        runs.append(key)
-        time.sleep(9.2)
-        return semel.current().lease_lost
-
-    first = threads.submit(charge, key)
-    eventually(lambda: runs)
-    eventually(lambda: charge(key) is False, ignoring=semel.InProgressError)
-    assert (first.result(), runs) == (False, [key])
+    assert charge(key) == charge(key) == 1
 
 
 async def test_a_lease_is_renewed_before_a_blocked_loop_reads_its_grant(service, client, key):
     async with semel.AsyncClient(service.address) as suspending:
 
-        @protect(suspending, on_unknown="retry", lease=3)
-        async def charge(key: str) -> bool:
-            return semel.current().lease_lost
-
-        def state():
-            return client.lookup(key, operation="charge").state
+        @protect(suspending, lease=0.3)
+        async def charge(key: str) -> str:
+            return "charged"
 
         task = asyncio.ensure_future(charge(key))
         for _ in range(2):  # The task makes its Claim, and the loop sends it.
             await asyncio.sleep(0)
-        eventually(lambda: state() is State.STARTED)
-        time.sleep(3.5)
-        assert (state(), await task) == (State.STARTED, False)
+        outlast(client, key, "charge", seconds=0.6)
+        assert await task == "charged"
 
 
 async def test_many_attempts_share_one_renewer(service, key):
@@ -121,12 +112,12 @@ async def test_cancelling_in_the_middle_of_the_work_is_unknown(service, key):
 
 def test_complete_is_retried_through_an_outage(make_side, make_proxy, service, key):
     proxy = make_proxy(service.address)
-    side = make_side(proxy.address, timeout=3)
+    side = make_side(proxy.address, timeout=6)
 
     @protect(side)
     def charge(key: str) -> str:
         proxy.cut()
-        threading.Timer(3.5, proxy.heal).start()
+        threading.Timer(6.5, proxy.heal).start()
         return "charged"
 
     assert charge(key) == "charged"

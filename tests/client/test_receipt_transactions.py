@@ -243,6 +243,7 @@ async def test_calls_that_overlap_cannot_share_a_handle(books, service, state, k
 
         @client.idempotent("pay", key=lambda payment: payment, receipt="db")
         async def first(db, payment: str) -> None:
+            await client.fail(key, busy.token, "retryable", operation="pay")
             await second_ended.wait()
             raise Abort
 
@@ -250,7 +251,8 @@ async def test_calls_that_overlap_cannot_share_a_handle(books, service, state, k
         async def second(db, payment: str) -> int:
             return await ledger.execute(db, insert(payment))
 
-        # Their Claims share a Batch, so both find the handle idle, and they wake in order.
+        # Both find the handle idle, and the second waits for its key until the first has begun.
+        busy = await client.claim(key, operation="pay", json_payload=f'{{"payment": "{key}"}}')
         tasks = (
             asyncio.create_task(first(handle, key + "-first")),
             asyncio.create_task(second(handle, key)),

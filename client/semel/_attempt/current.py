@@ -7,9 +7,6 @@ from functools import cached_property
 from typing import Any, Self, TypeVar, overload
 
 from semel import _json
-from semel._transport import wire
-from semel._transport.call import Call
-from semel._transport.session import Session
 from semel._transport.sync_async import BLOCKING, SUSPENDING, Driver, finish
 from semel._values import keys
 from semel.model import Checkpoint
@@ -174,18 +171,6 @@ class Work:
     async def asave_checkpoint(self, value: object) -> None:
         """`save_checkpoint` for async code."""
         await self._activity.save_checkpoint(SUSPENDING, value)
-
-
-def renewal(
-    session: Session,
-    scope: str,
-    key: str,
-    token: str,
-    seconds: float,
-    checkpoint: Checkpoint | None = None,
-) -> Call[float]:
-    request = wire.renew_request(session.namespace, scope, key, token, seconds, checkpoint)
-    return Call("renew", request, wire.read_renew, session.timeout)
 
 
 def running() -> Activity | None:

@@ -5,7 +5,6 @@ import sys
 from functools import partial
 
 from semel import limits
-from semel._attempt.current import renewal
 from semel._attempt.ending import Ending
 from semel._attempt.waiting import block_at_most, wait_at_most
 from semel._transport import wire
@@ -40,7 +39,7 @@ class Grant:
         self._token = token = claim.response.token
         self._attempt = claim.response.attempt
         seconds = wire.read_seconds(claim.response.lease)
-        renew = partial(renewal, session, scope, key, token, seconds)
+        renew = partial(_renewal, session, scope, key, token, seconds)
         self.lease = Lease(self, seconds, claim.sent_at, renew)
 
     def keep(self) -> None:
@@ -49,7 +48,9 @@ class Grant:
 
     async def save(self, driver: Driver, checkpoint: Checkpoint) -> None:
         session = self._session
-        call = renewal(session, self._scope, self._key, self._token, self.lease.seconds, checkpoint)
+        call = _renewal(
+            session, self._scope, self._key, self._token, self.lease.seconds, checkpoint
+        )
         await driver.run(session.transport, call)
         self.lease.note(call)
         call.result()
@@ -114,3 +115,15 @@ class Grant:
     def warn_unrecorded(self, error: SemelError) -> None:
         name = record_name(self._scope, self._key)
         log.warning("The end of attempt %d at %s is not recorded: %s", self._attempt, name, error)
+
+
+def _renewal(
+    session: Session,
+    scope: str,
+    key: str,
+    token: str,
+    seconds: float,
+    checkpoint: Checkpoint | None = None,
+) -> Call[float]:
+    request = wire.renew_request(session.namespace, scope, key, token, seconds, checkpoint)
+    return Call("renew", request, wire.read_renew, session.timeout)

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from semel import _json
+from semel._attempt import claims
 from semel._attempt.commits import pending, transactions, watch_libraries
 from semel._attempt.commits.pending import Pending
 from semel._attempt.current import Activity, running
@@ -23,13 +24,7 @@ from semel._transport.session import Session
 from semel._transport.sync_async import Driver
 from semel._values import results
 from semel._values.fingerprints import Fingerprints
-from semel.errors import (
-    ExpiredError,
-    InProgressError,
-    MismatchError,
-    OutcomeUnknownError,
-    SemelError,
-)
+from semel.errors import SemelError
 from semel.model import Checkpoint, Result
 from semel.v1 import idempotency_pb2 as pb
 
@@ -119,22 +114,9 @@ class Lifecycle(Activity):
         self.outer = running()
         if pending.waiting and self.protected and self._replay_pending():
             return None
-        options = self.options
-        request = wire.claim_request(
-            self.namespace,
-            self.scope,
-            self.key,
-            options.on_unknown if options.enforce else "retry",
-            options.lease,
-            retention=options.retention,
-            fingerprint=self.fingerprints.basic,
-            strict_fingerprint=self.fingerprints.strict,
+        return claims.claim_call(
+            self._session, self.options, self.scope, self.key, self.fingerprints
         )
-        if options.has_receipt:
-            request.has_receipt = True
-        if options.http:
-            request.http = True
-        return Call("claim", request, wire.read_nothing, self._session.timeout, options.wait)
 
     def _replay_pending(self) -> bool:
         """Asking Semel would wait for a commit that cannot come until this call returns."""
@@ -142,7 +124,7 @@ class Lifecycle(Activity):
         if found is None or not found.encloses(self.arguments):
             return False
         if not found.fingerprints.matches(self.fingerprints):
-            raise MismatchError(f"{self.name} was first used with another payload")
+            raise claims.mismatch(self.name)
         self.pending, self.replay, self.attempt = found, found.result, found.attempt
         found.writes.share_with(transactions.writes_of(self.outer))
         if self.outer is not None:
@@ -165,17 +147,8 @@ class Lifecycle(Activity):
         elif outcome == pb.OUTCOME_REPLAY:
             self.attempt = response.attempt
             self.replay = wire.read_result(response.result)
-        elif outcome == pb.OUTCOME_IN_PROGRESS:
-            retry_after = wire.read_seconds(response.retry_after)
-            raise InProgressError(f"{self.name} is in progress", retry_after=retry_after)
-        elif outcome == pb.OUTCOME_MISMATCH:
-            raise MismatchError(f"{self.name} was first used with another payload")
-        elif outcome == pb.OUTCOME_EXPIRED:
-            raise ExpiredError(f"{self.name} was used, and its result is no longer kept")
-        elif outcome == pb.OUTCOME_HELD:
-            raise OutcomeUnknownError(f"{self.name} is held: an earlier attempt may have acted")
         else:
-            raise SemelError(f"{self.name} got outcome {outcome}, which this client does not know")
+            raise claims.refusal(self.name, response)
         if self.outer is not None:
             self.outer.effects.append(id(self))
 
@@ -183,7 +156,7 @@ class Lifecycle(Activity):
         """Gives back a grant that nobody is waiting for, which would otherwise lapse into doubt."""
 
         def release() -> None:
-            if claim.error is None and claim.response.outcome == pb.OUTCOME_ACQUIRED:
+            if claims.is_grant(claim):
                 grant = self._grant or Grant(self._session, self.scope, self.key, claim)
                 grant.send_later(grant.call_for(NEVER_STARTED))
 
@@ -192,7 +165,7 @@ class Lifecycle(Activity):
             self._session.transport.when_done(claim, release)
 
     def _keep_early(self, claim: Call[None]) -> None:
-        if claim.error is None and claim.response.outcome == pb.OUTCOME_ACQUIRED:
+        if claims.is_grant(claim):
             with suppress(RuntimeError):  # No thread could start. `claimed` tells the caller.
                 self._keep(claim)
 

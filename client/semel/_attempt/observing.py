@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
+from semel._attempt.claims import is_grant
 from semel._attempt.current import Activity, running
 from semel._attempt.ending import NEVER_STARTED, ROLLED_BACK, Ending
 from semel._attempt.grant import Grant
@@ -187,7 +188,7 @@ class Observer(Lifecycle):
         self._session.transport.when_done(self._claim, record)
 
     def _record(self, claim: Call[None], ending: Ending) -> None:
-        if claim.error is None and claim.response.outcome == pb.OUTCOME_ACQUIRED:
+        if is_grant(claim):
             grant = self._grant or Grant(self._session, self.scope, self.key, claim)
             try:
                 call = grant.call_for(ending)

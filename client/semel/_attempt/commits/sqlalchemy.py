@@ -20,7 +20,7 @@ from semel._attempt.commits.pending import attributes_of
 from semel._attempt.commits.statements import postgres_has_writes, steps_of
 from semel._attempt.commits.transactions import OpenTransaction, Writes
 from semel._attempt.current import running
-from semel._transport.session import _substitutes
+from semel._transport.session import is_redirected
 from semel._transport.sync_async import BLOCKING, finish
 
 Changes = dict[int, tuple[Any, dict[str, Any]]]
@@ -162,7 +162,7 @@ def _session_committed(session: orm.Session) -> None:
     transactions.ended(session, committed=True)
     # Test suites bind a session to a connection whose transaction they always roll back.
     bind = session.bind
-    if _substitutes and isinstance(bind, Connection) and not session.in_nested_transaction():
+    if is_redirected() and isinstance(bind, Connection) and not session.in_nested_transaction():
         transactions.ended(bind, committed=True)
         transactions.ended(bind.connection.driver_connection, committed=True)
 
