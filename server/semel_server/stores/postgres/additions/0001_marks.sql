@@ -47,14 +47,16 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force
 SET jit = off SET lock_timeout = '100ms'
 AS $$
 BEGIN
+    FOR i IN 1 .. cardinality(writers) LOOP
+        PERFORM FROM semel_marks m
+        WHERE m.writer = writers[i] AND m.era >= sequences[i] >> 6 AND m.sequence >= sequences[i]
+        LIMIT 1;
+        IF NOT FOUND THEN
+            RETURN false;
+        END IF;
+    END LOOP;
     RETURN semel_incarnation() = incarnation
-        AND coalesce((SELECT value FROM semel_notes WHERE name = 'standing'), '') = standing
-        AND NOT EXISTS (
-            SELECT FROM generate_subscripts(writers, 1) i WHERE NOT EXISTS (
-                SELECT FROM semel_marks m
-                WHERE m.writer = writers[i] AND m.era >= sequences[i] >> 6
-                    AND m.sequence >= sequences[i]
-                OFFSET 0));  -- one lookup for each mark, and never a join with the whole table
+        AND coalesce((SELECT value FROM semel_notes WHERE name = 'standing'), '') = standing;
 END $$;
 
 -- Passes on the reply of a write, and leaves a mark if that holds more than the time.
@@ -80,7 +82,8 @@ CREATE FUNCTION semel_write_nothing() RETURNS bytea LANGUAGE sql AS $$
     SELECT int8send(semel_now()) || '\x00'::bytea WHERE semel_commit_durably() IS NOT NULL
 $$;
 
--- The positions, from 1, of the marks that the database lacks.
+-- The positions, from 1, of the marks that the database lacks. semel_holds repeats the lookup,
+-- because a call would cost every write more than the lookup does.
 CREATE FUNCTION semel_lacking(writers bigint[], sequences bigint[]) RETURNS SETOF integer
 LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '1s'
