@@ -8,11 +8,18 @@ from typing import Annotated
 
 import typer
 
-<<<<<<< Updated upstream
-from semel_server.cli import bench, erase, gateway, read, recover, repair, serve, tokens, transfer
-=======
-from semel_server.cli import bench, console, erase, gateway, read, recover, repair, serve, tokens
->>>>>>> Stashed changes
+from semel_server.cli import (
+    bench,
+    console,
+    erase,
+    gateway,
+    read,
+    recover,
+    repair,
+    serve,
+    tokens,
+    transfer,
+)
 from semel_server.cli.output import CommandError, note, say
 from semel_server.core.errors import ConfigError
 from semel_server.core.timings import Timings
