@@ -60,6 +60,7 @@ class Connection(asyncio.Protocol):
         self._open: dict[int, OnReply] = {}
         self._bodies: dict[int, bytes] = {}
         self._input = b""
+        self._pong = asyncio.Event()
 
     def call(self, headers: bytes, request: bytes, on_reply: OnReply) -> None:
         message = len(request).to_bytes(5) + request
@@ -67,6 +68,14 @@ class Connection(asyncio.Protocol):
         if not self._unsent:
             asyncio.get_running_loop().call_soon(self._flush)
         self._unsent.append((headers, message, on_reply))
+
+    async def until_received(self) -> None:
+        """Returns once the server's gRPC core has read every call so far."""
+        while self._unsent:
+            await asyncio.sleep(0.001)
+        self._pong.clear()
+        self._transport.write(_frame(_PING, 0, 0, bytes(8)))
+        await self._pong.wait()
 
     def stop_reading(self) -> None:
         self._transport.pause_reading()
@@ -111,6 +120,8 @@ class Connection(asyncio.Protocol):
         elif kind == _WINDOW_UPDATE and not stream:
             self._window += int.from_bytes(payload)
             self._flush()
+        elif kind == _PING and flags & _ACK:
+            self._pong.set()
         elif kind in (_SETTINGS, _PING) and not flags & _ACK:
             self._transport.write(_frame(kind, _ACK, 0, payload if kind == _PING else b""))
 

@@ -8,29 +8,35 @@ import asyncio
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 
 import psutil
 import uvloop
 
 from tests.faults.load import Load
+from tests.faults.stream_load import StreamLoad
 from tests.support.postgres import Postgres
 from tests.support.redis import Redis
 from tests.support.server import SemelServer
 
 CONFIG = "[namespaces.loud]\n[namespaces.quiet]\n"
-LEAST_SHARE = 0.8
+LEAST_SHARE = 0.9
 # Keys a second, in lone calls.
 QUIET_RATE = 20
 # In seconds. Counting starts once the queue has had time to fill.
 WARM_UP = 2
 FILLING = 12
 
+# Takes the address, the namespace and the operations in a request.
+NewLoad = Callable[[str, str, int], Load | StreamLoad]
 
-async def peak(server: SemelServer, size: int, seconds: float) -> float:
+
+async def peak(server: SemelServer, new_load: NewLoad, size: int, seconds: float) -> float:
     """The most keys a second that callers get when they wait for their answers."""
     rates = []
     for callers in (32, 256) if size == 1 else (max(1000 // size, 2), max(4000 // size, 4)):
-        async with Load(server.address, "loud", size) as load:
+        async with new_load(server.address, "loud", size) as load:
             load.keep_busy(callers)
             await asyncio.sleep(WARM_UP)
             load.completes.clear()
@@ -40,11 +46,13 @@ async def peak(server: SemelServer, size: int, seconds: float) -> float:
     return max(rates)
 
 
-async def measure(server: SemelServer, size: int, factor: float, seconds: float) -> bool:
-    capacity = await peak(server, size, seconds / 3)
+async def measure(
+    server: SemelServer, new_load: NewLoad, size: int, factor: float, seconds: float
+) -> bool:
+    capacity = await peak(server, new_load, size, seconds / 3)
     async with (
-        Load(server.address, "loud", size) as loud,
-        Load(server.address, "quiet", 1) as quiet,
+        new_load(server.address, "loud", size) as loud,
+        new_load(server.address, "quiet", 1) as quiet,
     ):
         offers = [
             asyncio.create_task(loud.offer(capacity * factor)),
@@ -62,7 +70,7 @@ async def measure(server: SemelServer, size: int, factor: float, seconds: float)
             offer.cancel()
     useful, answered = loud.completes["OK"] / elapsed, loud.claims.total() / elapsed
     print(
-        f"{size} operations a call\n"
+        f"{size} operations a request\n"
         f"  peak             {capacity:,.0f} keys/s\n"
         f"  Claims answered  {answered:,.0f} a second, {answered / capacity:.1f} times the peak\n"
         f"  useful           {useful:,.0f} keys/s, {useful / capacity:.0%} of the peak\n"
@@ -99,14 +107,16 @@ def main() -> int:
         "--sizes",
         type=int,
         nargs="+",
-        default=[500, 100, 1],
+        default=[500, 100],
         choices=range(1, 501),
         metavar="N",
-        help="operations a call, up to 500; 1 means unary calls",
+        help="operations a request, up to 500",
     )
+    option("--streams", type=int, default=4, help="0 sends Batches, or unary calls for size 1")
     option("--factor", type=float, default=5, help="how many times the peak to offer")
     option("--seconds", type=float, default=20, help="how long to count under overload")
     arguments = parser.parse_args()
+    new_load = partial(StreamLoad, streams=arguments.streams) if arguments.streams else Load
     kept_up = []
     for size in arguments.sizes:
         with (
@@ -114,7 +124,8 @@ def main() -> int:
             Redis() as redis,
             SemelServer(postgres.url(), redis.url, config=CONFIG) as server,
         ):
-            kept_up.append(uvloop.run(measure(server, size, arguments.factor, arguments.seconds)))
+            measuring = measure(server, new_load, size, arguments.factor, arguments.seconds)
+            kept_up.append(uvloop.run(measuring))
     return 0 if all(kept_up) else 1
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import sys
+import threading
 import uuid
 from collections import Counter
 
@@ -212,18 +213,32 @@ async def test_a_queue_inside_grpc_is_shed(tmp_path, certificates, timings, tls)
         assert grant.outcome == pb.OUTCOME_ACQUIRED
 
 
-async def test_an_owner_does_not_queue_behind_a_flood_of_claims(server, stub):
-    owner = await own(stub)
-    connection, replies = await connect(server.address), []
-    for _ in range(5000):
-        connection.call(call_headers("Claim", 60), claim().SerializeToString(), replies.append)
-    complete = pb.CompleteRequest(**owner).SerializeToString()
-    connection.call(call_headers("Complete", 60), complete, lambda _: replies.append("completed"))
+async def test_an_owner_does_not_queue_behind_a_flood_of_claims(server, stub, monkeypatch):
+    complete = pb.CompleteRequest(**await own(stub)).SerializeToString()
+    start, order, queued, over = server.dispatcher.start, [], threading.Event(), threading.Event()
 
-    await eventually_async(lambda: "completed" in replies, 60)
+    def note(jobs, *arguments, **options):
+        order.append(jobs[0].kind)
+        start(jobs, *arguments, **options)
 
-    connection.close()
-    assert replies.index("completed") < 4500
+    async def flood():
+        connection = await connect(server.address)
+        for _ in range(2000):
+            connection.call(call_headers("Claim", 60), claim().SerializeToString(), len)
+        connection.call(call_headers("Complete", 60), complete, len)
+        await connection.until_received()
+        queued.set()
+        await asyncio.to_thread(over.wait, 120)
+        connection.close()
+
+    monkeypatch.setattr(server.dispatcher, "start", note)
+    flooding = asyncio.get_running_loop().run_in_executor(None, asyncio.run, flood())
+    # This blocks the server's loop too, so every call is queued before the first is taken.
+    assert queued.wait(60)
+    await eventually_async(lambda: "complete" in order, 60)
+    over.set()
+    await flooding
+    assert order.index("complete") < 1000
 
 
 def traces(server):

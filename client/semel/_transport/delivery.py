@@ -24,6 +24,8 @@ _SHORTEST_SILENCE = TRY_SECONDS / 8
 _SHORTEST_LIFE = 1.0
 # Times are checked no more often than this, since a check looks at every call.
 _CHECK_SPACING = 0.01
+# A request costs as much as this many calls in it, so fewer are not worth one of their own.
+_SMALLEST_SHARE = 16
 
 
 class Delivery:
@@ -39,6 +41,8 @@ class Delivery:
         self.to_open: list[tuple[Stream, Connection]] = []
         self.to_write: list[tuple[Stream, bytes]] = []
         self.to_cancel: list[Stream] = []
+        # How many ready calls are worth sending at once, or 0 if it is not known.
+        self._share = 0
         self._outbox = Outbox()
         self._replicas = Replicas(endpoint)
 
@@ -50,9 +54,19 @@ class Delivery:
     def has_ready(self) -> bool:
         return bool(self._outbox)
 
+    @property
+    def worth_sending(self) -> bool:
+        """Whether what is ready should leave without waiting for more.
+
+        It should for a lone caller, and for the first half of many callers that were all answered
+        together. The server then works on one half while the client works on the other.
+        """
+        return len(self._outbox) == self._share
+
     def add(self, call: Call[Any], now: float) -> None:
         self._outbox.put(call)
-        self.check_at = min(self.check_at, call.deadline, now + call.try_seconds)
+        if call.deadline < self.check_at or now + call.try_seconds < self.check_at:
+            self.check_at = min(call.deadline, now + call.try_seconds)
 
     def send(self, now: float) -> None:
         """Puts what is ready on streams that can take it. Calls that overlap so share a request."""
@@ -61,6 +75,11 @@ class Delivery:
 
     def received(self, stream: Stream, response: pb.StreamResponse, now: float) -> None:
         stream.heard_at, stream.accepted = now, True
+        answered = len(response.replies)
+        if answered < self.load + len(self._outbox):
+            self._share = 0
+        else:
+            self._share = answered // 2 if answered >= 2 * _SMALLEST_SHARE else int(answered == 1)
         failed = overloaded = False
         for call, answer in stream.answers(response):
             if isinstance(answer, UnavailableError):
@@ -164,6 +183,7 @@ class Delivery:
             self.to_write.append((stream, stream.put(timely, now)))
             self.check_at = min(self.check_at, *[call.overdue_at for call in timely])
             self._replicas.used(replica)
+            self._share = 0
         return True
 
     def _open(self, replica: Replica, now: float) -> Stream:

@@ -23,8 +23,8 @@ class Outbox:
         self._pausing: list[tuple[float, int, Call[Any]]] = []
         self._order = itertools.count()
 
-    def __bool__(self) -> bool:
-        return bool(self._owners or self._new_work)
+    def __len__(self) -> int:
+        return len(self._owners) + len(self._new_work)
 
     def put(self, call: Call[Any]) -> None:
         (self._new_work if call.method in ("claim", "lookup") else self._owners).append(call)

@@ -68,8 +68,11 @@ class Transport:
         with self._lock:
             self._unfinished.add(call)
             self._delivery.add(call, time.monotonic())
-        # Calls made in one turn of the loop leave together at the start of the next.
-        if self._flushing is not loop:
+            worth_sending = self._delivery.worth_sending
+        if worth_sending:
+            self.start([])
+        # Otherwise the calls of one turn of the loop leave together at the start of the next.
+        elif self._flushing is not loop:
             self._flushing = loop
             loop.call_soon(self._flush)
         return future

@@ -7,9 +7,17 @@ from collections.abc import Callable
 from itertools import islice
 from operator import attrgetter
 
-from semel_server.core.commands import Answer, Claim, Finish, Lookup, Renew
+from semel_server.core.commands import (
+    REPLACES_RESULT,
+    Answer,
+    Claim,
+    Command,
+    Finish,
+    Lookup,
+    Renew,
+)
 from semel_server.core.errors import INTERNAL, Reason, Refusal, StoreError
-from semel_server.core.limits import MIB
+from semel_server.core.limits import KIB, MIB
 from semel_server.core.observer import Observer
 from semel_server.core.record import Record
 from semel_server.engine.copies import Copies
@@ -33,6 +41,8 @@ TICK = 0.001
 QUICK_RACES = 3
 MAX_RACES = 25
 RACE_PAUSE = 0.005
+# A result's body that is larger is copied before its reply, so that copies cannot pile up.
+_LARGE_BODY = 16 * KIB
 
 UNAVAILABLE = Refusal(Reason.STORE_UNAVAILABLE, "the store did not confirm; send the request again")
 _LOCKED = Refusal(Reason.STORE_UNAVAILABLE, "the key's row stayed locked; send the request again")
@@ -171,15 +181,18 @@ class Committer:
         await self._reply(settled)
 
     async def _reply(self, settled: list[tuple[Step, Outcome]]) -> None:
-        """Redis gets its copies first, so that a retry after the reply stops there."""
+        """Most replies leave before their copies: a retry that beats its copy asks the store."""
+        answered = [(step.command, o) for step, o in settled if isinstance(o, Answer)]
         try:
-            if self._copies is not None:
-                answered = [(step.command, o) for step, o in settled if isinstance(o, Answer)]
-                if copied := self._copies.keep(answered):
+            if self._copies is not None and _must_await_copies(answered):
+                copied, answered = self._copies.keep(answered), []
+                if copied:
                     await copied
         finally:
             for step, outcome in settled:
                 step.settle(outcome)
+        if self._copies is not None and (copied := self._copies.keep(answered)):
+            await copied
 
     def _retry(self, slot: Slot) -> None:
         if slot.races_lost < QUICK_RACES:
@@ -194,3 +207,12 @@ class Committer:
     def _resume(self, slot: Slot) -> None:
         self._requeue(slot)
         self._pump()
+
+
+def _must_await_copies(answered: list[tuple[Command, Answer]]) -> bool:
+    """A result that is replaced must be gone from Redis before anyone is told that it is."""
+    for _, answer in answered:
+        result = answer.record and answer.record.result
+        if answer.verdict in REPLACES_RESULT or (result and len(result.body) > _LARGE_BODY):
+            return True
+    return False

@@ -117,13 +117,17 @@ class Streams:
                 if not isinstance(data, bytes):
                     hurry = False
                     return
-                if not self._take(opened, data):
+                if not await self._take(opened, data):
                     return
                 del data
+                # Asking gRPC for the next request is slow. In two turns of the loop this one is on
+                # its way to Redis or the store, and the asking then delays nothing.
+                await asyncio.sleep(0)
+                await asyncio.sleep(0)
         finally:
             opened.stream.stop_taking(hurry=hurry)
 
-    def _take(self, opened: _OpenStream, data: bytes) -> bool:
+    async def _take(self, opened: _OpenStream, data: bytes) -> bool:
         """False if the token has been revoked. The next stream is then told why."""
         try:
             caller = self._methods.access.admit(opened.authorization, Role.READ)
@@ -136,7 +140,7 @@ class Streams:
             raise malformed("StreamRequest") from None
         actor, replies = Actor(caller.name, self._methods.where), opened.stream.replies
         call = Call(math.inf, caller, actor, len(data), opened.authorization, {}, replies)
-        opened.stream.take(request, call)
+        await opened.stream.take(request, call)
         return True
 
     def _check_later(self) -> None:

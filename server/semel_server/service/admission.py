@@ -1,9 +1,11 @@
 """Bounds the work in progress and the queue before it, in count and bytes, and sheds the rest."""
 
+import asyncio
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from weakref import WeakValueDictionary
 
-from semel.v1.idempotency_pb2 import Operation
+from semel.v1.idempotency_pb2 import Operation, StreamOperation
 from semel_server.config.model import DEFAULT_NAMESPACE
 from semel_server.core.errors import Reason, Refusal
 from semel_server.core.limits import BATCH_OPERATIONS, MIB
@@ -19,6 +21,9 @@ JSON_PER_UNIT = 1024
 CAPACITY = 16_384
 MAX_PARKED = 20_000
 MAX_PARKED_BYTES = 64 * MIB
+# Streams' requests that may wait for room, and for how many seconds.
+MAX_QUEUED_BYTES = 32 * MIB
+LONGEST_QUEUEING = 2.0
 
 OVERLOADED = Refusal(Reason.OVERLOADED, "the server is overloaded; send the request again later")
 
@@ -42,6 +47,32 @@ class Admission:
         self.backlog = Backlog(timings)
         self._parked_bytes = 0
         self._held: dict[str, int] = {}
+        self._queued_bytes = 0
+        self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._freed = asyncio.Event()
+
+    async def await_room(self, operations: Sequence[StreamOperation], size: int) -> None:
+        """Hold a stream's request while `enter` would shed it, so that its sender slows down.
+
+        Refusing a flood takes time from serving it, and its sender would only try again.
+        """
+        if self.in_flight < CAPACITY // 8 or self._queued_bytes + size > MAX_QUEUED_BYTES:
+            return
+        claim = next((o.operation.claim for o in operations if o.operation.HasField("claim")), None)
+        if claim is None:
+            return
+        namespace = claim.namespace or DEFAULT_NAMESPACE
+        units = len(operations) * _cost(len(operations), size)
+        line = self._lines.setdefault(namespace, asyncio.Lock())
+        self._queued_bytes += size
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LONGEST_QUEUEING), line:
+                    while not self._may_start(namespace, CAPACITY - self.in_flight - 2 * units, ()):
+                        self._freed.clear()
+                        await self._freed.wait()
+        finally:
+            self._queued_bytes -= size
 
     def screen(self, operations: Sequence[Operation], size: int) -> None:
         """Refuse a Batch of Claims that `enter` would refuse whole, without making its jobs."""
@@ -98,6 +129,8 @@ class Admission:
             self.in_flight -= units
             if left := held.pop(namespace) - units:
                 held[namespace] = left
+        if self._queued_bytes:
+            self._freed.set()
 
     @contextmanager
     def parking(self, size: int) -> Iterator[bool]:

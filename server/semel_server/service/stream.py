@@ -31,6 +31,8 @@ _METHODS = {
     for kind in pb.Operation.DESCRIPTOR.fields_by_name
 }
 _UNTRACED: Mapping[str, str] = {}
+# Small replies are serialised together, this many at most, which stays well under 4 MiB.
+_REPLIES_IN_A_PART = 250
 # The tags and lengths around an operation in a request.
 _FRAMING = 12
 
@@ -50,36 +52,45 @@ class Stream:
         self._unanswered: set[Job] = set()
         self._undecided = self._undecided_bytes = 0
         self._progress = asyncio.Event()
+        self._reader_waits = False
         # For each key with undecided jobs: how many, and the jobs of later requests.
         self._deciding: dict[tuple[str, str, str], int] = {}
         self._behind: dict[tuple[str, str, str], deque[tuple[Job, Call]]] = {}
-        # Each is a StreamResponse with one reply. Joined, they are one with all their replies.
-        self._outbox: deque[bytes] = deque()
+        # The replies that are not yet serialised, and how many they are.
+        self._gathered = pb.StreamResponse()
+        self._gathered_count = 0
+        # Serialised responses, each with its number of replies. Joined, they are one response.
+        self._outbox: deque[tuple[bytes, int]] = deque()
+        self._unwritten = 0
         self._taking = True
 
     @property
     def finished(self) -> bool:
-        return not (self._taking or self._unanswered or self._outbox)
+        return not (self._taking or self._unanswered or self._unwritten)
 
     async def until_ready(self) -> None:
         """Return once the stream may take another request."""
         while (
-            self._undecided + len(self._outbox) >= MOST_OPERATIONS
+            self._undecided + self._unwritten >= MOST_OPERATIONS
             or self._undecided_bytes >= BATCH_BYTES
             or (self._outbox and not self.replies.has_room)
         ):
             self._progress.clear()
+            self._reader_waits = True
             await self._progress.wait()
+            self._reader_waits = False
 
-    def take(self, request: pb.StreamRequest, call: Call) -> None:
+    async def take(self, request: pb.StreamRequest, call: Call) -> None:
         """Begin on a request, or raise a Refusal if it is past the limits."""
         operations = request.operations
         check_count(operations)
         if not operations:
-            self._outbox.append(b"")
+            self._outbox.append((b"", 1))
+            self._unwritten += 1
             self.writable.set()
             return
         now = time.monotonic()
+        await self._dispatcher.admission.await_room(operations, call.size)
         size = call.size // len(operations)
         jobs, ready = [], []
         for operation in operations:
@@ -104,14 +115,14 @@ class Stream:
 
     def next_response(self) -> bytes | None:
         """What is ready to be written, if anything. Pass it to `sent` afterwards."""
-        outbox = self._outbox
-        if not outbox:
-            return None
-        parts = [outbox.popleft()]
-        size = len(parts[0])
-        while outbox and (size := size + len(outbox[0])) <= BATCH_BYTES:
-            parts.append(outbox.popleft())
-        return b"".join(parts)
+        if self._gathered_count:
+            self._serialise()
+        outbox, parts, size = self._outbox, [], 0
+        while outbox and (size := size + len(outbox[0][0])) <= BATCH_BYTES:
+            data, count = outbox.popleft()
+            parts.append(data)
+            self._unwritten -= count
+        return b"".join(parts) if parts else None
 
     def sent(self, response: bytes) -> None:
         self.replies.adjust(-len(response))
@@ -155,7 +166,8 @@ class Stream:
     def _decided(self, job: Job) -> None:
         self._undecided -= 1
         self._undecided_bytes -= job.size
-        self._progress.set()
+        if self._reader_waits:
+            self._progress.set()
         if (left := self._deciding[job.key] - 1) or job.key in self._behind:
             self._deciding[job.key] = left
             if not left:
@@ -182,10 +194,15 @@ class Stream:
         status = "CANCELLED"
         if job in self._unanswered:
             self._unanswered.remove(job)
-            data, status = _encode(job)
-            self._outbox.append(data)
-            self.replies.adjust(len(data) - job.held)
-            self.writable.set()
+            if job.held and self._gathered_count:
+                self._serialise()
+            status = _fill(self._gathered.replies.add(id=job.id).reply, job)
+            self._gathered_count += 1
+            self._unwritten += 1
+            if self._gathered_count == 1:
+                self.writable.set()
+            if job.held or self._gathered_count == _REPLIES_IN_A_PART:
+                self._serialise(job.held)
         self._observer.rpc_finished(
             _METHODS[job.kind],
             status,
@@ -195,11 +212,15 @@ class Stream:
             job.command,
         )
 
+    def _serialise(self, already_held: int = 0) -> None:
+        data = self._gathered.SerializeToString()
+        self._outbox.append((data, self._gathered_count))
+        self._gathered, self._gathered_count = pb.StreamResponse(), 0
+        self.replies.adjust(len(data) - already_held)
 
-def _encode(job: Job) -> tuple[bytes, str]:
-    """A job's reply, and the status that its own call would have had."""
-    response = pb.StreamResponse()
-    reply = response.replies.add(id=job.id).reply
+
+def _fill(reply: pb.Reply, job: Job) -> str:
+    """Returns the status that the job's own call would have had."""
     try:
         refusal = job.fill(getattr(reply, job.kind))
     except Exception:
@@ -207,4 +228,4 @@ def _encode(job: Job) -> tuple[bytes, str]:
         refusal = INTERNAL
     if refusal:
         fill_error(reply.error, refusal)
-    return response.SerializeToString(), CODES[refusal.reason].name if refusal else "OK"
+    return CODES[refusal.reason].name if refusal else "OK"

@@ -186,6 +186,18 @@ def test_a_flood_queues_at_its_sender(stream, grpc_server, open_stream):
     assert set(stream.summaries(ids)) == {"ACQUIRED"}
 
 
+def test_a_flood_on_many_streams_waits_for_room(open_stream, grpc_server, monkeypatch):
+    monkeypatch.setattr("semel_server.service.admission.LONGEST_QUEUEING", DEADLINE)
+    streams, other = [open_stream() for _ in range(10)], open_stream()
+    with grpc_server.writes_paused():
+        sent = [stream.send(*(Operations().claim() for _ in range(1000))) for stream in streams]
+        eventually(lambda: grpc_server.in_flight() == 8000)
+        ids = other.send(Operations("other").claim())
+        eventually(lambda: grpc_server.in_flight() == 8001)
+    for stream, numbers in [*zip(streams, sent, strict=True), (other, ids)]:
+        assert set(stream.summaries(numbers)) == {"ACQUIRED"}
+
+
 def test_a_stream_that_does_not_read_is_not_read(stream, grpc_server, key):
     key.finish(bytes(KIB))
     counts = grpc_server.server.recorder.namespaces["default"].decisions
