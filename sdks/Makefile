@@ -4,6 +4,7 @@ BUILD := $(ROOT)/build/sdks
 export PATH := $(ROOT)/.venv/bin:$(ROOT)/.tools/conda/bin:$(PATH)
 
 NODE_MODULES := typescript/node_modules/.package-lock.json
+COMPILED := typescript/build/.compiled
 NPM := cd typescript && npm
 
 # Go reads its requirements from a copy of go.mod, so that a build changes nothing in the checkout.
@@ -39,17 +40,22 @@ check-generated: $(NODE_MODULES)
 		|| { echo 'The generated code is out of date: run `make -C sdks generate`.' >&2; exit 1; }
 
 # These two build the conformance and benchmark drivers.
-typescript: $(NODE_MODULES)
-	$(NPM) exec --no -- tsc
+typescript: $(COMPILED)
 
 go: $(GO_MOD)
 	$(GO) go build -o $(BUILD)/ ./internal/...
 
 # It needs a server at SEMEL_ADDRESS.
 test-go: $(GO_MOD)
-	$(GO) go test -count=1 $(ARGS) .
+	$(GO) go test -count=1 .
 
 go-mod: $(GO_MOD)
+
+# Only when a source has changed, since a test beside this one may be loading the output.
+$(COMPILED): $(NODE_MODULES) typescript/tsconfig.json \
+		$(shell find typescript/src typescript/test typescript/drivers -name '*.ts')
+	$(NPM) exec --no -- tsc
+	@touch $@
 
 $(NODE_MODULES): typescript/package-lock.json
 	$(NPM) ci --ignore-scripts --no-audit --no-fund

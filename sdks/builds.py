@@ -19,7 +19,8 @@ def make(*arguments: str, env: dict[str, str] | None = None) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         done = subprocess.run(
             [program("make"), "--silent", "-C", SDKS, *arguments],
-            env=os.environ | (env or {}),
+            # The flags of a make that is running the tests are not meant for this one.
+            env=os.environ | {"MAKEFLAGS": ""} | (env or {}),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

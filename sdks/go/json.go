@@ -21,6 +21,8 @@ var (
 	protoMessage  = reflect.TypeOf((*proto.Message)(nil)).Elem()
 	// Every escape, so that none is matched from its middle. The group is half of a pair, alone.
 	escapes = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f])|\\.`)
+
+	errRawString = errors.New("it has a string that is not UTF-8. Give it as a []byte")
 )
 
 // marshal is json.Marshal, but fails where that would drop or change part of the value in silence.
@@ -107,7 +109,7 @@ func findLoss(v reflect.Value) error {
 	switch v.Kind() {
 	case reflect.String:
 		if !utf8.ValidString(v.String()) {
-			return errors.New("it has a string that is not UTF-8, which only a []byte can hold")
+			return errRawString
 		}
 	case reflect.Pointer, reflect.Interface:
 		return findLoss(v.Elem())

@@ -15,7 +15,8 @@ import (
 	pb "semel/gen/semel/v1"
 )
 
-// These formats are stored. docs/reference/client-formats.md specifies them.
+// These formats are stored, so they never change. README.md and docs/reference/client-formats.md
+// specify them.
 const (
 	formatHeader = "semel-format"
 	errorFormat  = "error/1"
@@ -114,11 +115,16 @@ func storeValue[T any](value T) (result *pb.Result, err error) {
 	if isNothing[T]() {
 		return &pb.Result{Body: []byte("null")}, nil
 	}
+	var headers []Header
 	text, err := marshal(value)
+	if err == errRawString {
+		headers = []Header{{formatHeader, rawStringsFormat}}
+		text, err = marshal(withStrings(value, escapeRaw))
+	}
 	if err != nil {
 		return nil, err
 	}
-	if result, err = (Result{Body: text}).message(); err != nil {
+	if result, err = (Result{Headers: headers, Body: text}).message(); err != nil {
 		return nil, errTooLarge
 	}
 	var rebuilt T
@@ -157,7 +163,9 @@ type storedErrorBody struct {
 func storeError(e *StoredError) (*pb.Result, error) {
 	body := storedErrorBody{truncate(e.TypeName, 255), truncate(e.Message, errorMessageCharacters), e.Data}
 	result, lost := storeValue(body)
-	if lost == nil && len(result.Body) > resultBytes-len(formatHeader+errorFormat) {
+	if lost == nil && len(result.Headers) > 0 {
+		lost = errRawString
+	} else if lost == nil && len(result.Body) > resultBytes-len(formatHeader+errorFormat) {
 		lost = errTooLarge
 	}
 	if lost != nil || e.Data == nil {
@@ -193,7 +201,7 @@ func replay[T any](name Name, result *pb.Result) (value T, err error) {
 		return value, &StoredError{TypeName: stored.Type, Message: stored.Message, Data: stored.Data}
 	case isNothing[T]():
 		return value, nil
-	case format != "":
+	case format != "" && format != rawStringsFormat:
 		return omitted("finished, but its result is in the format %q, which this client cannot read", format)
 	case len(body) == 0 || isNull(body):
 		if zero, _ := json.Marshal(value); !isNull(zero) {
@@ -206,6 +214,9 @@ func replay[T any](name Name, result *pb.Result) (value T, err error) {
 	}
 	if isOfAnotherShape(body, value) {
 		return omitted("finished, but its result fills no field of a %T", value)
+	}
+	if format == rawStringsFormat {
+		value = withStrings(value, unescapeRaw)
 	}
 	return value, nil
 }

@@ -76,8 +76,6 @@ func TestWhatJSONWouldLoseIsRefusedAsAPayloadAndNotStoredAsAResult(t *testing.T)
 		"a shadowed field":      shadowing{base{1}, 2},
 		"a borrowed marshaler":  stamped{time.Now(), 100},
 		"a big.Int by value":    struct{ Amount big.Int }{*big.NewInt(5)},
-		"a string of bytes":     http.Header{"Name": {"caf\xe9"}},
-		"a map key of bytes":    map[string]int{"\xff": 1},
 		"half a surrogate pair": json.RawMessage(`"\ud800"`),
 		"NaN":                   math.NaN(),
 		"a cycle":               cycle,
@@ -162,6 +160,29 @@ func TestResultsReplay(t *testing.T) {
 	}
 }
 
+func TestStringsThatAreNotUTF8ReplayButAreNoPayload(t *testing.T) {
+	type status struct{ Reason string }
+	type response struct {
+		status
+		Header http.Header
+		Parts  []any
+		Note   *string
+		At     time.Time
+	}
+	build := func() response {
+		note := rawMark + "YQ=="
+		header := http.Header{"Name": {"caf\xe9", "café"}, "\xff": nil}
+		return response{status{"\xfe"}, header, []any{"\xe9", nil}, &note, time.Unix(1, 0).UTC()}
+	}
+	value := build()
+	if got := replayed(t, value); !reflect.DeepEqual(got, build()) || !reflect.DeepEqual(value, build()) {
+		t.Errorf("got %q, and the first caller has %q", got.Header, value.Header)
+	}
+	if _, err := Fingerprint(value); !errors.Is(err, ErrInvalidArgument) {
+		t.Errorf("as a payload: got %v", err)
+	}
+}
+
 func TestAResultThatDoesNotFitItsTypeIsNotGuessedAt(t *testing.T) {
 	for _, body := range []string{"", "null", `"paid"`, `{"charge_id": 1}`, `{"ID": 1.5}`, `{"ID": 1} x`, `{"ID": 1, "note": "\udc00"}`} {
 		if _, err := replay[base](Name{}, &pb.Result{Body: []byte(body)}); !errors.Is(err, ErrResultOmitted) {
@@ -171,7 +192,7 @@ func TestAResultThatDoesNotFitItsTypeIsNotGuessedAt(t *testing.T) {
 }
 
 func TestAFinalErrorOutlivesDataThatCannotBeStored(t *testing.T) {
-	for _, data := range []any{math.Inf(1), strings.Repeat("x", resultBytes-60)} {
+	for _, data := range []any{math.Inf(1), "\xff", strings.Repeat("x", resultBytes-60)} {
 		result, lost := storeError(&StoredError{TypeName: "Declined", Message: "caf\xe9", Data: map[string]any{"x": data}})
 		if want := "{\"type\":\"Declined\",\"message\":\"caf\uFFFD\",\"data\":{}}"; lost == nil || string(result.Body) != want {
 			t.Errorf("got %.80s, %v", result.Body, lost)

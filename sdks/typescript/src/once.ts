@@ -11,6 +11,7 @@ import {
   OutcomeUnknownError,
   SemelError,
 } from "./errors.js";
+import { isPlainObject } from "./json.js";
 import { describe } from "./keys.js";
 import type { CallOptions, ClaimTimes, FailureKind, Payload, Result } from "./model.js";
 import * as results from "./results.js";
@@ -168,7 +169,8 @@ function isUnfinished(value: unknown): boolean {
   if ("next" in value && typeof value.next === "function") {
     return Symbol.iterator in value || Symbol.asyncIterator in value;
   }
-  return Array.isArray(value) && value.some(types.isPromise);
+  const isData = Array.isArray(value) || isPlainObject(value);
+  return isData && Object.values(value).some(types.isPromise);
 }
 
 /** The listed class that is nearest to the error's own decides. */

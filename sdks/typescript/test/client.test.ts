@@ -83,7 +83,12 @@ test("bad options are refused by name, before the claim", async () => {
 });
 
 test("work that has not finished when it returns is never recorded as done", async () => {
-  for (const lazy of [[1].values(), [1].map(async () => 1), (async function* () {})()]) {
+  for (const lazy of [
+    [1].values(),
+    [1].map(async () => 1),
+    { id: Promise.resolve(1) },
+    (async function* () {})(),
+  ]) {
     const options = fresh();
     await assert.rejects(
       client.once(options, () => lazy),
