@@ -97,7 +97,9 @@ async def test_redis_copies_and_their_key():
     (entry,) = front.entries
     assert entry.key == COPY_KEY
     copy = codec.decode_copy(COPY_KEY, COPY_BYTES)
-    assert replace(codec.decode_copy(COPY_KEY, entry.value), whole=False) == copy
+    record = replace(copy.record, strict_fingerprint="")
+    assert codec.decode_copy(COPY_KEY, entry.value) == replace(copy, record=record, whole=True)
+    assert copy.record != record, "the first release's copy may have lost a strict fingerprint"
     assert (copy.copied_at, copy.valid_until) == (NOW, NOW + 3_600_000_000)
     assert (copy.record.fingerprint, copy.record.result) == ("v1:f", RECORD.result)
 

@@ -14,8 +14,8 @@ from semel_server.cli.remote import (
     connect,
     namespace_or_none,
     operator_name,
-    pasted,
 )
+from semel_server.wording import pasted
 
 _COUNTS = ("matched", "erased", "held", "in_progress")
 

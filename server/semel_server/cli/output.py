@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
+from semel_server.wording import plain
+
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 # Wider than any row. A key that was wrapped or cut could not be copied.
@@ -20,11 +22,6 @@ class CommandError(Exception):
 
 def option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False)
-
-
-def plain(text: str) -> str:
-    """Spells out escapes, line breaks, direction marks and whatever else a terminal would obey."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def say(text: str = "") -> None:

@@ -11,8 +11,9 @@ from google.protobuf.duration_pb2 import Duration
 from semel.v1 import admin_pb2 as pb
 from semel_server.cli import views
 from semel_server.cli.output import CommandError, Json, note, option, print_json, say
-from semel_server.cli.remote import Address, Admin, Key, Namespaces, connect, pasted, pasted_key
+from semel_server.cli.remote import Address, Admin, Key, Namespaces, connect, pasted_key
 from semel_server.core.record import key_digest
+from semel_server.wording import bare, pasted
 
 # `lookup` shows this many records of one key in full, and lists them if there are more.
 _FULL_RECORDS = 10
@@ -54,9 +55,9 @@ def lookup(
         namespaces = admin.namespaces(namespace)
         found = _find(admin, namespaces, key, scope)
         # A pasted key often brings white space, or the quotes of an Idempotency-Key header.
-        if not found.entries and (bare := key.strip().strip('"')) not in ("", key):
+        if not found.entries and bare(key) not in ("", key):
             note("Looking for the key without the quotes or white space around it.")
-            key = bare
+            key = bare(key)
             found = _find(admin, namespaces, key, scope)
         _report_corrupt(found)
         if not found.entries:
@@ -139,7 +140,7 @@ def stats(namespace: Namespaces = None, address: Address = None, json: Json = Fa
 
 def hash_key(key: Key) -> None:
     """Print the hash that logs and traces show in place of a key. It needs no server."""
-    if key != key.strip().strip('"'):
+    if key != bare(key):
         note("The quotes or white space around this key count as part of it.")
     say(key_digest(key).hex())
 

@@ -14,13 +14,9 @@ from semel.errors import SemelError
 from semel.v1 import admin_pb2 as pb
 from semel.v1.admin_pb2_grpc import AdminServiceStub
 from semel_server.cli.output import CommandError, note, option
+from semel_server.wording import pasted
 
 _TIMEOUT = 60.0
-
-
-def pasted(text: str) -> str:
-    """No key or scope holds a line break or a tab, so those came with the paste."""
-    return text.strip("\r\n\t")
 
 
 def pasted_key(key: str) -> str:

@@ -10,6 +10,7 @@ from google.protobuf.json_format import ParseDict, ParseError
 
 from semel.v1 import admin_pb2 as pb
 from semel.v1.idempotency_pb2 import Result
+from semel_server import wording
 from semel_server.cli import views
 from semel_server.cli.output import CommandError, Json, option, print_json, say
 from semel_server.cli.remote import (
@@ -23,7 +24,6 @@ from semel_server.cli.remote import (
     connect,
     namespace_or_none,
     operator_name,
-    pasted,
     pasted_key,
 )
 from semel_server.core import limits
@@ -86,7 +86,7 @@ def resolve(
         requests = [
             pb.ResolveRequest(
                 namespace=namespace_or_none(namespace),
-                scope=pasted(scope),
+                scope=wording.pasted(scope),
                 key=key,
                 attempt=attempt,
                 revision=revision.strip(),
@@ -135,7 +135,7 @@ def correct(
         raise CommandError("give one of --result, --result-file and --omitted")
     request = pb.CorrectRequest(
         namespace=namespace_or_none(namespace),
-        scope=pasted(scope),
+        scope=wording.pasted(scope),
         key=key,
         result=_result(result, result_file, omitted, code, header, failed),
         reason=reason,
@@ -159,7 +159,7 @@ def redact(
     """Erase a result's body and headers for good. The key stays finished."""
     request = pb.RedactRequest(
         namespace=namespace_or_none(namespace),
-        scope=pasted(scope),
+        scope=wording.pasted(scope),
         key=key,
         reason=reason,
         operator=operator_name(operator),
@@ -181,13 +181,11 @@ def _result(
     body = file.read(limits.RESULT_BYTES + 1) if file else (text or "").encode()
     if len(body) > limits.RESULT_BYTES:
         raise CommandError("a result must be at most 1 MiB; use --omitted")
-    result = Result(code=code, body=body, failed=failed, omitted=omitted)
-    for line in headers or ():
-        name, colon, value = line.partition(":")
-        if not (colon and name.strip()):
-            raise CommandError("--header must look like 'content-type: application/json'")
-        result.headers.add(name=name.strip(), value=value.strip())
-    return result
+    try:
+        parsed = wording.headers(headers or ())
+    except ValueError as error:
+        raise CommandError(f"--header {error}") from None
+    return Result(code=code, headers=parsed, body=body, failed=failed, omitted=omitted)
 
 
 def _listed(file: IO[bytes]) -> list[pb.ResolveRequest]:

@@ -9,8 +9,8 @@ from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from semel.v1 import admin_pb2 as pb
-from semel.v1 import idempotency_pb2 as base
 from semel_server.cli.output import print_table, say
+from semel_server.wording import action, state
 
 _SHOWN_BYTES = 1000
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
@@ -21,16 +21,6 @@ def as_dict(message: Message) -> dict[str, Any]:
     return MessageToDict(
         message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
     )
-
-
-def state(entry: pb.Entry) -> str:
-    record = entry.record
-    word = base.State.Name(record.state).removeprefix("STATE_").lower()
-    if record.state == base.STATE_FAILED:
-        word += " (final)" if record.HasField("result") else " (retryable)"
-    if entry.in_doubt:
-        word += ", held" if record.held else ", in doubt"
-    return word
 
 
 def print_entries(entries: Sequence[pb.Entry]) -> None:
@@ -49,7 +39,7 @@ def print_history(history: pb.HistoryResponse) -> None:
         say()
         print_table(
             [
-                (_time(e.at), e.attempt, _action(e.action), e.who, e.where, e.reason)
+                (_time(e.at), e.attempt, action(e.action), e.who, e.where, e.reason)
                 for e in history.events
             ],
             ["WHEN", "ATTEMPT", "WHAT", "WHO", "WHERE", "WHY"],
@@ -145,12 +135,6 @@ def _shell_word(word: str) -> str:
     if word.isprintable():
         return shlex.quote(word)
     return "$'" + "".join(f"\\x{byte:02x}" for byte in word.encode()) + "'"
-
-
-def _action(action: pb.Action) -> str:
-    if action not in pb.Action.values():
-        return f"action {action}, from a later release"
-    return pb.Action.Name(action).removeprefix("ACTION_").lower().replace("_", " ")
 
 
 def _bytes(data: bytes) -> str:

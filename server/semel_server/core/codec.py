@@ -20,6 +20,9 @@ FORMAT = b"\x01"
 # How a value begins that `stores.sealed` has encrypted. The id of its key follows.
 SEALED = b"\x02"
 KEY_ID = slice(1, 5)
+# Stands for a strict fingerprint that a copy may have left out. No request can have it, so such a
+# record is never confirmed to another region as one that has none.
+_LEFT_OUT = "\0"
 
 T = TypeVar("T")
 Part = TypeVar("Part", bound=Stored)
@@ -66,7 +69,10 @@ def decode_record(name: bytes, data: bytes) -> Record | None:
 
 def decode_copy(name: bytes, data: bytes) -> Copy | None:
     """The copy, or None if the bytes are corrupt."""
-    return _decode(name, data, _copies, _extended_copy)
+    copy = _decode(name, data, _copies, _extended_copy)
+    if copy is None or copy.whole:
+        return copy
+    return replace(copy, record=replace(copy.record, strict_fingerprint=_LEFT_OUT))
 
 
 def why_unreadable(data: bytes) -> Refusal:
