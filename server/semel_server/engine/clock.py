@@ -40,7 +40,7 @@ class StoreClock:
         self._low = self._high = self._wall = _wall_offset()
         self._sampled = 0.0
         self._first_shown = 0
-        self._accepted = -1
+        self._accepted_at = -1
         self._upholds_leap = False
 
     @property
@@ -61,9 +61,9 @@ class StoreClock:
 
     def review(self, reading: Reading, shared: SharedClock) -> SharedClock:
         """Follow what the servers share. Returns what they should share after this reading."""
-        if shared.accepted > self._accepted:
+        if shared.accepted_at > self._accepted_at:
             self._first_shown = reading.shown
-            self._accepted, self.skew = shared.accepted, shared.skew
+            self._accepted_at, self.skew = shared.accepted_at, shared.skew
             self._learn(reading)
         if shared.skew != self.skew:
             if self._step(reading):

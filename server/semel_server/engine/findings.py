@@ -69,8 +69,8 @@ class SharedClock(Struct, frozen=True, omit_defaults=True):
     # What every server adds to the store's clock, to make up for its steps back.
     skew: int = 0
     leap: Leap | None = None
-    # How often an operator has accepted the clock as it was.
-    accepted: int = 0
+    # When an operator last accepted the clock as it was. It only rises.
+    accepted_at: int = 0
 
     @property
     def summary(self) -> str:

@@ -45,6 +45,7 @@ class Guard:
         # Evidence that the store has failed. It is kept until the store holds it or it is forgiven.
         self._lost: list[Testimony] = []
         self._replaced = ""
+        self._gone: set[Mark] = set()
         self._own_finding: Finding | None = None
         # Whether this server has granted keys from its store, and whether it has shared copies.
         self._committed = self._ever_vouched = False
@@ -64,7 +65,7 @@ class Guard:
         """The standing that the store deserves. It changes nothing in the store or in Redis."""
         identity, incarnation = notes[IDENTITY], notes[INCARNATION]
         self._identify(identity, standing)
-        found = None
+        found, self._gone = None, set()
         if not self.displaced:
             self._hear_of_voids({n: int(v) for n, v in notes.items() if n.startswith(VOIDS)})
             found = await self._find_missing(standing, incarnation, now)
@@ -79,6 +80,13 @@ class Guard:
         return standing
 
     def conclude(self, notes: Mapping[str, str], standing: Standing) -> None:
+        """Act on the last review. Until now, every proof has named the marks that are gone."""
+        if self._gone:
+            # New writers from here on: the old ones' next marks would cover the loss up.
+            self._lost.append(Testimony(list(self._gone), self._accepted_at))
+            self.trail = Trail(set(self.trail.marks) - self._gone)
+        if not self._replaced:
+            self._accepted_at = standing.accepted_at
         incarnation = notes[INCARNATION]
         finding = self.finding = standing.finding or self._own_finding
         self.settled = standing.settled == incarnation
@@ -129,6 +137,7 @@ class Guard:
         )
 
     def _identify(self, identity: str, standing: Standing) -> None:
+        """Take up another store only if nothing was granted from ours, or that is accepted."""
         known = self.identity
         if identity == self._replaced:
             self._replaced = ""
@@ -165,12 +174,7 @@ class Guard:
         if heard is not None:
             self._witnessed = incarnation
         self._lost = [it for it in self._lost if lacking.intersection(own, it.marks)]
-        if gone := lacking.intersection(trail.marks):
-            # New writers from here on: the old ones' next marks would cover the loss up.
-            self._lost.append(Testimony(list(gone), self._accepted_at))
-            self.trail = Trail(set(self.trail.marks) - gone)
-        if not self._replaced:
-            self._accepted_at = standing.accepted_at
+        self._gone = lacking.intersection(trail.marks)
         missing = lacking & (own | others)
         if not missing:
             return None

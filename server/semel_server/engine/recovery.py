@@ -90,8 +90,9 @@ async def make_new_store(
 async def accept_clock(store: Store, clock: SharedClock, who: str, reason: str) -> None:
     await _keep(store, Choice.ACCEPT_CLOCK, who, reason, clock.summary)
 
-    def accept(standing: Standing, _: int) -> Standing:
-        return replace(standing, clock=SharedClock(accepted=standing.clock.accepted + 1))
+    def accept(standing: Standing, now: int) -> Standing:
+        accepted_at = max(now, standing.clock.accepted_at + 1)
+        return replace(standing, clock=SharedClock(accepted_at=accepted_at))
 
     await _change_standing(store, accept)
 

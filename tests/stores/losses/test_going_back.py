@@ -1,16 +1,19 @@
 """A store that has lost acknowledged writes grants nothing until an operator has decided."""
 
+import asyncio
 import json
 import sqlite3
 import sys
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
 
-from tests.service.core.harness import HOUR, Operations
+from tests.service.core.harness import HOUR, Key, Operations, SteeredServer, begin
 from tests.stores.losses.deployment import LOST, UNAVAILABLE, await_witness
 from tests.support import losses
+from tests.support.patient import patient_timings
 from tests.support.pgbouncer import PgBouncer
 from tests.support.programs import ROOT
 from tests.support.waiting import eventually
@@ -101,6 +104,31 @@ def test_the_write_itself_notices_with_no_heartbeat_and_no_other_sign(postgres, 
         url=database,
     )
     assert server.claim("lost") == LOST
+
+
+def test_no_other_group_grants_while_a_loss_is_being_looked_into(tmp_path):
+    timings = replace(patient_timings(), heartbeat=3600)
+    with SteeredServer(f"sqlite:///{tmp_path}/semel.db", timings=timings) as server:
+        lost = [Key(server.stub), Key(server.stub)]
+        for key in lost:
+            key.finish()
+        looking, go_on = asyncio.Event(), asyncio.Event()
+
+        async def last_mark(_):
+            looking.set()
+            await go_on.wait()
+            return 0
+
+        server.store.last_mark = last_mark
+        with closing(sqlite3.connect(tmp_path / "semel.db")) as db:
+            db.executescript("DELETE FROM semel_records; DELETE FROM semel_marks")
+        first = begin(server.stub, lost[0].op.claim())
+        eventually(looking.is_set)
+        second = begin(server.stub, lost[1].op.claim())
+        eventually(lambda: server.store.writes.count([lost[1].id]) == 3)
+        server.run(go_on.set)
+        assert first.details().startswith(LOST)
+        assert second.details().startswith(LOST)
 
 
 def test_a_server_whose_writes_survived_waits_for_the_others(postgres, deploy):
