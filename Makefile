@@ -15,8 +15,8 @@ GENERATOR := .tools/grpcio-tools-$(GENERATOR_VERSION)
 protoc = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
 	--python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) protos/semel/v1/*.proto
 
-.PHONY: help serve gateway demo install tools all-tools test-fast test test-all lint format generate \
-	check-generated lint-sdks conformance chaos soak bench constraints
+.PHONY: help serve gateway console demo install tools all-tools test-fast test test-all lint \
+	format generate check-generated lint-sdks conformance chaos soak bench constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
@@ -27,8 +27,11 @@ serve: .venv/.server ## Run the server; ARGS="--store URL --redis URL" passes fl
 gateway: .venv/.gateway ## Protect an HTTP service; ARGS="--upstream URL ..." passes flags
 	@exec $(BIN)/semel gateway --embedded 127.0.0.1:50051 $(ARGS)
 
-demo: .venv/.server ## Retry a few payments with and without Semel
-	@$(BIN)/python -m examples.demo
+console: .venv/.console ## Serve the web console; ARGS="--address HOST:PORT" passes flags
+	@exec $(BIN)/semel console $(ARGS)
+
+demo: .venv/.console ## Retry payments with and without Semel; ARGS=--console then opens the console
+	@exec $(BIN)/python -m examples.demo $(ARGS)
 
 install: .venv/.dev ## Install the client, the server and the development packages into .venv
 
@@ -91,9 +94,9 @@ $(BIN)/pip:
 		'Semel needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12' >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 
-.venv/.server .venv/.gateway .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.server .venv/.gateway .venv/.console .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[$*]'
-	@touch $@ .venv/.server $(if $(filter dev,$*),.venv/.gateway)
+	@touch $@ .venv/.server $(if $(filter dev,$*),.venv/.gateway .venv/.console)
 
 $(GENERATOR)/.installed:
 	$(PYTHON) -m venv $(GENERATOR)
