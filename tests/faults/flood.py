@@ -78,7 +78,8 @@ class Connection(asyncio.Protocol):
         await self._pong.wait()
 
     def stop_reading(self) -> None:
-        self._transport.pause_reading()
+        """Takes in no more of any response, as gRPC does for a caller that does not read."""
+        self._transport.write(_frame(_SETTINGS, 0, 0, struct.pack("!HI", _INITIAL_WINDOW_SIZE, 0)))
 
     def close(self) -> None:
         self._unsent.clear()

@@ -30,6 +30,8 @@ from tests.support.waiting import eventually_async
 CONFIG = "[namespaces.quiet]\n"
 MIB = 1024 * 1024
 MOST_MEMORY = 400 * MIB
+# More large replies than one connection is ever given at once.
+_MOST_HELD = 64
 _RESULT = semel.Result(body=bytes(MIB))
 _OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
 
@@ -43,11 +45,11 @@ def _gauge(server: SemelServer, name: str) -> float:
     return float(re.findall(rf"^{name} (\S+)$", server.get("/metrics")[1], re.MULTILINE)[0])
 
 
-async def _until_parked(server: SemelServer, calls: int) -> None:
+async def _until_parked(server: SemelServer, calls: Callable[[], int]) -> None:
     async def parked() -> bool:
-        return await asyncio.to_thread(_gauge, server, "semel_parked") >= calls
+        return await asyncio.to_thread(_gauge, server, "semel_parked") >= calls()
 
-    await eventually_async(parked, 60)
+    await eventually_async(parked, 120)
 
 
 @asynccontextmanager
@@ -89,12 +91,13 @@ async def unread_calls(server: SemelServer, callers: int) -> Counter[str]:
     async with _large_result(server) as claim:
         connection = await connect(server.address)
         connection.stop_reading()
+        endings = Counter[bytes | str]()
         for _ in range(callers):
-            connection.call(call_headers("Claim", 120), claim.SerializeToString(), lambda _: None)
-        await _until_parked(server, min(callers // 2, 1000))
-        await asyncio.sleep(callers / 2000)
+            headers = call_headers("Claim", 120)
+            connection.call(headers, claim.SerializeToString(), lambda r: endings.update([r]))
+        await _until_parked(server, lambda: callers - endings.total() - _MOST_HELD)
     connection.close()
-    return Counter(unread=callers)
+    return Counter(unread=callers - endings.total()) + Counter(map(str, endings.elements()))
 
 
 async def unread_stream(server: SemelServer, callers: int) -> Counter[str]:
@@ -106,8 +109,9 @@ async def unread_stream(server: SemelServer, callers: int) -> Counter[str]:
         entry = pb.StreamOperation(operation=pb.Operation(claim=claim))
         requests = [pb.StreamRequest(operations=[entry] * 100)] * (callers // 100)
         call = IdempotencyServiceStub(channel).Stream(iter(requests))
-        await _until_parked(server, 50)
-        await asyncio.sleep(callers / 2000)
+        await _until_parked(server, lambda: 50)
+        # How much more it takes depends on the server, so there is nothing to wait for.
+        await asyncio.sleep(callers / 1000)
     call.cancel()
     return Counter(unread=callers)
 

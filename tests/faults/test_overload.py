@@ -31,8 +31,8 @@ SHARE = limits.CAPACITY // 2
 class GatedStore(SqliteStore):
     """Its writes wait while the gate is shut."""
 
-    def __init__(self, path):
-        super().__init__(path)
+    def __init__(self, path, timings):
+        super().__init__(path, timings)
         self.gate = asyncio.Event()
         self.gate.set()
 
