@@ -83,8 +83,9 @@ def _wrong_clock(sign: int, cluster: Cluster, dice: Random) -> Iterator[None]:
     cluster.set_clock(0)
 
 
-fault("server", "server_clock_ahead")(partial(_wrong_clock, 1))
-fault("server", "server_clock_behind")(partial(_wrong_clock, -1))
+# An SQLite file has no clock but its servers', and they all run on one machine.
+fault("server", "server_clock_ahead", _NETWORKED)(partial(_wrong_clock, 1))
+fault("server", "server_clock_behind", _NETWORKED)(partial(_wrong_clock, -1))
 
 
 @fault("callers")
