@@ -1,11 +1,13 @@
 """Markers go into everything secret, and must come out of no log, metric, trace or error."""
 
 import base64
+import contextlib
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
+from uuid import uuid4
 
 import grpc
 import pytest
@@ -101,11 +103,16 @@ def drive_every_decision(api):
     api.list(**named)
     refusal(api.resolve, **named, attempt=1, result=RESULT, reason=MARK)
     api.redact(**named, reason=MARK)
+    api.correct(**named, result=RESULT, reason=MARK)
+    refusal(api.correct, **named, result=RESULT, reason=MARK, revision=MARK)
+    api.erase(scope=MARK, reason=MARK)
+    api.list(account=MARK)
 
     api.fail(key=key("b"), token=api.start(key=key("b")), kind="FAILURE_KIND_RETRYABLE")
-    api.hold(key("b"), message=MARK)
+    api.hold(key("b"), message=MARK, http=True, strict_fingerprint=MARK)
     api.claim(key=key("b"), fingerprint="f")
-    api.resolve(key=key("b"), attempt=2, result=RESULT, reason=MARK)
+    refusal(api.resolve, key=key("b"), attempt=2, result=RESULT, reason=MARK)
+    api.resolve(key=key("b"), attempt=2, result={"code": 204}, reason=MARK)
     api.fail(key=key("c"), token=api.start(key=key("c")), kind="FAILURE_KIND_FINAL", result=RESULT)
     api.run_twice(key("d"), BODY)
 
@@ -185,6 +192,14 @@ def test_no_marker_reaches_logs_metrics_traces_or_errors(
     damage = "UPDATE semel_records SET body = body || %s WHERE id = %s"
     postgres.sql(damage, [BODY, record_id("default", "", key("corrupt"))], url=database)
     refusal(api.lookup, key=key("corrupt"))
+
+    def loss_is_noticed():
+        postgres.sql("DELETE FROM semel_marks", url=database)
+        with contextlib.suppress(grpc.RpcError):
+            api.claim(key=key(uuid4()), fingerprint=MARK)
+        return "STORE_LOST_WRITES" in witness.errors[-1]
+
+    eventually(loss_is_noticed)
     overload_then_cut_off(store, api, witness)
     redis.kill()
     refusal(api.claim, key=key("g"), fingerprint=MARK)
@@ -221,15 +236,31 @@ def test_no_password_reaches_a_start_up_error(command, arguments, postgres, make
     down = make_proxy(postgres.address)
     down.cut()
     ports = {"SEMEL_LISTEN": "127.0.0.1:0", "SEMEL_OPS_LISTEN": "127.0.0.1:0"}
-    done = subprocess.run(
+    with subprocess.Popen(
         [sys.executable, "-m", "semel_server", command]
         + [argument.format(down=down.address) for argument in arguments],
         cwd=tmp_path,
         env=os.environ | ports,
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
         text=True,
-        timeout=120,
-    )
-    assert done.returncode in (1, 2)
-    assert "Traceback" not in done.stderr
-    assert_clean(done.stdout + done.stderr)
+    ) as process:
+        output = ""
+        for line in process.stdout:
+            output += line
+            # A server starts while its store is down, and says why that is.
+            if '"serving"' in line:
+                process.terminate()
+    assert process.returncode in (1, 2) or "store_down" in output
+    assert "Traceback" not in output
+    assert_clean(output)
+
+
+@pytest.mark.parametrize("command", [["export"], ["import", os.devnull], ["retire"], ["rekey"]])
+def test_no_secret_reaches_an_offline_commands_error(command, semel, tmp_path, monkeypatch):
+    url = f"mysql://semel:{MARK}@127.0.0.1/semel"
+    monkeypatch.setenv("SEMEL_ENCRYPTION_KEYS", MARK)
+    for arguments in ([url], ["--store", url]):
+        done = semel(*command, *arguments)
+        assert done.status == 2
+        assert_clean(done.out + done.err)

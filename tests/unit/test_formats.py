@@ -1,5 +1,6 @@
 """Stored formats. Every later release must read these bytes, so never change them."""
 
+from types import SimpleNamespace
 from zlib import crc32
 
 import pytest
@@ -11,7 +12,6 @@ from msgspec.structs import replace
 from semel_server.core import codec, rules
 from semel_server.core.commands import Actor, Answer, Lookup, Policy, Redact, Renew, Verdict
 from semel_server.core.record import Action, Checkpoint, Event, Record, Result, Status, record_id
-from semel_server.engine.clock import StoreClock
 from semel_server.engine.copies import Copies
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
@@ -91,7 +91,8 @@ async def test_redis_copies_and_their_key():
             self.entries = entries
 
     front = Front()
-    cache = Copies(front, "0123456789abcdef" * 2, StoreClock(), lambda namespace: 0)
+    link = SimpleNamespace(guard=SimpleNamespace(vouched=True, copies="0123456789abcdef" * 2))
+    cache = Copies(front, link, "", lambda namespace: 0)
     lookup = Lookup(ID, Policy("default"), "scope", "order-42", Actor("ana", "us"))
     await cache.keep([(lookup, Answer(Verdict.LOOKUP, RECORD, NOW))])
     (entry,) = front.entries
