@@ -138,6 +138,7 @@ def drive_bad_requests(api):
         refusal(api.claim, **fields)
     refusal(api.complete, key=key("f"), token=MARK, result={"body": BODY * 200_000})
     refusal(api.list, page_token=MARK)
+    refusal(api.history, key=key("edge bug"))
     for token in (f"wrong-{MARK}", f"read-{MARK}"):
         refusal(Api(api.channel, "", bearer(token)).claim, key=key("f"), fingerprint=MARK)
     raw = api.channel.unary_unary("/semel.v1.IdempotencyService/Claim")
@@ -210,7 +211,7 @@ def test_no_marker_reaches_logs_metrics_traces_or_errors(
     logged = {line["decision"] for line in server.events("decision")}
     logged |= {line["reason"] for line in server.events("refused")}
     assert logged == {*Verdict, *Reason}
-    for event in ("rpc_failed", "group_failed", "library"):
+    for event in ("rpc_failed", "operation_failed", "group_failed", "library"):
         assert server.events(event)[0]["exception"][0]["type"] == "ValueError"
     assert len(collector.spans()) > 40
     assert len(witness.tokens) > 5
