@@ -66,6 +66,7 @@ def test_answers_from_redis_send_no_statement_to_postgres(
     before = statements()
     paid.finish()
     declined.fail(declined.acquire(), FINAL, result={"body": b"declined"})
+    eventually(lambda: len(copies_in(redis)) == 2)
     finished = statements()
     assert finished >= before + 4
     for _ in range(20):

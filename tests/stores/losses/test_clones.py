@@ -5,6 +5,9 @@ import pytest
 from tests.stores.losses.deployment import LOST, UNAVAILABLE
 from tests.support.waiting import eventually
 
+NOBODY = b'{"identity":"","copies":""}'
+OTHER = b'{"identity":"the other deployment","copies":"its copies"}'
+
 
 def copies_in(redis):
     return {key: redis.client.get(key) for key in redis.client.keys("semel:[^w]*")}
@@ -59,8 +62,14 @@ def test_two_deployments_with_one_url_and_one_redis_are_told_apart(
     first = deployment.serve()
     first.finish("order", b"first")
     (name,) = eventually(lambda: redis.client.keys("semel:witness:at:*"))
-    redis.client.set(name, '{"identity": "the other deployment", "copies": "its copies"}')
-    eventually(lambda: redis.client.get(name) == b'{"identity":"","copies":""}')
+
+    def the_other_deployment_gives_up_the_url():
+        resident = redis.client.get(name)
+        if resident not in (NOBODY, OTHER):
+            redis.client.set(name, OTHER)
+        return resident == NOBODY
+
+    eventually(the_other_deployment_gives_up_the_url)
 
     second = deployment.serve()
     second.finish("new")

@@ -23,6 +23,7 @@ def test_the_main_store_is_down(down, make_redis, tmp_path, deploy):
     config = f'[namespaces.own]\nstore = "sqlite:///{tmp_path}/own.db"\n'
     first = deployment.serve(config)
     first.finish("finished")
+    eventually(lambda: redis.client.keys("semel:[^w]*"))
     await_witness(redis)
     first.process.stop()
     down.stop()
