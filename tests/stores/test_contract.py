@@ -200,6 +200,15 @@ async def test_a_write_needs_its_proof_and_leaves_its_mark(store):
     assert [await store.last_mark(before) for before in (30, 31)] == [0, 30]
 
 
+async def test_a_read_needs_the_expected_incarnation(store):
+    await write(store, insert(1))
+    store.expect("another")
+    with pytest.raises(ProofError):
+        await read(store, 1, 2)
+    store.expect((await store.notes())[1][INCARNATION])
+    assert (await read(store, 1, 2), await read(store, 2)) == ({1: (1, b"body")}, {})
+
+
 async def test_servers_that_start_together_open_one_store(open_store, url):
     stores = await asyncio.gather(*[open_store(url) for _ in range(6)])
     await write(stores[0], insert(1))

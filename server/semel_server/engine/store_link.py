@@ -46,8 +46,8 @@ _SETTLING = Refusal(
     Reason.STORE_UNAVAILABLE,
     "the store has just restarted or changed, and is being checked; send the request again",
 )
-# How often a refresh tries to change the standing while other servers do so too.
-_STANDING_TRIES = 5
+# How often a read or a refresh starts again because the store changed under it.
+_TRIES = 5
 
 
 class View(NamedTuple):
@@ -219,7 +219,7 @@ class StoreLink:
         self.notes = self._stored_notes | voids
 
     async def _refresh(self) -> None:
-        for tries_left in reversed(range(_STANDING_TRIES)):
+        for tries_left in reversed(range(_TRIES)):
             sent = time.monotonic()
             shown, notes = await self._call("notes", self.store.notes())
             reading = Reading(sent, shown, time.monotonic())
@@ -244,6 +244,7 @@ class StoreLink:
         view = View(notes[INCARNATION], notes.get(STANDING, ""), self._refusal())
         if view != self.view:
             self.view = view
+            self.store.expect(view.incarnation)
         if self.guard.displaced:
             raise StoreError("the store was emptied or replaced since this server started")
         self.standing, self._stored_notes, self._notes_read = standing, notes, sent
@@ -292,15 +293,17 @@ class StoreLink:
             raise StoreError("the store is down")
 
     async def _page(self, name: str, call: Callable[[], Awaitable[Page]]) -> Page:
-        """Rows are never judged by a clock that has just stepped."""
-        for _ in range(2):
+        """Rows count only under the view that asked, and by a clock that has not just stepped."""
+        for _ in range(_TRIES):
             self._require_up()
-            sent = time.monotonic()
-            now, rows, cut = await self._call(name, call())
-            if self._sample(Reading(sent, now, time.monotonic())):
-                return Page(now + self.clock.skew, rows, cut)
+            view, sent = self.view, time.monotonic()
+            with contextlib.suppress(ProofError):
+                now, rows, cut = await self._call(name, call())
+                if self.view is view and self._sample(Reading(sent, now, time.monotonic())):
+                    return Page(now + self.clock.skew, rows, cut)
             await self.refresh()
-        raise StoreError("the store's clock keeps stepping")
+            self.suspect.set()
+        raise StoreError("the store keeps changing")
 
     def _sample(self, reading: Reading) -> bool:
         if not self.clock.sample(reading):

@@ -29,7 +29,7 @@ class GoneError(StoreError):
 
 
 class ProofError(StoreError):
-    """Nothing was written, because the store is not as the write's proof says."""
+    """Nothing was read or written, because the store is not as the server last saw it."""
 
 
 class Opened(NamedTuple):
@@ -95,6 +95,9 @@ class Store(Protocol):
         """
 
     async def close(self) -> None: ...
+
+    def expect(self, incarnation: str) -> None:
+        """From here on, `read` raises ProofError in any other incarnation."""
 
     async def read(self, ids: Sequence[bytes]) -> Page:
         """Those of the sorted, distinct `ids` that exist, in id order."""

@@ -81,6 +81,7 @@ def test_a_flush_loses_nothing_and_the_next_replay_refills(server, key, redis):
     running = Key(server.stub)
     running.acquire()
     key.finish()
+    eventually(lambda: copies_in(redis))
     redis.flush()
     assert running.claim().outcome == pb.OUTCOME_IN_PROGRESS
     assert from_redis(server, key) is None

@@ -227,6 +227,20 @@ def test_an_empty_database_is_renamed_into_place(postgres, database, deploy, clo
     assert newcomer.claim("new") == b"done"
 
 
+@pytest.mark.parametrize("first_call", ["lookup", "complete"])
+def test_a_read_that_comes_first_does_not_take_a_lost_key_for_absent(postgres, deploy, first_call):
+    store = losses.RestoredDump(postgres)
+    deployment = deploy(store.url)
+    granter, reader = deployment.serve(), deployment.serve(heartbeat=3600, settling=3600)
+    go_back = store.save()
+    token = granter.start("lost")
+    granter.process.kill()
+    go_back()
+    key = Operations(key="lost")
+    reply = reader.send(key.lookup() if first_call == "lookup" else key.complete(token))
+    assert reply.error.reason in (UNAVAILABLE, LOST)
+
+
 def test_redis_knows_which_store_was_at_a_url(postgres, database, make_redis, deploy):
     redis = make_redis()
     deployment = deploy(database, redis.url)

@@ -26,6 +26,8 @@ _array_header = struct.Struct("!iiiii").pack
 _int8 = struct.Struct("!q").pack
 _ROOM = _int8(PAGE_BYTES)
 
+_READ = b"SELECT * FROM semel_read($1, $2)"
+_READ_EXPECTING = _READ + b" WHERE semel_incarnation() = $3"
 _WRITE_ONE = b"semel_write_one($1, $2, $3, $4, $5, $6, $7)"
 _WRITE = b"semel_write($1, $2, $3, $4, $5, $6, $7, $8)"
 _WRITE_NOTHING = b"semel_write_nothing()"
@@ -35,7 +37,8 @@ _PROVED = (
 _ALL_NOTES = b"SELECT * FROM semel_read_notes() UNION ALL SELECT 'incarnation', %b"
 _NOTES = _ALL_NOTES % b"convert_to(semel_incarnation(), 'UTF8')"
 # For a database that has not been brought up to date, such as an old backup.
-_NOTES_WITHOUT_MARKS = _ALL_NOTES % b"'without marks'"
+_WITHOUT_MARKS = "without marks"
+_NOTES_WITHOUT_MARKS = _ALL_NOTES % f"'{_WITHOUT_MARKS}'".encode()
 
 
 class PostgresStore:
@@ -46,6 +49,7 @@ class PostgresStore:
         self._pool = Pool(self._hosts)
         self._skip_locked_until = 0.0
         self._has_marks = True
+        self._expected = ""
 
     async def open(self) -> Opened:
         return Opened(created=await migrate(self._hosts))
@@ -53,10 +57,17 @@ class PostgresStore:
     async def close(self) -> None:
         self._pool.close()
 
+    def expect(self, incarnation: str) -> None:
+        self._expected = incarnation
+
     async def read(self, ids: Sequence[bytes]) -> Page:
-        return _page(
-            await self._pool.run(b"SELECT * FROM semel_read($1, $2)", _array(_BYTEA, ids), _ROOM)
-        )
+        params = _array(_BYTEA, ids), _ROOM
+        if self._expected in ("", _WITHOUT_MARKS):
+            return _page(await self._pool.run(_READ, *params))
+        result = await self._pool.run(_READ_EXPECTING, *params, self._expected.encode())
+        if not result.ntuples:
+            raise ProofError
+        return _page(result)
 
     async def write(
         self, writes: Sequence[Write], version: int, deadline: int, proof: Proof | None = None

@@ -55,6 +55,7 @@ class RedisStore:
             )
         self._master = Master(location, timings)
         self._identity = b""
+        self._expected = ""
 
     async def open(self) -> Opened:
         drawn = secrets.token_hex(16).encode()
@@ -92,8 +93,13 @@ class RedisStore:
     async def close(self) -> None:
         await self._master.close()
 
+    def expect(self, incarnation: str) -> None:
+        self._expected = incarnation
+
     async def read(self, ids: Sequence[bytes]) -> Page:
-        return _page(await self._run(_READ, PAGE_BYTES, *ids))
+        if reply := await self._run(_READ, PAGE_BYTES, self._expected, *ids):
+            return _page(reply)
+        raise ProofError
 
     async def write(
         self, writes: Sequence[Write], version: int, deadline: int, proof: Proof | None = None

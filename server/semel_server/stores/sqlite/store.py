@@ -61,6 +61,7 @@ class SqliteStore:
             raise ConfigError(f"store: cannot find the home directory in {path}") from None
         self._clock = clock
         self._thread = ThreadPoolExecutor(1, "semel-sqlite")
+        self._expected = ""
         self._file = DatabaseFile(self.path, timings)
 
     async def open(self) -> Opened:
@@ -81,9 +82,19 @@ class SqliteStore:
         await self._on_thread(self._file.close)
         self._thread.shutdown()
 
+    def expect(self, incarnation: str) -> None:
+        self._expected = incarnation
+
     async def read(self, ids: Sequence[bytes]) -> Page:
-        marks = ",".join("?" * len(ids))
-        return await self._select(f"{_SELECT} WHERE id IN ({marks}) ORDER BY id", ids)
+        slots = ",".join("?" * len(ids))
+        sql = f"{_SELECT} WHERE id IN ({slots}) ORDER BY id"
+
+        def read(db: sqlite3.Connection) -> Page:
+            if self._expected not in ("", self._file.incarnation):
+                raise ProofError
+            return _page(self._clock(), db.execute(sql, ids))
+
+        return await self._call(read)
 
     async def write(
         self, writes: Sequence[Write], version: int, deadline: int, proof: Proof | None = None

@@ -1,2 +1,3 @@
--- ARGV[3..] are ids.
-return page(ARGV, 3)
+-- ARGV[3] is the expected incarnation, or empty. ARGV[4..] are ids.
+if ARGV[3] ~= '' and ARGV[3] ~= incarnation() then return {} end
+return page(ARGV, 4)
