@@ -48,7 +48,7 @@ def test_every_selector_and_port_finds_the_pod(objects, image):
 def test_the_pod_is_confined_and_has_time_to_drain(objects, image):
     pod = pod_of(objects)
     assert pod["securityContext"]["runAsUser"] == image.uid != 0
-    for spec in pod["initContainers"] + pod["containers"]:
+    for spec in pod["containers"]:
         assert spec["securityContext"]["readOnlyRootFilesystem"]
         assert spec["resources"]["limits"]["memory"]
     _, pause = pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
@@ -57,7 +57,7 @@ def test_the_pod_is_confined_and_has_time_to_drain(objects, image):
 
 @pytest.fixture
 def make_pod(image, certificates, closing):
-    """Runs a kustomization's init container, and returns its server, not yet started."""
+    """Returns a kustomization's server, not yet started."""
 
     def make(name, store, redis):
         objects = render(name)
@@ -72,12 +72,8 @@ def make_pod(image, certificates, closing):
                 "ca.crt": certificates.ca.read_text(),
             },
         }
-        pod = pod_of(objects)
-        migrate, server = (
-            closing(contextlib.closing(container(image, objects, spec, secrets)))
-            for spec in pod["initContainers"] + pod["containers"]
-        )
-        assert "up to date" in migrate.execute(*migrate.command())
+        [spec] = pod_of(objects)["containers"]
+        server = closing(contextlib.closing(container(image, objects, spec, secrets)))
         # The process will listen on loopback. Its settings must also pass the rules beyond it.
         flags = (argument.removeprefix("--").split("=") for argument in server.args[1:])
         load({flag.replace("-", "_"): value for flag, value in flags}, server.deployed_env)

@@ -45,24 +45,6 @@ spec:
           labelSelector:
             matchLabels:
               app.kubernetes.io/name: semel
-      initContainers:
-        # Safe when several pods start together. If it fails, the old pods keep serving.
-        - name: migrate
-          image: semel
-          args: [migrate, --config=/etc/semel/config/semel.toml]
-          envFrom:
-            - secretRef:
-                name: semel-stores
-          resources:
-            requests: {cpu: 100m, memory: 128Mi}
-            limits: {cpu: "1", memory: 256Mi}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
-          volumeMounts:
-            - {name: config, mountPath: /etc/semel/config, readOnly: true}
       containers:
         - name: semel
           image: semel
