@@ -263,7 +263,7 @@ async def assert_nothing_left(server, before):
     await eventually_async(clean, 60, ignoring=AssertionError)
 
 
-async def test_ten_thousand_waiters_leave_nothing_behind(server, stub, monkeypatch):
+async def test_thousands_of_waiters_leave_nothing_behind(server, stub, monkeypatch):
     # On a slow machine the first would otherwise give up before the last had arrived.
     monkeypatch.setattr("semel_server.core.limits.MAX_WAIT", 280 * SECOND)
     owner = await own(stub)
@@ -272,15 +272,15 @@ async def test_ten_thousand_waiters_leave_nothing_behind(server, stub, monkeypat
     admission, replies = server.dispatcher.admission, []
     headers = call_headers("Claim", 300)
     waiter = claim(key=owner["key"], wait={"seconds": 280}).SerializeToString()
-    for parked in range(500, 10_001, 500):
+    for parked in range(500, 4001, 500):
         for connection in [staying, vanishing] * 250:
             connection.call(headers, waiter, replies.append)
         await eventually_async(lambda n=parked: admission.parked == n, 60)
 
     vanishing.close()
-    await eventually_async(lambda: admission.parked == 5000, 60)
+    await eventually_async(lambda: admission.parked == 2000, 60)
     await stub.Complete(pb.CompleteRequest(**owner, result=pb.Result(body=b"paid")))
-    await eventually_async(lambda: len(replies) == 5000, 60)
+    await eventually_async(lambda: len(replies) == 2000, 60)
     staying.close()
 
     assert {pb.ClaimResponse.FromString(reply).result.body for reply in replies} == {b"paid"}

@@ -85,12 +85,12 @@ class Methods:
             call = None
             try:
                 try:
-                    call, data = await self._receive(context, metadata, role)
-                    response = await handle(parse(data), call)
+                    call, request = await self._receive(context, metadata, role, parse)
+                    response = await handle(request, call)
                     if isinstance(response, bytes):
                         _hold_until_sent(response, call)
                 except Refusal as refusal:
-                    response = refusal
+                    response = refusal.with_traceback(None)
                     report(observer, None, response)
                 except DecodeError:
                     response = malformed(descriptor.input_type.name)
@@ -102,6 +102,8 @@ class Methods:
                     report(observer, None, response)
                 status = "OK" if isinstance(response, bytes) else CODES[response.reason].name
             finally:
+                # An abort leaves this frame in a cycle, which may not be collected for long.
+                request = None
                 outcomes, command = (call.outcomes, call.command) if call else ((), None)
                 seconds = time.monotonic() - started
                 observer.rpc_finished(name, status, seconds, metadata, outcomes, command)
@@ -110,14 +112,15 @@ class Methods:
                 elif call is not None:
                     call.replies.close()
             if isinstance(response, Refusal):
+                call = command = None
                 await abort(context, response)
             return response
 
         return serve
 
     async def _receive(
-        self, context: Context, metadata: dict[str, Any], role: Role
-    ) -> tuple[Call, bytes]:
+        self, context: Context, metadata: dict[str, Any], role: Role, parse: Callable[[bytes], Any]
+    ) -> tuple[Call, Any]:
         authorization = metadata.get("authorization", "")
         caller = self.access.admit(authorization, role)
         data = await self._intake.read(context)
@@ -125,7 +128,8 @@ class Methods:
         deadline = math.inf if left is None else time.monotonic() + left
         actor = Actor(caller.name, self.where)
         replies = ReplyAccount(self.reply_budget, (context.peer(), caller.name), caller.name)
-        return Call(deadline, caller, actor, len(data), authorization, metadata, replies), data
+        call = Call(deadline, caller, actor, len(data), authorization, metadata, replies)
+        return call, parse(data)
 
 
 def malformed(message_name: str) -> Refusal:

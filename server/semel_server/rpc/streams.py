@@ -1,6 +1,7 @@
 """The Stream RPC: reading, writing, and when a stream ends."""
 
 import asyncio
+import logging
 import math
 import random
 import time
@@ -10,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from semel.v1 import idempotency_pb2 as pb
 from semel_server.core.commands import Actor
-from semel_server.core.errors import Refusal
+from semel_server.core.errors import INTERNAL, Refusal
 from semel_server.rpc.methods import Methods, malformed
 from semel_server.rpc.status import Context, abort
 from semel_server.service.access import Role
@@ -21,6 +22,8 @@ from semel_server.service.reply_budget import ReplyAccount
 from semel_server.service.reporting import report
 from semel_server.service.statuses import CODES
 from semel_server.service.stream import Stream
+
+log = logging.getLogger(__name__)
 
 _METHOD = "semel.v1.IdempotencyService/Stream"
 # In seconds. gRPC does not tell a handler that its connection has reached its maximum age. So a
@@ -37,7 +40,7 @@ class _OpenStream:
         self.stream = stream
         self.authorization = authorization
         self.ends_at = ends_at
-        self.reading: asyncio.Task[None] | None = None
+        self.reading: asyncio.Task[Refusal | None] | None = None
 
     def end(self) -> None:
         """Answer what has been taken, and take no more."""
@@ -105,10 +108,11 @@ class Streams:
             reading.cancel()
             self._open.remove(opened)
             stream.close()
-        if reading.done() and not reading.cancelled():
-            reading.result()
+        if reading.done() and not reading.cancelled() and (refusal := reading.result()):
+            raise Refusal(refusal.reason, refusal.message)
 
-    async def _read(self, context: Context, opened: _OpenStream) -> None:
+    async def _read(self, context: Context, opened: _OpenStream) -> Refusal | None:
+        """Returns what was wrong with the last request, if anything."""
         hurry = True
         try:
             while True:
@@ -116,14 +120,20 @@ class Streams:
                 data = await context.read()
                 if not isinstance(data, bytes):
                     hurry = False
-                    return
+                    return None
                 if not await self._take(opened, data):
-                    return
+                    return None
                 del data
                 # Asking gRPC for the next request is slow. In two turns of the loop this one is on
                 # its way to Redis or the store, and the asking then delays nothing.
                 await asyncio.sleep(0)
                 await asyncio.sleep(0)
+        except Refusal as refusal:
+            return Refusal(refusal.reason, refusal.message)
+        except Exception:
+            # gRPC would send the exception's text to the caller.
+            log.exception("rpc_failed", extra={"method": _METHOD})
+            return INTERNAL
         finally:
             opened.stream.stop_taking(hurry=hurry)
 

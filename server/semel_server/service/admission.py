@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 from semel.v1.idempotency_pb2 import Operation, StreamOperation
 from semel_server.config.model import DEFAULT_NAMESPACE
 from semel_server.core.errors import Reason, Refusal
-from semel_server.core.limits import BATCH_OPERATIONS, MIB
+from semel_server.core.limits import BATCH_OPERATIONS, KIB, MIB
 from semel_server.core.timings import Timings
 from semel_server.service.backlog import Backlog
 from semel_server.service.jobs import Job
@@ -20,7 +20,10 @@ JSON_PER_UNIT = 1024
 # How much may be in progress.
 CAPACITY = 16_384
 MAX_PARKED = 20_000
-MAX_PARKED_BYTES = 64 * MIB
+MAX_PARKED_BYTES = 128 * MIB
+# What a waiting operation takes beside its request: on a stream, and in a call of its own.
+PARKED_ON_STREAM = 4 * KIB
+PARKED_CALL = 24 * KIB
 # Streams' requests that may wait for room, and for how many seconds.
 MAX_QUEUED_BYTES = 32 * MIB
 LONGEST_QUEUEING = 2.0

@@ -18,7 +18,7 @@ from semel_server.core.timings import Timings
 from semel_server.engine.submission import Step
 from semel_server.engine.waiters import POLL_INTERVAL, wake
 from semel_server.service import fields
-from semel_server.service.admission import OVERLOADED, Admission
+from semel_server.service.admission import OVERLOADED, PARKED_CALL, PARKED_ON_STREAM, Admission
 from semel_server.service.call import Call
 from semel_server.service.decode import OPERATIONS
 from semel_server.service.jobs import REPLY_TOO_LARGE, Job, JobOutcome
@@ -44,7 +44,7 @@ class Work(Struct):
     call: Call
     # Takes each job once its outcome is final.
     answered: Callable[[Job], None]
-    # Takes each job once it is first decided. A job that waits is answered later.
+    # On a stream, takes each job once it is first decided. A job that waits is answered later.
     decided: Callable[[Job], None] | None = None
     # Whether a job may wait, on its key or for room for its reply. In a Batch none may.
     may_wait: bool = True
@@ -95,7 +95,7 @@ class Dispatcher:
             if not unanswered:
                 wake(done)
 
-        if len(jobs) > 1 and not call.replies.has_room:
+        if len(jobs) > 1 and call.replies.backed_up:
             raise Refusal(NO_ROOM.reason, NO_ROOM.message)
         for job in jobs:
             job.deadline = call.deadline
@@ -233,7 +233,8 @@ class Dispatcher:
     async def _wait(self, work: Work, job: Job, wanting: int) -> None:
         """Decide a job again, until it has an answer to give and room for it."""
         replies = work.call.replies
-        with self.admission.parking(job.detach()) as allowed:
+        size = job.detach() + (PARKED_CALL if work.decided is None else PARKED_ON_STREAM)
+        with self.admission.parking(size) as allowed:
             while allowed and not job.hurried:
                 if wanting:
                     replies.adjust(-job.held)

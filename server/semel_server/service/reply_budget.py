@@ -9,7 +9,7 @@ from semel_server.core.limits import KIB, MIB
 from semel_server.engine.waiters import wake
 
 # A reply on its way out exists in up to three copies.
-REPLY_BYTES = 64 * MIB
+REPLY_BYTES = 32 * MIB
 # A result this small takes less than its call does, so it is never held back.
 SMALL_REPLY = 4 * KIB
 
@@ -39,6 +39,9 @@ class ReplyBudget:
             self._by_reader[account.reader] * 8 < free
             and self._by_caller[account.caller] < free * 3
         )
+
+    def held_by(self, reader: Hashable) -> int:
+        return self._by_reader[reader]
 
     def charge(self, account: "ReplyAccount", size: int) -> None:
         """A negative size gives bytes back."""
@@ -87,6 +90,11 @@ class ReplyAccount:
     @property
     def has_room(self) -> bool:
         return not self._closed and self._budget.has_room(self)
+
+    @property
+    def backed_up(self) -> bool:
+        """Whether its reader has all the replies that it may have, and is yet to read them."""
+        return self._budget.held_by(self.reader) > 0 and not self.has_room
 
     def take(self, size: int) -> bool:
         """Hold this many bytes if there is room."""

@@ -73,7 +73,7 @@ class Stream:
         while (
             self._undecided + self._unwritten >= MOST_OPERATIONS
             or self._undecided_bytes >= BATCH_BYTES
-            or (self._outbox and not self.replies.has_room)
+            or (self._unwritten and self.replies.backed_up)
         ):
             self._progress.clear()
             self._reader_waits = True
