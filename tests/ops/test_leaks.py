@@ -200,11 +200,12 @@ def test_no_marker_reaches_logs_metrics_traces_or_errors(
             api.claim(key=key(uuid4()), fingerprint=MARK)
         return "STORE_LOST_WRITES" in witness.errors[-1]
 
-    eventually(loss_is_noticed)
     overload_then_cut_off(store, api, witness)
     redis.kill()
     refusal(api.claim, key=key("g"), fingerprint=MARK)
     eventually(lambda: server.events("store_down") and server.events("redis_down"))
+    store.heal()
+    eventually(loss_is_noticed)
     metrics = server.get("/metrics")[1]
     server.stop()
 

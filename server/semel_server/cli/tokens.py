@@ -53,5 +53,5 @@ def token(
         return
     say("Give this token to the caller, as SEMEL_TOKEN. It cannot be shown again:")
     print(f"\n{secret}\n")
-    say("Add this to every server's configuration file, and restart them:")
+    say("Add this to every server's configuration file, and reload them with SIGHUP:")
     print(f"\n{config}", end="")
