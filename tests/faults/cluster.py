@@ -19,14 +19,15 @@ from typing import NamedTuple
 
 from tests.faults.caller import Caller, Orders
 from tests.faults.checker import Circumstances
-from tests.faults.clocks import SteppedClock
 from tests.faults.store_setups import SETUPS
 from tests.faults.workload import NAMESPACES
 from tests.support.daemon import run
+from tests.support.faketime import SteppingClock
 from tests.support.programs import ROOT
 from tests.support.proxy import Proxy
 from tests.support.redis import Redis
 from tests.support.server import SemelServer
+from tests.support.waiting import eventually
 
 SERVERS = 3
 CALLERS = 2
@@ -59,8 +60,8 @@ class Cluster:
             self.nodes.append(self._node(mutant, None))
             self._divide_into_regions()
         self.addresses = [node.from_callers.address for node in self.nodes]
-        self._skewed, self._clock = self.nodes[-1].server, SteppedClock(cached=True)
-        self._skewed.env |= self._clock.env
+        self._skewed, self._clock = self.nodes[-1].server, SteppingClock(cached=True)
+        self._clock.give_to(self._skewed)
         for node in self.nodes:
             node.server.start(wait=False)
         self.store.mend()
@@ -74,8 +75,9 @@ class Cluster:
             self.callers.append(self.cleanup.enter_context(Caller(orders, self._env)))
 
     def set_clock(self, offset: int) -> None:
-        """Step one running server's time of day."""
-        self._clock.step(offset, lambda: _clock_error(self._skewed))
+        """Step one running server's time of day, and wait until it shows the new time."""
+        self._clock.set(offset)
+        eventually(lambda: abs(_clock_error(self._skewed) - offset) < 30, what="the clock to step")
 
     def finding(self) -> object:
         """What `semel recover` finds that the store has lost, if anything."""

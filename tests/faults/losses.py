@@ -116,15 +116,9 @@ def file_replaced(cluster: Cluster, dice: Random) -> Iterator[None]:
 
 
 def _stepped(offset: int, cluster: Cluster, dice: Random) -> Iterator[None]:
-    store = cluster.store
-
-    def shown() -> float:
-        ((now,),) = store.primary.sql("SELECT extract(epoch FROM clock_timestamp())::float8")
-        return now - time.time()
-
-    store.clock.step(offset, shown)
+    cluster.store.clock.set(offset)
     yield
-    store.clock.step(0, shown)
+    cluster.store.clock.set(0)
 
 
 fault("store", "store_clock_ahead", POSTGRES)(partial(_stepped, 9 * DAY))

@@ -16,9 +16,9 @@ from semel_server.core import rules
 from semel_server.core.commands import Abandon, Command, Finish, Renew
 from semel_server.core.errors import StoreError
 from semel_server.core.record import Record
-from semel_server.engine.trail import Trail
 from semel_server.stores.base import Write
 from semel_server.stores.postgres import PostgresStore
+from tests.support.losses import no_check_for_lost_writes
 
 _decide = rules.decide
 _write = PostgresStore.write
@@ -74,16 +74,6 @@ def reply_before_commit() -> None:
         return now, lost
 
     PostgresStore.write = write  # type: ignore[assignment]
-
-
-def no_check_for_lost_writes() -> None:
-    """A write proves no earlier one, and the store is never asked what it lacks."""
-
-    async def lacking(store: PostgresStore, marks: object) -> list[object]:
-        return []
-
-    PostgresStore.lacking = lacking  # type: ignore[assignment]
-    Trail.marks = property(lambda trail: [])  # type: ignore[assignment]
 
 
 MUTANTS: dict[str, Callable[[], None]] = {

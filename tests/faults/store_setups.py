@@ -4,9 +4,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
-from tests.faults.clocks import SteppedClock
 from tests.support import janitor
 from tests.support.daemon import run
+from tests.support.faketime import SteppingClock
 from tests.support.pgbouncer import PgBouncer
 from tests.support.postgres import Postgres
 from tests.support.programs import program
@@ -66,7 +66,7 @@ class OnPostgres(StoreSetup):
 
     def __init__(self, cleanup: ExitStack) -> None:
         super().__init__(cleanup)
-        self.clock = SteppedClock(cached=False)  # its backends must all show one time
+        self.clock = SteppingClock()
         self.primary = cleanup.enter_context(self._postgres(None))
         self.primary.sql(f"CREATE DATABASE {DATABASE}")
         self.standby: Postgres | None = None
@@ -103,8 +103,7 @@ class OnPostgres(StoreSetup):
 
     def _postgres(self, primary: Postgres | None) -> Postgres:
         server = Postgres(_POSTGRES, primary=primary)
-        # Switching user drops LD_PRELOAD, so it is set after that.
-        server.as_user += ["env", *(f"{name}={value}" for name, value in self.clock.env.items())]
+        self.clock.give_to(server)
         return server
 
 

@@ -5,6 +5,7 @@ Its own command passes no signals on, and fails if a killed process once had the
 
 from pathlib import Path
 
+from tests.support import janitor
 from tests.support.daemon import Daemon
 from tests.support.programs import program
 
@@ -19,18 +20,28 @@ def library() -> str:
 
 
 class SteppingClock:
-    """Gives a daemon that has not started a time of day that a test can move while it runs."""
+    """A time of day that a test can move while daemons run.
 
-    def __init__(self, daemon: Daemon) -> None:
-        self._file = daemon.directory / "faketime"
+    If `cached`, each process follows within a second, which is far cheaper than at once.
+    """
+
+    def __init__(self, *, cached: bool = False) -> None:
+        directory = janitor.scratch_directory("clock")
+        directory.chmod(0o755)
+        self._file = directory / "offset"
+        self._cached = cached
         self.set(0)
+
+    def give_to(self, daemon: Daemon) -> None:
+        """Call it before the daemon starts."""
         # After any change of user: the library's semaphore belongs to whoever first loads it.
         daemon.as_user += [
             program("env"),
             f"LD_PRELOAD={library()}",
             f"FAKETIME_TIMESTAMP_FILE={self._file}",
-            "FAKETIME_NO_CACHE=1",
+            "FAKETIME_CACHE_DURATION=1" if self._cached else "FAKETIME_NO_CACHE=1",
             "FAKETIME_DONT_FAKE_MONOTONIC=1",
+            "FAKETIME_FORCE_MONOTONIC_FIX=0",
         ]
 
     def set(self, seconds: int) -> None:

@@ -39,7 +39,7 @@ def test_defaults():
     assert (config.listen, config.ops_listen) == ("127.0.0.1:50051", "127.0.0.1:9464")
     assert (config.store_url, config.redis) == ("sqlite:///semel.db", None)
     policies = [namespace.policy(name) for name, namespace in config.served_namespaces.items()]
-    assert policies == [Policy("default", 30 * SECOND, DAY, 7 * DAY, HOUR, hold=False)]
+    assert policies == [Policy("default", 30 * SECOND, DAY, 7 * DAY, HOUR, False, DAY)]
 
 
 def test_a_namespace_sets_its_policy(read):
@@ -47,7 +47,7 @@ def test_a_namespace_sets_its_policy(read):
         'lease = "100ms"\nretention = "forever"\ntombstone = 0\ncache = "5m"\non_unknown = "hold"'
     )
     policy = read(f"[namespaces.a]\n{text}").namespaces["a"].policy("a")
-    assert policy == Policy("a", 100_000, FOREVER, 0, 300 * SECOND, hold=True)
+    assert policy == Policy("a", 100_000, FOREVER, 0, 300 * SECOND, True, FOREVER)
 
 
 def test_flags_beat_variables_which_beat_the_file(read):

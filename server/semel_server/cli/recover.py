@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from semel_server.cli.output import CommandError, Json, option, print_json, say
-from semel_server.cli.serve import ConfigOption, RedisOption, RegionOption, StoreOption, _settings
+from semel_server.cli.serve import (
+    ConfigOption,
+    RedisOption,
+    RegionOption,
+    StoreOption,
+    read_settings,
+)
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.core.limits import MESSAGE_CHARACTERS
 from semel_server.core.timings import Timings
@@ -71,7 +77,7 @@ def recover(
         raise ConfigError(f"--{chosen[0]} needs --reason")
     if max(len(reason), len(operator)) > MESSAGE_CHARACTERS:
         raise ConfigError(f"--reason and --operator take {MESSAGE_CHARACTERS} characters at most")
-    settings = _settings(context, insecure=True, **dict.fromkeys(_OWN_OPTIONS))
+    settings = read_settings(context, insecure=True, **dict.fromkeys(_OWN_OPTIONS))
     urls = {name: url for url, name in store_urls(settings).items()}
     if only and only not in urls:
         raise ConfigError(f"--only: the stores are {', '.join(urls)}")

@@ -71,7 +71,7 @@ def serve(
     import uvloop
 
     named = config or os.environ.get("SEMEL_CONFIG", "").strip()
-    uvloop.run(_serve(partial(_settings, context), Path(named) if named else None, context.obj))
+    uvloop.run(_serve(partial(read_settings, context), Path(named) if named else None, context.obj))
 
 
 def migrate(
@@ -82,7 +82,7 @@ def migrate(
 ) -> None:
     """Bring every store's schema up to date. `serve` does this too, if its role may."""
     # This command listens nowhere, so it needs neither TLS nor callers.
-    asyncio.run(_migrate(_settings(context, insecure=True), context.obj))
+    asyncio.run(_migrate(read_settings(context, insecure=True), context.obj))
 
 
 def doctor(
@@ -101,7 +101,7 @@ def doctor(
     from semel_server.app.doctor import examine
 
     logging.disable()  # the findings say it better
-    report = asyncio.run(examine(_settings(context, insecure=True, json=None), context.obj))
+    report = asyncio.run(examine(read_settings(context, insecure=True, json=None), context.obj))
     findings = [(subject, finding) for subject, found in report.items() for finding in found]
     if json:
         print_json([{"subject": subject, **finding._asdict()} for subject, finding in findings])
@@ -113,7 +113,8 @@ def doctor(
     raise typer.Exit(int(any(finding.status != "ok" for _, finding in findings)))
 
 
-def _settings(context: typer.Context, **overrides: object) -> "Config":
+def read_settings(context: typer.Context, **overrides: object) -> "Config":
+    """The server's settings, from this command's flags, the variables and the file."""
     from semel_server.config import load
 
     if context.args:

@@ -14,7 +14,8 @@ pytestmark = pytest.mark.extended
 @pytest.fixture(scope="module")
 def stepping():
     postgres = Postgres({"fsync": "off"})
-    clock = SteppingClock(postgres)
+    clock = SteppingClock()
+    clock.give_to(postgres)
     with postgres:
         yield postgres, clock
 
