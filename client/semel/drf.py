@@ -6,7 +6,9 @@ from contextlib import nullcontext
 from functools import partial, wraps
 from typing import Any, TypeVar, Unpack, cast
 
+from django.conf import settings
 from django.db import connections
+from django.db.models import Model
 from django.http import HttpResponseBase
 from rest_framework.request import Request
 
@@ -28,7 +30,12 @@ Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 
 def _user_id(request: Request) -> Account:
-    return cast(Account, request.user and request.user.pk)
+    user = request.user
+    if isinstance(user, Model):
+        model = (user._meta.concrete_model or user)._meta.label_lower
+        if model != settings.AUTH_USER_MODEL.lower():  # Its ids are those of users too.
+            return model, user.pk
+    return cast(Account, user and user.pk)
 
 
 def idempotent(

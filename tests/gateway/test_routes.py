@@ -56,6 +56,7 @@ def test_a_public_route_needs_no_account(open_shop):
 
 
 WEBHOOK = {"path": "/hook", "operation": "hook", "single_tenant": True, "key_only": True}
+WEBHOOK |= {"on_unknown": "retry"}
 
 
 @pytest.mark.parametrize("source", [{"key": "/event/id"}, {"key_header": "X-Delivery"}])

@@ -2,6 +2,7 @@
 of docs/how-to/drf.md."""
 
 import os
+from contextlib import nullcontext, suppress
 from types import SimpleNamespace
 
 import django
@@ -46,16 +47,18 @@ class NotSuspended:
 from django.contrib.auth import login
 from django.contrib.auth.models import User
 from django.core import asgi, management, wsgi
-from django.db import connection, models, transaction
+from django.db import DatabaseError, connection, models, transaction
 from django.http import HttpResponse
 from django.urls import path
 from django.views.decorators.http import require_GET
 from rest_framework import serializers, viewsets
+from rest_framework.authentication import BaseAuthentication, TokenAuthentication
 from rest_framework.authtoken.models import Token
-from rest_framework.decorators import api_view
+from rest_framework.decorators import api_view, authentication_classes, permission_classes
 from rest_framework.response import Response
 
 import semel
+from semel.drf import idempotent
 
 
 class Payment(models.Model):
@@ -98,6 +101,39 @@ def whoami(request):
     return Response(f"{request.user} by {type(request.successful_authenticator).__name__}")
 
 
+def swallow(request, how):
+    """Writes a row, meets an error or asks for a rollback, and answers 200."""
+    with transaction.atomic() if "own" in request.GET else nullcontext():
+        row = Payment.objects.create(cents=1)
+        if how == "asked":
+            transaction.set_rollback(True)
+        else:
+            with (
+                suppress(DatabaseError),
+                transaction.atomic() if how == "nested" else nullcontext(),
+            ):
+                if how == "raw":
+                    connection.cursor().execute("SELECT 1 / 0")
+                Payment.objects.create(id=row.id, cents=1)
+    return HttpResponse(row.id)
+
+
+class Devices(BaseAuthentication):
+    """Its users are rows of another table, with the id of one of the site's own users."""
+
+    def authenticate(self, request):
+        if "X-Device" in request.headers:
+            return Payment(id=User.objects.get(username="ann").id), None
+
+
+@api_view(["POST"])
+@authentication_classes([Devices, TokenAuthentication])
+@permission_classes([])
+@idempotent(semel.Client(), "kinds", on_unknown="hold")
+def kind_of_user(request):
+    return Response(type(request.user).__name__)
+
+
 class Accounts(viewsets.ViewSet):
     def create(self, request):
         return Response(f"{request.user} in {self.action}")
@@ -118,6 +154,8 @@ urlpatterns = [
     path("payments", how_to["Payments"].as_view({"post": "create"})),
     path("charges", how_to["charge"]),
     path("login/<name>", log_in),
+    path("kind", kind_of_user),
+    path("stock/swallow/<how>", swallow),
     path("stock/whoami", whoami),
     path("stock/accounts", Accounts.as_view({"post": "create"})),
     path("stock/hidden", lambda request: whoami(request)),

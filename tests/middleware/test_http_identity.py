@@ -157,9 +157,9 @@ def test_the_key_may_come_from_the_body(open_site, key, source):
         assert problem(site.post(content=body)) == (400, "key-malformed")
 
 
-@pytest.mark.parametrize("status", [400, 302])
+@pytest.mark.parametrize("status", [400, 302, 500])
 def test_a_route_that_compares_only_the_key_stores_only_success(open_site, status):
-    site = open_site(Answer(status), Answer(200), key_only=True, on_unknown="hold")
+    site = open_site(Answer(status), Answer(200), key_only=True, on_unknown="retry")
     assert site.post(content=b"forged").status_code == status
     assert [site.post(content=body).text for body in (b"real", b"real again")] == ["run 2"] * 2
 

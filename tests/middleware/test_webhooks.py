@@ -26,7 +26,7 @@ async def verify(request: Request):
     return "stripe"
 
 
-@pytest.mark.parametrize("way", ["middleware", "decorator"])
+@pytest.mark.parametrize("way", ["middleware", "retry", "hold"])
 def test_an_event_is_handled_once_and_a_forgery_never(way):
     app, handled = FastAPI(), []
 
@@ -39,7 +39,7 @@ def test_an_event_is_handled_once_and_a_forgery_never(way):
     else:
         options = {"key": "/id", "key_only": True, "retention": timedelta(days=30)}
         protect = idempotent(
-            semel.AsyncClient(), "events", caller=Depends(verify), on_unknown="retry", **options
+            semel.AsyncClient(), "events", caller=Depends(verify), on_unknown=way, **options
         )
         handle = protect(handle)
     app.post("/webhooks/stripe")(handle)

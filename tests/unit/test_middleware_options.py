@@ -71,6 +71,7 @@ def test_shared_options(options, cause):
         ({"key": "id"}, "key must be"),
         ({"key": "/id", "key_header": "X-Id"}, "key or key_header"),
         ({"key_only": True, "ignore_fields": ["/a"]}, "key_only"),
+        ({"key_only": True, "on_unknown": "hold"}, "a forged delivery"),
         ({"challenge": "Bearer\r\nX: 1"}, "challenge"),
     ],
 )

@@ -4,14 +4,19 @@ import copy
 from typing import Any
 
 from django.conf import settings
+from django.contrib.auth import SESSION_KEY
 from django.http import HttpRequest, HttpResponseBase, HttpResponseNotAllowed
 from django.urls import Resolver404, ResolverMatch, resolve
+from django.utils.crypto import salted_hmac
 
 from semel._middleware.accounts import account_scope
 from semel._middleware.http.django import DjangoIncoming
 from semel._middleware.http.guard import HttpGuard
 from semel._middleware.refusals import Problem, Refusal
 from semel._transport.sync_async import finish
+
+# A browser sends these by itself, with another value each time.
+_ANSWERS_TO_THE_WEB_SERVER = ("digest ", "negotiate ", "ntlm ")
 
 
 class ViewIncoming(DjangoIncoming):
@@ -31,7 +36,9 @@ class ViewIncoming(DjangoIncoming):
         view = _drf_view(match)
         self._asked = view, getattr(request, "user", None)
         if match is None or view is None:
-            return await guard.call(guard.rules.caller, request)
+            account = await guard.call(guard.rules.caller, request)
+            self.request.credential = _credential_beside_session(request)
+            return account
         authenticated, challenge = _as_drf_sees(request, match)
         account = await guard.call(guard.rules.caller, authenticated)
         try:
@@ -81,6 +88,17 @@ def _resolve(request: HttpRequest) -> ResolverMatch | None:
         return resolve(request.path_info, urlconf) if urlconf else None
     except Resolver404:
         return None
+
+
+def _credential_beside_session(request: HttpRequest) -> str:
+    """A plain view may hand the request to code that believes the header, and not the session."""
+    session, header = getattr(request, "session", None), request.META.get("HTTP_AUTHORIZATION")
+    if not header or header.lower().startswith(_ANSWERS_TO_THE_WEB_SERVER):
+        return ""
+    if not (getattr(session, "accessed", False) and SESSION_KEY in request.session):
+        return ""
+    # With the site's secret, or a password could be guessed from the record.
+    return salted_hmac("semel.credential", header, algorithm="sha256").hexdigest()
 
 
 def _drf_view(match: ResolverMatch | None) -> Any:

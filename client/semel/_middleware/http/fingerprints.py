@@ -32,6 +32,8 @@ def fingerprints(
     elif content is not body:
         decoded = _body_value(content_type, content, ignore_fields)
     headers = {name: value for name in compared_headers if (value := _header_value(request, name))}
+    if request.credential:
+        headers.setdefault("authorization", request.credential)
     return Fingerprints(
         "http-" + value_fingerprint([*line, sent]),
         "http2-" + value_fingerprint([*line, decoded, headers]),

@@ -73,6 +73,8 @@ class HttpGuard(Guard):
                 raise
             if error.problem is Problem.UNAUTHENTICATED and not error.challenge:
                 error.challenge = self.rules.challenge_for(incoming.request)
+            if error.problem is Problem.MISMATCH and incoming.request.credential:
+                error.detail += " Beside a session, it also has the same Authorization header."
             return problem_response(error)
         finally:
             incoming.rewind()

@@ -21,7 +21,7 @@ _ADDRESS = re.compile(r"[0-9.]+|\[.*\]|localhost")
 Field = tuple[str, object]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Request:
     """All of a request but its body. Text holds bytes as Latin-1, as in WSGI."""
 
@@ -32,6 +32,8 @@ class Request:
     """Takes a name in lower case. Repeated headers are joined with commas."""
     native: Any = None
     """What the user's callbacks take: the scope, the environ or the framework's request."""
+    credential: str = ""
+    """A keyed digest of an Authorization header that may name another account than `caller` did."""
 
     def target(self) -> tuple[str, list[Field]]:
         return _target(self.path, self.query)

@@ -53,6 +53,9 @@ class HttpRules(Rules):
     key_only: bool = False
     challenge: str | None = None
 
+    after_authentication: bool = False
+    """It is a route's decorator, which a delivery reaches only once its signature is checked."""
+
     is_http = True
     key_in_body: Callable[[Any, bytes], object] | None = field(init=False)
     _compared_headers: frozenset[str] = field(init=False)
@@ -85,6 +88,12 @@ class HttpRules(Rules):
             raise TypeError(
                 "key_only compares nothing, so it takes no compare_headers, ignore_headers or "
                 "ignore_fields"
+            )
+        if self.key_only and self.on_unknown == "hold" and not self.after_authentication:
+            raise TypeError(
+                'key_only cannot be combined with on_unknown="hold" here: a forged delivery that '
+                'made the handler fail would hold the real one\'s key. Give on_unknown="retry", or '
+                "use the FastAPI or DRF decorator, which runs after the signature is checked."
             )
         compared = COMPARED_HEADERS | header_names("compare_headers", self.compare_headers)
         ignored = header_names("ignore_headers", self.ignore_headers)
@@ -227,6 +236,7 @@ def route_rules(
         reconcile=reconcile,
         adopt=adopt,
         has_receipt=receipt is not None,
+        after_authentication=True,
         **options,
     )
 
