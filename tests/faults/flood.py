@@ -58,7 +58,7 @@ class Connection(asyncio.Protocol):
         self._window = _FIRST_WINDOW
         self._unsent: deque[tuple[bytes, bytes, OnReply]] = deque()
         self._open: dict[int, OnReply] = {}
-        self._bodies: dict[int, bytes] = {}
+        self._bodies: dict[int, list[bytes]] = {}
         self._input = b""
         self._pong = asyncio.Event()
 
@@ -109,10 +109,10 @@ class Connection(asyncio.Protocol):
 
     def _on_frame(self, kind: int, flags: int, stream: int, payload: bytes) -> None:
         if kind == _DATA:
-            self._bodies[stream] = self._bodies.get(stream, b"") + payload
+            self._bodies.setdefault(stream, []).append(payload)
         elif kind == _HEADERS and flags & _END_STREAM:
             if stream in self._bodies:
-                self._end(stream, self._bodies[stream][5:])
+                self._end(stream, b"".join(self._bodies[stream])[5:])
             else:
                 (code,) = _STATUS_HEADER.findall(payload)
                 self._end(stream, _STATUSES[int(code)])

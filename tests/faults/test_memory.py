@@ -8,7 +8,7 @@ import pytest
 from semel.v1 import idempotency_pb2 as pb
 from semel_server.service.jobs import job_for
 from semel_server.service.json_worker import JsonWorker
-from semel_server.service.reply_budget import ReplyAccount, ReplyBudget
+from semel_server.service.reply_budget import MOST_QUEUED, ReplyAccount, ReplyBudget
 from tests.faults import memory
 from tests.faults.memory import MIB
 from tests.support.patient import LAUNCHER
@@ -49,6 +49,15 @@ async def test_room_goes_to_those_who_still_wait():
     assert (await waiting, budget.held) == (True, 7)
     patient.close()
     assert budget.held == 0
+
+
+async def test_a_stalled_reader_queues_only_so_many():
+    budget, loop = ReplyBudget(1000), asyncio.get_running_loop()
+    account = ReplyAccount(budget, "reader", "shop")
+    fill(account)
+    for _ in range(MOST_QUEUED):
+        budget.enqueue(account, 1, loop.create_future())
+    assert not await account.wait_for(1, loop.create_future(), 3600)
 
 
 async def test_namespaces_take_turns_at_fingerprinting():

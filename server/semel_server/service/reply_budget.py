@@ -12,6 +12,8 @@ from semel_server.engine.waiters import wake
 REPLY_BYTES = 32 * MIB
 # A result this small takes less than its call does, so it is never held back.
 SMALL_REPLY = 4 * KIB
+# For one reader, so that one that stalls cannot fill the places of calls that wait on a key.
+MOST_QUEUED = 1000
 
 NO_ROOM = Refusal(
     Reason.OVERLOADED, "too many large replies are waiting to be read; send the request again later"
@@ -53,7 +55,11 @@ class ReplyBudget:
             del self._by_reader[account.reader]
 
     def enqueue(self, account: "ReplyAccount", size: int, woken: asyncio.Future[None]) -> None:
-        self._queues.setdefault(account.reader, deque()).append((account, size, woken))
+        queue = self._queues.setdefault(account.reader, deque())
+        if len(queue) < MOST_QUEUED:
+            queue.append((account, size, woken))
+        else:
+            wake(woken)
         self.serve_queues()
 
     def serve_queues(self) -> None:
