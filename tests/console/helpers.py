@@ -105,5 +105,8 @@ class Visitor:
     def record(self, key, scope="", **query):
         return self.get("/record", namespace="payments", scope=scope, key=key, **query)
 
-    def close(self):
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
         self.http.close()

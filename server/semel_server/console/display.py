@@ -62,12 +62,12 @@ TEMPLATES = Environment(
 TEMPLATES.globals |= {"link": link, "record_link": record_link, "story": story}
 TEMPLATES.filters |= {
     "age": _age,
+    "bare": wording.bare,
     "counted": counted,
     "number": "{:,}".format,
     "plain": wording.plain,
     "sentence": sentence,
     "size": _size,
     "span": span,
-    "state": wording.state,
     "utc": _utc,
 }

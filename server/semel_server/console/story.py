@@ -98,18 +98,20 @@ def verdict(history: pb.HistoryResponse) -> Telling:
         if entry.record.state == base.STATE_EXPIRED:
             text = "It had several attempts, and their history is gone. Only the logs can say more."
         return Telling("warn", "The work may have run twice", text)
+    late = any(it.action == pb.ACTION_LATE_COMPLETE_REFUSED for it in history.events)
+    if late and not entry.record.HasField("result"):
+        text = "An attempt reported too late that it had done it. No second run is on record."
+        return Telling("warn", "The work ran, but its result was not stored", text)
     if entry.in_doubt:
-        text = "Whether it ran once or not at all is unknown."
-        if any(it.action == pb.ACTION_LATE_COMPLETE_REFUSED for it in history.events):
-            text = "But an attempt did report, too late, that it had done the work."
-        elif entry.record.held:
-            text += " Check the system that does the work, such as the payment provider."
-        return Telling("warn", "The work has not run twice", text)
-    why = "At most one attempt can have acted."
+        text = "It has not run twice under this key."
+        if entry.record.held:
+            text += " To find out, check the system that does it, such as the payment provider."
+        return Telling("warn", "The work may or may not have happened", text)
+    why = "By what was reported, one attempt at most has acted."
     if entry.has_receipt:
         why = "It commits together with a receipt, which lets only one attempt through."
-    text = f"{why} A duplicate that a customer sees would have come under another key or scope."
-    return Telling("good", "The work has not run twice", text)
+    text = f"{why} If a customer sees a duplicate, look for a second key."
+    return Telling("good", "The work has not run twice under this key", text)
 
 
 def next_retry(entry: pb.Entry) -> str:

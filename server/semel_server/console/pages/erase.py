@@ -24,7 +24,7 @@ async def erase(visit: Visit) -> Response:
     answers = Answers.typed(visit)
     request = pb.EraseRequest(
         namespace=visit["namespace"],
-        account=wording.bare(visit["account"]),
+        account=wording.pasted(visit["account"]),
         reason=answers.reason,
         operator=answers.operator,
         dry_run=True,

@@ -32,7 +32,7 @@ async def held(visit: Visit) -> Response:
         return await visit.admin.ask(namespaces[name], "List", request)
 
     answers = dict(zip(namespaces, await asyncio.gather(*map(first_page, namespaces)), strict=True))
-    chosen = chosen or min(answers, key=lambda name: _urgency(*answers[name]))
+    chosen = chosen or min(answers, key=lambda name: _urgency(answers[name][0], namespaces[name]))
     page, trouble = answers[chosen]
     return visit.render(
         "held.html",
@@ -63,8 +63,8 @@ def _request(filters: dict[str, str]) -> pb.ListRequest:
     return request
 
 
-def _urgency(page: pb.ListResponse | None, trouble: str) -> tuple[bool, int, bool]:
-    """The queue opens on the namespace whose key has waited longest."""
-    if page is not None and page.entries:
-        return False, page.entries[0].since.ToMicroseconds(), False
-    return True, 0, bool(trouble)
+def _urgency(page: pb.ListResponse | None, namespace: pb.Namespace) -> tuple[int, int]:
+    """The queue opens where a key has waited longest, or else where one may be waiting unseen."""
+    if page is None:
+        return (3 if namespace.home else 1), 0
+    return (0, page.entries[0].since.ToMicroseconds()) if page.entries else (2, 0)
