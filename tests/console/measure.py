@@ -4,6 +4,8 @@ import statistics
 import sys
 import time
 
+import psutil
+
 from semel._transport.endpoint import Endpoint
 from tests.console.browser import chromium
 from tests.console.helpers import ConsoleProcess
@@ -27,7 +29,11 @@ def load(page, address):
     return took
 
 
-def measure(page):
+def cpu_of(processes):
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
+def measure(page, processes):
     page.goto("/held")
     assert page.get_by_text("10,000 keys, oldest first").is_visible()
     for name, address in {
@@ -40,8 +46,14 @@ def measure(page):
         "A record with its result": "/record?key=key-10001&show=json",
         "Search by account, the first page": "/search?by=account&q=sought",
     }.items():
+        before = cpu_of(processes)
         times = [load(page, address) for _ in range(LOADS)]
-        print(f"{name}: {statistics.median(times):.0f} ms, slowest {max(times):.0f} ms", flush=True)
+        cpu = (cpu_of(processes) - before) / LOADS * 1e3
+        print(
+            f"{name}: {statistics.median(times):.0f} ms, slowest {max(times):.0f} ms,"
+            f" {cpu:.0f} ms of the server's and the console's CPU",
+            flush=True,
+        )
     started = time.monotonic()
     page.goto("/search?by=account&q=sought")
     page.get_by_text("That is the end of the search.").wait_for(timeout=1_200_000)
@@ -59,7 +71,9 @@ def main(rows):
         Api(channel).finish_many([f"order-{n}" for n in range(OF_THE_ACCOUNT)], "charge:sought")
         fill(postgres.url(), rows)
         with chromium() as browser:
-            measure(browser.new_context(base_url=console.url).new_page())
+            page = browser.new_context(base_url=console.url).new_page()
+            page.set_default_timeout(300_000)
+            measure(page, [psutil.Process(it.pid) for it in (server, console)])
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from semel.v1 import idempotency_pb2 as pb
-from tests.ops.helpers import new_key
+from semel_server.service.admin.paging import PAGE_ROWS
+from tests.ops.helpers import Api, new_key
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.fast
@@ -164,3 +165,23 @@ def test_an_erasure_is_its_own_sessions(admin, visit):
     page = admin.send(admin.get("/erase"), "/erase", namespace="payments", account="a", reason="r")
     assert "has no records here" in when_ended(admin, page).text
     assert visit("admin").get(str(page.url)).status == 404
+
+
+def test_an_erasure_of_many_pages_ends_with_nobody_watching(admin, api):
+    shipping = Api(api.channel, "shipping", api.metadata)
+    count = PAGE_ROWS + 500
+    shipping.finish_many([f"parcel-{number}" for number in range(count)], scope="ship:big")
+    form = admin.get("/erase", account="big")
+    counted = when_ended(admin, admin.send(form, "/erase", namespace="shipping", reason="asked"))
+    assert f"{count:,}, of which {count:,} with data" in counted.text
+    admin.send(counted, "/erasure")
+    admin.send(counted, "/sign-out")
+
+    def left():
+        page = shipping.erase(account="big", reason="count", dry_run=True)
+        rest = shipping.erase(
+            account="big", reason="count", dry_run=True, page_token=page.next_page_token
+        )
+        return page.erased + rest.erased
+
+    eventually(lambda: not left(), 120)

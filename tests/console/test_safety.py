@@ -52,6 +52,7 @@ def test_a_token_is_taken_as_it_is_pasted(visit, form):
         ("semel_unknown", "does not know that token"),
         ("semel_é\n_unknown", "does not know that token"),
         ("", "does not know that token"),
+        pytest.param("x" * 100_000, "does not know that token", id="a whole document"),
     ],
 )
 def test_other_tokens_are_refused_with_the_reason(visit, token, why):
@@ -207,7 +208,7 @@ def test_invisible_characters_in_a_key_are_spelled_out(admin, api):
 def test_a_stored_page_downloads_as_bytes(admin, api, key):
     html = pb.Result(body=MARKUP.encode(), headers=[{"name": "content-type", "value": "text/html"}])
     api.complete(key=key, token=api.start(key=key), result=html)
-    response = admin.follow(admin.record(key, show="text"), "Download").response
+    response = admin.http.get(admin.record(key, show="text").links["Download"])
     assert response.content == html.body
     assert response.headers["content-type"] == "application/octet-stream"
     assert response.headers["content-disposition"].startswith("attachment;")

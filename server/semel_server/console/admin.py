@@ -45,7 +45,10 @@ class Admin:
         try:
             return await send(request, timeout=timeout, metadata=self._endpoint.metadata)
         except grpc.RpcError as failure:
-            raise error_from_rpc(failure) from None
+            error = error_from_rpc(failure)
+            # The reason that starts a message is for programs, and these words go on a page.
+            error.args = (str(error).removeprefix(f"{error.reason}: "),)
+            raise error from None
 
 
 def _trouble_with(namespace: pb.Namespace) -> str:

@@ -69,7 +69,7 @@ class ConsoleTimings:
     """In seconds. Tests pass in their own."""
 
     # For the call that starts every page. It reads nothing, so only silence takes this long.
-    greeting: float = 3.0
+    greeting: float = 10.0
     call: float = 20.0
     # How long a page waits for a search or an erasure before it shows how far that has come.
     patience: float = 0.4

@@ -9,6 +9,8 @@ from semel_server.console.visit import Visit
 
 # A browser reads "//host" and "/\host" as another site.
 _OWN_ADDRESS = re.compile(r"/[a-z/-]*(\?[!-~]*)?")
+# gRPC would refuse a much longer one in a way that looks like an outage.
+_LONGEST_TOKEN = 4096
 _ENDINGS = {
     "token": "The server no longer accepts your token.",
     "form": "Your session had ended, so nothing was changed.",
@@ -25,6 +27,8 @@ async def sign_in(visit: Visit) -> Response:
     token = re.sub(r"(?i)^(bearer\s+|(export\s+)?semel_token=)", "", visit["token"].strip())
     token = token.strip("'\"")
     try:
+        if len(token) > _LONGEST_TOKEN:
+            raise errors.InvalidArgumentError("too long")
         await visit.site.admin.with_token(token).namespaces()
     except (errors.AuthError, errors.InvalidArgumentError) as refusal:
         error = "The server does not know that token. Check that you copied all of it."
