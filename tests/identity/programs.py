@@ -86,8 +86,9 @@ class Program:
         for model in new.models:
             if not model.in_union and rng.random() < 0.5:
                 model.name = f"Renamed{next(_numbers)}"
-            added = [Slot(SCALAR, "None"), *(Slot((s, SCALAR), [s]) for s in ("list", "dict"))]
+            added = [Slot(SCALAR, "None")]
             if model.flavour == "pydantic":
+                added += [Slot((s, SCALAR), [s]) for s in ("list", "dict")]
                 added += [Slot(SCALAR, "'USD'"), Slot(SCALAR, ["uuid.uuid4"])]
                 added += [Slot(("list", SCALAR), "[1]")]
             model.fields = _changed(rng, model.fields, added)

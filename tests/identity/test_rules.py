@@ -4,6 +4,8 @@ import dataclasses
 import enum
 import itertools
 import math
+import subprocess
+import sys
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -95,6 +97,25 @@ def test_namesakes_in_a_union_count_by_module():
     one, other = (load(source)["Request"] for _ in range(2))
     assert strict(one(), one | other) != strict(other(), one | other)
     assert strict([one()], list[one] | list[other]) != strict([other()], list[one] | list[other])
+
+
+@pytest.mark.parametrize("annotation", [Any, object, int | str])
+def test_namesakes_that_no_annotation_names_count_by_module(annotation):
+    source = "import dataclasses\n@dataclasses.dataclass\nclass Request: ..."
+    one, other = (load(source)["Request"] for _ in range(2))
+    assert strict(one(), annotation) != strict(other(), annotation)
+
+
+def test_a_class_is_the_same_whether_its_module_is_run_or_imported(tmp_path):
+    (package := tmp_path / "shop").mkdir()
+    (package / "__init__.py").touch()
+    (package / "worker.py").write_text(
+        "import dataclasses\nfrom semel._values.payload import identify\n"
+        "@dataclasses.dataclass\nclass Job: ...\nprint(identify('job', Job()).strict)"
+    )
+    for way in (["shop/worker.py"], ["-m", "shop.worker"], ["-c", "import shop.worker"]):
+        printed = subprocess.check_output([sys.executable, *way], cwd=tmp_path, text=True)
+        assert printed.strip() == json_fingerprint('{"__class__": "shop.worker.Job"}')
 
 
 @pytest.mark.parametrize("written", ["{}", "models.{} | None", "Optional[{}]", "Annotated[{}, 1]"])
@@ -221,6 +242,12 @@ def test_none_and_empty_are_never_the_same_in_one_class():
     assert len({strict(patch) for patch in variants}) == len(variants)
 
 
+def test_empty_from_before_a_deploy_is_not_none_from_after_it():
+    before = dataclasses.make_dataclass("Patch", [("tags", list[str])])
+    after = dataclasses.make_dataclass("Patch", [("tags", list[str] | None, None)])
+    assert strict(after([]), after) == strict(before([]), before) != strict(after(None), after)
+
+
 def test_a_struct_tells_null_from_unset():
     class Patch(msgspec.Struct):
         city: str | msgspec.UnsetType | None = msgspec.UNSET
@@ -267,12 +294,13 @@ def test_annotations_of_variadic_parameters_and_of_payload_are_followed():
 
 
 def test_strict_fingerprints_are_pinned():
-    capture = MAKERS["dataclass"]("Capture")
-    value = [capture(1), MAKERS["named tuple"]("Pair")(1), Int32Value(value=1), Address(city=None)]
-    assert strict([*value, {capture(1): 2}]) == json_fingerprint("""[
-        {"id": 1, "__class__": "Capture"},
-        [1, {"__class__": "Pair"}],
-        {"__value__": 1, "__class__": "Int32Value"},
+    capture, pair = MAKERS["dataclass"]("Capture"), MAKERS["named tuple"]("Pair")
+    capture.__module__ = pair.__module__ = "shop"
+    value = [capture(1), pair(1), Int32Value(value=1), Address(city=None), {capture(1): 2}]
+    assert strict(value, list[Address | int]) == json_fingerprint("""[
+        {"id": 1, "__class__": "shop.Capture"},
+        [1, {"__class__": "shop.Pair"}],
+        {"__value__": 1, "__class__": "google.protobuf.Int32Value"},
         {"city": null, "__class__": "Address"},
-        [[{"id": 1, "__class__": "Capture"}, 2]]
+        [[{"id": 1, "__class__": "shop.Capture"}, 2]]
     ]""")

@@ -6,8 +6,10 @@ import inspect
 import sys
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence, Set
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from itertools import takewhile
+from pathlib import Path
 from typing import Any, Self
 
 _Written = tuple[Any, Mapping[str, Any]]
@@ -83,34 +85,26 @@ class Annotation:
         return found
 
     @cached_property
-    def _classes(self) -> list[Any]:
+    def classes(self) -> list[Any]:
+        """What may stand here, apart from None."""
         origins: list[Any] = [typing.get_origin(member) or member for member, _ in self._members]
         return [origin for origin in origins if origin is not types.NoneType]
 
     def name_for(self, kind: type) -> str | None:
         """The name by which a class counts here, or None if it is exactly the annotated one."""
-        namesakes = [c for c in self._classes if getattr(c, "__name__", "") == kind.__name__]
-        only = namesakes[0] if namesakes and len(self._classes) == 1 else None
-        if only is kind or isinstance(only, _Unresolved):
+        classes = self.classes
+        if len(classes) == 1 and classes[0] is kind:
             return None
         name = kind.__qualname__.rpartition("<locals>.")[2]
-        # A module is left out where it can be, since a script's is `__main__` in one process only.
-        return f"{kind.__module__}.{name}" if len(namesakes) > 1 else name
+        namesakes = [c for c in classes if getattr(c, "__name__", "") == kind.__name__]
+        if len(namesakes) == 1 and (namesakes[0] is kind or isinstance(namesakes[0], _Unresolved)):
+            # The annotation says which class has this name, so the class can move.
+            return name if len(classes) > 1 else None
+        return _full_name(kind, name)
 
     @cached_property
     def has_several_enums(self) -> bool:
-        return sum(isinstance(kind, enum.EnumType | _Unresolved) for kind in self._classes) > 1
-
-    @cached_property
-    def empty(self) -> Any:
-        """The data of an empty container, if nothing but a container is declared. Else None."""
-        if len(self._members) == 1 and self._classes and isinstance(self._classes[0], type):
-            kind = self._classes[0]
-            if issubclass(kind, Mapping):
-                return {}
-            if issubclass(kind, Sequence | Set) and not issubclass(kind, str | bytes | bytearray):
-                return []
-        return None
+        return sum(isinstance(kind, enum.EnumType | _Unresolved) for kind in self.classes) > 1
 
     @cached_property
     def _varies_by_step(self) -> bool:
@@ -140,6 +134,22 @@ class Annotation:
 
 
 UNANNOTATED = Annotation()
+
+
+@lru_cache(maxsize=1024)
+def _full_name(kind: Any, name: str) -> str:
+    """The same in every process, whether the class's module is imported or run as a script."""
+    if proto_name := getattr(getattr(kind, "DESCRIPTOR", None), "full_name", None):
+        return str(proto_name)
+    module = kind.__module__
+    script = sys.modules.get(module) if module in ("__main__", "__mp_main__") else None
+    if spec := getattr(script, "__spec__", None):
+        module = spec.name
+    elif file := getattr(script, "__file__", None):
+        path = Path(file).absolute()
+        packages = takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents)
+        module = ".".join(reversed([path.stem, *(folder.name for folder in packages)]))
+    return f"{module}.{name}"
 
 
 def globals_of(function: Callable[..., Any]) -> dict[str, Any]:

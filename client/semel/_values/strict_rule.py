@@ -126,34 +126,29 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
 def _record_converter(kind: Any) -> Callable[[Any], dict[str, Any]]:
     """A dataclass, an attrs class or a Struct does not know which of its fields were given.
 
-    So all count, except that each has one blank value, which lets the class gain such a field.
-    Leaving out whatever equals its default would let a new default pass for the old one.
+    So all count, except None, which lets the class gain an optional field. Any second value that
+    was left out, such as an empty list or the default, could pass for None after a deploy.
     """
-    defaults = _defaults(kind)
-    fields = []
-    for name in _json.field_names(kind) or ():
-        annotation = Annotation.of_field(kind, name)
-        default = defaults.get(name, dataclasses.MISSING)
-        blank = default if default is None or default is msgspec.UNSET else annotation.empty
-        fields.append((name, annotation, blank))
+    defaults = declared_defaults(kind)
+    fields = [
+        (name, Annotation.of_field(kind, name), defaults.get(name) is msgspec.UNSET)
+        for name in _json.field_names(kind) or ()
+    ]
     config = getattr(kind, "__struct_config__", None)
     tag = {config.tag_field: config.tag} if config and config.tag_field else {}
 
     def convert(record: Any) -> dict[str, Any]:
         data = {}
-        for name, annotation, blank in fields:
+        for name, annotation, knows_unset in fields:
             value = getattr(record, name)
-            if value is msgspec.UNSET or value is blank:
-                continue
-            field = plain(value, annotation)
-            if blank is None or field != blank:
-                data[name] = field
+            if value is not msgspec.UNSET and (value is not None or knows_unset):
+                data[name] = plain(value, annotation)
         return data | tag
 
     return convert
 
 
-def _defaults(kind: Any) -> dict[str, Any]:
+def declared_defaults(kind: Any) -> dict[str, Any]:
     if issubclass(kind, msgspec.Struct):
         last = zip(
             reversed(kind.__struct_fields__), reversed(kind.__struct_defaults__), strict=False
