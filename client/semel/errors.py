@@ -59,7 +59,7 @@ class StoredError(SemelError):
         self.data = data
 
     def __str__(self) -> str:
-        return f"{self.type_name}: {self.message}"
+        return f"{self.type_name}: {self.message}" if self.message else self.type_name
 
 
 class ResultOmittedError(SemelError):

@@ -1,5 +1,7 @@
 """The how-to that encrypts a result and its receipt."""
 
+import json
+
 import psycopg
 import pydantic
 import pytest
@@ -40,4 +42,21 @@ def test_neither_semel_nor_the_receipt_holds_the_number(grpc_addr, database, clo
     body = client.lookup("order-1", operation="issue").result.body
     ((receipt,),) = db.execute("SELECT result FROM semel_receipts")
     assert body in receipt
+    assert NUMBER.encode() not in receipt
+
+
+def test_a_final_errors_message_is_not_stored_beside_them(grpc_addr, database, closing):
+    client = closing(semel.Client(grpc_addr, timeout=60))
+    db = closing(psycopg.connect(database, autocommit=True))
+    semel.receipts.create_table(db)
+
+    @client.idempotent("decline", key=lambda: "1", receipt="db", results=json, final_on=ValueError)
+    def issue(db):
+        raise ValueError(f"{NUMBER} is blocked")
+
+    with pytest.raises(ValueError, match=NUMBER):
+        issue(db)
+    with pytest.raises(semel.StoredError, match=r"^ValueError$"):
+        issue(db)
+    ((receipt,),) = db.execute("SELECT result FROM semel_receipts WHERE scope = 'decline'")
     assert NUMBER.encode() not in receipt

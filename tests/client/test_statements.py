@@ -30,6 +30,7 @@ pytestmark = pytest.mark.fast
         ("DO $$ BEGIN PERFORM 1; END $$", ["write"]),
         ("COPY t FROM STDIN", ["write"]),
         ("BEGIN; UPDATE t SET a = 1; COMMIT", ["write", "commit"]),
+        ("CREATE TRIGGER a AFTER INSERT ON t BEGIN DELETE FROM u; END", ["write"]),
         ("ROLLBACK WORK", ["rollback"]),
     ],
 )

@@ -90,6 +90,7 @@ class Protected:
             unknown_policy(on_unknown, reconcile is not None or receipt is not None),
             wait=_default_wait(shared.get("lease")) if wait is None else wait,
             has_receipt=receipt is not None and reconcile is None,
+            sealed=results is not None,
             **shared,
         )
         if receipt is not None and not self._options.enforce:

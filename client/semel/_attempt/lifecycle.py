@@ -10,7 +10,7 @@ from typing import Any
 
 from semel import _json
 from semel._attempt import claims
-from semel._attempt.commits import pending, transactions, watch_libraries
+from semel._attempt.commits import pending, transactions, unwatched, watch_libraries
 from semel._attempt.commits.pending import Pending
 from semel._attempt.current import Activity, running
 from semel._attempt.ending import NEVER_STARTED, ROLLED_BACK, Ending
@@ -112,6 +112,7 @@ class Lifecycle(Activity):
         Returns None if `replay` is set already, from a result that waits for the caller's commit.
         """
         self.outer = running()
+        watch_libraries()
         if pending.waiting and self.protected and self._replay_pending():
             return None
         return claims.claim_call(
@@ -176,7 +177,6 @@ class Lifecycle(Activity):
 
     def activate(self) -> None:
         super().activate()
-        watch_libraries()
         for watch in transactions.on_start:
             watch(self.arguments)
 
@@ -220,21 +220,32 @@ class Lifecycle(Activity):
 
     async def perform(self, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Calls the user's function, and returns its value only if the work is then over."""
+        checks = unwatched.checks_for(self.arguments)
         value = work(*args, **kwargs)
         if self.driver.suspends and inspect.isawaitable(value):
             value = await value
         if value is not None and (lazy := lazy_part(value)):
-            self._unfinished(value, lazy)
+            problem = TypeError(
+                f"the work returned a {lazy}, so it has not finished: await it or run it to its "
+                "end before returning. Async work needs semel.AsyncClient"
+            )
+            self._unfinished(problem, value)
+        elif checks and unwatched.any_left_open(checks):
+            self._unfinished(
+                SemelError(
+                    "the work left writes uncommitted on a connection whose driver does not say "
+                    "when it commits. Roll them back, and commit inside the work"
+                )
+            )
+        elif self.writes is not None and (doubt := self.writes.problem()):
+            self._unfinished(doubt)
         return value
 
-    def _unfinished(self, value: object, lazy: str) -> None:
+    def _unfinished(self, problem: Exception, value: object = None) -> None:
         if isinstance(value, Generator | Coroutine):
             value.close()  # Or the rest could run later, outside the attempt.
         self._ending_if_raised = Ending("unknown")
-        raise TypeError(
-            f"the work returned a {lazy}, so it has not finished: await it or run it to its end "
-            "before returning. Async work needs semel.AsyncClient"
-        )
+        raise problem
 
     async def save_checkpoint(self, driver: Driver, value: object) -> None:
         grant = self._owned()
@@ -255,7 +266,9 @@ class Lifecycle(Activity):
         if self._ending_if_raised is not None:
             return self._ending_if_raised._replace(message=type(error).__name__)
         kind, cause = self.options.classify(error)
-        result = results.from_exception(cause, self.options.error_data) if kind == "final" else None
+        result = None
+        if kind == "final":
+            result = results.from_exception(cause, self.options.error_data, self.options.sealed)
         return Ending(kind, result, type(cause).__name__)
 
     async def raised(self, error: BaseException, ending: Ending | None = None) -> None:
@@ -271,6 +284,9 @@ class Lifecycle(Activity):
 
     async def succeed(self, result: Result, value: object) -> None:
         """`end` for work that returned. If it cannot be recorded, the error carries `value`."""
+        if self.writes is not None and self.protected and (doubt := self.writes.problem()):
+            await self.raised(doubt, ROLLED_BACK)
+            raise doubt
         try:
             await self.end(Ending(None, result))
         except SemelError as error:
@@ -313,19 +329,27 @@ class Lifecycle(Activity):
     def _take(self, ending: Ending) -> Call[None] | None:
         """Marks the attempt as ended, and returns the call to send now, if there is one."""
         grant = self._owned()
+        ending, waits = self._against_writes(ending)
         call = grant.call_for(ending)
         self.ended, self.collects_writes = True, False
         if ending.failure == "retryable" and self.outer is not None:
             with suppress(ValueError):
                 self.outer.effects.remove(id(self))
-        # A final error stands whether or not its writes are rolled back, as they usually are.
-        if ending.failure is None and self.writes is not None and self.writes.any_open():
+        if waits:
             result = wire.within_limits(ending.result or Result())
             held = Pending(result, self.fingerprints, self.attempt, self.writes, self.arguments)
             if self.writes.await_commit(partial(_commit_ended, grant, held)):
                 self.pending = pending.waiting[self.namespace, self.scope, self.key] = held
                 return None
         return call
+
+    def _against_writes(self, ending: Ending) -> tuple[Ending, bool]:
+        """Returns the ending that the work's writes allow, and whether it waits for a commit."""
+        # A final error stands whether or not its writes are rolled back, as they usually are.
+        if ending.failure is not None or self.writes is None:
+            return ending, False
+        waits = self.writes.any_open()
+        return (ROLLED_BACK, False) if self.writes.problem() else (ending, waits)
 
 
 def _no_answer(option: str, found: object) -> TypeError:

@@ -153,9 +153,9 @@ class Observer(Lifecycle):
     ) -> Any:
         return NOTHING_HAPPENED
 
-    def _unfinished(self, value: object, lazy: str) -> None:
-        count(self.options, "invalid", f"the work returned a {lazy}")
-        self.end_later(Ending("unknown", message="the work was lazy"))
+    def _unfinished(self, problem: Exception, value: object = None) -> None:
+        count(self.options, "invalid", problem)
+        self.end_later(Ending("unknown", message="the work was unfinished"))
 
     async def save_checkpoint(self, driver: Driver, value: object) -> None:
         self.acted()
@@ -175,11 +175,10 @@ class Observer(Lifecycle):
         self.collects_writes = False
         if ended or self._claim is None:
             return
+        ending, waits = self._against_writes(ending)
         finish = partial(self._finish, ending)
-        writes = self.writes
-        waits = ending.failure is None and writes is not None and writes.any_open()
         self.arguments = ()
-        if not (waits and writes.await_commit(finish)):
+        if not (waits and self.writes.await_commit(finish)):
             finish(True)
 
     def _finish(self, ending: Ending, committed: bool) -> None:

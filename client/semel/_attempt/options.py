@@ -52,9 +52,10 @@ class AttemptOptions:
         error_data: ErrorData = (),
         has_receipt: bool = False,
         http: bool = False,
+        sealed: bool = False,
     ) -> None:
         """`has_receipt` means that a receipt alone settles an unknown outcome. `http` means that
-        the result is an HTTP response.
+        the result is an HTTP response. `sealed` means that a serialiser may be encrypting results.
         """
         watch_libraries()  # Early, so that a session that is begun before the first call is seen.
         self.operation = operation
@@ -77,6 +78,7 @@ class AttemptOptions:
         self.enforce = enforce
         self.has_receipt = has_receipt
         self.http = http
+        self.sealed = sealed
         retryable = _exception_types("retry_on", retry_on)
         final = _exception_types("final_on", final_on)
         if both := set(retryable) & set(final):

@@ -225,8 +225,14 @@ def _chosen(error: BaseException, error_data: ErrorData) -> Mapping[str, Any]:
     return {name: getattr(error, name) for name in names if hasattr(error, name)}
 
 
-def from_exception(error: BaseException, error_data: ErrorData = ()) -> Result:
-    """Keeps the class's name, the message, and what `error_data` chooses. Never raises."""
+def from_exception(
+    error: BaseException, error_data: ErrorData = (), sealed: bool = False
+) -> Result:
+    """Keeps the class's name, the message, and what `error_data` chooses. Never raises.
+
+    A `sealed` function's message is left out: it may quote what the serialiser would encrypt, and
+    a serialiser takes only the function's own type.
+    """
     data = {}
     name_of_type = type(error).__name__
     try:
@@ -241,8 +247,9 @@ def from_exception(error: BaseException, error_data: ErrorData = ()) -> Result:
         if name not in data:
             log.warning("%r of a %s is not JSON of 64 KiB or less: not stored", name, name_of_type)
     message = ""
-    with suppress(Exception):
-        message = str(error)[:_ERROR_MESSAGE_CHARACTERS].encode(errors="replace").decode()
+    if not sealed:
+        with suppress(Exception):
+            message = str(error)[:_ERROR_MESSAGE_CHARACTERS].encode(errors="replace").decode()
     body = _json.encode({"type": name_of_type, "message": message, "data": data})
     return Result(0, ((_FORMAT, _ERROR),), body, failed=True)
 

@@ -3,9 +3,10 @@
 import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar, Token
 from typing import Any
 
-from semel._attempt.commits.transactions import Writes, caller
+from semel._attempt.commits.transactions import Writes
 from semel._values.fingerprints import Fingerprints
 from semel.model import Result
 
@@ -16,6 +17,28 @@ Name = tuple[str, str, str]
 waiting: "weakref.WeakValueDictionary[Name, Pending]" = weakref.WeakValueDictionary()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=waiting.clear)
+
+
+class _Caller:
+    """Stands for one `contextvars` context, and not for its copies.
+
+    A thread would not do: a pool gives it the next request while this one has yet to commit.
+    """
+
+    _token: "Token[_Caller | None]"
+
+    @staticmethod
+    def current() -> "_Caller":
+        caller = _caller.get() or _Caller()
+        try:
+            _caller.reset(caller._token)  # Only the context that set it may.
+        except (AttributeError, ValueError, RuntimeError):
+            caller = _Caller()
+        caller._token = _caller.set(caller)
+        return caller
+
+
+_caller: ContextVar[_Caller | None] = ContextVar("semel.caller", default=None)
 
 
 class Pending:
@@ -36,7 +59,7 @@ class Pending:
         self.attempt = attempt
         self.writes = writes
         self.listeners: list[Callable[[], None]] = []
-        self._caller = weakref.ref(caller())
+        self._caller = weakref.ref(_Caller.current())
         self._handles = [weakref.ref(handle) for handle in _handles(arguments)]
 
     def settle(self, committed: bool) -> None:
@@ -52,7 +75,7 @@ class Pending:
         theirs = {id(handle) for handle in _handles(arguments)}
         if theirs or self._handles:
             return theirs == {id(handle()) for handle in self._handles}
-        return self._caller() is caller()
+        return self._caller() is _Caller.current()
 
 
 def _handles(arguments: Iterable[object]) -> list[object]:

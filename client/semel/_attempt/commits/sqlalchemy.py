@@ -5,9 +5,10 @@ The async classes wrap these blocking ones, so they are covered too.
 
 from __future__ import annotations
 
+import asyncio
+import threading
 import weakref
-from collections.abc import Collection
-from contextlib import closing
+from collections.abc import Callable, Collection
 from functools import partial, wraps
 from typing import Any
 
@@ -17,11 +18,10 @@ from sqlalchemy.engine import Connection, Engine, RootTransaction
 
 from semel._attempt.commits import transactions
 from semel._attempt.commits.pending import attributes_of
-from semel._attempt.commits.statements import postgres_has_writes, steps_of
+from semel._attempt.commits.statements import steps_of
 from semel._attempt.commits.transactions import OpenTransaction, Writes
 from semel._attempt.current import running
 from semel._transport.session import is_redirected
-from semel._transport.sync_async import BLOCKING, finish
 
 Changes = dict[int, tuple[Any, dict[str, Any]]]
 """Each object that a session has yet to send, by its id, with its attributes."""
@@ -33,7 +33,7 @@ _begun: weakref.WeakKeyDictionary[Any, weakref.WeakSet[orm.Session]] = weakref.W
 
 def install() -> None:
     if sqlalchemy.__version__.startswith(("0.", "1.0", "1.1", "1.2", "1.3")):
-        return
+        raise ImportError("it needs 1.4 or later")
     event.listen(Engine, "after_cursor_execute", _executed)
     event.listen(Engine, "handle_error", _failed)
     event.listen(Engine, "rollback", _rolled_back)
@@ -52,7 +52,9 @@ def install() -> None:
     RootTransaction.commit = watched_commit  # type: ignore[assignment, method-assign]
     event.listen(orm.Session, "after_transaction_create", _began)
     event.listen(orm.Session, "before_attach", _used)
-    event.listen(orm.Session, "do_orm_execute", lambda state: _used(state.session))
+    # Not the event `do_orm_execute`: with any listener on it, `yield_per` breaks `selectinload`.
+    for name in ("execute", "scalar", "scalars", "get", "merge", "delete"):
+        setattr(orm.Session, name, _using(getattr(orm.Session, name)))
     event.listen(orm.Session, "after_flush", _flushed)
     event.listen(orm.Session, "after_commit", _session_committed)
     event.listen(orm.Session, "after_transaction_end", _session_ended)
@@ -62,6 +64,8 @@ def install() -> None:
 def autocommits(connection: Connection) -> bool:
     """The driver commits each statement, whatever SQLAlchemy believes."""
     driver: Any = connection.connection.dbapi_connection
+    if connection.dialect.name in ("mysql", "mariadb"):
+        driver = connection.connection.driver_connection
     if hasattr(driver, "get_autocommit"):  # MySQL's drivers, whose `autocommit` is a method.
         return bool(driver.get_autocommit())
     return getattr(driver, "autocommit", False) is True
@@ -75,50 +79,75 @@ def _in_transaction(connection: Connection) -> bool:
     return not autocommits(connection)
 
 
+@transactions.observer
 def _executed(connection: Connection, cursor: object, statement: str, *_: object) -> None:
     if transactions.watching(connection):
         in_doubt = transactions.executed(
             connection, steps_of(statement), _in_transaction(connection)
         )
-        if (
-            in_doubt
-            and connection.dialect.name == "postgresql"
-            and not transactions.watched_below(connection.connection.driver_connection)
-        ):
-            with closing(connection.connection.cursor()) as probe:
-                if finish(postgres_has_writes(BLOCKING, probe.execute, probe)):
-                    transactions.wrote(connection)
+        if in_doubt and connection.dialect.name == "postgresql":
+            pooled = connection.connection
+            transactions.settle_doubt(connection, pooled, pooled.driver_connection)
 
 
 def _failed(context: Any) -> None:
-    if (connection := context.connection) is not None and context.execution_context is not None:
-        transactions.failed(connection, connection.dialect.name, context.original_exception)
+    connection = context.connection
+    if context.execution_context is not None and id(connection) in transactions.open_transactions:
+        _statement_failed(connection, context.original_exception)
+
+
+@transactions.observer
+def _statement_failed(connection: Connection, error: BaseException) -> None:
+    driver = None if connection.invalidated else connection.connection.driver_connection
+    transactions.failed(connection, connection.dialect.name, error, driver)
 
 
 def _rolled_back(connection: Connection, *_: object) -> None:
     transactions.ended(connection, committed=False)
 
 
+def _caller() -> object:
+    """The task that is running, or else the thread."""
+    loop = asyncio._get_running_loop()
+    return (loop and asyncio.current_task(loop)) or threading.current_thread()
+
+
+@transactions.observer
 def _began(session: orm.Session, transaction: orm.SessionTransaction) -> None:
     if transaction.parent is None:
-        _begun.setdefault(transactions.caller(), weakref.WeakSet()).add(session)
+        if (sessions := _begun.get(caller := _caller())) is None:
+            sessions = _begun[caller] = weakref.WeakSet()
+        sessions.add(session)
         for writes in transactions.writes_of(running()):
             _watch(session, writes, {})
 
 
 def _watch_sessions(arguments: Collection[object]) -> None:
     """Called as work starts."""
-    for session in list(_begun.get(transactions.caller(), ())):
-        if session.in_transaction():
-            _used(session)
+    if sessions := _begun.get(_caller()):
+        for session in list(sessions):
+            if session.in_transaction():
+                _used(session)
     for argument in arguments:
-        attributes = attributes_of(argument)
+        if not (attributes := attributes_of(argument)):
+            continue
         state = attributes.get("_sa_instance_state")
         session = state.session if state else attributes.get("sync_session", argument)
         if issubclass(type(session), orm.Session):  # isinstance would wake a lazy proxy.
             _used(session)
 
 
+def _using(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def watched(session: orm.Session, /, *args: Any, **kwargs: Any) -> Any:
+        if running() is not None:
+            _used(session)
+        return method(session, *args, **kwargs)
+
+    return watched
+
+
+@transactions.observer
 def _used(session: orm.Session, *_: object) -> None:
     for writes in transactions.writes_of(running()):
         if id(session) not in writes.unflushed:
@@ -147,6 +176,7 @@ def _note_unflushed(held: weakref.ref[orm.Session], writes: Writes, before: Chan
             transaction.wrote(writes)
 
 
+@transactions.observer
 def _flushed(session: orm.Session, context: object) -> None:
     """The changes have become statements, so their connections' transactions take over."""
     if unflushed := transactions.open_transactions.get(id(session)):
@@ -158,6 +188,7 @@ def _flushed(session: orm.Session, context: object) -> None:
         unflushed.ended(True)
 
 
+@transactions.observer
 def _session_committed(session: orm.Session) -> None:
     transactions.ended(session, committed=True)
     # Test suites bind a session to a connection whose transaction they always roll back.
@@ -167,6 +198,7 @@ def _session_committed(session: orm.Session) -> None:
         transactions.ended(bind.connection.driver_connection, committed=True)
 
 
+@transactions.observer
 def _session_ended(session: orm.Session, transaction: orm.SessionTransaction) -> None:
     if transaction.nested or transaction.parent is None:
         transactions.ended(session, committed=False)

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable
+from contextlib import closing
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from semel._transport.sync_async import Driver
+from semel._transport.sync_async import BLOCKING, Driver, finish
 
 
 class Step(NamedTuple):
@@ -27,6 +28,7 @@ _NOT_CODE = re.compile(
 )
 _WORD = re.compile(r"\w+")
 _CHANGE = re.compile(r"\b(?:into|delete\s+from|(?<!for\s)(?<!key\s)update)\b")
+_DEFINES_BODY = re.compile(r"\A\s*create\b[^;]*\bbegin\b")
 _FUNCTION = re.compile(r"\b(\w+)\s*\(")
 _QUERIES = frozenset({"select", "with", "values", "table", "explain", "declare"})
 _HARMLESS = frozenset(
@@ -55,6 +57,8 @@ def _steps(sql: str) -> tuple[Step, ...]:
     if sql[:6].lower() in ("insert", "update", "delete") and ";" not in sql:
         return (WRITE,)
     code = _NOT_CODE.sub(_placeholder, sql).lower()
+    if _DEFINES_BODY.search(code):  # The END or COMMIT of a trigger or routine ends nothing.
+        return (WRITE,)
     return tuple(filter(None, map(_step, code.split(";"))))
 
 
@@ -96,9 +100,19 @@ async def postgres_has_writes(driver: Driver, execute: Callable[[str], Any], cur
     await driver.invoke(execute, "SAVEPOINT semel_probe")
     try:
         await driver.invoke(execute, _HAS_WRITES)
-        wrote = bool((await driver.invoke(cursor.fetchone))[0])
+        wrote = _only_value(await driver.invoke(cursor.fetchone))
     except Exception:
         await driver.invoke(execute, "ROLLBACK TO SAVEPOINT semel_probe")
         wrote = True
     await driver.invoke(execute, "RELEASE SAVEPOINT semel_probe")
     return wrote
+
+
+def _only_value(row: Any) -> bool:
+    """The application's cursors may give dicts."""
+    return bool(next(iter(row.values() if isinstance(row, dict) else row)))
+
+
+def connection_has_writes(dbapi_connection: Any) -> bool:
+    with closing(dbapi_connection.cursor()) as probe:
+        return finish(postgres_has_writes(BLOCKING, probe.execute, probe))

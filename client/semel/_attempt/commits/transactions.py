@@ -2,15 +2,20 @@
 
 import asyncio
 import itertools
+import logging
 import os
 import threading
 import time
 import weakref
 from collections.abc import Callable, Collection, Iterable
+from functools import wraps
 from typing import Any
 
-from semel._attempt.commits.statements import COMMIT, Step
+from semel._attempt.commits.statements import COMMIT, Step, connection_has_writes
 from semel._attempt.current import Activity, running
+from semel.errors import SemelError
+
+log = logging.getLogger("semel")
 
 Wait = Callable[[float], None]
 """Blocks until an ending is recorded, for so many seconds at most."""
@@ -18,6 +23,8 @@ Wait = Callable[[float], None]
 # A blocking commit waits this long for Semel, since the process may exit or freeze right after.
 _RECORDING_SECONDS = 2.0
 _MYSQL_DEADLOCK = 1213
+POSTGRES_OPEN, POSTGRES_ABORTED = 2, 3
+"""Two of libpq's transaction statuses."""
 
 # Reentrant, because the garbage collector can drop a connection at any point.
 _lock = threading.RLock()
@@ -47,6 +54,13 @@ class Writes:
     `await_commit` has been called, the result stands on every write that is left.
     """
 
+    lost = False
+    """Some were rolled back, and the work neither asked for that nor was told."""
+    kept = False
+    """Some were committed."""
+    unseen: Exception | None = None
+    """What stopped a watcher from following one of the work's statements."""
+
     def __init__(self) -> None:
         self.transactions: set[OpenTransaction] = set()
         self.unflushed: dict[int, Callable[[], None]] = {}
@@ -56,8 +70,27 @@ class Writes:
     def any_open(self) -> bool:
         """Called as the work ends, when what a session has not sent counts too."""
         while self.unflushed:
-            self.unflushed.popitem()[1]()
+            try:
+                self.unflushed.popitem()[1]()
+            except Exception as error:
+                self.unseen = error
         return bool(self.transactions)
+
+    def problem(self) -> SemelError | None:
+        """What to raise in place of the work's success, if it must not be believed."""
+        stands = self.any_open() or self.kept
+        if self.unseen:
+            return SemelError(
+                "the work ran, but Semel could not follow its database transaction "
+                f"({self.unseen!r}), so its outcome is unknown"
+            )
+        # If some stand, so does the success, or a retry would repeat them.
+        if self.lost and not stands:
+            return SemelError(
+                "the work caught a database error inside its transaction, so its writes were "
+                "rolled back. Put a savepoint around the statement that may fail"
+            )
+        return None
 
     def await_commit(self, then: Callable[[bool], Wait | None]) -> bool:
         """Has `then` told whether all the writes commit. Returns False if none is open."""
@@ -95,6 +128,10 @@ class OpenTransaction:
 
     aborted = False
     """A statement has failed, and Postgres would turn a COMMIT into a rollback."""
+    rollback_asked = False
+    """The work has asked Django to roll back the block that it is in."""
+    unnoticed = False
+    """The rollback under way is one that the work takes for a commit."""
     mappers: frozenset[Any] = frozenset()
     """For an ORM session: the kinds of object that it has yet to send."""
 
@@ -155,6 +192,7 @@ class OpenTransaction:
         self._finalizer.detach()
         if open_transactions.get(self._id) is self:
             del open_transactions[self._id]
+        self.unnoticed |= committed and self.aborted
         self._settle(self.writers, committed and not self.aborted, wait)
 
     def _settle(self, writers: list[Writes], committed: bool, wait: bool) -> None:
@@ -163,6 +201,8 @@ class OpenTransaction:
             for writes in writers:
                 self._spans.pop(writes, None)
                 writes.transactions.discard(self)
+                writes.lost |= self.unnoticed
+                writes.kept |= committed and not self.mappers
                 if writes.then is not None and not (committed and writes.transactions):
                     callbacks.append(writes.then)
                     writes.then = None
@@ -173,6 +213,27 @@ class OpenTransaction:
                 block(max(0.0, deadline - time.monotonic()))
 
 
+def lost_sight(owner: object, error: Exception) -> None:
+    """A watcher has failed. The application's SQL goes on, but no success may stand on it."""
+    log.error("Semel could not follow a database transaction", exc_info=error)
+    for writes in writes_of(running()):
+        writes.unseen = error
+    ended(owner, committed=False)
+
+
+def observer(observe: Callable[..., None]) -> Callable[..., None]:
+    """Keeps a watcher's own error from the application. The first argument is the handle."""
+
+    @wraps(observe)
+    def guarded(owner: object, *args: Any) -> None:
+        try:
+            observe(owner, *args)
+        except Exception as error:
+            lost_sight(owner, error)
+
+    return guarded
+
+
 def watching(owner: object) -> bool:
     """A statement on this connection matters. This is all that any other statement pays for."""
     return running() is not None or id(owner) in open_transactions
@@ -180,7 +241,14 @@ def watching(owner: object) -> bool:
 
 def watched_below(driver_connection: object) -> bool:
     """The driver is psycopg 3, whose own watcher asks Postgres what a call did."""
-    return any(kind.__module__ == "psycopg" for kind in type(driver_connection).__mro__)
+    # By `__class__`, which sees through the proxies that tracing puts around a connection.
+    return any(kind.__module__ == "psycopg" for kind in driver_connection.__class__.__mro__)
+
+
+def settle_doubt(owner: object, dbapi_connection: Any, driver_connection: object) -> None:
+    """Asks Postgres whether a call wrote, for a library on top of a driver."""
+    if not watched_below(driver_connection) and connection_has_writes(dbapi_connection):
+        wrote(owner)
 
 
 def executed(owner: object, steps: tuple[Step, ...], in_transaction: bool) -> bool:
@@ -211,11 +279,19 @@ def wrote(owner: object) -> None:
         OpenTransaction.of(owner).wrote(writes)
 
 
-def failed(owner: object, database: str, error: BaseException) -> None:
+def failed(owner: object, database: str, error: BaseException, driver_connection: Any) -> None:
     """Takes a statement's error, which may have cost the whole transaction."""
     if transaction := open_transactions.get(id(owner)):
         if database == "postgresql":
-            transaction.aborted = True
+            # A statement that the driver refuses to send leaves the transaction as it was.
+            status = getattr(getattr(driver_connection, "info", None), "transaction_status", None)
+            if status is None or status == POSTGRES_ABORTED:
+                transaction.aborted = True
+            elif status != POSTGRES_OPEN:
+                transaction.ended(False)
+        elif database == "sqlite":
+            if not getattr(driver_connection, "in_transaction", True):
+                transaction.ended(False)
         elif database in ("mysql", "mariadb") and error.args[:1] == (_MYSQL_DEADLOCK,):
             transaction.ended(False)
 
@@ -223,9 +299,3 @@ def failed(owner: object, database: str, error: BaseException) -> None:
 def ended(owner: object, *, committed: bool) -> None:
     if transaction := open_transactions.get(id(owner)):
         transaction.ended(committed)
-
-
-def caller() -> object:
-    """The task that is running, or else the thread."""
-    loop = asyncio._get_running_loop()
-    return (loop and asyncio.current_task(loop)) or threading.current_thread()
