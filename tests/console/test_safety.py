@@ -212,3 +212,9 @@ def test_a_stored_page_downloads_as_bytes(admin, api, key):
     assert response.content == html.body
     assert response.headers["content-type"] == "application/octet-stream"
     assert response.headers["content-disposition"].startswith("attachment;")
+
+
+def test_behind_a_proxy_with_tls_the_cookie_is_secure(visit):
+    response = visit().http.get("/sign-in", headers={"X-Forwarded-Proto": "https"})
+    cookie = response.headers["set-cookie"]
+    assert cookie.startswith("__Host-") and "Secure" in cookie
