@@ -6,7 +6,7 @@ from functools import partial
 
 from semel import limits
 from semel._attempt.ending import Ending
-from semel._attempt.waiting import block_at_most, wait_at_most
+from semel._attempt.waiting import block_at_most, run_at_most
 from semel._transport import wire
 from semel._transport.call import Call
 from semel._transport.renewer import Lease
@@ -93,14 +93,21 @@ class Grant:
             call.then = (partial(self._landed_unwatched, call),)
             self._session.transport.start([call])
 
-    async def wait(self, driver: Driver, seconds: float | None = None) -> SemelError | None:
+    async def send_within(self, driver: Driver, call: Call[None] | None, seconds: float) -> None:
+        """`send_later` and a bounded wait. The endings of one turn of a loop share a request."""
+        if not driver.suspends:
+            self.send_later(call)
+            self.block(seconds)
+        elif call is not None and not sys.is_finalizing():
+            self._ending = call
+            call.then = (partial(self._landed_unwatched, call),)
+            await run_at_most(self._session.transport, call, seconds)
+
+    async def wait(self, driver: Driver) -> SemelError | None:
         """Waits for what `send_later` started, and returns the error if it did not land."""
         if (call := self._ending) is None:
             return None
-        if seconds is None:
-            await driver.wait(self._session.transport, call)
-        else:
-            await wait_at_most(driver, self._session.transport, call, seconds)
+        await driver.wait(self._session.transport, call)
         return call.error if call.done else None
 
     def block(self, seconds: float) -> None:

@@ -307,8 +307,7 @@ class Lifecycle(Activity):
 
     async def end_within(self, ending: Ending, seconds: float) -> None:
         """Waits that long at most. Recording goes on behind, and a failure is only logged."""
-        self.end_later(ending)
-        await self._owned().wait(self.driver, seconds)
+        await self._owned().send_within(self.driver, self._take(ending), seconds)
 
     def end_later(self, ending: Ending) -> None:
         """Starts to record the ending, from any thread. A failure is only logged."""

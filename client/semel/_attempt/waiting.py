@@ -22,6 +22,21 @@ async def wait_at_most(
         block_at_most(transport, call, seconds)
 
 
+async def run_at_most(transport: Transport, call: Call[Any], seconds: float) -> None:
+    """Sends a call, and returns when it is done, or after `seconds`."""
+    done = transport.run_async(call)
+
+    def give_up() -> None:
+        if not done.done():
+            done.set_result(None)
+
+    timer = done.get_loop().call_later(seconds, give_up)
+    try:
+        await done
+    finally:
+        timer.cancel()
+
+
 def block_at_most(transport: Transport, call: Call[Any], seconds: float) -> None:
     done = threading.Lock()
     done.acquire()
