@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 
 from semel._middleware.http.asgi import request_of
 from semel._middleware.http.codings import zstd
+from semel._middleware.http.fingerprints import text_fingerprint
 from semel._middleware.http.rules import HttpRules
 from semel._middleware.http.wsgi import WsgiIncoming
+from semel.fingerprint import value_fingerprint
 
 seeded = settings(derandomize=True, max_examples=300, deadline=None, database=None)
 RULES = HttpRules(operation="shop", caller=print, on_unknown="hold", compare_headers=["X-Tenant"])
@@ -152,3 +154,15 @@ def test_the_strict_fingerprint_is_stable():
     assert RULES.fingerprints(request, b'{"a":1}', b'{"a":1}').strict == (
         "http2-v1:e6a37ae3a3426ee66af972ef0612f3c421ea90d0e0d9adf1cf2e9f388fc3e144"
     )
+
+
+@seeded
+@given(
+    st.recursive(
+        st.text(),
+        lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.text(), inner),
+        max_leaves=5,
+    )
+)
+def test_the_short_way_to_a_fingerprint_gives_the_specified_one(value):
+    assert text_fingerprint(value) == value_fingerprint(value)

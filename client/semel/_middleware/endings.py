@@ -6,6 +6,7 @@ from semel._attempt.ending import Ending
 from semel.model import Result
 
 Verdict = Literal["store", "retryable", "unknown"]
+_VERDICTS = get_args(Verdict)
 
 
 def stored(result: Result, *, failed: bool, message: str) -> Ending:
@@ -32,7 +33,7 @@ def judge(
         verdict = by_status if handler_ran else "retryable"
         if verdict == "retryable" and may_have_acted:
             verdict = "unknown"
-    if verdict not in get_args(Verdict):
+    if verdict not in _VERDICTS:
         raise ValueError(
             f'classify must return "store", "retryable", "unknown" or None, not {verdict!r}'
         )

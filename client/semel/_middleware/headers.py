@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 
 _NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 # Whole names, since a header such as X-Refund-Request-Id is part of the result.
@@ -18,6 +19,7 @@ _OF_ONE_EXCHANGE = re.compile(
 )
 
 
+@lru_cache(256)
 def is_of_one_exchange(name: str) -> bool:
     """Whether a response header would be false, or a leak, in the answer to another request."""
     return _OF_ONE_EXCHANGE.fullmatch(name) is not None

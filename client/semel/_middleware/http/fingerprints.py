@@ -4,15 +4,18 @@ from collections.abc import Collection, Sequence
 from hashlib import sha256
 from urllib.parse import parse_qsl
 
+import msgspec
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from semel._middleware.http.codings import codings
 from semel._middleware.http.request import Field, Request, by_name
 from semel._values.fingerprints import Fingerprints
-from semel.fingerprint import canonical_json, parse_pointers, value_fingerprint
+from semel.fingerprint import canonical_json, parse_pointers
 
 COMPARED_HEADERS = frozenset({"content-range", "content-type", "host", "x-http-method-override"})
 KEY_ONLY = Fingerprints("http-key")
+
+_encode = msgspec.json.Encoder(order="sorted").encode
 
 
 def fingerprints(
@@ -35,15 +38,21 @@ def fingerprints(
     if request.credential:
         headers.setdefault("authorization", request.credential)
     return Fingerprints(
-        "http-" + value_fingerprint([*line, sent]),
-        "http2-" + value_fingerprint([*line, decoded, headers]),
+        "http-" + text_fingerprint([*line, sent]),
+        "http2-" + text_fingerprint([*line, decoded, headers]),
     )
+
+
+def text_fingerprint(value: object) -> str:
+    """`value_fingerprint` for a value with only text in it, which needs no copy to be canonical."""
+    return "v1:" + sha256(_encode(value)).hexdigest()
 
 
 def _header_value(request: Request, name: str) -> str:
     if name == "host":
         return request.host_name()
-    value = request.header(name) or ""
+    if not (value := request.header(name)):
+        return ""
     if name == "content-type":
         return _media_type(value)
     # Servers differ in the spaces with which they join repeated headers.

@@ -1,7 +1,7 @@
 """The sequence for an HTTP request, whichever framework received it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, MutableMapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol, TypeVar
 
@@ -203,8 +203,8 @@ class HttpRun:
                 return unknown("classify failed")
             raise
 
-    async def record(self, ending: Ending) -> None:
-        await self._guard.record(self.attempt, ending)
+    def record(self, ending: Ending) -> Coroutine[Any, Any, None]:
+        return self._guard.record(self.attempt, ending)
 
     async def close(self, error: BaseException | None = None) -> None:
         """The app is done. Record `ending`, unless the run has ended already."""
@@ -213,4 +213,5 @@ class HttpRun:
             if not self.ended:
                 await self.record(self.ending(error))
         finally:
-            await self.record(unknown("the response could not be judged"))
+            if not self.ended:
+                await self.record(unknown("the response could not be judged"))

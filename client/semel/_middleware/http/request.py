@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -40,9 +41,7 @@ class Request:
 
     def host_name(self) -> str:
         """Return the name that the client asked for, or nothing if it is a machine's address."""
-        host = self.header("x-forwarded-host") or self.header("host") or ""
-        name = _PORT.sub("", host.partition(",")[0].strip()).lower().rstrip(".")
-        return "" if _ADDRESS.fullmatch(name) else name
+        return _host_name(self.header("x-forwarded-host") or self.header("host") or "")
 
     def is_at(self, location: str) -> bool:
         """Whether following a redirect to `location` would repeat this request."""
@@ -54,8 +53,15 @@ class Request:
         return url.hostname in (None, host, self.host_name()) and target == self.target()
 
 
+@lru_cache(64)
+def _host_name(host: str) -> str:
+    name = _PORT.sub("", host.partition(",")[0].strip()).lower().rstrip(".")
+    return "" if _ADDRESS.fullmatch(name) else name
+
+
 def _target(path: str, query: str) -> tuple[str, list[Field]]:
-    return path.rstrip("/"), by_name(parse_qsl(query, keep_blank_values=True, encoding="latin-1"))
+    fields = by_name(parse_qsl(query, keep_blank_values=True, encoding="latin-1")) if query else []
+    return path.rstrip("/"), fields
 
 
 def by_name(fields: Sequence[Field]) -> list[Field]:

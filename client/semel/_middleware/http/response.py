@@ -106,7 +106,7 @@ def problem_document(
 
 
 def header(headers: Sequence[tuple[str, str]], name: str) -> str:
-    return ",".join(value.strip() for other, value in headers if other.lower() == name)
+    return ",".join([value.strip() for other, value in headers if other.lower() == name])
 
 
 def without(headers: Headers, names: Collection[str]) -> Headers:
@@ -115,8 +115,10 @@ def without(headers: Headers, names: Collection[str]) -> Headers:
 
 def lasting(headers: Headers) -> Headers:
     """Return the headers that are still true of a replay."""
-    hops = {name.strip() for name in header(headers, "connection").lower().split(",")}
-    return [h for h in without(headers, _HOP_BY_HOP | hops) if not is_of_one_exchange(h[0])]
+    hops = _HOP_BY_HOP
+    if named := header(headers, "connection"):
+        hops = hops | {name.strip() for name in named.lower().split(",")}
+    return [h for h in headers if h[0].lower() not in hops and not is_of_one_exchange(h[0])]
 
 
 def bodiless(headers: Headers) -> Headers:

@@ -176,8 +176,10 @@ class HttpRules(Rules):
 
     def content(self, request: Request, body: bytes) -> bytes | None:
         """Return the body with its encoding undone, or None if that is for the app to judge."""
+        if not (encoding := request.header("content-encoding")):
+            return body
         try:
-            return codings.decode(body, request.header("content-encoding") or "", self.max_body)
+            return codings.decode(body, encoding, self.max_body)
         except codings.TooLarge:
             raise self._too_large() from None
         except codings.Undecodable:
