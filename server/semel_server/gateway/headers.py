@@ -16,6 +16,7 @@ _NOT_FORWARDED = _HOP_BY_HOP | {b"expect"}
 # A `Connection` header that named one of these would change what the request means.
 _NEVER_HOP_BY_HOP = {b"host", b"content-length"}
 _SET_BY_PROXIES = (b"forwarded", b"x-forwarded-", b"x-real-ip")
+_OUTCOME = b"semel-outcome"
 _NAME = re.compile(rb"[-!#$%&'*+.^_`|~0-9a-z]+")
 _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
@@ -25,8 +26,9 @@ def values(headers: Iterable[tuple[bytes, bytes]], name: bytes) -> list[bytes]:
 
 
 def _named_by_connection(headers: RawHeaders) -> set[bytes]:
-    listed = b",".join(values(headers, b"connection")).lower().split(b",")
-    return {name.strip() for name in listed} - _NEVER_HOP_BY_HOP
+    if not (listed := values(headers, b"connection")):
+        return set()
+    return {name.strip() for name in b",".join(listed).lower().split(b",")} - _NEVER_HOP_BY_HOP
 
 
 class RequestHeaders:
@@ -84,13 +86,18 @@ def response_headers(
     A header that HTTP forbids is left out. To fail on it would lose the answer to work that ran.
     """
     headers = [(name.lower(), value.strip(b" \t")) for name, value in raw]
-    dropped = _named_by_connection(headers) | _HOP_BY_HOP | {b"semel-outcome"}
+    named, dropped = dict(headers), _named_by_connection(headers)
     # uvicorn would wait for a body of this length, which these do not have.
-    if status in (204, 304) or values(headers, b"transfer-encoding"):
+    if status in (204, 304) or b"transfer-encoding" in named:
         dropped.add(b"content-length")
     kept = [
         (name, value)
         for name, value in headers
-        if name not in dropped and _NAME.fullmatch(name) and not _CONTROL.search(value)
+        if name not in dropped and _is_relayed(name) and not _CONTROL.search(value)
     ]
-    return kept, values(headers, b"semel-outcome")
+    return kept, values(headers, _OUTCOME) if _OUTCOME in named else []
+
+
+@lru_cache(256)
+def _is_relayed(name: bytes) -> bool:
+    return name not in _HOP_BY_HOP and name != _OUTCOME and _NAME.fullmatch(name) is not None

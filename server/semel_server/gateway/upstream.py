@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import AsyncIterator
+from functools import cache
 
 import aiohttp
 from aiohttp.connector import Connection
@@ -69,11 +70,16 @@ class Upstream:
             data=body,
             allow_redirects=False,
             # This must strike before the caller's limit, which cannot tell that nothing was sent.
-            timeout=aiohttp.ClientTimeout(connect=min(self._connect_timeout, seconds / 2)),
+            timeout=_to_connect(min(self._connect_timeout, seconds / 2)),
         )
 
     async def close(self) -> None:
         await self._session.close()
+
+
+@cache
+def _to_connect(seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(connect=seconds)
 
 
 class _Response(aiohttp.ClientResponse):
