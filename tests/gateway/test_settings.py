@@ -88,6 +88,7 @@ def test_loopback_is_not_believed_by_a_gateway_that_listens_beyond_it(tmp_path):
         (HEADER, '[routes.a]\npath = "/a/*/b"', "routes.a.path: may have"),
         (HEADER, '[routes.a]\npath = "/a"\nlisten = ":1"', "belongs at the top"),
         (HEADER, '[routes.a]\npath = "/a"\nkey_only = true', "routes.a.operation: .*its own"),
+        (HEADER, "key_only = true", r"key_only: belongs in a \[routes.NAME\]"),
         (HEADER, '[[routes]]\npath = "/a"', r"\[routes.NAME\]"),
         (HEADER, 'classify = {409 = "again"}', "classify.409"),
     ],

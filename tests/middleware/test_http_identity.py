@@ -142,11 +142,14 @@ def test_the_key_may_come_from_another_header(open_site, key):
     assert "X-GitHub-Delivery" in site.post().json()["detail"]
 
 
+WEBHOOK = {"key_only": True, "on_unknown": "retry", "when": lambda _: True}
+
+
 @pytest.mark.parametrize(
     "source", ["/event/id", lambda _, body: json.loads(body)["event"].get("id")], ids=["/", "f"]
 )
 def test_the_key_may_come_from_the_body(open_site, key, source):
-    site = open_site(key=source, key_only=True)
+    site = open_site(key=source, **WEBHOOK)
     assert site.post(key=None, json={"event": {"id": key}, "try": 1}).text == "run 1"
     again = gzip.compress(json.dumps({"event": {"id": key}, "try": 2}).encode())
     assert replayed(site.post(key=None, content=again, headers={"Content-Encoding": "gzip"}))
@@ -159,7 +162,7 @@ def test_the_key_may_come_from_the_body(open_site, key, source):
 
 @pytest.mark.parametrize("status", [400, 302, 500])
 def test_a_route_that_compares_only_the_key_stores_only_success(open_site, status):
-    site = open_site(Answer(status), Answer(200), key_only=True, on_unknown="retry")
+    site = open_site(Answer(status), Answer(200), **WEBHOOK)
     assert site.post(content=b"forged").status_code == status
     assert [site.post(content=body).text for body in (b"real", b"real again")] == ["run 2"] * 2
 

@@ -72,6 +72,7 @@ def test_shared_options(options, cause):
         ({"key": "/id", "key_header": "X-Id"}, "key or key_header"),
         ({"key_only": True, "ignore_fields": ["/a"]}, "key_only"),
         ({"key_only": True, "on_unknown": "hold"}, "a forged delivery"),
+        ({"key_only": True, "on_unknown": "retry"}, "key_only needs when="),
         ({"challenge": "Bearer\r\nX: 1"}, "challenge"),
     ],
 )

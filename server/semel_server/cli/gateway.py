@@ -66,9 +66,6 @@ def gateway(
     key: Annotated[
         str | None, option("POINTER", "Read the key from a JSON body, as in /id.")
     ] = None,
-    key_only: Annotated[
-        bool | None, _switch("--key-only", "Compare only the key, and store only a 2xx.")
-    ] = None,
     wait: Annotated[
         str | None, option("TIME", "How long a duplicate waits for the first. [default: 0]")
     ] = None,

@@ -95,6 +95,8 @@ def _middleware_options(
         "key_header": protection.key_header,
         "key": protection.key,
         "key_only": protection.key_only,
+        # The route has been matched already.
+        "when": (lambda _: True) if protection.key_only else None,
         "ignore_fields": protection.ignore_fields,
         "compare_headers": protection.compare_headers,
         "ignore_headers": protection.ignore_headers,

@@ -245,6 +245,11 @@ class GatewaySettings(Protection):
                 raise ValueError(f"{where}key_header and key exclude each other")
             if self.single_tenant and not it.single_tenant:
                 raise ValueError(f"{where}single_tenant: nothing else names an account")
+            if it.key_only and it is self:
+                raise ValueError(
+                    "key_only: belongs in a [routes.NAME] with the webhook's path, or any other"
+                    " path's 2xx could take an event's key"
+                )
             if it.key_only and operations.count(it.operation) > 1:
                 raise ValueError(
                     f"{where}operation: a route that compares only the key needs one of its own,"

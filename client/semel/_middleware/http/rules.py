@@ -53,8 +53,8 @@ class HttpRules(Rules):
     key_only: bool = False
     challenge: str | None = None
 
-    after_authentication: bool = False
-    """It is a route's decorator, which a delivery reaches only once its signature is checked."""
+    is_decorator: bool = False
+    """It protects one route, and runs after that route's authentication."""
 
     is_http = True
     key_in_body: Callable[[Any, bytes], object] | None = field(init=False)
@@ -89,12 +89,8 @@ class HttpRules(Rules):
                 "key_only compares nothing, so it takes no compare_headers, ignore_headers or "
                 "ignore_fields"
             )
-        if self.key_only and self.on_unknown == "hold" and not self.after_authentication:
-            raise TypeError(
-                'key_only cannot be combined with on_unknown="hold" here: a forged delivery that '
-                'made the handler fail would hold the real one\'s key. Give on_unknown="retry", or '
-                "use the FastAPI or DRF decorator, which runs after the signature is checked."
-            )
+        if self.key_only and not self.is_decorator:
+            self._check_against_forgery()
         compared = COMPARED_HEADERS | header_names("compare_headers", self.compare_headers)
         ignored = header_names("ignore_headers", self.ignore_headers)
         if stray := sorted(ignored - compared):
@@ -106,6 +102,20 @@ class HttpRules(Rules):
         self.compared = "method, path, query and body"
         if self._compared_headers:
             self.compared += ", and these headers: " + ", ".join(sorted(self._compared_headers))
+
+    def _check_against_forgery(self) -> None:
+        """Middleware takes a delivery's key before the handler has checked its signature."""
+        if self.on_unknown == "hold":
+            raise TypeError(
+                'key_only cannot be combined with on_unknown="hold" here: a forged delivery that '
+                'made the handler fail would hold the real one\'s key. Give on_unknown="retry", or '
+                "use the FastAPI or DRF decorator, which runs after the signature is checked."
+            )
+        if self.when is None:
+            raise TypeError(
+                "key_only needs when=, to name the webhook's path. Or else any other route's 2xx "
+                "could take an event's key, and be replayed in its place."
+            )
 
     def covers(self, request: Request) -> bool:
         """Whether the request is Semel's to look at. `when` is asked only if it may have a key."""
@@ -238,7 +248,7 @@ def route_rules(
         reconcile=reconcile,
         adopt=adopt,
         has_receipt=receipt is not None,
-        after_authentication=True,
+        is_decorator=True,
         **options,
     )
 
