@@ -67,7 +67,44 @@ def test_an_account_that_changes_behind_the_middleware_is_refused(post, site):
 
 def test_a_drf_view_behind_a_plain_one_never_stores_anothers_response(post):
     assert post("/stock/hidden", session="ann", token="bob").status_code == 500
-    assert problem(post("/stock/hidden", session="ann")) == (409, "held")
+    assert problem(post("/stock/hidden", session="ann", token="bob")) == (409, "held")
+
+
+def test_a_drf_view_behind_a_plain_one_never_replays_to_anothers_token(post):
+    assert post("/stock/hidden", session="ann").json() == "ann by SessionAuthentication"
+    for token in ["bob", "forged"]:
+        refused = post("/stock/hidden", session="ann", token=token)
+        assert problem(refused) == (422, "mismatch")
+        assert "Authorization" in refused.json()["detail"]
+    assert replayed(post("/stock/hidden", session="ann"))
+
+
+@pytest.mark.parametrize("sent", [["Basic YTpi"] * 2, ["Negotiate YQ==", "Negotiate Yg=="]])
+def test_a_web_servers_own_login_does_not_stop_a_retry(post, sent):
+    answers = [post("/stock/plain", session="ann", headers={"Authorization": it}) for it in sent]
+    assert [(each.text, replayed(each)) for each in answers] == [("ann", False), ("ann", True)]
+
+
+def test_users_of_two_tables_with_one_id_are_two_accounts(post):
+    assert post("/kind", token="ann").json() == "User"
+    assert post("/kind", headers={"X-Device": "1"}).json() == "Payment"
+
+
+@pytest.mark.parametrize("how", ["orm", "raw"])
+def test_a_success_that_django_rolled_back_in_silence_is_not_stored(post, site, key, how):
+    before = site.rows()
+    queries = ["", "?own"] if "ATOMIC_REQUESTS" in site.env else ["?own"]
+    for query in queries:
+        path = f"/stock/swallow/{how}{query}"
+        post(path, session="ann", key=key + query)
+        assert problem(post(path, session="ann", key=key + query)) == (409, "held")
+    assert site.rows() == before
+
+
+@pytest.mark.parametrize("how", ["nested", "asked"])
+def test_a_rollback_that_the_view_knows_of_is_its_own_business(post, how):
+    answers = [post(f"/stock/swallow/{how}?own", session="ann") for _ in range(2)]
+    assert [(each.status_code, replayed(each)) for each in answers] == [(200, False), (200, True)]
 
 
 def test_the_routers_404_and_405_do_not_use_up_the_key(post):
