@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from semel_server.config import Config
 from semel_server.core.timings import Timings
 from semel_server.engine.witness import Witness
-from semel_server.stores import address_of, store_for
+from semel_server.stores import store_for
 from semel_server.stores.base import Store
 from semel_server.stores.redis.front import RedisFront
 
@@ -23,5 +23,5 @@ async def reach(
             front = RedisFront(config.redis, timings)
             stack.push_async_callback(front.close)
             await front.open()
-            witness = Witness(front, address_of(url))
+            witness = Witness(front, url)
         yield store, witness

@@ -19,7 +19,7 @@ from semel_server.engine.witness import Witness
 from semel_server.service.regions.agreement import forget_unwatched, shared_store
 from semel_server.service.regions.moves import record_key_spaces, was_served_here
 from semel_server.service.routes import Home, Placement, Regional, Route
-from semel_server.stores import address_of, sqlite_path, store_for
+from semel_server.stores import sqlite_path, store_for
 from semel_server.stores.base import Store
 from semel_server.stores.redis.front import RedisFront
 from semel_server.stores.sealed import Keyring, sealed
@@ -148,10 +148,15 @@ class Routing:
     async def _start_store(self, config: Config, url: str, name: str) -> _Running:
         try:
             store = sealed(self._given.get(url) or store_for(url, self._timings), self._keyring)
-            witness = Witness(self._front, address_of(url)) if self._front else None
-            stops = config.on_store_loss == "stop"
+            witness = Witness(self._front, url) if self._front else None
             link = StoreLink(
-                name, store, self._observer, self._timings, witness, stops_on_loss=stops
+                name,
+                store,
+                self._observer,
+                self._timings,
+                witness,
+                stops_on_loss=config.on_store_loss == "stop",
+                shares_clock=sqlite_path(url) is not None,
             )
             heartbeat = Heartbeat(link)
             await heartbeat.start()

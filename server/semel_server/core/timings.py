@@ -21,6 +21,8 @@ class Timings:
     settling_when_new: float = 1.25
     # The least time between a server's reports of its writes to the witness in Redis.
     witness_interval: float = 0.05
+    # How long a generation of writers lasts. The store keeps the marks of the last two.
+    generation: float = 30 * 86_400.0
     # A store's clock that moves by more than this, against both of the server's, has stepped.
     clock_step: float = 60.0
     # Between the reaper's passes, on average. Servers that share a store spread their passes out.

@@ -13,6 +13,8 @@ from semel_server.engine.findings import Leap, SharedClock
 _DRIFT = 0.0005
 # A step is measured only to within a round trip. Less skew than this is what that leaves over.
 _LEAST_SKEW = 5 * SECOND
+# It cannot be set, and unlike `time.monotonic` it runs while the machine is suspended.
+_SINCE_BOOT = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
 class Reading(NamedTuple):
@@ -27,10 +29,11 @@ class StoreClock:
     """Bounds the offset between the store's clock and this machine's monotonic one.
 
     `StoreLink` gives it a reading with each reply. The machine's time of day only helps to judge a
-    step, so a server whose clock is wrong still decides right.
+    step, so a server whose clock is wrong still decides right. Where the store's clock `is_ours`,
+    as with SQLite, the time of day is no second opinion, and the time since boot stands in.
     """
 
-    def __init__(self, timings: Timings) -> None:
+    def __init__(self, timings: Timings, *, is_ours: bool = False) -> None:
         # What is added to the store's clock to give the time that records hold.
         self.skew = 0
         # Set while the store's clock is ahead, and is not believed.
@@ -38,6 +41,8 @@ class StoreClock:
         self._timings = timings
         # Until the first reading there is only the time of day to go by.
         self._low = self._high = self._wall = _wall_offset()
+        self._is_ours = is_ours
+        self._suspended = _time_suspended()
         self._sampled = 0.0
         self._first_shown = 0
         self._accepted_at = -1
@@ -76,11 +81,17 @@ class StoreClock:
             self._shift(-shared.leap.lead)
 
         step = self._step(reading)
-        if step > 0 and self.skew:
-            left = self.skew - step
-            return replace(shared, skew=left if left > _LEAST_SKEW else 0)
+        if step * self.skew > 0:
+            returned = abs(self.skew) - abs(step) <= _LEAST_SKEW
+            return replace(shared, skew=0 if returned else self.skew - step)
+        if self._is_ours and step > 0:
+            # A virtual machine that was paused looks the same, so this is made up for, where an
+            # outage would be a false alarm. Every server of the file has seen the same step.
+            lead = step - int((_time_suspended() - self._suspended) * SECOND)
+            if lead > self._timings.clock_step * SECOND:
+                return replace(shared, skew=self.skew - lead)
         # A machine that was suspended has a monotonic clock that stood still, and is no leap.
-        if step / SECOND - max(_wall_offset() - self._wall, 0) > self._timings.clock_step:
+        elif step / SECOND - max(_wall_offset() - self._wall, 0) > self._timings.clock_step:
             self.leap, self._upholds_leap = shared.leap or Leap(reading.shown, step), True
             return replace(shared, leap=self.leap)
         if step < 0 and not self._was_corrected(reading):
@@ -124,7 +135,13 @@ class StoreClock:
         self._low, self._high = (narrow_low, narrow_high) if agree else (low, high)
         self._sampled = received
         self._wall = _wall_offset()
+        if self._is_ours:
+            self._suspended = _time_suspended()
 
 
 def _wall_offset() -> float:
     return time.time() - time.monotonic()
+
+
+def _time_suspended() -> float:
+    return time.clock_gettime(_SINCE_BOOT) - time.monotonic()

@@ -66,7 +66,7 @@ class Leap(Struct, frozen=True):
 
 
 class SharedClock(Struct, frozen=True, omit_defaults=True):
-    # What every server adds to the store's clock, to make up for its steps back.
+    # What every server adds to the store's clock, to make up for its steps.
     skew: int = 0
     leap: Leap | None = None
     # When an operator last accepted the clock as it was. It only rises.
@@ -77,6 +77,8 @@ class SharedClock(Struct, frozen=True, omit_defaults=True):
         """Empty while there is nothing to say."""
         if self.leap:
             return self.leap.summary
+        if self.skew < 0:
+            return f"the store's clock leapt ahead, so servers take {-self.skew // SECOND} s off it"
         stepped = f"the store's clock stepped back, so servers add {self.skew // SECOND} s to it"
         return stepped if self.skew else ""
 
@@ -93,6 +95,9 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     replaces: tuple[str, ...] = ()
     cloned_from: str = ""
     clock: SharedClock = SharedClock()
+    # Each writer belongs to a generation. The store keeps the marks of this one and the last.
+    generation: int = 0
+    generation_began: int = 0
 
     @classmethod
     def from_notes(cls, notes: Mapping[str, str]) -> "Standing":

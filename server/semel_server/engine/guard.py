@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from semel_server.core.limits import SECOND
 from semel_server.core.timings import Timings
 from semel_server.engine.findings import Finding, Kind, Standing
-from semel_server.engine.trail import Trail
+from semel_server.engine.trail import Trail, first_kept_writer
 from semel_server.engine.witness import Resident, Testimony, Witness
 from semel_server.stores.base import IDENTITY, INCARNATION, INSTANCE, Mark, Opened, Store
 
@@ -76,7 +77,7 @@ class Guard:
         if found and found.outranks(standing.finding):
             return replace(standing, finding=found)
         if not (found or standing.finding) and self._has_settled(standing, incarnation):
-            return replace(standing, settled=incarnation)
+            return self._aged(replace(standing, settled=incarnation), now)
         return standing
 
     def conclude(self, notes: Mapping[str, str], standing: Standing) -> None:
@@ -109,15 +110,16 @@ class Guard:
             self.vouched = False
 
     async def ask_witness_alone(self) -> None:
-        """For a server that has never reached its store: learn whose copies it may replay."""
-        if self._witness is None or self.identity:
+        """While the store is down: learn which copies are void, and whose may be replayed."""
+        if self._witness is None:
             return
-        resident = await self._witness.resident()
+        if self.identity:
+            await self._testimonies(self._witness, self.identity)
+            return
+        resident = await self._witness.resident_seen_from_here()
         if resident is None or not resident.identity:
             self.copies = ""
-        elif testimonies := await self._witness.testimonies(resident.identity):
-            for testimony in testimonies:
-                self._hear_of_voids(testimony.voids)
+        elif await self._testimonies(self._witness, resident.identity):
             self.copies = resident.copies
 
     async def testify(self) -> None:
@@ -190,8 +192,12 @@ class Guard:
         if self._witness is None:
             return None
         self._resident = await self._witness.resident()
-        testimonies = await self._witness.testimonies(self.identity)
+        testimonies = await self._testimonies(self._witness, self.identity)
         self._witness_is_empty = not testimonies
+        return testimonies
+
+    async def _testimonies(self, witness: Witness, identity: str) -> list[Testimony] | None:
+        testimonies = await witness.testimonies(identity)
         for testimony in testimonies or ():
             self._hear_of_voids(testimony.voids)
         return testimonies
@@ -199,6 +205,13 @@ class Guard:
     def _hear_of_voids(self, voids: Mapping[str, int]) -> None:
         for name, until in voids.items():
             self.voids[name] = max(until, self.voids.get(name, 0))
+
+    def _aged(self, standing: Standing, now: int) -> Standing:
+        """Begins a generation when one is due. A clock that has gone back restarts the count."""
+        age = now - standing.generation_began
+        if abs(age) < self._timings.generation * SECOND:
+            return standing
+        return replace(standing, generation=standing.generation + (age > 0), generation_began=now)
 
     def _has_settled(self, standing: Standing, incarnation: str) -> bool:
         """Whether every other server has had time to check this incarnation of the store."""
@@ -217,10 +230,11 @@ class Guard:
 
 def _unforgiven(testimonies: list[Testimony], standing: Standing) -> set[Mark]:
     """An acceptance forgives the marks that were left before it, and not knowing of it."""
-    accepted_at = standing.accepted_at
+    accepted_at, first_kept = standing.accepted_at, first_kept_writer(standing.generation)
     return {
         mark
         for testimony in testimonies
         for mark in testimony.marks
-        if testimony.accepted_at >= accepted_at or mark.at > accepted_at
+        if mark.writer >= first_kept
+        and (testimony.accepted_at >= accepted_at or mark.at > accepted_at)
     }

@@ -8,6 +8,7 @@ import time
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.engine.background_loops import BackgroundLoops
 from semel_server.engine.store_link import StoreLink
+from semel_server.engine.trail import first_kept_writer
 from semel_server.stores.base import GoneError, Opened, OutageError
 
 log = logging.getLogger(__name__)
@@ -22,6 +23,7 @@ class Heartbeat:
         self._timings = link.timings
         self._loops: BackgroundLoops | None = None
         self._last_commit = float("-inf")
+        self._first_kept = 0
 
     async def start(self) -> None:
         """Returns once the store can grant keys, or it is clear that it cannot yet.
@@ -33,6 +35,9 @@ class Heartbeat:
             self.opened = await link.store.open()
         except OutageError as error:
             await self._stay_down(error)
+        except ConfigError:
+            await link.store.close()
+            raise
         else:
             link.guard.starts_with(self.opened)
             deadline = time.monotonic() + self._timings.settling + self._timings.store_call
@@ -89,10 +94,19 @@ class Heartbeat:
         link = self._link
         while True:
             idle = time.monotonic() - self._last_commit > self._timings.heartbeat / 2
-            if idle and link.up and link.guard.settled and not link.finding:
+            if link.up and link.guard.settled and not link.finding:
                 with contextlib.suppress(StoreError):
-                    await link.mark()
+                    await self._forget_old_marks()
+                    if idle:
+                        await link.mark()
             await asyncio.sleep(self._timings.heartbeat)
+
+    async def _forget_old_marks(self) -> None:
+        """One try in each generation. What it misses, the next removes."""
+        first_kept = first_kept_writer(self._link.standing.generation)
+        if first_kept != self._first_kept:
+            self._first_kept = first_kept
+            await self._link.store.forget_marks(first_kept)
 
     async def _testify(self) -> None:
         """Off the path of a call, so the witness may lag the last few replies."""

@@ -40,6 +40,8 @@ async def reap(link: StoreLink, observer: Observer) -> bool:
             log.error("corrupt_record", extra={"store": link.name, "id": record_id.hex()})
             writes.append(Write(record_id, version, body, FOREVER, False))
             continue
+        if rules.reap_at(record) > now:
+            continue  # the store chose it by a clock that is ahead
         oldest = min(oldest, rules.reap_at(record))
         remains = rules.as_of(record, now)
         if remains is None:

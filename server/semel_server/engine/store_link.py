@@ -75,11 +75,12 @@ class StoreLink:
         witness: Witness | None = None,
         *,
         stops_on_loss: bool = True,
+        shares_clock: bool = False,
     ) -> None:
         self.timings = timings
         self.name = name
         self.store = store
-        self.clock = StoreClock(timings)
+        self.clock = StoreClock(timings, is_ours=shares_clock)
         self.guard = Guard(store, witness, timings, follows_any_store=not stops_on_loss)
         self.stops_on_loss = stops_on_loss
         # Why the store cannot be used. Empty while it can.
@@ -284,9 +285,8 @@ class StoreLink:
 
     def _proof(self) -> Proof:
         trail, view = self.guard.trail, self.view
-        return Proof(
-            view.incarnation, view.standing, trail.marks, trail.next_mark(self.clock.now())
-        )
+        mark = trail.next_mark(self.standing.generation, self.clock.now())
+        return Proof(view.incarnation, view.standing, trail.marks, mark)
 
     def _require_up(self) -> None:
         if self.cause:

@@ -5,6 +5,18 @@ from collections.abc import Iterable
 
 from semel_server.stores.base import Mark, Proof
 
+# A writer is its generation, then this many random bits.
+_RANDOM_BITS = 48
+
+
+def first_kept_writer(generation: int) -> int:
+    """A store that has reached a generation need not keep the marks of writers below this.
+
+    Every write quotes the generation, so their commits all came before this one began. That holds
+    whatever the clocks did, which a rule by age could not promise.
+    """
+    return max(generation - 1, 0) << _RANDOM_BITS
+
 
 class Trail:
     """Gives each of `StoreLink`'s writes a mark to leave, and the earlier marks to prove.
@@ -23,12 +35,13 @@ class Trail:
         """A store that holds these has every write that this server acknowledged."""
         return list(self._latest.values())
 
-    def next_mark(self, now: int) -> Mark:
+    def next_mark(self, generation: int, now: int) -> Mark:
         """Takes a writer. If its write's fate stays unknown, the writer is never used again."""
-        if not self._idle:
-            return Mark(secrets.randbits(63), 1, now)
-        last = self._idle.pop()
-        return Mark(last.writer, last.sequence + 1, now)
+        while self._idle:
+            writer, sequence, _ = self._idle.pop()
+            if writer >> _RANDOM_BITS == generation:
+                return Mark(writer, sequence + 1, now)
+        return Mark(generation << _RANDOM_BITS | secrets.randbits(_RANDOM_BITS), 1, now)
 
     def committed(self, proof: Proof) -> None:
         for mark in proof.held:

@@ -7,6 +7,7 @@ from typing import TypeVar
 from msgspec import DecodeError, Struct, json
 
 from semel_server.core.limits import DAY, MILLISECOND
+from semel_server.stores import address_of, vantage
 from semel_server.stores.base import Mark
 from semel_server.stores.redis.front import Entry, RedisFront
 
@@ -38,14 +39,14 @@ class Resident(Struct, frozen=True):
 class Witness:
     """Reads and writes these for `Guard`. Redis may lose them or bring older ones back.
 
-    `address` says where the store is. It may hold a password, so its hash is a slow one.
+    A store's resident is kept under its URL, and again under that URL as seen from this machine.
     """
 
-    def __init__(self, front: RedisFront, address: str) -> None:
+    def __init__(self, front: RedisFront, url: str) -> None:
         self._front = front
         self._place = secrets.randbelow(_PLACES)
-        digest = pbkdf2_hmac("sha256", address.encode(errors="replace"), b"semel", 20_000)
-        self._resident_key = f"semel:witness:at:{digest[:16].hex()}".encode()
+        self._resident_key = b"semel:witness:at:" + _digest(address_of(url))
+        self._seen_here_key = b"semel:witness:from:" + _digest(f"{address_of(url)} {vantage()}")
 
     async def testimonies(self, identity: str) -> list[Testimony] | None:
         """None if Redis could not be asked."""
@@ -55,17 +56,30 @@ class Witness:
         return [found for value in values if (found := _decode(value, Testimony))]
 
     async def testify(self, identity: str, testimony: Testimony) -> None:
-        await self._set(_key(identity, self._place), testimony)
+        await self._set(testimony, _key(identity, self._place))
 
     async def resident(self) -> Resident | None:
         values = await self._front.recall([self._resident_key])
         return _decode(values[0], Resident) if values else None
 
-    async def name_resident(self, resident: Resident) -> None:
-        await self._set(self._resident_key, resident)
+    async def resident_seen_from_here(self) -> Resident | None:
+        """The resident, if this machine has reached it. For another, it may be a stranger."""
+        values = await self._front.recall([self._resident_key, self._seen_here_key])
+        return _decode(values[0], Resident) if values and values[0] == values[1] else None
 
-    async def _set(self, key: bytes, value: Struct) -> None:
-        await self._front.remember([Entry(key, json.encode(value), _LIFETIME_MS, True)])
+    async def name_resident(self, resident: Resident) -> None:
+        await self._set(resident, self._resident_key, self._seen_here_key)
+
+    async def _set(self, value: Struct, *keys: bytes) -> None:
+        encoded = json.encode(value)
+        await self._front.remember([Entry(key, encoded, _LIFETIME_MS, True) for key in keys])
+
+
+def _digest(text: str) -> bytes:
+    """A slow hash, because the text may hold a password."""
+    return (
+        pbkdf2_hmac("sha256", text.encode(errors="replace"), b"semel", 20_000)[:16].hex().encode()
+    )
 
 
 def _key(identity: str, place: int) -> bytes:

@@ -121,6 +121,9 @@ class Store(Protocol):
     async def last_mark(self, before: int) -> int:
         """The latest time of any writer's mark that is before this one, or 0."""
 
+    async def forget_marks(self, below: int) -> None:
+        """Delete the marks of the writers below this one."""
+
     async def scan(self, after: bytes, before: bytes, limit: int, *, open_only: bool) -> Page:
         """The first rows, in id order, whose ids lie strictly between the bounds."""
 

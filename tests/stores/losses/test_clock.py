@@ -1,9 +1,12 @@
-"""The clock of a real Postgres steps under running servers."""
+"""The clock of a real store steps under running servers."""
+
+from types import SimpleNamespace
 
 import pytest
 
 from tests.service.core.harness import DAY, HOUR
-from tests.stores.losses.deployment import UNAVAILABLE
+from tests.stores.losses.deployment import TIMINGS, UNAVAILABLE
+from tests.support import patient
 from tests.support.faketime import SteppingClock
 from tests.support.postgres import Postgres
 from tests.support.waiting import eventually
@@ -79,3 +82,30 @@ def test_time_goes_on_steadily_through_a_step_back_and_its_return(clock, deploym
         assert (server.claim("finished"), server.claim("running")) == (b"done", "IN_PROGRESS")
         eventually(lambda server=server: server.gauge("semel_store_clock_step_seconds") == 0)
         server.assert_no_alarm()
+
+
+def test_a_leap_of_the_machines_clock_takes_nothing_from_sqlite(tmp_path, deploy):
+    clock, machine = SteppingClock(cached=True), SimpleNamespace(as_user=[])
+    clock.give_to(machine)
+    launcher = (*machine.as_user, *patient.launcher(**TIMINGS, reaper_rest=0.05))
+    deployment = deploy(f"sqlite:///{tmp_path}/semel.db")
+    server = deployment.serve(launcher=launcher)
+    server.finish("finished")
+    server.start("running", lease=HOUR)
+
+    def assert_nothing_is_lost(step):
+        eventually(lambda: abs(server.gauge("semel_store_clock_step_seconds") - step) < HOUR)
+        # A whole lease, so the reaper has had its turns, and time is seen to go on.
+        server.start(f"short {step}", lease=1)
+        eventually(lambda: server.claim(f"short {step}") == "ACQUIRED")
+        eventually(lambda: server.claim("finished") == b"done")
+        eventually(lambda: server.claim("running") == "IN_PROGRESS")
+
+    clock.set(9 * DAY)
+    assert_nothing_is_lost(9 * DAY)
+    assert "leapt ahead" in deployment.semel("recover").stdout
+    server.process.kill()
+    server = deployment.serve(launcher=launcher)
+    assert_nothing_is_lost(9 * DAY + 1)
+    clock.set(0)
+    assert_nothing_is_lost(0)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.stores.losses.deployment import LOST, UNAVAILABLE
+from tests.stores.losses.deployment import LOST, TIMINGS, UNAVAILABLE, await_witness
+from tests.support import patient
 from tests.support.waiting import eventually
 
 NOBODY = b'{"identity":"","copies":""}'
@@ -76,3 +77,21 @@ def test_two_deployments_with_one_url_and_one_redis_are_told_apart(
     second.assert_no_alarm()
     proxy.close()
     assert deployment.serve().claim("order") == UNAVAILABLE
+
+
+def test_a_server_that_has_not_reached_its_store_replays_only_where_another_has(
+    postgres, make_redis, make_proxy, deploy
+):
+    """One URL leads to two databases here, since it leaves their names to PGDATABASE."""
+    redis, proxy = make_redis(), make_proxy(postgres.address)
+    deployment = deploy(f"postgresql://postgres@{proxy.address}", redis.url)
+    first, second = (
+        ("env", f"PGDATABASE={name.rpartition('/')[2]}", *patient.launcher(**TIMINGS))
+        for name in (postgres.create_database(), postgres.create_database())
+    )
+    deployment.serve(launcher=first).finish("order", b"first")
+    eventually(lambda: copies_in(redis))
+    await_witness(redis)
+    proxy.cut()
+    assert deployment.serve(launcher=first).claim("order") == b"first"
+    assert deployment.serve(launcher=second).claim("order") == UNAVAILABLE

@@ -99,8 +99,7 @@ def test_the_write_itself_notices_with_no_heartbeat_and_no_other_sign(postgres, 
     postgres.sql("CREATE TABLE saved AS TABLE semel_marks", url=database)
     server.finish("lost")
     postgres.sql(
-        "DELETE FROM semel_records; DELETE FROM semel_marks;"
-        " INSERT INTO semel_marks (writer, sequence, at) SELECT writer, sequence, at FROM saved",
+        "DELETE FROM semel_records; DELETE FROM semel_marks; INSERT INTO semel_marks TABLE saved",
         url=database,
     )
     assert server.claim("lost") == LOST

@@ -104,3 +104,23 @@ def test_a_running_server_takes_another_configuration_whole_or_not_at_all(tmp_pa
     key.finish(b"moved")
     with refused("UNKNOWN_NAMESPACE"):
         Key(server.stub, "added").claim()
+
+
+def test_a_server_that_is_cut_off_hears_of_a_redaction_from_the_witness(
+    postgres, database, make_redis, make_proxy, deploy
+):
+    redis, proxy = make_redis(), make_proxy(postgres.address)
+    connected = deploy(database, redis.url).serve()
+    cut_off = deploy(proxy.reroute(database), redis.url).serve()
+    connected.finish("order", b"secret")
+    (name,) = eventually(lambda: redis.client.keys("semel:[^w]*"))
+    copy = redis.client.get(name)
+    proxy.cut()
+    eventually(lambda: "is down" in cut_off.process.get("/readyz")[1])
+    assert cut_off.claim("order") == b"secret"
+
+    words = ("redact", "order", "--reason", "asked", "--address", connected.process.address)
+    done = deploy(database).semel(*words)
+    assert done.returncode == 0, done.stderr
+    redis.client.set(name, copy)  # as a failover of Redis may
+    eventually(lambda: cut_off.claim("order") == UNAVAILABLE)

@@ -1,6 +1,9 @@
 """Bringing a database's schema up to date."""
 
+import contextlib
 import re
+import socket
+from collections.abc import Iterator
 
 import psycopg
 
@@ -8,6 +11,7 @@ from semel_server.core.errors import ConfigError, StoreError
 from semel_server.stores import migrations
 from semel_server.stores.base import OutageError
 from semel_server.stores.postgres.connect import Connection, Hosts, describe
+from semel_server.stores.watchdog import Watchdog
 
 _PACKAGE = "semel_server.stores.postgres"
 # Failures to connect that waiting will not mend. libpq gives them no code, only these words.
@@ -18,6 +22,13 @@ _MISTAKE = re.compile(
 )
 # A transaction's lock, not a session's, so that it works behind a pooler. The number is "semel".
 _LOCK = "SELECT pg_advisory_xact_lock(495622645100)"
+# So that an attempt that was given up neither waits for a lock nor keeps one.
+_LIMITS = (
+    "SELECT set_config(name, %s, true)"
+    " FROM unnest('{lock_timeout,idle_in_transaction_session_timeout}'::text[]) name"
+)
+# Opening may take as long as this many calls to the store.
+_CALLS_TO_OPEN = 5
 _LEDGER = (
     "CREATE TABLE IF NOT EXISTS semel_migrations"
     " (version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
@@ -61,23 +72,51 @@ async def migrate(hosts: Hosts) -> bool:
     except StoreError as error:
         kind = ConfigError if _MISTAKE.search(str(error)) else OutageError
         raise kind(f"store: {error}") from None
+    seconds = _CALLS_TO_OPEN * hosts.timings.store_call
     try:
-        async with connection:
-            if lacking := await lacking_rights(connection):
-                raise ConfigError(f"store: {lacking}")
-            # Checked first, so that a role without the right to create tables can serve.
-            if not await pending(connection):
-                return False
-            await connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
-            async with connection.transaction():
-                await connection.execute(_LOCK)
-                await connection.execute(_LEDGER)
-                scripts = dict(await pending(connection))
-                for number, sql in scripts.items():
-                    await connection.execute(sql.encode())
-                    await connection.execute("INSERT INTO semel_migrations VALUES (%s)", [number])
-                await connection.execute("SELECT semel_commit_durably()")
-            return 1 in scripts
+        with _cut_off_after(connection, seconds):
+            async with connection:
+                await connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
+                async with connection.transaction():
+                    await connection.execute(_LIMITS, [f"{seconds * 900:.0f}ms"])
+                    return await _apply_pending(connection)
     except psycopg.Error as error:
-        kind = OutageError if isinstance(error, psycopg.OperationalError) else ConfigError
+        passing = psycopg.OperationalError, psycopg.errors.IdleInTransactionSessionTimeout
+        kind = OutageError if isinstance(error, passing) else ConfigError
         raise kind(f"store: cannot migrate the schema: {describe(error)}") from None
+
+
+async def _apply_pending(connection: Connection) -> bool:
+    if lacking := await lacking_rights(connection):
+        raise ConfigError(f"store: {lacking}")
+    # Checked first, so that a role without the right to create tables can serve.
+    if not await pending(connection):
+        return False
+    await connection.execute(_LOCK)
+    await connection.execute(_LEDGER)
+    scripts = dict(await pending(connection))
+    for number, sql in scripts.items():
+        await connection.execute(sql.encode())
+        await connection.execute("INSERT INTO semel_migrations VALUES (%s)", [number])
+    await connection.execute("SELECT semel_commit_durably()")
+    return 1 in scripts
+
+
+@contextlib.contextmanager
+def _cut_off_after(connection: Connection, seconds: float) -> Iterator[None]:
+    """Cuts the socket, because a cursor that is cancelled goes on waiting for a frozen server."""
+
+    def cut() -> None:
+        with contextlib.suppress(OSError):
+            line.shutdown(socket.SHUT_RDWR)
+
+    with socket.socket(fileno=socket.dup(connection.fileno())) as line:
+        watchdog = Watchdog(seconds, cut)
+        try:
+            yield
+        except psycopg.Error:
+            if watchdog.expired:
+                raise OutageError(f"store: Postgres: no answer in {seconds:g} s") from None
+            raise
+        finally:
+            watchdog.cancel()

@@ -13,6 +13,7 @@ from psycopg.pq.abc import PGresult
 
 from semel_server.core.errors import StoreError
 from semel_server.core.timings import Timings
+from semel_server.stores.base import ProofError
 from semel_server.stores.postgres.connect import Connection, describe
 from semel_server.stores.watchdog import Watchdog
 
@@ -32,11 +33,12 @@ class SilenceError(StoreError):
     """The server did not answer in time. The session is closed."""
 
 
-# lock_not_available, deadlock_detected and serialization_failure
+# lock_not_available, deadlock_detected, serialization_failure, and what semel_proved raises
 _ROLLBACKS: dict[bytes | None, type[StoreError]] = {
     b"55P03": ContentionError,
     b"40P01": ContentionError,
     b"40001": IsolationError,
+    b"SM001": ProofError,
 }
 
 

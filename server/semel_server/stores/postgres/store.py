@@ -24,6 +24,7 @@ _FALSE, _TRUE = b"\x00", b"\x01"
 _NULL = (-1).to_bytes(4, signed=True)
 _array_header = struct.Struct("!iiiii").pack
 _int8 = struct.Struct("!q").pack
+_sized_int8 = struct.Struct("!iq").pack
 _ROOM = _int8(PAGE_BYTES)
 
 _READ = b"SELECT * FROM semel_read($1, $2)"
@@ -31,9 +32,7 @@ _READ_EXPECTING = _READ + b" WHERE semel_incarnation() = $3"
 _WRITE_ONE = b"semel_write_one($1, $2, $3, $4, $5, $6, $7)"
 _WRITE = b"semel_write($1, $2, $3, $4, $5, $6, $7, $8)"
 _WRITE_NOTHING = b"semel_write_nothing()"
-_PROVED = (
-    b"SELECT semel_marked(CASE WHEN semel_holds($%d, $%d, $%d, $%d) THEN %%b END, $%d, $%d, $%d)"
-)
+_PROVED = b"SELECT semel_proved(%b, $%d, $%d, $%d)"
 _ALL_NOTES = b"SELECT * FROM semel_read_notes() UNION ALL SELECT 'incarnation', %b"
 _NOTES = _ALL_NOTES % b"convert_to(semel_incarnation(), 'UTF8')"
 # For a database that has not been brought up to date, such as an old backup.
@@ -90,7 +89,9 @@ class PostgresStore:
     async def lacking(self, marks: Sequence[Mark]) -> list[Mark]:
         if not self._has_marks:
             return list(marks)
-        result = await self._pool.run(b"SELECT semel_lacking($1, $2)", *_marks(marks))
+        writers = _int8_array([mark.writer for mark in marks])
+        sequences = _int8_array([mark.sequence for mark in marks])
+        result = await self._pool.run(b"SELECT semel_lacking($1, $2)", writers, sequences)
         return [marks[int.from_bytes(_value(result, row, 0)) - 1] for row in range(result.ntuples)]
 
     async def last_mark(self, before: int) -> int:
@@ -98,6 +99,9 @@ class PostgresStore:
             return 0
         result = await self._pool.run(b"SELECT semel_last_mark($1)", _int8(before))
         return int.from_bytes(_value(result, 0, 0))
+
+    async def forget_marks(self, below: int) -> None:
+        await self._pool.commit(b"SELECT semel_forget_marks($1)", _int8(below))
 
     async def scan(self, after: bytes, before: bytes, limit: int, *, open_only: bool) -> Page:
         sql = b"SELECT * FROM semel_scan($1, $2, $3, $4, $5)"
@@ -129,28 +133,23 @@ class PostgresStore:
     async def _commit(self, proof: Proof | None, call: bytes, *params: bytes) -> bytes:
         if proof is None:
             return _value(await self._pool.commit(b"SELECT " + call, *params), 0, 0)
+        numbers = [*proof.mark]
+        for writer, sequence, _ in proof.held:
+            numbers += writer, sequence
         result = await self._pool.commit(
             _proved(call, len(params)),
             *params,
             proof.incarnation.encode(),
             proof.standing.encode(),
-            *_marks(proof.held),
-            *map(_int8, proof.mark),
+            _int8_array(numbers),
         )
-        if reply := _value(result, 0, 0):
-            return reply
-        raise ProofError
+        return _value(result, 0, 0)
 
 
 @cache
 def _proved(call: bytes, taken: int) -> bytes:
     """The statement that makes a call with `taken` parameters, if the proof in the rest holds."""
-    return _PROVED % tuple(range(taken + 1, taken + 8)) % call
-
-
-def _marks(marks: Sequence[Mark]) -> tuple[bytes, bytes]:
-    writers = _array(_INT8, [_int8(mark.writer) for mark in marks])
-    return writers, _array(_INT8, [_int8(mark.sequence) for mark in marks])
+    return _PROVED % (call, taken + 1, taken + 2, taken + 3)
 
 
 def _call(
@@ -172,9 +171,9 @@ def _call(
     return (
         _WRITE,
         _array(_BYTEA, [write.id for write in writes]),
-        _array(_INT8, [_int8(write.expected) for write in writes]),
+        _int8_array([write.expected for write in writes]),
         _array(_BYTEA, [write.body for write in writes]),
-        _array(_INT8, [_int8(write.reap_at) for write in writes]),
+        _int8_array([write.reap_at for write in writes]),
         _array(_BOOL, [_TRUE if write.open else _FALSE for write in writes]),
         _int8(version),
         _int8(deadline),
@@ -186,6 +185,11 @@ def _array(element_type: int, values: Sequence[bytes | None]) -> bytes:
     """A one-dimensional array in Postgres's binary format."""
     elements = [_NULL if value is None else len(value).to_bytes(4) + value for value in values]
     return _array_header(1, 1, element_type, len(values), 1) + b"".join(elements)
+
+
+def _int8_array(numbers: Sequence[int]) -> bytes:
+    elements = b"".join([_sized_int8(8, number) for number in numbers])
+    return _array_header(1, 1, _INT8, len(numbers), 1) + elements
 
 
 def _value(result: PGresult, row: int, column: int) -> bytes:

@@ -36,9 +36,9 @@ _KEYS = tuple(f"semel:store:{name}" for name in ("notes", "records", "ids", "ope
 _FORMAT_KEY = "semel:store:format"
 _OPEN = script("store_open")
 _NOTES = script("store_prelude", "store_notes")
-_READ, _WRITE, _SCAN, _DUE, _PUT_NOTE, _LACKING, _LAST_MARK = (
+_READ, _WRITE, _SCAN, _DUE, _PUT_NOTE, _LACKING, _LAST_MARK, _FORGET_MARKS = (
     script("store_prelude", "store_same", f"store_{name}")
-    for name in ("read", "write", "scan", "due", "put_note", "lacking", "last_mark")
+    for name in ("read", "write", "scan", "due", "put_note", "lacking", "last_mark", "forget_marks")
 )
 
 
@@ -123,6 +123,9 @@ class RedisStore:
 
     async def last_mark(self, before: int) -> int:
         return int(await self._run(_LAST_MARK, before))
+
+    async def forget_marks(self, below: int) -> None:
+        await self._run(_FORGET_MARKS, below)
 
     async def scan(self, after: bytes, before: bytes, limit: int, *, open_only: bool) -> Page:
         return _page(await self._run(_SCAN, PAGE_BYTES, after, before, limit, int(open_only)))

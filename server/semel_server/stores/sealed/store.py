@@ -54,7 +54,6 @@ class _SealedStore:
         # If the notes cannot be read now, the first call to `notes` makes the check.
         with contextlib.suppress(StoreError):
             if problem := lacking_keys((await self._store.notes())[1], self._keyring):
-                await self._store.close()
                 raise ConfigError(f"store: {problem}")
         return opened
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from semel_server.core.errors import StoreError
 from semel_server.core.timings import Timings
 from semel_server.stores import migrations
-from semel_server.stores.base import GoneError, Opened
+from semel_server.stores.base import GoneError, Opened, OutageError
 
 _PACKAGE = "semel_server.stores.sqlite"
 # fullfsync matters on macOS, whose plain fsync does not reach the disk.
@@ -47,15 +47,17 @@ class DatabaseFile:
             self._path.touch(0o600)  # it holds results and tokens
         alone = self._join_directory()
         # Two processes that switch a new file to WAL together fail without waiting.
-        for tries_left in reversed(range(_OPEN_TRIES)):
+        deadline = time.monotonic() + 2 * self._timings.store_call
+        while True:
             try:
                 self._connect(migrate=True)
-                break
+                return Opened(created, alone)
             except sqlite3.OperationalError as error:
-                if not tries_left or error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                     raise
+                if time.monotonic() > deadline:
+                    raise OutageError(f"store: cannot open {self._path}: {error}") from None
                 time.sleep(_OPEN_PAUSE)
-        return Opened(created, alone)
 
     def close(self) -> None:
         self._disconnect()

@@ -124,6 +124,10 @@ class SqliteStore:
         sql = "SELECT coalesce(max(at), 0) FROM semel_marks WHERE at < ?"
         return await self._call(lambda db: int(db.execute(sql, (before,)).fetchone()[0]))
 
+    async def forget_marks(self, below: int) -> None:
+        sql = "DELETE FROM semel_marks WHERE writer < ?"
+        await self._call(lambda db: db.execute(sql, (below,)).rowcount)
+
     async def scan(self, after: bytes, before: bytes, limit: int, *, open_only: bool) -> Page:
         source = "INDEXED BY semel_records_open WHERE open AND" if open_only else "WHERE"
         sql = f"{_SELECT} {source} id > ? AND id < ? ORDER BY id LIMIT ?"

@@ -5,7 +5,7 @@
 -- lookup meets 64 of those at most, and all updates but one in 64 still leave the index alone.
 CREATE TABLE semel_marks (
     writer   bigint NOT NULL,
-    era      bigint NOT NULL GENERATED ALWAYS AS (sequence >> 6) STORED,
+    era      bigint NOT NULL,  -- sequence >> 6. A generated column is compiled for every write.
     sequence bigint NOT NULL,
     at       bigint NOT NULL,
     PRIMARY KEY (writer, era)
@@ -40,39 +40,45 @@ CREATE FUNCTION semel_incarnation() RETURNS text LANGUAGE sql STABLE AS $$
         || '/' || pg_relation_filepath('semel_marks')
 $$;
 
--- Whether the database is as a server last saw it, and holds these marks or later ones.
-CREATE FUNCTION semel_holds(incarnation text, standing text, writers bigint[], sequences bigint[])
-RETURNS boolean LANGUAGE plpgsql STABLE
+-- Ends a write, and passes its reply on. It undoes the write, with the error SM001, unless the
+-- database is as the server last saw it and holds the server's marks or later ones. It leaves a
+-- mark if the reply holds more than the time.
+--
+-- `marks` has the new mark's writer, sequence and time, then a writer and a sequence for each mark
+-- to be held. Usually that is only the same writer's last, and one statement does it all.
+CREATE FUNCTION semel_proved(reply bytea, incarnation text, standing text, marks bigint[])
+RETURNS bytea LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
 SET jit = off SET lock_timeout = '100ms'
 AS $$
-BEGIN
-    FOR i IN 1 .. cardinality(writers) LOOP
-        PERFORM FROM semel_marks m
-        WHERE m.writer = writers[i] AND m.era >= sequences[i] >> 6 AND m.sequence >= sequences[i]
-        LIMIT 1;
-        IF NOT FOUND THEN
-            RETURN false;
-        END IF;
-    END LOOP;
-    RETURN semel_incarnation() = incarnation
-        AND coalesce((SELECT value FROM semel_notes WHERE name = 'standing'), '') = standing;
-END $$;
-
--- Passes on the reply of a write, and leaves a mark if that holds more than the time.
-CREATE FUNCTION semel_marked(reply bytea, new_writer bigint, new_sequence bigint, new_at bigint)
-RETURNS bytea LANGUAGE plpgsql STRICT
-SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
-SET jit = off SET lock_timeout = '100ms'
-AS $$
+DECLARE
+    marked boolean;
+    holds boolean;
 BEGIN
     IF octet_length(reply) > 8 THEN
-        UPDATE semel_marks SET sequence = new_sequence, at = new_at
-        WHERE writer = new_writer AND era = (new_sequence - 1) >> 6 AND sequence < new_sequence;
-        IF NOT FOUND THEN
-            INSERT INTO semel_marks (writer, sequence, at) VALUES (new_writer, new_sequence, new_at)
-            ON CONFLICT DO NOTHING;
-        END IF;
+        UPDATE semel_marks SET era = marks[2] >> 6, sequence = marks[2], at = marks[3]
+        WHERE writer = marks[1] AND era = (marks[2] - 1) >> 6 AND sequence = marks[2] - 1
+            AND coalesce((SELECT value FROM semel_notes WHERE name = 'standing'), '') = standing;
+    END IF;
+    marked := FOUND;
+    holds := semel_incarnation() = incarnation;
+    IF holds AND NOT marked THEN
+        holds := coalesce((SELECT value FROM semel_notes WHERE name = 'standing'), '') = standing;
+    END IF;
+    FOR i IN 4 .. cardinality(marks) BY 2 LOOP
+        CONTINUE WHEN marked AND marks[i] = marks[1] AND marks[i + 1] < marks[2];
+        PERFORM FROM semel_marks m
+        WHERE m.writer = marks[i] AND m.era >= marks[i + 1] >> 6 AND m.sequence >= marks[i + 1]
+            AND NOT (marked AND m.writer = marks[1])
+        LIMIT 1;
+        holds := holds AND FOUND;
+    END LOOP;
+    IF holds IS NOT true THEN
+        RAISE 'Semel undid a write, to check the database first' USING ERRCODE = 'SM001';
+    ELSIF NOT marked AND octet_length(reply) > 8 THEN
+        INSERT INTO semel_marks AS m VALUES (marks[1], marks[2] >> 6, marks[2], marks[3])
+        ON CONFLICT (writer, era) DO UPDATE SET sequence = excluded.sequence, at = excluded.at
+        WHERE m.sequence < excluded.sequence;
     END IF;
     RETURN reply;
 END $$;
@@ -82,7 +88,7 @@ CREATE FUNCTION semel_write_nothing() RETURNS bytea LANGUAGE sql AS $$
     SELECT int8send(semel_now()) || '\x00'::bytea WHERE semel_commit_durably() IS NOT NULL
 $$;
 
--- The positions, from 1, of the marks that the database lacks. semel_holds repeats the lookup,
+-- The positions, from 1, of the marks that the database lacks. semel_proved repeats the lookup,
 -- because a call would cost every write more than the lookup does.
 CREATE FUNCTION semel_lacking(writers bigint[], sequences bigint[]) RETURNS SETOF integer
 LANGUAGE plpgsql STABLE
@@ -101,4 +107,9 @@ END $$;
 CREATE FUNCTION semel_last_mark(before bigint) RETURNS bigint
 LANGUAGE sql STABLE SET lock_timeout = '1s' AS $$
     SELECT coalesce(max(at), 0) FROM semel_marks WHERE at < before
+$$;
+
+CREATE FUNCTION semel_forget_marks(below bigint) RETURNS void
+LANGUAGE sql SET lock_timeout = '1s' AS $$
+    DELETE FROM semel_marks WHERE writer < below
 $$;
