@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import deque
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Self
 
+from semel._attempt.current import Activity
 from semel._middleware.http.guard import HttpGuard, HttpRun
 from semel._middleware.http.request import Request, latin1
 from semel._middleware.http.response import Response
@@ -85,6 +86,25 @@ async def send_response(response: Response, send: Send) -> None:
         await send({"type": "http.response.body", "body": response.body})
 
 
+class _Outside(Activity):
+    """Hides an attempt from the server for the length of a `with` block.
+
+    uvicorn resumes a connection from within `send` and `receive`, and its next requests inherit
+    that context. Behind a proxy they are other users', and a background task may keep the attempt
+    active for long.
+    """
+
+    def __init__(self, attempt: Activity) -> None:
+        self.outer = attempt.outer
+
+    def __enter__(self) -> None:
+        self.activate()
+        self.active = False  # So `running` goes on to `outer`.
+
+    def __exit__(self, *exception: object) -> None:
+        self.deactivate()
+
+
 class AsgiRelay:
     """Stands between the app and the server for one run, which is its `async with` block.
 
@@ -122,7 +142,8 @@ class AsgiRelay:
             await (self._releasing or self._release())
 
     async def receive(self) -> Message:
-        message = await self._receive()
+        with _Outside(self._run.attempt):
+            message = await self._receive()
         if message["type"] == "http.disconnect":
             while not self._answered.is_set() and (seconds := self._run.grace.client_left()):
                 with suppress(TimeoutError):
@@ -175,8 +196,10 @@ class AsgiRelay:
         self._held = None
 
     async def _pass_on(self, message: Message) -> None:
+        is_last = message["type"] == "http.response.body" and not message.get("more_body")
         try:
-            await self._send(message)
+            with _Outside(self._run.attempt) if is_last else nullcontext():
+                await self._send(message)
         except OSError:
             if not (self._run.whole or self._run.grace.client_left()):
                 raise
