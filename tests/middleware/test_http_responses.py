@@ -127,15 +127,18 @@ def test_answers_that_are_passed_on_and_not_stored(open_site, first, state):
     assert site.post().text == site.post().text == "run 2"
 
 
-@pytest.mark.parametrize(("status", "location"), [(307, "/p%C3%A9/?a=1"), (308, "/p%C3%A9?a=1")])
-def test_a_redirect_to_the_same_request_can_be_followed(open_site, status, location):
+@pytest.mark.parametrize(
+    ("status", "path", "location"), [(307, "/pé", "/p%C3%A9/?a=1"), (308, "/pé/", "/p%C3%A9?a=1")]
+)
+def test_a_redirect_to_the_same_request_can_be_followed(open_site, status, path, location):
     site = open_site(Answer(status, headers={"Location": location}), Answer(), on_unknown="hold")
     for _ in range(2):
-        assert site.post("/pé?a=1", follow_redirects=True).text == "run 2"
+        assert site.post(f"{path}?a=1", follow_redirects=True).text == "run 2"
 
 
 def test_a_redirect_elsewhere_is_the_answer(open_site):
-    for number, location in enumerate(["/thanks", "/pay?done=1", "https://bank.example/pay", None]):
+    locations = ["/thanks", "/pay", "/pay?done=1", "https://bank.example/pay", None]
+    for number, location in enumerate(locations):
         site = open_site(Answer(307, headers={"Location": location} if location else {}))
         site.key += str(number)
         with site.connect():

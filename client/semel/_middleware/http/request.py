@@ -44,12 +44,15 @@ class Request:
         return _host_name(self.header("x-forwarded-host") or self.header("host") or "")
 
     def is_at(self, location: str) -> bool:
-        """Whether following a redirect to `location` would repeat this request."""
+        """Whether a redirect to `location` asks for this request again, in another spelling."""
         try:
             url, host = urlsplit(location), urlsplit(f"//{self.header('host') or ''}").hostname
         except ValueError:
             return False
-        target = _target(unquote(url.path, "latin-1"), url.query)
+        path = unquote(url.path, "latin-1")
+        if not url.netloc and path == self.path:
+            return False  # It corrects nothing, so it is a handler's way back to its own page.
+        target = _target(path, url.query)
         return url.hostname in (None, host, self.host_name()) and target == self.target()
 
 
