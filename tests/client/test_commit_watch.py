@@ -129,6 +129,21 @@ def test_a_commit_in_a_pipeline_counts_once_postgres_has_answered(open_shop, key
     assert (settled(shop, key), shop.rows(key)) == (State.COMPLETED, [row])
 
 
+def test_postgres_is_asked_again_on_a_connection_that_has_answered(open_shop, postgres, books, key):
+    shop = open_shop(Psycopg)
+    postgres.sql(
+        f"CREATE FUNCTION f{key}() RETURNS int AS $$ {insert(key)} $$ LANGUAGE sql", url=books
+    )
+    reads = ["SELECT abs(1) AS id", "SELECT abs(id) AS id FROM ledger LIMIT 1 FOR UPDATE"]
+    shop.execute(insert(key))
+    with shop.aborted_block():
+        for number, read in enumerate(reads):
+            shop.pay(f"{key}{number}", work=lambda read=read: shop.execute(read))
+            assert shop.state(f"{key}{number}") is State.COMPLETED
+        shop.pay(key, work=lambda: shop.execute(f"SELECT f{key}() AS id"))
+    assert settled(shop, key) is State.UNKNOWN
+
+
 def test_a_pipelines_error_reaches_the_application(open_shop, key):
     shop = open_shop(Psycopg)
 

@@ -41,7 +41,7 @@ class Arguments:
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Values:
         if self._all_positional and not kwargs and len(args) == len(self._names):
-            return Values(zip(self._names, args, strict=True))
+            return Values(zip(self._names, args))  # noqa: B905 - `strict` costs, on every call.
         bound = self._signature.bind(*args, **kwargs)
         omitted = self.parameters.keys() - bound.arguments.keys()
         bound.apply_defaults()
@@ -136,7 +136,9 @@ class Arguments:
             alike = True
             for name, label, default, annotation in kept:
                 value = values[name]
-                if value is not default.value:
+                if default.required and type(value) in basic_rule.AS_THEY_ARE:
+                    basic[name] = strict[name] = value
+                elif value is not default.value:
                     data, strict[name] = payload.forms(label, value, annotation)
                     if default.equals(data):
                         alike = False

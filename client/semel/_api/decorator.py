@@ -26,6 +26,8 @@ from semel.receipts._protect import ReceiptRun
 
 _SHORTEST_DEFAULT_WAIT = 10
 _TAKEOVER_SECONDS = 5
+# No database handle is, or is an attribute of, one of these.
+_PLAIN = frozenset({str, int, float, bool, bytes, type(None), dict, list, tuple})
 
 
 class DecoratorOptions(WorkOptions, total=False):
@@ -143,7 +145,9 @@ class Protected:
         values = self._bind(args, kwargs)
         note_call(replayed=False)
         attempt = self._attempt(values)
-        attempt.arguments = (*args, *kwargs.values()) if kwargs else args
+        given = (*args, *kwargs.values()) if kwargs else args
+        if not _PLAIN.issuperset(map(type, given)):
+            attempt.arguments = given
         database = None
         if self._handle is not None:
             database = database_for(self._handle(values), self._driver)

@@ -1,7 +1,6 @@
 """What running work sees of its attempt."""
 
 import uuid
-from contextlib import suppress
 from contextvars import ContextVar, Token
 from functools import cached_property
 from typing import Any, Self, TypeVar, overload
@@ -71,8 +70,10 @@ class Activity:
         self.view = None
         context, self._context = self._context, None
         if context is not None:
-            with suppress(ValueError):  # A streamed response may end in another context.
+            try:  # noqa: SIM105 - every call passes here, and `suppress` is slower.
                 _current.reset(context)
+            except ValueError:  # A streamed response may end in another context.
+                pass
 
 
 class Unprotected(Activity):

@@ -50,7 +50,7 @@ class Lifecycle(Activity):
     ended = False
     """An ending has been given, though it may not have reached Semel yet."""
     arguments: Collection[object] = ()
-    """What the work is given, if the helper knows. It shows which transaction the work is in."""
+    """The objects that the work is given, if known. It shows which transaction the work is in."""
     pending: Pending | None = None
     """The success that this attempt gave, or replays, was still waiting for a commit."""
 
@@ -220,7 +220,7 @@ class Lifecycle(Activity):
 
     async def perform(self, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Calls the user's function, and returns its value only if the work is then over."""
-        checks = unwatched.checks_for(self.arguments)
+        checks = unwatched.checks_for(self.arguments) if self.arguments else None
         value = work(*args, **kwargs)
         if self.driver.suspends and inspect.isawaitable(value):
             value = await value

@@ -185,7 +185,7 @@ def result_message(result: Result) -> Any:
     if not fits(result):
         raise InvalidArgumentError("result may take 1 MiB and 1,000 headers at most")
     if not (result.code or result.headers or result.failed or result.omitted):
-        return _message(pb.Result, body=result.body)
+        return _build(pb.Result, {"body": result.body})
     return _message(
         pb.Result,
         code=result.code,

@@ -49,6 +49,7 @@ class Default:
             self.value = ()
         elif parameter.default is not Parameter.empty:
             self.value = parameter.default
+        self.required = self.value is _NO_DEFAULT
         with suppress(TypeError, ValueError):
             self._data = plain(self.value)
 

@@ -96,7 +96,7 @@ async def _executed(
             probe = kind(connection, row_factory=tuple_row)
             # In a pipeline, asking would take the errors of the application's queued statements.
             pipelined = connection.pgconn.pipeline_status
-            if pipelined or await postgres_has_writes(driver, probe.execute, probe):
+            if pipelined or await postgres_has_writes(driver, probe, connection):
                 transactions.wrote(connection)
     except Exception as error:
         transactions.lost_sight(connection, error)

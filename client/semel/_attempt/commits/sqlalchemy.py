@@ -124,7 +124,7 @@ def _began(session: orm.Session, transaction: orm.SessionTransaction) -> None:
 
 def _watch_sessions(arguments: Collection[object]) -> None:
     """Called as work starts."""
-    if sessions := _begun.get(_caller()):
+    if _begun and (sessions := _begun.get(_caller())):
         for session in list(sessions):
             if session.in_transaction():
                 _used(session)

@@ -1,8 +1,8 @@
 """What a piece of SQL does to its transaction, judged from its text."""
 
 import re
-from collections.abc import Callable
-from contextlib import closing
+import weakref
+from contextlib import closing, suppress
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -39,12 +39,20 @@ _HARMLESS = frozenset(
 _NOT_WRITERS = frozenset(
     """select from join on using where and or not in exists any all as by over filter having when
     then else union values distinct cast array row count sum min max avg coalesce nullif greatest
-    least lower upper length now extract date_trunc nextval txid_current txid_status""".split()  # noqa: SIM905
+    least lower upper length now extract date_trunc nextval txid_current txid_status
+    date_part to_char to_date to_timestamp timezone date round floor ceil trunc concat substring
+    trim replace unnest array_agg string_agg json_agg jsonb_agg json_build_object jsonb_build_object
+    row_number rank numeric varchar decimal lateral is like ilike between case set_config
+    current_setting pg_advisory_xact_lock pg_try_advisory_xact_lock""".split()  # noqa: SIM905
 )
-_HAS_WRITES = """SELECT txid_current_if_assigned() IS NOT NULL AND EXISTS (
+# Only a transaction that has written, or locked a row, has an id. The locks tell those two apart,
+# and cost far more to read.
+_HAS_ID = "SELECT txid_current_if_assigned() IS NOT NULL"
+_HAS_WRITE_LOCKS = """SELECT EXISTS (
     SELECT FROM pg_locks LEFT JOIN pg_class ON pg_class.oid = relation
     WHERE pid = pg_backend_pid() AND locktype = 'relation' AND relkind IS DISTINCT FROM 'S'
     AND mode NOT IN ('AccessShareLock', 'RowShareLock'))"""
+_answered: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def steps_of(sql: str) -> tuple[Step, ...]:
@@ -52,7 +60,7 @@ def steps_of(sql: str) -> tuple[Step, ...]:
 
 
 def _steps(sql: str) -> tuple[Step, ...]:
-    if sql == _HAS_WRITES:
+    if sql in (_HAS_ID, _HAS_WRITE_LOCKS):
         return ()
     if sql[:6].lower() in ("insert", "update", "delete") and ";" not in sql:
         return (WRITE,)
@@ -92,27 +100,32 @@ def _step(statement: str) -> Step | None:
     return None if verb == "copy" and "stdout" in words else WRITE
 
 
-async def postgres_has_writes(driver: Driver, execute: Callable[[str], Any], cursor: Any) -> bool:
+async def postgres_has_writes(driver: Driver, cursor: Any, connection: object) -> bool:
     """Asks whether the open transaction has written, after a call to a function that might have.
 
-    The savepoint keeps the transaction usable on a database that only speaks Postgres's protocol.
+    Until a connection has answered once, a savepoint keeps the transaction usable on a database
+    that only speaks Postgres's protocol.
     """
-    await driver.invoke(execute, "SAVEPOINT semel_probe")
+
+    async def ask(question: str) -> bool:
+        await driver.invoke(cursor.execute, question)
+        row = await driver.invoke(cursor.fetchone)
+        return bool(next(iter(row.values() if isinstance(row, dict) else row)))
+
+    if connection in _answered:
+        return await ask(_HAS_ID) and await ask(_HAS_WRITE_LOCKS)
+    await driver.invoke(cursor.execute, "SAVEPOINT semel_probe")
     try:
-        await driver.invoke(execute, _HAS_WRITES)
-        wrote = _only_value(await driver.invoke(cursor.fetchone))
+        wrote = await ask(_HAS_ID) & await ask(_HAS_WRITE_LOCKS)
+        with suppress(TypeError):  # Not every driver's connection has weak references.
+            _answered.add(connection)
     except Exception:
-        await driver.invoke(execute, "ROLLBACK TO SAVEPOINT semel_probe")
+        await driver.invoke(cursor.execute, "ROLLBACK TO SAVEPOINT semel_probe")
         wrote = True
-    await driver.invoke(execute, "RELEASE SAVEPOINT semel_probe")
+    await driver.invoke(cursor.execute, "RELEASE SAVEPOINT semel_probe")
     return wrote
 
 
-def _only_value(row: Any) -> bool:
-    """The application's cursors may give dicts."""
-    return bool(next(iter(row.values() if isinstance(row, dict) else row)))
-
-
-def connection_has_writes(dbapi_connection: Any) -> bool:
+def connection_has_writes(dbapi_connection: Any, driver_connection: object) -> bool:
     with closing(dbapi_connection.cursor()) as probe:
-        return finish(postgres_has_writes(BLOCKING, probe.execute, probe))
+        return finish(postgres_has_writes(BLOCKING, probe, driver_connection))

@@ -247,7 +247,9 @@ def watched_below(driver_connection: object) -> bool:
 
 def settle_doubt(owner: object, dbapi_connection: Any, driver_connection: object) -> None:
     """Asks Postgres whether a call wrote, for a library on top of a driver."""
-    if not watched_below(driver_connection) and connection_has_writes(dbapi_connection):
+    if watched_below(driver_connection):
+        return
+    if connection_has_writes(dbapi_connection, driver_connection):
         wrote(owner)
 
 

@@ -29,7 +29,7 @@ def _psycopg2(connection: Any) -> Check | None:
         status = connection.get_transaction_status()
         # A read opens a transaction too.
         return bool(status == POSTGRES_ABORTED) or (
-            status == POSTGRES_OPEN and connection_has_writes(connection)
+            status == POSTGRES_OPEN and connection_has_writes(connection, connection)
         )
 
     return None if connection.get_transaction_status() else left_open
