@@ -45,6 +45,27 @@ def test_the_next_request_on_a_pools_thread_gets_no_uncommitted_result(open_shop
     assert isinstance(requests[1].exception(), semel.InProgressError)
 
 
+def test_nor_does_a_thread_that_shares_an_object_which_holds_a_handle(open_shop, key, threads):
+    shop, service = open_shop(Django), open_shop(Psycopg)
+
+    @shop.client.idempotent("pay", key=lambda: key, on_unknown="hold", ignore="service", wait=0)
+    def pay(service) -> int:
+        return shop.execute(insert(key))
+
+    with shop.block():
+        assert pay(service) == pay(service)
+        assert isinstance(threads.submit(pay, service).exception(), semel.InProgressError)
+
+
+def test_work_that_only_leaves_a_django_commit_hook_waits_for_the_commit(open_shop, key):
+    shop, sent = open_shop(Django, "sqlite_books"), []
+    for block, state in [(shop.aborted_block, State.UNKNOWN), (shop.block, State.COMPLETED)]:
+        with block():
+            shop.pay(key, work=lambda: transaction.on_commit(lambda: sent.append(1), "ledger"))
+        assert settled(shop, key) is state
+    assert sent == [1]
+
+
 @pytest.mark.parametrize("kind", [Django, AlchemySession, Psycopg])
 def test_a_statement_that_was_never_sent_does_not_spoil_the_commit(open_shop, key, kind):
     shop = open_shop(kind)

@@ -26,8 +26,27 @@ def install() -> None:
     for kind, name, wrap in (
         (Atomic, "__exit__", _leaving_block),
         (BaseDatabaseWrapper, "set_rollback", _asking_for_rollback),
+        (BaseDatabaseWrapper, "on_commit", _deferring),
     ):
         setattr(kind, name, wrap(getattr(kind, name)))
+
+
+def _deferring(method: Method) -> Method:
+    """What the work leaves to a commit hook, such as sending a task, a rollback drops."""
+
+    @wraps(method)
+    def watched(connection: BaseDatabaseWrapper, *args: Any, **kwargs: Any) -> None:
+        method(connection, *args, **kwargs)
+        if connection.in_atomic_block:
+            _deferred(connection)
+
+    return watched
+
+
+@transactions.observer
+def _deferred(connection: Any) -> None:
+    if _in_transaction(connection):
+        transactions.wrote(connection)
 
 
 def _asking_for_rollback(method: Method) -> Method:

@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import ContextVar, Token
 from typing import Any
 
@@ -68,14 +68,14 @@ class Pending:
         for listener in listeners:
             listener()
 
-    def encloses(self, arguments: Iterable[object]) -> bool:
-        """A call is inside the transaction: it has the same handles or, with none, caller."""
-        if self.committed is not None:
-            return False
+    def encloses(self, arguments: Collection[object]) -> bool:
+        """A call is inside the transaction: it has the same handles, and is given one or has the
+        same caller. A handle that is only an attribute may belong to an object that all share.
+        """
         theirs = {id(handle) for handle in _handles(arguments)}
-        if theirs or self._handles:
-            return theirs == {id(handle()) for handle in self._handles}
-        return self._caller() is _Caller.current()
+        if self.committed is not None or theirs != {id(handle()) for handle in self._handles}:
+            return False
+        return any(map(_is_handle, arguments)) or self._caller() is _Caller.current()
 
 
 def _handles(arguments: Iterable[object]) -> list[object]:
