@@ -24,8 +24,6 @@ _SHORTEST_SILENCE = TRY_SECONDS / 8
 _SHORTEST_LIFE = 1.0
 # Times are checked no more often than this, since a check looks at every call.
 _CHECK_SPACING = 0.01
-# A request costs as much as this many calls in it, so fewer are not worth one of their own.
-_SMALLEST_SHARE = 16
 
 
 class Delivery:
@@ -41,8 +39,8 @@ class Delivery:
         self.to_open: list[tuple[Stream, Connection]] = []
         self.to_write: list[tuple[Stream, bytes]] = []
         self.to_cancel: list[Stream] = []
-        # How many ready calls are worth sending at once, or 0 if it is not known.
-        self._share = 0
+        # The last response answered the only call that there was, so the next may be alone too.
+        self.lone_caller = False
         self._outbox = Outbox()
         self._replicas = Replicas(endpoint)
 
@@ -53,15 +51,6 @@ class Delivery:
     @property
     def has_ready(self) -> bool:
         return bool(self._outbox)
-
-    @property
-    def worth_sending(self) -> bool:
-        """Whether what is ready should leave without waiting for more.
-
-        It should for a lone caller, and for the first half of many callers that were all answered
-        together. The server then works on one half while the client works on the other.
-        """
-        return len(self._outbox) == self._share
 
     def add(self, call: Call[Any], now: float) -> None:
         self._outbox.put(call)
@@ -75,11 +64,7 @@ class Delivery:
 
     def received(self, stream: Stream, response: pb.StreamResponse, now: float) -> None:
         stream.heard_at, stream.accepted = now, True
-        answered = len(response.replies)
-        if answered < self.load + len(self._outbox):
-            self._share = 0
-        else:
-            self._share = answered // 2 if answered >= 2 * _SMALLEST_SHARE else int(answered == 1)
+        self.lone_caller = self.load + len(self._outbox) == 1
         failed = overloaded = False
         for call, answer in stream.answers(response):
             if isinstance(answer, UnavailableError):
@@ -183,7 +168,7 @@ class Delivery:
             self.to_write.append((stream, stream.put(timely, now)))
             self.check_at = min(self.check_at, *[call.overdue_at for call in timely])
             self._replicas.used(replica)
-            self._share = 0
+            self.lone_caller = False
         return True
 
     def _open(self, replica: Replica, now: float) -> Stream:

@@ -68,8 +68,7 @@ class Transport:
         with self._lock:
             self._unfinished.add(call)
             self._delivery.add(call, time.monotonic())
-            worth_sending = self._delivery.worth_sending
-        if worth_sending:
+        if self._delivery.lone_caller:
             self.start([])
         # Otherwise the calls of one turn of the loop leave together at the start of the next.
         elif self._flushing is not loop:
