@@ -10,6 +10,8 @@ from benchmarks.results import Results, summarise
 from benchmarks.rounds import Measurements
 from benchmarks.rows import Target, table
 
+pytestmark = pytest.mark.fast
+
 ROWS = table(1000)
 
 
@@ -25,7 +27,7 @@ def markdown(rows):
 
 @pytest.fixture
 def first():
-    semel, restate, dbos, _ = (entry.load for entry in ROWS["first"].entries)
+    semel, _, restate, dbos, _ = (entry.load for entry in ROWS["first"].entries)
     found = Measurements()
     record(found, semel, 9000, 100, 6000)
     record(found, restate, 2000, 2100, 1900)
@@ -48,7 +50,7 @@ def test_the_table_shows_spread_best_concurrency_and_misses(first):
 
 
 def test_batches_are_held_to_pgbench_at_its_best():
-    semel, pgbench = (entry.load for entry in ROWS["batch"].entries)
+    semel, _, pgbench = (entry.load for entry in ROWS["batch"].entries)
     found = Measurements()
     record(found, semel, 3000)
     record(found, pgbench, 1000)
@@ -62,7 +64,7 @@ def test_without_semel_there_are_figures_but_no_ratios():
     for entry in ROWS["first"].entries[1:]:
         record(found, entry.load, 1000)
     [row] = summarise({"first": ROWS["first"], "unary": ROWS["unary"]}, found)
-    assert (len(row.lines), row.verdicts) == (3, [])
+    assert (len(row.lines), row.verdicts) == (4, [])
     assert ["System", "Callers", "calls/s", "Spread"] in markdown([row])
 
 
@@ -82,5 +84,5 @@ def test_bars_are_in_proportion(first):
 
 @pytest.mark.parametrize(("rates", "more"), [((1, 2, 3, 4), True), ((1, 4, 3, 2), False)])
 def test_the_trial_goes_past_64_callers_only_before_a_peak(rates, more):
-    *tried, last = ROWS["batch"].entries[1].candidates()
+    *tried, last = ROWS["batch"].entries[-1].candidates()
     assert Measurements(trial=dict(zip(tried, rates, strict=True))).worth_trying(last) is more

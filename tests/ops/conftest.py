@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 from types import SimpleNamespace
@@ -30,6 +31,7 @@ def semel(monkeypatch, capsys, timings):
         monkeypatch.setattr(sys, "argv", ["semel", *map(str, arguments)])
         with pytest.raises(SystemExit) as ended:
             cli.run(timings)
+        logging.disable(logging.NOTSET)  # some commands turn logging off for their process
         out, err = capsys.readouterr()
         return SimpleNamespace(status=ended.value.code, out=out, err=err)
 

@@ -43,7 +43,7 @@ def url(request, tmp_path):
     if request.param == "serializable":
         name = database.rpartition("/")[2]
         get("postgres").sql(f"ALTER DATABASE {name} SET default_transaction_isolation=serializable")
-    return database if request.param == "postgres" else get("pgbouncer").reroute(database)
+    return get("pgbouncer").reroute(database) if request.param == "pgbouncer" else database
 
 
 @pytest.fixture

@@ -248,15 +248,16 @@ async def test_a_long_transaction_does_not_slow_the_proof(postgres, database, op
     await store.mark(Proof(incarnation, "", [], Mark(7, 1, 1)))
     with psycopg.connect(database) as dump:
         dump.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT FROM semel_marks")
-        postgres.sql(
-            "SELECT semel_marked('more than the time', 7, n, 1) FROM generate_series(2, 20000) n",
-            url=database,
-        )
-        sql = "SELECT semel_marked('more than the time', 7, %s, 1), semel_holds(%s, '', '{7}', %s)"
+        proved = "SELECT semel_proved('more than the time', %s, '', {})"
+        many = proved.format("ARRAY[7, n, 1]") + " FROM generate_series(2, 20000) n"
+        postgres.sql(many, [incarnation], url=database)
+        sql = proved.format("%s")
         with psycopg.connect(database, autocommit=True) as server:
             for n in (20001, 20002):  # the first run also reads the catalogs
                 explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {sql}"
-                (((plan,),),) = server.execute(explain, [n, incarnation, [n - 1]]).fetchall()
+                (((plan,),),) = server.execute(
+                    explain, [incarnation, [7, n, 1, 7, n - 1]]
+                ).fetchall()
     # The old versions fill over 100 pages.
     assert plan["Plan"]["Shared Hit Blocks"] + plan["Plan"]["Shared Read Blocks"] < 30
 
