@@ -149,14 +149,9 @@ class Routing:
         try:
             store = sealed(self._given.get(url) or store_for(url, self._timings), self._keyring)
             witness = Witness(self._front, url) if self._front else None
+            stops = config.on_store_loss == "stop"
             link = StoreLink(
-                name,
-                store,
-                self._observer,
-                self._timings,
-                witness,
-                stops_on_loss=config.on_store_loss == "stop",
-                shares_clock=sqlite_path(url) is not None,
+                name, store, self._observer, self._timings, witness, stops_on_loss=stops
             )
             heartbeat = Heartbeat(link)
             await heartbeat.start()

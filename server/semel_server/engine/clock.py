@@ -25,24 +25,35 @@ class Reading(NamedTuple):
     received: float
 
 
+class _OwnClocks(NamedTuple):
+    """By how many seconds this machine's other clocks are ahead of its monotonic one."""
+
+    wall: float
+    since_boot: float
+
+    @classmethod
+    def read(cls) -> "_OwnClocks":
+        now = time.monotonic()
+        return cls(time.time() - now, time.clock_gettime(_SINCE_BOOT) - now)
+
+
 class StoreClock:
     """Bounds the offset between the store's clock and this machine's monotonic one.
 
     `StoreLink` gives it a reading with each reply. The machine's time of day only helps to judge a
-    step, so a server whose clock is wrong still decides right. Where the store's clock `is_ours`,
-    as with SQLite, the time of day is no second opinion, and the time since boot stands in.
+    step, so a server whose clock is wrong still decides right.
     """
 
-    def __init__(self, timings: Timings, *, is_ours: bool = False) -> None:
+    def __init__(self, timings: Timings) -> None:
         # What is added to the store's clock to give the time that records hold.
         self.skew = 0
         # Set while the store's clock is ahead, and is not believed.
         self.leap: Leap | None = None
         self._timings = timings
         # Until the first reading there is only the time of day to go by.
-        self._low = self._high = self._wall = _wall_offset()
-        self._is_ours = is_ours
-        self._suspended = _time_suspended()
+        self._low = self._high = _OwnClocks.read().wall
+        # As they were before the last reading that was believed, and so before any step since.
+        self._own = self._own_next = _OwnClocks.read()
         self._sampled = 0.0
         self._first_shown = 0
         self._accepted_at = -1
@@ -64,8 +75,14 @@ class StoreClock:
         self._learn(reading)
         return True
 
-    def review(self, reading: Reading, shared: SharedClock) -> SharedClock:
-        """Follow what the servers share. Returns what they should share after this reading."""
+    def is_ahead(self, reading: Reading) -> bool:
+        return self._step(reading) > 0
+
+    def review(self, reading: Reading, shared: SharedClock, last_mark: int) -> SharedClock:
+        """Follow what the servers share. Returns what they should share after this reading.
+
+        `last_mark` is the time of the store's latest mark. It matters only if `is_ahead`.
+        """
         if shared.accepted_at > self._accepted_at:
             self._first_shown = reading.shown
             self._accepted_at, self.skew = shared.accepted_at, shared.skew
@@ -84,20 +101,22 @@ class StoreClock:
         if step * self.skew > 0:
             returned = abs(self.skew) - abs(step) <= _LEAST_SKEW
             return replace(shared, skew=0 if returned else self.skew - step)
-        if self._is_ours and step > 0:
-            # A virtual machine that was paused looks the same, so this is made up for, where an
-            # outage would be a false alarm. Every server of the file has seen the same step.
-            lead = step - int((_time_suspended() - self._suspended) * SECOND)
-            if lead > self._timings.clock_step * SECOND:
+        # Time for which this machine was suspended has really passed.
+        own, limit = _OwnClocks.read(), self._timings.clock_step
+        lead = step - int((own.since_boot - self._own.since_boot) * SECOND)
+        if lead > limit * SECOND:
+            if step / SECOND - (own.wall - self._own.wall) > limit:
+                self.leap, self._upholds_leap = shared.leap or Leap(reading.shown, step), True
+                return replace(shared, leap=self.leap)
+            # The time of day moved too. Either both clocks leapt, as they do on one machine, or
+            # this machine was paused. Unless another server saw the time pass, it does not count.
+            if last_mark < reading.shown + self.skew - lead // 2:
                 return replace(shared, skew=self.skew - lead)
-        # A machine that was suspended has a monotonic clock that stood still, and is no leap.
-        elif step / SECOND - max(_wall_offset() - self._wall, 0) > self._timings.clock_step:
-            self.leap, self._upholds_leap = shared.leap or Leap(reading.shown, step), True
-            return replace(shared, leap=self.leap)
         if step < 0 and not self._was_corrected(reading):
             return replace(shared, skew=self.skew - step)
         self.leap = None
         self._learn(reading)
+        self._own, self._own_next = self._own_next, own
         if shared.leap and (self._upholds_leap or reading.shown < shared.leap.seen_at):
             return replace(shared, leap=None)
         return shared
@@ -117,8 +136,8 @@ class StoreClock:
 
     def _was_corrected(self, reading: Reading) -> bool:
         """Whether a step took the store's clock much nearer to this machine's time of day."""
-        before = abs(self._high - self._wall)
-        after = abs(reading.shown / 1e6 - reading.received - _wall_offset())
+        before = abs(self._high - self._own.wall)
+        after = abs(reading.shown / 1e6 - reading.received - _OwnClocks.read().wall)
         return before - after > self._timings.clock_step
 
     def _shift(self, microseconds: int) -> None:
@@ -134,14 +153,3 @@ class StoreClock:
         agree = self._sampled and narrow_low <= narrow_high
         self._low, self._high = (narrow_low, narrow_high) if agree else (low, high)
         self._sampled = received
-        self._wall = _wall_offset()
-        if self._is_ours:
-            self._suspended = _time_suspended()
-
-
-def _wall_offset() -> float:
-    return time.time() - time.monotonic()
-
-
-def _time_suspended() -> float:
-    return time.clock_gettime(_SINCE_BOOT) - time.monotonic()

@@ -15,7 +15,7 @@ from semel_server.core.limits import SECOND
 from semel_server.core.observer import Observer
 from semel_server.core.timings import Timings
 from semel_server.engine.clock import Reading, StoreClock
-from semel_server.engine.findings import Finding, Standing
+from semel_server.engine.findings import Finding, SharedClock, Standing
 from semel_server.engine.guard import Guard
 from semel_server.engine.witness import Witness
 from semel_server.stores.base import (
@@ -75,12 +75,11 @@ class StoreLink:
         witness: Witness | None = None,
         *,
         stops_on_loss: bool = True,
-        shares_clock: bool = False,
     ) -> None:
         self.timings = timings
         self.name = name
         self.store = store
-        self.clock = StoreClock(timings, is_ours=shares_clock)
+        self.clock = StoreClock(timings)
         self.guard = Guard(store, witness, timings, follows_any_store=not stops_on_loss)
         self.stops_on_loss = stops_on_loss
         # Why the store cannot be used. Empty while it can.
@@ -231,7 +230,7 @@ class StoreLink:
             standing = Standing.from_notes(notes)
             wanted = await self.guard.review(notes, standing, shown + standing.clock.skew)
             if not self.guard.displaced:
-                wanted = replace(wanted, clock=self.clock.review(reading, standing.clock))
+                wanted = replace(wanted, clock=await self._review_clock(reading, standing))
             if (
                 wanted == standing
                 or not tries_left
@@ -254,6 +253,14 @@ class StoreLink:
             self._last_contact = float("-inf")
             raise StoreError(self.clock.leap.summary if self.clock.leap else "its clock stepped")
         await self._restore_voids()
+
+    async def _review_clock(self, reading: Reading, standing: Standing) -> SharedClock:
+        last_mark = 0
+        if self.clock.is_ahead(reading):
+            # Other servers go on leaving marks after the reading.
+            soon = reading.shown + standing.clock.skew + int(self.timings.clock_step * SECOND)
+            last_mark = await self.store.last_mark(soon)
+        return self.clock.review(reading, standing.clock, last_mark)
 
     async def _store_standing(self, notes: dict[str, str], standing: Standing) -> bool:
         """False if the store takes no writes. It still has replays to give."""

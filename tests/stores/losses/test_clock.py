@@ -84,11 +84,15 @@ def test_time_goes_on_steadily_through_a_step_back_and_its_return(clock, deploym
         server.assert_no_alarm()
 
 
-def test_a_leap_of_the_machines_clock_takes_nothing_from_sqlite(tmp_path, deploy):
-    clock, machine = SteppingClock(cached=True), SimpleNamespace(as_user=[])
+@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+def test_a_leap_of_a_clock_that_server_and_store_share_loses_nothing(
+    store, stepping, clock, tmp_path, deploy
+):
+    machine = SimpleNamespace(as_user=[])
     clock.give_to(machine)
     launcher = (*machine.as_user, *patient.launcher(**TIMINGS, reaper_rest=0.05))
-    deployment = deploy(f"sqlite:///{tmp_path}/semel.db")
+    url = f"sqlite:///{tmp_path}/semel.db" if store == "sqlite" else stepping[0].create_database()
+    deployment = deploy(url)
     server = deployment.serve(launcher=launcher)
     server.finish("finished")
     server.start("running", lease=HOUR)

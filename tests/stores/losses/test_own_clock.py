@@ -1,4 +1,4 @@
-"""What a server makes of its own machine's clocks, when they are the store's too."""
+"""What a server makes of its own machine's clocks, when they move with the store's."""
 
 from types import SimpleNamespace
 
@@ -13,21 +13,34 @@ from semel_server.engine.findings import SharedClock
 pytestmark = pytest.mark.fast
 
 
-@pytest.mark.parametrize(("suspended", "leapt"), [(7200, 0), (0, 7200), (3600, 7200), (3600, 30)])
-def test_a_suspension_is_time_that_has_passed_and_a_leap_is_not(suspended, leapt, monkeypatch):
-    wall, since_boot = 1e9, 100.0
+START = 1_000_000_000
+
+
+@pytest.mark.parametrize(
+    ("suspended", "moved", "last_mark", "passed"),
+    [
+        pytest.param(7200, 7200, 0, 7200, id="suspended"),
+        pytest.param(0, 7200, 0, 0, id="both clocks leapt"),
+        pytest.param(3600, 7200, 0, 3600, id="suspended, and both leapt"),
+        pytest.param(0, 7200, 7199, 7200, id="paused while another server ran"),
+    ],
+)
+def test_only_time_that_is_known_to_have_passed_counts(
+    suspended, moved, last_mark, passed, monkeypatch
+):
+    wall, since_boot = START, 100.0
     machine = SimpleNamespace(
         monotonic=lambda: 100.0, time=lambda: wall, clock_gettime=lambda _: since_boot
     )
     monkeypatch.setattr(clock_module, "time", machine)
-    clock = StoreClock(Timings(), is_ours=True)
-    shared = clock.review(Reading(100.0, int(wall * SECOND), 100.0), SharedClock())
-    before = clock.now()
+    clock, before = StoreClock(Timings()), Reading(100.0, START * SECOND, 100.0)
+    shared = clock.review(before, SharedClock(), 0)
 
-    wall, since_boot = wall + suspended + leapt, since_boot + suspended
-    reading = Reading(100.0, int(wall * SECOND), 100.0)
-    shared = clock.review(reading, shared)
-    assert clock.review(reading, shared) == shared
-    assert clock.sample(reading)
-    assert (clock.now() - before) / SECOND == pytest.approx(suspended, abs=31)
-    assert shared.leap is None
+    wall, since_boot = wall + moved, since_boot + suspended
+    # A reply that was on its way during the step.
+    assert clock.review(before, shared, 0) == shared
+    after, marked = Reading(100.0, wall * SECOND, 100.0), (START + last_mark) * SECOND
+    shared = clock.review(after, shared, marked)
+    assert clock.review(after, shared, marked) == shared
+    assert clock.sample(after)
+    assert (clock.now() / SECOND - START, shared.leap) == (pytest.approx(passed, abs=1), None)
