@@ -15,6 +15,8 @@ pytestmark = pytest.mark.extended
 
 GROUPS = ["functions", "http", "rpcs"]
 VERSIONS = ["released", "current"]
+# A client and its server. Servers are upgraded first, since today's client needs their stream.
+PAIRS = [("released", "released"), ("released", "current"), ("current", "current")]
 
 
 @pytest.fixture(scope="module")
@@ -39,13 +41,12 @@ def test_records_from_before_the_upgrade_replay(shops, rollout, group):
     assert_replays(shops.current, group, "before", rollout.before[group], rollout.current)
 
 
-@pytest.mark.parametrize("server", VERSIONS)
-@pytest.mark.parametrize("client", VERSIONS)
+@pytest.mark.parametrize(("client", "server"), PAIRS)
 def test_every_client_and_server_replays_what_any_pair_wrote(shops, rollout, client, server):
     key, write, via = uuid.uuid4().hex, getattr(shops, client), getattr(rollout, server)
     written = {group: write(group, key, via=via) for group in GROUPS}
     assert write("without_results", key, via=via) == {"held": "done", "consumer": "done"}
-    for other_server, other_client in itertools.product(VERSIONS, VERSIONS):
+    for other_client, other_server in PAIRS:
         read, via = getattr(shops, other_client), getattr(rollout, other_server)
         for group, first in written.items():
             assert_replays(read, group, key, first, via)
