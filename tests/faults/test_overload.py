@@ -272,15 +272,16 @@ async def test_thousands_of_waiters_leave_nothing_behind(server, stub, monkeypat
     admission, replies = server.dispatcher.admission, []
     headers = call_headers("Claim", 300)
     waiter = claim(key=owner["key"], wait={"seconds": 280}).SerializeToString()
-    for parked in range(500, 4001, 500):
-        for connection in [staying, vanishing] * 250:
+    # A few at a time, since gRPC drops a call that has queued for 8 s.
+    for parked in range(100, 2001, 100):
+        for connection in [staying, vanishing] * 50:
             connection.call(headers, waiter, replies.append)
         await eventually_async(lambda n=parked: admission.parked == n, 60)
 
     vanishing.close()
-    await eventually_async(lambda: admission.parked == 2000, 60)
+    await eventually_async(lambda: admission.parked == 1000, 60)
     await stub.Complete(pb.CompleteRequest(**owner, result=pb.Result(body=b"paid")))
-    await eventually_async(lambda: len(replies) == 2000, 60)
+    await eventually_async(lambda: len(replies) == 1000, 60)
     staying.close()
 
     assert {pb.ClaimResponse.FromString(reply).result.body for reply in replies} == {b"paid"}

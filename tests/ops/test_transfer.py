@@ -172,10 +172,12 @@ def test_a_store_that_lost_writes_is_not_exported(source, semel):
     finding = Finding(Kind.LOST_WRITES, 1, "identity")
     with closed(sqlite3.connect(source.removeprefix("sqlite:///"))) as db, db:
         db.execute(
-            "REPLACE INTO semel_notes VALUES ('standing', ?)", [str(Standing(finding=finding))]
+            "REPLACE INTO semel_notes VALUES ('standing', ?)",
+            [Standing(finding=finding).as_note({})],
         )
     done = semel("export", "--store", source)
-    assert (done.status, done.out, "semel recover" in done.err) == (1, "", True)
+    assert (done.status, done.out) == (1, "")
+    assert "semel recover" in done.err
 
 
 def test_a_mistyped_store_is_not_exported_as_empty(new_store, database, semel, tmp_path):

@@ -24,7 +24,8 @@ async def test_a_file_that_cannot_be_a_store_is_refused_and_left_alone(tmp_path,
     assert notes.read_text() == "not a database\n" * 100
 
 
-async def test_another_writer_makes_writes_fail_and_reads_go_on(tmp_path, open_store):
+async def test_another_writer_makes_writes_fail_and_reads_go_on(tmp_path, open_store, timings):
+    timings.store_call = 1
     store = await open_store(f"sqlite:///{tmp_path}/semel.db")
     await write(store, insert(1))
     with closing(sqlite3.connect(store.path, isolation_level=None)) as other:

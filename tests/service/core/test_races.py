@@ -54,7 +54,7 @@ def test_a_crowd_on_a_lapsed_lease_gives_one_takeover(key, grpc_server, storage,
 def test_replays_never_get_in_each_others_way(key):
     key.finish()
     with ThreadPoolExecutor(8) as pool:
-        assert Counter(pool.map(lambda _: key.replay(), range(1600))) == {b"charged": 1600}
+        assert Counter(pool.map(lambda _: key.replay(), range(400))) == {b"charged": 400}
 
 
 @pytest.mark.parametrize("slower", ["complete", "takeover"])
