@@ -52,7 +52,7 @@ def install() -> None:
     RootTransaction.commit = watched_commit  # type: ignore[assignment, method-assign]
     event.listen(orm.Session, "after_transaction_create", _began)
     event.listen(orm.Session, "before_attach", _used)
-    # Not the event `do_orm_execute`: with any listener on it, `yield_per` breaks `selectinload`.
+    # Not the event `do_orm_execute`: in 2.0, any listener on it breaks `yield_per` with selectin.
     for name in ("execute", "scalar", "scalars", "get", "merge", "delete"):
         setattr(orm.Session, name, _using(getattr(orm.Session, name)))
     event.listen(orm.Session, "after_flush", _flushed)
