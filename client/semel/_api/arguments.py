@@ -10,7 +10,6 @@ from typing import Any
 
 from semel._values import basic_rule, payload
 from semel._values.annotations import Annotation, globals_of
-from semel._values.clock_fields import clock_fields
 from semel._values.fingerprints import Fingerprints
 from semel.errors import InvalidArgumentError
 from semel.fingerprint import FingerprintError, canonical_value, parse_pointers
@@ -129,7 +128,6 @@ class Arguments:
             for name, parameter in self.parameters.items()
             if name not in skipped and name != self._keywords
         ]
-        self._refuse_clock_fields([name for name, *_ in kept], ignore)
 
         def identify(values: Values) -> Fingerprints:
             basic, strict = {}, {}
@@ -163,17 +161,6 @@ class Arguments:
             return payload.digests("the arguments", basic, basic if alike else strict, pointers)
 
         return identify
-
-    def _refuse_clock_fields(self, names: Sequence[str], ignore: Sequence[str]) -> None:
-        for name in names:
-            # Its own Annotation, since one remembers the names that are not yet defined.
-            for path in clock_fields(name, Annotation.of_parameter(self._function, name)):
-                if not any(f"{path}.".startswith(f"{ignored}.") for ignored in ignore):
-                    raise TypeError(
-                        f"{path} defaults to the time, so a retry that builds it again would be "
-                        f'refused as another payload. Give ignore="{path}" or, if every retry '
-                        "brings the first call's time, list what counts with payload="
-                    )
 
     def _pointers(self, ignore: Sequence[str]) -> list[str]:
         """The JSON Pointers for those of `ignore` that lead inside an argument."""
