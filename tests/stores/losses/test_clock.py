@@ -108,6 +108,7 @@ def test_a_leap_of_a_clock_that_server_and_store_share_loses_nothing(
     clock.set(9 * DAY)
     assert_nothing_is_lost(9 * DAY)
     assert "leapt ahead" in deployment.semel("recover").stdout
+    assert "before exporting" in deployment.semel("export", "--store", url).stderr
     server.process.kill()
     server = deployment.serve(launcher=launcher)
     assert_nothing_is_lost(9 * DAY + 1)

@@ -31,6 +31,9 @@ async def export_store(
     if standing.finding:
         # The new store would know nothing of it, and would grant the lost keys again.
         raise TransferError(f"{standing.finding.summary}; run `semel recover` before exporting")
+    if standing.clock.skew < 0:
+        # The new store would go by the clock alone, and forget keys early.
+        raise TransferError(f"{standing.clock.summary}; run `semel recover` before exporting")
     last_mark = await store.last_mark(FOREVER)
     about = await estimate_rows(store)
     out.write(lines.encode_lines([lines.First(lines.FORMAT, about)]))
