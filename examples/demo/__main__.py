@@ -5,6 +5,7 @@ With --console, it then leaves the web console open on those records and some sa
 
 import argparse
 import asyncio
+import signal
 import tempfile
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -118,6 +119,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="demo", description=__doc__)
     parser.add_argument("--console", action="store_true", help="leave the web console open")
     arguments = parser.parse_args()
+    # A shell starts a background job with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with tempfile.TemporaryDirectory() as directory:
         config = Config(
             listen="127.0.0.1:0",

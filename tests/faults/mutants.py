@@ -53,6 +53,8 @@ def no_version_guard() -> None:
 
 def reply_before_commit() -> None:
     """An attempt's ending is confirmed if its guard holds, and sent to Postgres 0.5 s later."""
+    # Or the server would notice the late commits itself, and stop before the checker could.
+    no_check_for_lost_writes()
     commits: set[asyncio.Task[None]] = set()
 
     async def commit(store: PostgresStore, writes: Sequence[Write], *rest: Any) -> None:

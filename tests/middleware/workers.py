@@ -52,6 +52,11 @@ class Worker(Daemon):
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
             return True
 
+    def kill(self):
+        super().kill()
+        # A gunicorn child holds the port a moment longer, and would pass for the next worker.
+        eventually(lambda: not self.ready())
+
     @property
     def charges(self):
         path = self.directory / "charges"
