@@ -25,12 +25,6 @@ def server(tmp_path, closing, monkeypatch):
     return running
 
 
-@pytest.fixture(autouse=True)
-def _logging_stays_on(monkeypatch):
-    """`semel doctor` turns it off for its process, which here is that of the tests."""
-    monkeypatch.setattr("logging.disable", lambda: None)
-
-
 @pytest.fixture
 def failures(semel):
     """What `semel doctor` calls a failure, by check."""

@@ -16,7 +16,9 @@ from semel_server.core.errors import ConfigError
 M = TypeVar("M", bound=BaseModel)
 
 # The client's variables, and those that Kubernetes sets for a Service whose name starts "semel".
-_NOT_THE_SERVERS = re.compile(r"address|namespace|token|tls(_ca|_cert|_key)?|(.*_)?(port|service)(_.*)?")
+_NOT_THE_SERVERS = re.compile(
+    r"address|namespace|token|tls(_ca|_cert|_key)?|(.*_)?(port|service)(_.*)?"
+)
 # Ignoring one of these would leave a default in force that the operator meant to change.
 _FILE_ONLY = {"lease", "retention", "tombstone", "on_unknown"}
 

@@ -262,7 +262,7 @@ def test_a_deleted_sqlite_file(tmp_path, deploy):
         file.unlink()
     first.await_stop("lost")
     assert list(tmp_path.iterdir()) == []
-    assert deployment.serve(settling=60).claim("lost") == LOST
+    assert deployment.serve(settling=60, settling_when_new=60).claim("lost") == LOST
 
     deployment.decide("--accept-loss")
     first.finish("lost", b"again")
