@@ -7,7 +7,7 @@ import redis
 
 import semel
 import semel.celery
-from tests.adapters.snippets import run_snippet
+from tests.support.snippets import run_snippet
 
 board = redis.Redis.from_url(os.environ["CELERY_BROKER_URL"], socket_timeout=None)
 

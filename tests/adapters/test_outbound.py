@@ -19,7 +19,7 @@ from semel.httpx import AsyncIdempotencyTransport, IdempotencyTransport
 from semel.journal import KeyJournal
 from semel.outbound import AsyncIdempotencyClientInterceptor, IdempotencyClientInterceptor
 from tests.adapters.callee import Callee
-from tests.adapters.snippets import run_snippet
+from tests.support.snippets import run_snippet
 from tests.support.waiting import eventually
 
 CHANNEL = [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 500)]

@@ -8,7 +8,7 @@ import pytest
 from cryptography.fernet import Fernet
 
 import semel
-from tests.adapters.snippets import run_snippet
+from tests.support.snippets import run_snippet
 
 NUMBER = "4242424242424242"
 

@@ -1,7 +1,6 @@
 """The three how-tos for adopting Semel, run as printed."""
 
 import json
-import re
 import sys
 from collections import Counter
 from types import SimpleNamespace
@@ -13,7 +12,7 @@ from psycopg.types.json import Jsonb
 
 import semel
 from semel._attempt import observing
-from tests.support.programs import ROOT
+from tests.support.snippets import blocks
 from tests.support.waiting import eventually
 
 
@@ -32,11 +31,6 @@ class Provider:
 def provider(service, monkeypatch):
     monkeypatch.setenv("SEMEL_ADDRESS", service.address)
     return Provider()
-
-
-def blocks(page, language="python"):
-    text = (ROOT / "docs" / "how-to" / page).read_text()
-    return re.findall(rf"```{language}\n(.*?)```", text, re.S)
 
 
 def deploys(page, **names):

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import random
 import uuid
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -20,7 +21,31 @@ _SERIAL = "#" * 12
 _RESULT = pb.Result(code=201, body=b"ok")
 
 
-class Load:
+class Pacing(ABC):
+    """When a load sends its next request of `size` Claims."""
+
+    size: int
+
+    async def offer(self, rate: float) -> None:
+        """Claim `rate` keys a second, whatever becomes of them, until cancelled."""
+        clock = asyncio.get_running_loop().time
+        started, sent = clock(), 0
+        while True:
+            while sent * self.size < (clock() - started) * rate:
+                sent += 1
+                self._claim(lambda: None)
+            await asyncio.sleep(0.005)
+
+    def keep_busy(self, callers: int) -> None:
+        """Add callers that each start again as soon as they are done."""
+        for _ in range(callers):
+            self._claim(partial(self.keep_busy, 1))
+
+    @abstractmethod
+    def _claim(self, done: Callable[[], None]) -> None: ...
+
+
+class Load(Pacing):
     """Sends `size` operations a call. A Complete that is shed is sent again, and a Claim is not."""
 
     def __init__(self, address: str, namespace: str, size: int) -> None:
@@ -52,21 +77,6 @@ class Load:
     async def __aexit__(self, *exception: object) -> None:
         while self._connections:
             self._connections.pop().close()
-
-    async def offer(self, rate: float) -> None:
-        """Claim `rate` keys a second, whatever becomes of them, until cancelled."""
-        clock = asyncio.get_running_loop().time
-        started, sent = clock(), 0
-        while True:
-            while sent * self.size < (clock() - started) * rate:
-                sent += 1
-                self._claim(lambda: None)
-            await asyncio.sleep(0.005)
-
-    def keep_busy(self, callers: int) -> None:
-        """Add callers that each start again as soon as they are done."""
-        for _ in range(callers):
-            self._claim(partial(self.keep_busy, 1))
 
     def _call(self, method: str, request: bytes, on_reply: Callable[[bytes | str], None]) -> None:
         if self._connections:

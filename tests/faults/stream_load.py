@@ -6,13 +6,12 @@ import time
 import uuid
 from collections import Counter, deque
 from collections.abc import Callable
-from functools import partial
 from typing import Self
 
 import grpc
 
 from semel.v1 import idempotency_pb2 as pb
-from tests.faults.load import DEADLINE
+from tests.faults.load import DEADLINE, Pacing
 
 _OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
 _SERIAL = "#" * 12
@@ -21,7 +20,7 @@ _COMPLETING = 2**40
 _RESULT = pb.Result(code=201, body=b"ok")
 
 
-class StreamLoad:
+class StreamLoad(Pacing):
     """Sends `size` Claims a request, and Completes before any Claim that is still queued.
 
     A Claim that has queued here for half its deadline is given up, as "QUEUED_TOO_LONG".
@@ -57,20 +56,6 @@ class StreamLoad:
         for task in self._tasks:
             task.cancel()
         await asyncio.wait(self._tasks)
-
-    async def offer(self, rate: float) -> None:
-        """Claim `rate` keys a second, whatever becomes of them, until cancelled."""
-        started, sent = time.monotonic(), 0
-        while True:
-            while sent * self.size < (time.monotonic() - started) * rate:
-                sent += 1
-                self._claim(lambda: None)
-            await asyncio.sleep(0.005)
-
-    def keep_busy(self, callers: int) -> None:
-        """Add callers that each start again as soon as they are done."""
-        for _ in range(callers):
-            self._claim(partial(self.keep_busy, 1))
 
     def _claim(self, done: Callable[[], None]) -> None:
         self._offered.append((time.monotonic(), done))

@@ -9,7 +9,8 @@ import django
 from django.conf import settings
 from psycopg.conninfo import conninfo_to_dict
 
-from tests.middleware.workers import blocks, note_charge, reach
+from tests.middleware.workers import note_charge, reach
+from tests.support.snippets import blocks
 
 exec(blocks("http-middleware.md")[2], stock := {})
 url = conninfo_to_dict(os.environ["DATABASE_URL"])

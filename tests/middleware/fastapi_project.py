@@ -10,7 +10,8 @@ from pydantic import BaseModel
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 import semel
-from tests.middleware.workers import blocks, note_charge, reach
+from tests.middleware.workers import note_charge, reach
+from tests.support.snippets import blocks
 
 app = FastAPI()
 engine = sa.create_engine(os.environ["DATABASE_URL"].replace("://", "+psycopg://", 1))

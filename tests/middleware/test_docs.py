@@ -16,8 +16,8 @@ from starlette.middleware.authentication import AuthenticationMiddleware
 
 import semel
 from tests.middleware.apps import Answer, serve_asgi, serve_wsgi
-from tests.middleware.workers import blocks
 from tests.support.daemon import run
+from tests.support.snippets import blocks
 
 ANN = {"Bearer ann": "ann"}
 

@@ -13,7 +13,7 @@ from fastapi.testclient import TestClient
 import semel
 from semel.fastapi import idempotent
 from semel_server.testing.sandbox import Sandbox
-from tests.middleware.workers import blocks
+from tests.support.snippets import blocks
 
 
 def signature(body, secret=b"shared"):

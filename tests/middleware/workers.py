@@ -1,7 +1,6 @@
 """A how-to's code in a worker process of its own, which a test can kill in the middle of a call."""
 
 import os
-import re
 import socket
 import sys
 import threading
@@ -14,11 +13,6 @@ from tests.support.daemon import Daemon
 from tests.support.ports import free_port
 from tests.support.programs import ROOT
 from tests.support.waiting import eventually
-
-
-def blocks(page, language="python"):
-    text = (ROOT / "docs" / "how-to" / page).read_text()
-    return re.findall(rf"```{language}\n(.*?)```", text, re.S)
 
 
 def reach(point):

@@ -1,18 +1,16 @@
 """Runs the shell blocks of a how-to as they are written."""
 
 import os
-import re
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
-from tests.support.programs import ROOT
+from tests.support import snippets
 
 
 def blocks(page):
-    text = (ROOT / "docs/how-to" / page).read_text()
-    return [textwrap.dedent(block) for block in re.findall(r"```sh\n(.*?)```", text, re.S)]
+    return [textwrap.dedent(block) for block in snippets.blocks(page, "sh")]
 
 
 def shell(block, directory, **variables):

@@ -19,6 +19,9 @@ class SemelServer(Daemon):
     The attributes are read again at each start.
     """
 
+    subcommand = "serve"
+    ready_event = "serving"
+
     def __init__(
         self,
         store: str | None = None,
@@ -55,7 +58,7 @@ class SemelServer(Daemon):
         return super().start(wait=wait)
 
     def command(self) -> list[str | Path]:
-        command = [*self.launcher, "serve"]
+        command = [*self.launcher, self.subcommand]
         command += ["--listen", self.address, "--ops-listen", self.ops_address]
         if self.store:
             command += ["--store", self.store]
@@ -70,7 +73,7 @@ class SemelServer(Daemon):
     def ready(self) -> bool:
         with self.log_file.open("rb") as log:
             log.seek(self._log_offset)
-            return b'"serving"' in log.read()
+            return f'"{self.ready_event}"'.encode() in log.read()
 
 
 def http_get(address: str, path: str) -> tuple[int, str]:

@@ -6,7 +6,7 @@ from functools import partial
 
 from semel import limits
 from semel._attempt.ending import Ending
-from semel._attempt.waiting import block_at_most, run_at_most
+from semel._attempt.waiting import run_at_most
 from semel._transport import wire
 from semel._transport.call import Call
 from semel._transport.renewer import Lease
@@ -112,7 +112,7 @@ class Grant:
 
     def block(self, seconds: float) -> None:
         if self._ending is not None:
-            block_at_most(self._session.transport, self._ending, seconds)
+            self._session.transport.wait(self._ending, seconds)
 
     def _landed_unwatched(self, call: Call[None]) -> None:
         self._session.renewer.drop(self.lease)

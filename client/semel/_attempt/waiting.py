@@ -1,7 +1,6 @@
 """A wait with a bound, for a call that goes on whether or not anyone waits."""
 
 import asyncio
-import threading
 from contextlib import suppress
 from typing import Any
 
@@ -19,7 +18,7 @@ async def wait_at_most(
             async with asyncio.timeout(seconds):
                 await transport.wait_async(call)
     else:
-        block_at_most(transport, call, seconds)
+        transport.wait(call, seconds)
 
 
 async def run_at_most(transport: Transport, call: Call[Any], seconds: float) -> None:
@@ -35,10 +34,3 @@ async def run_at_most(transport: Transport, call: Call[Any], seconds: float) -> 
         await done
     finally:
         timer.cancel()
-
-
-def block_at_most(transport: Transport, call: Call[Any], seconds: float) -> None:
-    done = threading.Lock()
-    done.acquire()
-    transport.when_done(call, done.release)
-    done.acquire(timeout=seconds)

@@ -94,12 +94,12 @@ class Transport:
             self._start_afresh()
             raise
 
-    def wait(self, call: Call[Any]) -> None:
-        """Blocks until a call that has started is done."""
+    def wait(self, call: Call[Any], seconds: float = -1) -> None:
+        """Blocks until a call that has started is done, or for `seconds` if they are given."""
         signal = threading.Lock()
         signal.acquire()
         self.when_done(call, signal.release)
-        signal.acquire()
+        signal.acquire(timeout=seconds)
 
     async def wait_async(self, call: Call[Any]) -> None:
         with self._lock:

@@ -129,7 +129,7 @@ def _record_converter(kind: Any) -> Callable[[Any], dict[str, Any]]:
     So all count, except None, which lets the class gain an optional field. Any second value that
     was left out, such as an empty list or the default, could pass for None after a deploy.
     """
-    defaults = declared_defaults(kind)
+    defaults = _declared_defaults(kind)
     fields = [
         (name, Annotation.of_field(kind, name), defaults.get(name) is msgspec.UNSET)
         for name in _json.field_names(kind) or ()
@@ -148,7 +148,7 @@ def _record_converter(kind: Any) -> Callable[[Any], dict[str, Any]]:
     return convert
 
 
-def declared_defaults(kind: Any) -> dict[str, Any]:
+def _declared_defaults(kind: Any) -> dict[str, Any]:
     if issubclass(kind, msgspec.Struct):
         last = zip(
             reversed(kind.__struct_fields__), reversed(kind.__struct_defaults__), strict=False

@@ -2,12 +2,11 @@
 
 from typing import Literal
 
+from semel_server.app.transfer.rows import pages
 from semel_server.stores.base import Store
 from semel_server.stores.sealed import Keyring
 from semel_server.stores.sealed.keyring import NO_KEY, key_id_of
 from semel_server.stores.sealed.store import keys_in, lacking_keys
-
-_SAMPLE = 1000
 
 
 async def check_sealing(
@@ -17,7 +16,8 @@ async def check_sealing(
     _, notes = await store.notes()
     if problem := lacking_keys(notes, keyring):
         return "failure", "sealing", problem, "Add the key. A server will not start without it."
-    rows = (await store.scan(b"", b"\xff" * 33, _SAMPLE, open_only=False)).rows.values()
+    page = await anext(pages(store), None)
+    rows = list(page.rows.values()) if page else []
     behind = sum(key_id_of(row.body) != keyring.writing for row in rows)
     others = [key_id for key_id in keys_in(notes) if key_id not in (keyring.writing, NO_KEY)]
     rekey = "Once every server has these encryption_keys, run `semel rekey`."

@@ -3,13 +3,12 @@
 import logging
 import socket
 from collections.abc import Mapping
-from contextlib import AsyncExitStack
-from typing import Self
 
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from semel.v1 import admin_pb2
+from semel_server.app.lifetime import Lifetime
 from semel_server.app.ops_port import PLAIN, OpsServer, Page
 from semel_server.app.routing import Routing
 from semel_server.config import Config
@@ -38,7 +37,7 @@ log = logging.getLogger(__name__)
 DRAIN = 10.0
 
 
-class Server:
+class Server(Lifetime):
     """Serves inside `async with`. `stores` stand in for the stores at those URLs.
 
     Without a `recorder` it keeps metrics, but logs no decisions.
@@ -56,19 +55,9 @@ class Server:
         self.recorder = recorder or Recorder(config.served_namespaces, None)
         self.ready = False
         self._stores = stores or {}
-        self._cleanup = AsyncExitStack()
 
-    async def __aenter__(self) -> Self:
-        async with AsyncExitStack() as cleanup:
-            await self._start(cleanup)
-            self._cleanup = cleanup.pop_all()
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self._cleanup.aclose()
-
-    async def _start(self, cleanup: AsyncExitStack) -> None:
-        config = self.config
+    async def _start(self) -> None:
+        config, cleanup = self.config, self._cleanup
         observer = self.recorder
         # Taken ports are reported before anything is created.
         transport.bind("listen", config.listen).close()

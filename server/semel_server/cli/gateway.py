@@ -1,16 +1,12 @@
 """`semel gateway`. It imports the gateway only when it runs, since that is an extra."""
 
 import os
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from semel_server.cli.output import CommandError, option
+from semel_server.cli.output import CommandError, option, switch
 from semel_server.core.errors import ConfigError
-
-
-def _switch(name: str, text: str) -> Any:
-    return typer.Option(name, help=text)
 
 
 def gateway(
@@ -34,7 +30,7 @@ def gateway(
         str | None, option("NAME", "The account is a hash of the API key in this header.")
     ] = None,
     single_tenant: Annotated[
-        bool | None, _switch("--single-tenant", "Everyone has the same account.")
+        bool | None, switch("--single-tenant", "Everyone has the same account.")
     ] = None,
     jwt_issuer: Annotated[str | None, option("TEXT", "What `iss` must be.")] = None,
     jwt_audience: Annotated[str | None, option("TEXT", "What `aud` must hold.")] = None,
@@ -57,10 +53,10 @@ def gateway(
     namespace: Annotated[str | None, option("NAME", "[default: default]")] = None,
     config: Annotated[str | None, option("FILE", "TOML file of settings and routes.")] = None,
     observe: Annotated[
-        bool | None, _switch("--observe", "Pass everything on, and count what would change.")
+        bool | None, switch("--observe", "Pass everything on, and count what would change.")
     ] = None,
     required: Annotated[
-        bool | None, _switch("--required", "Refuse a request that has no key.")
+        bool | None, switch("--required", "Refuse a request that has no key.")
     ] = None,
     key_header: Annotated[str | None, option("NAME", "[default: Idempotency-Key]")] = None,
     key: Annotated[

@@ -24,6 +24,10 @@ def option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False)
 
 
+def switch(name: str, text: str) -> Any:
+    return typer.Option(name, help=text)
+
+
 def say(text: str = "") -> None:
     print(plain(text))
 

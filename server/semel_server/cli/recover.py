@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from semel_server.cli.output import CommandError, Json, option, print_json, say
+from semel_server.cli.output import CommandError, Json, option, print_json, say, switch
 from semel_server.cli.serve import (
     ConfigOption,
     RedisOption,
@@ -37,10 +37,6 @@ _IF_A_CLONE = "If this is a clone, run instead: semel recover --as-new-store --r
 _ABOUT_THE_CLOCK = "Set the clock right. If it is right: semel recover --accept-clock --reason TEXT"
 
 
-def _flag(name: str, text: str) -> typer.models.OptionInfo:
-    return typer.Option(name, help=text)  # type: ignore[no-any-return]
-
-
 def recover(
     context: typer.Context,
     store: StoreOption = None,
@@ -48,13 +44,13 @@ def recover(
     config: ConfigOption = None,
     region: RegionOption = None,
     accept_loss: Annotated[
-        bool, _flag("--accept-loss", "Grant keys again, the lost ones included.")
+        bool, switch("--accept-loss", "Grant keys again, the lost ones included.")
     ] = False,
     as_new_store: Annotated[
-        bool, _flag("--as-new-store", "Give a clone an identity of its own.")
+        bool, switch("--as-new-store", "Give a clone an identity of its own.")
     ] = False,
     accept_clock: Annotated[
-        bool, _flag("--accept-clock", "Take the store's clock as it is now.")
+        bool, switch("--accept-clock", "Take the store's clock as it is now.")
     ] = False,
     reason: Annotated[str, option("TEXT", "Why. The store keeps it.")] = "",
     operator: Annotated[str, option("NAME", "Who decides. [default: user@host]")] = "",

@@ -4,15 +4,15 @@ import asyncio
 import logging
 import signal
 import ssl
-from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Self
 
 import uvicorn
 
 from semel._transport.endpoint import Endpoint
 from semel.errors import AuthError, SemelError
 from semel.v1.admin_pb2_grpc import AdminServiceStub
+from semel_server.app.lifetime import Lifetime
 from semel_server.console.admin import Admin
 from semel_server.console.app import make_app
 from semel_server.console.sessions import Sessions
@@ -44,24 +44,12 @@ class _HttpServer(uvicorn.Server):
         return nullcontext()
 
 
-class WebConsole:
+class WebConsole(Lifetime):
     """Serves at `url` inside `async with`. `semel console`, the demo and tests start one."""
 
     def __init__(self, settings: ConsoleSettings, timings: ConsoleTimings) -> None:
         self._settings = settings
         self._timings = timings
-        self._cleanup = AsyncExitStack()
-
-    async def __aenter__(self) -> Self:
-        try:
-            await self._start()
-        except BaseException:
-            await self._cleanup.aclose()
-            raise
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self._cleanup.aclose()
 
     async def _start(self) -> None:
         settings, timings = self._settings, self._timings

@@ -10,6 +10,7 @@ from semel_server.core.observer import Observer
 from semel_server.engine.background_loops import BackgroundLoops
 from semel_server.engine.committer import Committer
 from semel_server.engine.copies import Copies
+from semel_server.engine.guard import VOIDS
 from semel_server.engine.reaper import reap_forever
 from semel_server.engine.store_link import StoreLink
 from semel_server.engine.submission import Outcome, Step
@@ -62,6 +63,10 @@ class Engine:
         await self.submit([Step(command, partial(_set, f), wanted) for command, f in pairs])
         return [await future for future in futures]
 
+    @property
+    def has_front(self) -> bool:
+        return self._front is not None
+
     def copies_for(self, home: str) -> Copies | None:
         """The copies of this store's records, or of those that it holds for another region."""
         if self._front is None:
@@ -92,4 +97,4 @@ def _set(future: asyncio.Future[Outcome], outcome: Outcome) -> None:
 
 
 def _redaction_note(namespace: str) -> str:
-    return f"redacted/{namespace}"
+    return VOIDS + namespace

@@ -5,13 +5,13 @@ import logging
 import socket
 import ssl
 from collections.abc import Coroutine
-from contextlib import AsyncExitStack
-from typing import Any, Self
+from typing import Any
 
 import uvicorn
 from uvicorn.server import ServerState
 
 import semel
+from semel_server.app.lifetime import Lifetime
 from semel_server.app.ops_port import PLAIN, OpsServer, Page
 from semel_server.core.errors import ConfigError
 from semel_server.gateway import callers
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 _BACKLOG = 2048
 
 
-class Gateway:
+class Gateway(Lifetime):
     """Serves inside `async with`, and drains at its end. With no `writer`, it logs no request."""
 
     def __init__(
@@ -51,18 +51,6 @@ class Gateway:
         self._certificates: list[Certificate] = []
         self.budget = Budget(settings.max_buffered)
         self._telemetry = Telemetry(writer, self.budget, lambda: len(self._state.connections))
-        self._cleanup = AsyncExitStack()
-
-    async def __aenter__(self) -> Self:
-        try:
-            await self._start()
-        except BaseException:
-            await self._cleanup.aclose()
-            raise
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self._cleanup.aclose()
 
     async def _start(self) -> None:
         settings, cleanup = self.settings, self._cleanup

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from typing import Self
 
 from semel._attempt.current import Activity
 from semel._middleware.http.guard import HttpGuard, HttpRun
 from semel._middleware.http.request import Request, latin1
-from semel._middleware.http.response import Response
+from semel._middleware.http.response import Headers, Response
 from semel._middleware.http.rules import HttpRules
 from semel._middleware.http.starlette import Message, Receive, RouteSighting, Scope, Send
 from semel._middleware.refusals import Problem, Refusal
@@ -79,8 +80,16 @@ class AsgiIncoming:
         return self._unread.popleft() if self._unread else await self._receive()
 
 
+def encoded_headers(headers: Headers) -> list[tuple[bytes, bytes]]:
+    return [(name.lower().encode("latin-1"), value.encode("latin-1")) for name, value in headers]
+
+
+def decoded_headers(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
+
+
 async def send_response(response: Response, send: Send) -> None:
-    headers = [(n.lower().encode("latin-1"), v.encode("latin-1")) for n, v in response.headers]
+    headers = encoded_headers(response.headers)
     with suppress(OSError):  # The client has left, and nothing depends on this answer.
         await send({"type": "http.response.start", "status": response.status, "headers": headers})
         await send({"type": "http.response.body", "body": response.body})
@@ -170,7 +179,7 @@ class AsgiRelay:
             return False
         status = message["status"]
         message["headers"] = headers = list(message.get("headers", ()))
-        run.start(status, [(n.decode("latin-1"), v.decode("latin-1")) for n, v in headers])
+        run.start(status, decoded_headers(headers))
         self._is_proxied = VERDICT in message
         verdict = message.pop(VERDICT, None)
         run.declared = "retryable" if verdict == "no-handler" else verdict

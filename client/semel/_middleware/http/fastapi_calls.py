@@ -7,7 +7,14 @@ from typing import Any
 import anyio
 import fastapi
 
-from semel._middleware.http.asgi import AsgiIncoming, AsgiRelay, request_of, send_response
+from semel._middleware.http.asgi import (
+    AsgiIncoming,
+    AsgiRelay,
+    decoded_headers,
+    encoded_headers,
+    request_of,
+    send_response,
+)
 from semel._middleware.http.guard import HttpGuard, HttpRun, keyless
 from semel._middleware.http.response import Response, problem_response
 from semel._middleware.http.rules import HttpRules
@@ -82,7 +89,7 @@ class RouteCall(AsgiIncoming):
                 return response
             if not hasattr(response, "body"):
                 raise streams_error()
-            headers = [(n.decode("latin-1"), v.decode("latin-1")) for n, v in response.raw_headers]
+            headers = decoded_headers(response.raw_headers)
             own = Response(response.status_code, headers, bytes(response.body))
             rival = await self._transaction.settle(own)
         except BaseException:
@@ -150,7 +157,5 @@ def _in_a_thread(step: Coroutine[Any, Any, Any]) -> Awaitable[Any]:
 
 def _fastapi_response(answer: Response) -> fastapi.Response:
     response = fastapi.Response(answer.body, answer.status)
-    response.raw_headers = [
-        (name.lower().encode("latin-1"), value.encode("latin-1")) for name, value in answer.headers
-    ]
+    response.raw_headers = encoded_headers(answer.headers)
     return response

@@ -155,7 +155,7 @@ async def _void_copies(route: Route) -> None:
     engine.hear_of_redaction(route.policy.namespace, engine.link.clock.now() + limits.SECOND)
     await engine.share_redactions()
     # Another region may have a Redis where this one has none.
-    if engine.copies_for("") is not None or not isinstance(route.placement, Regional):
+    if engine.has_front or not isinstance(route.placement, Regional):
         await asyncio.sleep(2 * engine.link.timings.heartbeat)
 
 
