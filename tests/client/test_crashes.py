@@ -14,13 +14,13 @@ from tests.client.ledgers import AlchemySession, Django, Psycopg, committed
 from tests.support.programs import ROOT
 from tests.support.waiting import eventually
 
-# The library, the database, and how many payments are at the step together.
+# The library, the database, and how many payments are at the step together. SQLite has one writer.
 SETUPS = [
     pytest.param(Psycopg, "books", 100),
     *(
         pytest.param(kind, database, payments, marks=pytest.mark.extended)
         for kind in (AlchemySession, Django)
-        for database, payments in (("mysql_books", 20), ("sqlite_books", 1))
+        for database, payments in (("mysql_books", 100), ("sqlite_books", 1))
     ),
 ]
 

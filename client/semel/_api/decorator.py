@@ -13,7 +13,12 @@ from semel._api.tracking import note_call
 from semel._attempt.ending import Ending
 from semel._attempt.lifecycle import Lifecycle
 from semel._attempt.observing import new_attempt, unnamed_attempt
-from semel._attempt.options import AttemptOptions, WorkOptions, unknown_policy
+from semel._attempt.options import (
+    AttemptOptions,
+    WorkOptions,
+    check_receipt_options,
+    unknown_policy,
+)
 from semel._attempt.reconciled import NOTHING_HAPPENED
 from semel._transport import wire
 from semel._transport.session import BaseClient
@@ -77,11 +82,8 @@ class Protected:
                 "a method needs scope=, because self is not fingerprinted: give one such as "
                 'scope=lambda self: self.account_id, or scope="" if all instances share keys'
             )
-        if on_unknown == "hold" and receipt is not None and reconcile is None:
-            raise TypeError(
-                'with receipt=, a retry that finds no receipt runs the work, so on_unknown="hold" '
-                "cannot be kept: drop one of the two, or add reconcile="
-            )
+        if receipt is not None:
+            check_receipt_options(on_unknown, reconcile is not None, shared.get("enforce"))
         self._client = client
         self._driver = driver
         self._operation = operation
@@ -95,8 +97,6 @@ class Protected:
             sealed=results is not None,
             **shared,
         )
-        if receipt is not None and not self._options.enforce:
-            raise TypeError("a receipt always enforces, so receipt= cannot go with enforce=False")
         self._key = arguments.selector("key", key)
         self._scope = _scope(arguments, self._options, "" if scope is None else scope)
         self._reconcile = _finder(driver, arguments, "reconcile", reconcile)

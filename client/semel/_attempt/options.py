@@ -146,6 +146,17 @@ def _exception_types(name: str, given: ExceptionTypes) -> tuple[type[BaseExcepti
     return kinds
 
 
+def check_receipt_options(on_unknown: object, reconciles: bool, enforce: object) -> None:
+    """Refuses the options that a receipt would contradict."""
+    if enforce is False:
+        raise TypeError("a receipt always enforces, so receipt= cannot go with enforce=False")
+    if on_unknown == "hold" and not reconciles:
+        raise TypeError(
+            'with receipt=, a retry that finds no receipt runs the work, so on_unknown="hold" '
+            "cannot be kept: drop it, or give reconcile= for what happens outside the database"
+        )
+
+
 def unknown_policy(on_unknown: object, finds_out: bool) -> OnUnknown:
     """What to claim with. `finds_out` means that there is a receipt or a `reconcile=`."""
     if finds_out and on_unknown in (None, "retry", "hold"):

@@ -5,7 +5,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from semel._attempt.options import AttemptOptions, SharedOptions, unknown_policy
+from semel._attempt.options import (
+    AttemptOptions,
+    SharedOptions,
+    check_receipt_options,
+    unknown_policy,
+)
 from semel._middleware.endings import Verdict
 from semel.fingerprint import parse_pointers
 from semel.model import Span
@@ -72,13 +77,8 @@ class Rules:
         parse_pointers(self.ignore_fields)
         if self.reconcile is not None and self.on_unknown is not None:
             raise TypeError("give on_unknown or reconcile, not both")
-        if self.has_receipt and self.enforce is False:
-            raise TypeError("enforce=False cannot be combined with a receipt")
-        if self.has_receipt and self.on_unknown == "hold":
-            raise TypeError(
-                'on_unknown="hold" cannot be combined with a receipt: a retry that finds no '
-                "receipt runs the handler. Give reconcile= for what it does outside the database."
-            )
+        if self.has_receipt:
+            check_receipt_options(self.on_unknown, self.reconcile is not None, self.enforce)
         finds_out = self.reconcile is not None or self.has_receipt
         if self.on_unknown is None and not finds_out:
             raise TypeError(
