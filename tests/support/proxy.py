@@ -45,6 +45,10 @@ class Proxy:
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
 
+    @property
+    def is_unused(self) -> bool:
+        return not self._open
+
     def reroute(self, url: str) -> str:
         """The same URL, through this proxy."""
         assert self.target in url, f"{url} does not point at {self.target}"
