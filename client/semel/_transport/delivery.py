@@ -24,6 +24,8 @@ _SHORTEST_SILENCE = TRY_SECONDS / 8
 _SHORTEST_LIFE = 1.0
 # Times are checked no more often than this, since a check looks at every call.
 _CHECK_SPACING = 0.01
+# Fewer calls than this gain less from going as two requests than the second one costs.
+_FEWEST_TO_HALVE = 48
 
 
 class Delivery:
@@ -39,8 +41,8 @@ class Delivery:
         self.to_open: list[tuple[Stream, Connection]] = []
         self.to_write: list[tuple[Stream, bytes]] = []
         self.to_cancel: list[Stream] = []
-        # The last response answered the only call that there was, so the next may be alone too.
-        self.lone_caller = False
+        # This many calls of tasks should leave without waiting for the end of the loop's turn.
+        self.enough_to_send = math.inf
         self._outbox = Outbox()
         self._replicas = Replicas(endpoint)
 
@@ -64,7 +66,7 @@ class Delivery:
 
     def received(self, stream: Stream, response: pb.StreamResponse, now: float) -> None:
         stream.heard_at, stream.accepted = now, True
-        self.lone_caller = self.load + len(self._outbox) == 1
+        self.enough_to_send = _enough_to_send(len(response.replies), self.load + len(self._outbox))
         failed = overloaded = False
         for call, answer in stream.answers(response):
             if isinstance(answer, UnavailableError):
@@ -168,7 +170,7 @@ class Delivery:
             self.to_write.append((stream, stream.put(timely, now)))
             self.check_at = min(self.check_at, *[call.overdue_at for call in timely])
             self._replicas.used(replica)
-            self.lone_caller = False
+            self.enough_to_send = math.inf
         return True
 
     def _open(self, replica: Replica, now: float) -> Stream:
@@ -187,6 +189,19 @@ class Delivery:
         self.to_cancel.append(stream)
         for call in stream.take_all():
             self.add(call, now)
+
+
+def _enough_to_send(answered: int, outstanding: int) -> float:
+    """Callers that are all answered at once leave the server idle until they call again.
+
+    So a lone one does not wait for others. Of a crowd, half go ahead: the server then works on
+    one half while the client works on the other.
+    """
+    if answered < outstanding:
+        return math.inf
+    if answered >= _FEWEST_TO_HALVE:
+        return answered // 2
+    return 1 if answered == 1 else math.inf
 
 
 def _unavailable(cause: str) -> SemelError:

@@ -51,6 +51,8 @@ class Transport:
         # When the timekeeper next wakes, or None if it is not running.
         self._wakes_at: float | None = None
         self._watchers = 0
+        # Tasks' calls, kept back so that a stream's thread cannot send them in scraps.
+        self._gathered: list[Call[Any]] = []
         self._flushing: asyncio.AbstractEventLoop | None = None
 
     def run(self, call: Call[Any]) -> None:
@@ -67,8 +69,8 @@ class Transport:
         future = call.future = loop.create_future()
         with self._lock:
             self._unfinished.add(call)
-            self._delivery.add(call, time.monotonic())
-        if self._delivery.lone_caller:
+            self._gathered.append(call)
+        if len(self._gathered) >= self._delivery.enough_to_send:
             self.start([])
         # Otherwise the calls of one turn of the loop leave together at the start of the next.
         elif self._flushing is not loop:
@@ -81,10 +83,8 @@ class Transport:
         nested = self._lock._is_owned()  # type: ignore[attr-defined]
         try:
             with self._lock:
-                now = time.monotonic()
                 self._unfinished.update(calls)
-                for call in calls:
-                    self._delivery.add(call, now)
+                self._hand_over(calls)
                 # The garbage collector has interrupted this class, so another thread must send.
                 if nested:
                     self._alarm.notify()
@@ -143,6 +143,13 @@ class Transport:
     def _flush(self) -> None:
         self._flushing = None
         self.start([])
+
+    def _hand_over(self, calls: Sequence[Call[Any]]) -> None:
+        """Gives the delivery these calls, after those that have gathered. Needs the lock."""
+        gathered, self._gathered = self._gathered, []
+        now = time.monotonic()
+        for call in (*gathered, *calls):
+            self._delivery.add(call, now)
 
     def _end_streams(self, timeout: float, *, disconnect: bool) -> None:
         with self._lock:
@@ -254,7 +261,9 @@ class Transport:
                 if delivery is not self._delivery:
                     return
                 now = time.monotonic()
-                if delivery.check_at <= now:
+                if self._gathered:  # Their loop may be blocked, or have stopped.
+                    self._hand_over(())
+                elif delivery.check_at <= now:
                     delivery.check_times(now)
                     self._wakes_at = delivery.check_at
                 elif self._unfinished or delivery.streams:
@@ -292,6 +301,7 @@ class Transport:
         """Returns the calls that the old one had. Its streams are cancelled, if they can be."""
         old, self._delivery = self._delivery, self._new_delivery(self._endpoint)
         self._delivery.paused = old.paused
+        self._gathered = []
         self._wakes_at = None
         self._alarm.notify()
         for stream in list(old.streams):
