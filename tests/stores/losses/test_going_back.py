@@ -4,10 +4,12 @@ import asyncio
 import json
 import sqlite3
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import UTC, datetime
 
+import psycopg
 import pytest
 
 from tests.service.core.harness import HOUR, Key, Operations, SteeredServer, begin
@@ -103,6 +105,28 @@ def test_the_write_itself_notices_with_no_heartbeat_and_no_other_sign(postgres, 
         url=database,
     )
     assert server.claim("lost") == LOST
+
+
+@pytest.mark.parametrize(
+    "renewal", ["TRUNCATE {0}", "DROP TABLE {0}; CREATE TABLE {0} (LIKE old_{0} INCLUDING ALL)"]
+)
+def test_a_read_that_waits_for_a_restore_does_not_find_its_key_absent(
+    postgres, database, deploy, renewal
+):
+    """Tables that were loaded after a statement began look empty to it."""
+    server = deploy(database).serve(heartbeat=3600)
+    server.finish("kept")
+    waiting = "SELECT pid FROM pg_locks WHERE NOT granted AND relation = %s"
+    [(records,)] = postgres.sql("SELECT 'semel_records'::regclass::oid", url=database)
+    with ThreadPoolExecutor(1) as pool, psycopg.connect(database) as restore:
+        for table in ("semel_records", "semel_marks"):
+            restore.execute(f"CREATE TABLE old_{table} (LIKE {table} INCLUDING ALL)")
+            restore.execute(f"INSERT INTO old_{table} TABLE {table}")
+            restore.execute(f"{renewal.format(table)}; INSERT INTO {table} TABLE old_{table}")
+        lookup = pool.submit(server.send, Operations(key="kept").lookup())
+        eventually(lambda: lookup.done() or postgres.sql(waiting, [records], url=database))
+    reply = lookup.result()
+    assert reply.lookup.result.body == b"done" or reply.error.reason == UNAVAILABLE
 
 
 def test_no_other_group_grants_while_a_loss_is_being_looked_into(tmp_path):

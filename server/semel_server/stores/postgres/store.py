@@ -28,7 +28,9 @@ _sized_int8 = struct.Struct("!iq").pack
 _ROOM = _int8(PAGE_BYTES)
 
 _READ = b"SELECT * FROM semel_read($1, $2)"
-_READ_EXPECTING = _READ + b" WHERE semel_incarnation() = $3"
+# The first row, which has the time and no id, is dropped if the database has changed. Naming `id`
+# puts that check after the read, which may have waited for a restore and then seen an empty table.
+_READ_EXPECTING = _READ + b" WHERE id IS NOT NULL OR semel_incarnation() = $3"
 _WRITE_ONE = b"semel_write_one($1, $2, $3, $4, $5, $6, $7)"
 _WRITE = b"semel_write($1, $2, $3, $4, $5, $6, $7, $8)"
 _WRITE_NOTHING = b"semel_write_nothing()"
@@ -64,7 +66,7 @@ class PostgresStore:
         if self._expected in ("", _WITHOUT_MARKS):
             return _page(await self._pool.run(_READ, *params))
         result = await self._pool.run(_READ_EXPECTING, *params, self._expected.encode())
-        if not result.ntuples:
+        if not result.ntuples or _value(result, 0, 0):
             raise ProofError
         return _page(result)
 
