@@ -75,26 +75,35 @@ async def end_every_key(addresses: Sequence[str], keys: Iterable[Key], history: 
 async def _advance(sender: Sender, server: int, keys: list[Key]) -> list[Key]:
     """Bring each key a step nearer its end, and return those that were not yet there."""
     answers: dict[Key, Answer] = {}
+    matching: dict[Key, str] = {}
     for fingerprint in FINGERPRINTS:
         asked = [
             key for key in keys if key not in answers or answers[key].status is Status.MISMATCH
         ]
-        claims = [
-            Request(
-                Kind.CLAIM,
-                key,
-                lease=5,
-                fingerprint=fingerprint,
-                attempt_id=uuid.uuid4().hex,
-                on_unknown="reconcile",
-            )
-            for key in asked
-        ]
+        matching |= dict.fromkeys(asked, fingerprint)
+        claims = [_reconciling(key, fingerprint) for key in asked]
         answers |= zip(asked, await sender.together(server, claims, PATIENCE), strict=True)
+    ended = {key for key in keys if answers[key].status in (Status.REPLAY, Status.EXPIRED)}
     if completes := [
         Request(Kind.COMPLETE, key, answer.token, f"reconciled/{uuid.uuid4().hex}")
         for key, answer in answers.items()
         if answer.status is Status.ACQUIRED
     ]:
         await sender.together(server, completes, PATIENCE)
-    return [key for key in keys if answers[key].status not in (Status.REPLAY, Status.EXPIRED)]
+        # At once: by the next pass over many keys, a fleeting one would be forgotten.
+        finished = [complete.key for complete in completes]
+        again = [_reconciling(key, matching[key]) for key in finished]
+        replays = zip(finished, await sender.together(server, again, PATIENCE), strict=True)
+        ended.update(key for key, answer in replays if answer.status is Status.REPLAY)
+    return [key for key in keys if key not in ended]
+
+
+def _reconciling(key: Key, fingerprint: str) -> Request:
+    return Request(
+        Kind.CLAIM,
+        key,
+        lease=5,
+        fingerprint=fingerprint,
+        attempt_id=uuid.uuid4().hex,
+        on_unknown="reconcile",
+    )
