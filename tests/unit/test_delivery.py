@@ -11,24 +11,36 @@ from semel._transport.delivery import Delivery
 from semel._transport.endpoint import Endpoint
 from semel.v1 import idempotency_pb2 as pb
 
+GRANT = {"outcome": pb.OUTCOME_ACQUIRED}
+REPLAY = {"outcome": pb.OUTCOME_REPLAY, "result": {}}
+
 
 def send(delivery, count):
     for number in range(count):
-        request = wire.lookup_request("default", "", str(number))
-        delivery.add(Call("lookup", request, wire.read_nothing, 60), time.monotonic())
+        request = wire.claim_request("default", "", str(number), "retry", None, fingerprint="f")
+        delivery.add(Call("claim", request, wire.read_nothing, 60), time.monotonic())
     delivery.send(time.monotonic())
 
 
 @pytest.mark.parametrize(
-    ("sent", "answered", "enough"),
-    [(1, 1, 1), (2, 1, math.inf), (32, 32, math.inf), (64, 64, 32), (128, 64, math.inf)],
+    ("sent", "answered", "claim", "enough"),
+    [
+        (1, 1, GRANT, 1),
+        (2, 1, GRANT, math.inf),
+        (64, 64, GRANT, math.inf),
+        (64, 64, REPLAY, 32),
+        (32, 32, REPLAY, math.inf),
+        (128, 64, REPLAY, math.inf),
+    ],
 )
-def test_calls_go_ahead_only_to_an_idle_server(sent, answered, enough):
+def test_calls_go_ahead_only_to_an_idle_server(sent, answered, claim, enough):
     delivery = Delivery(Endpoint("127.0.0.1:1"))  # Nothing connects: it only decides.
     send(delivery, sent)
     ((stream, _),) = delivery.to_write
     stream.writing = False
-    replies = [{"id": number, "reply": {"lookup": {}}} for number in list(stream.calls)[:answered]]
+    replies = [
+        {"id": number, "reply": {"claim": claim}} for number in list(stream.calls)[:answered]
+    ]
     delivery.received(stream, pb.StreamResponse(replies=replies), time.monotonic())
     assert (len(delivery.finished), delivery.enough_to_send) == (answered, enough)
 

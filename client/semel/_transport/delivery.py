@@ -66,7 +66,7 @@ class Delivery:
 
     def received(self, stream: Stream, response: pb.StreamResponse, now: float) -> None:
         stream.heard_at, stream.accepted = now, True
-        self.enough_to_send = _enough_to_send(len(response.replies), self.load + len(self._outbox))
+        self.enough_to_send = _enough_to_send(response, self.load + len(self._outbox))
         failed = overloaded = False
         for call, answer in stream.answers(response):
             if isinstance(answer, UnavailableError):
@@ -191,15 +191,17 @@ class Delivery:
             self.add(call, now)
 
 
-def _enough_to_send(answered: int, outstanding: int) -> float:
+def _enough_to_send(response: pb.StreamResponse, outstanding: int) -> float:
     """Callers that are all answered at once leave the server idle until they call again.
 
-    So a lone one does not wait for others. Of a crowd, half go ahead: the server then works on
-    one half while the client works on the other.
+    So a lone one does not wait for others. Of a crowd that is getting replays, half go ahead: the
+    server then works on one half while the client works on the other. First calls stay together,
+    because a second commit costs as much as that gains.
     """
+    answered = len(response.replies)
     if answered < outstanding:
         return math.inf
-    if answered >= _FEWEST_TO_HALVE:
+    if answered >= _FEWEST_TO_HALVE and response.replies[0].reply.claim.HasField("result"):
         return answered // 2
     return 1 if answered == 1 else math.inf
 
