@@ -11,31 +11,24 @@ import django.db
 import sqlalchemy
 from django.conf import settings
 from django.db import migrations, models
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+from sqlalchemy.orm import Session
 
 import semel
 from tests.client.ledgers import alchemy_url, django_connection
+from tests.support import payments
 from tests.support.snippets import run_snippet
 
 
 def with_sqlalchemy(url, after_commit, **names):
-    class Base(DeclarativeBase):
-        pass
-
-    class Payment(Base):
-        __tablename__ = "payments"
-        id: Mapped[int] = mapped_column(primary_key=True)
-        cents: Mapped[int]
-
     engine = sqlalchemy.create_engine(alchemy_url(url))
-    pay = run_snippet("receipts", 0, Session=Session, engine=engine, Payment=Payment, **names)[
-        "pay"
-    ]
+    page = run_snippet(
+        "receipts", 0, Session=Session, engine=engine, Payment=payments.Payment, **names
+    )
     db = Session(engine)
     sqlalchemy.event.listen(
         db, "after_transaction_end", lambda _, ended: ended.parent or after_commit()
     )
-    return lambda order: pay(db, order, 1000)
+    return lambda order: page["pay"](db, order, 1000)
 
 
 def with_django(url, after_commit, **names):

@@ -7,24 +7,15 @@ from typing import Annotated
 import sqlalchemy as sa
 from fastapi import Depends, FastAPI, Header
 from pydantic import BaseModel
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+from sqlalchemy.orm import Session
 
 import semel
 from tests.middleware.workers import note_charge, reach
+from tests.support.payments import Payment
 from tests.support.snippets import blocks
 
 app = FastAPI()
 engine = sa.create_engine(os.environ["DATABASE_URL"].replace("://", "+psycopg://", 1))
-
-
-class Base(DeclarativeBase):
-    pass
-
-
-class Payment(Base):
-    __tablename__ = "payments"
-    id: Mapped[int] = mapped_column(primary_key=True)
-    cents: Mapped[int]
 
 
 class Order(BaseModel):
@@ -49,7 +40,7 @@ async def provider_charge(cents, key):
     return {"id": key}
 
 
-Base.metadata.create_all(engine)
+Payment.metadata.create_all(engine)
 with Session(engine) as db:
     semel.receipts.create_table(db)
 sa.event.listen(Session, "after_flush", lambda *_: reach("before the commit"))

@@ -33,7 +33,7 @@ def test_each_decision_has_one_line_and_is_counted(
     api.claim(key="k", fingerprint="f")
     api.claim(key="k", fingerprint="another")
     api.complete(key="k", token=token)
-    eventually(lambda: redis.client.keys("semel:[^w]*"), what="the copy, which follows the reply")
+    eventually(redis.copy_names, what="the copy, which follows the reply")
     redis.flush()
     api.claim(key="k", fingerprint="f")
     assert (count("cache_hit_total", tier="store"), count("cache_hit_total", tier="redis")) == (

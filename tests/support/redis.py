@@ -38,6 +38,10 @@ class Redis(Daemon):
         self.config_file = self.directory / "redis.conf"
         self.config_file.write_text("".join(f"{k} {v}\n" for k, v in self.settings.items()))
 
+    def copy_names(self) -> list[bytes]:
+        """The keys of a front's copies: all of Semel's but the witness's."""
+        return self.client.keys("semel:[^w]*")
+
     def flush(self) -> None:
         self.client.flushall()
 

@@ -42,10 +42,6 @@ def copy_key(server, key):
     return f"semel:{link.identity}{link.notes['instance']}:".encode() + key.id
 
 
-def copies_in(redis):
-    return redis.client.keys("semel:[^w]*")  # all but the witness
-
-
 def from_redis(server, key):
     """A replay's body, if the store was not asked for it."""
     server.store.reads.clear()
@@ -66,7 +62,7 @@ def test_answers_from_redis_send_no_statement_to_postgres(
     before = statements()
     paid.finish()
     declined.fail(declined.acquire(), FINAL, result={"body": b"declined"})
-    eventually(lambda: len(copies_in(redis)) == 2)
+    eventually(lambda: len(redis.copy_names()) == 2)
     finished = statements()
     assert finished >= before + 4
     for _ in range(20):
@@ -81,7 +77,7 @@ def test_a_flush_loses_nothing_and_the_next_replay_refills(server, key, redis):
     running = Key(server.stub)
     running.acquire()
     key.finish()
-    eventually(lambda: copies_in(redis))
+    eventually(lambda: redis.copy_names())
     redis.flush()
     assert running.claim().outcome == pb.OUTCOME_IN_PROGRESS
     assert from_redis(server, key) is None
@@ -146,11 +142,11 @@ def test_redis_holds_only_finished_records_and_no_secrets(server, key, redis):
     uncached = Key(server.stub, "uncached")
     uncached.finish()
     uncached.replay()
-    assert copies_in(redis) == []
+    assert redis.copy_names() == []
 
     key.complete(tokens[1])
     eventually(lambda: from_redis(server, key))
-    assert copies_in(redis) == [copy_key(server, key)]
+    assert redis.copy_names() == [copy_key(server, key)]
     assert 0 < redis.client.ttl(copy_key(server, key)) <= HOUR
     copy = redis.client.get(copy_key(server, key))
     for secret in (*tokens, first, second, key.triple["key"]):

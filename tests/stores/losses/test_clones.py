@@ -11,7 +11,7 @@ OTHER = b'{"identity":"the other deployment","copies":"its copies"}'
 
 
 def copies_in(redis):
-    return {key: redis.client.get(key) for key in redis.client.keys("semel:[^w]*")}
+    return {key: redis.client.get(key) for key in redis.copy_names()}
 
 
 @pytest.mark.parametrize("how", ["snapshot", "dump"])

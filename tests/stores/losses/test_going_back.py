@@ -217,8 +217,8 @@ def test_copies_go_on_replaying_but_never_a_voided_one(postgres, make_redis, dep
     go_back = store.save()
     survivor.finish("lost")
     survivor.finish("erased", b"secret", "private")
-    eventually(lambda: len(redis.client.keys("semel:[^w]*")) == 2)
-    copies = {key: redis.client.get(key) for key in redis.client.keys("semel:[^w]*")}
+    eventually(lambda: len(redis.copy_names()) == 2)
+    copies = {key: redis.client.get(key) for key in redis.copy_names()}
     erase = ["erased", "--namespace", "private", "--reason", "asked"]
     assert deployment.semel("redact", *erase, "--address", survivor.process.address).returncode == 0
     await_witness(redis)

@@ -23,7 +23,7 @@ def test_the_main_store_is_down(down, make_redis, tmp_path, deploy):
     config = f'[namespaces.own]\nstore = "sqlite:///{tmp_path}/own.db"\n'
     first = deployment.serve(config)
     first.finish("finished")
-    eventually(lambda: redis.client.keys("semel:[^w]*"))
+    eventually(redis.copy_names)
     await_witness(redis)
     first.process.stop()
     down.stop()
@@ -113,7 +113,7 @@ def test_a_server_that_is_cut_off_hears_of_a_redaction_from_the_witness(
     connected = deploy(database, redis.url).serve()
     cut_off = deploy(proxy.reroute(database), redis.url).serve()
     connected.finish("order", b"secret")
-    (name,) = eventually(lambda: redis.client.keys("semel:[^w]*"))
+    (name,) = eventually(redis.copy_names)
     copy = redis.client.get(name)
     proxy.cut()
     eventually(lambda: "is down" in cut_off.process.get("/readyz")[1])
