@@ -96,6 +96,11 @@ def _inject(plan: Plan, cluster: Cluster, report: Report, say: Callable[[str], N
     probe = Probe(cluster.addresses, cluster.cleanup)
     probe.time_to_service()
     started = time.monotonic()
+
+    def complain(problem: str) -> None:
+        report.problems.append(problem)
+        say(problem)
+
     for faults in _rounds(plan, Random(plan.seed)):
         time.sleep(_REST)
         report.seconds = time.monotonic() - started
@@ -103,7 +108,7 @@ def _inject(plan: Plan, cluster: Cluster, report: Report, say: Callable[[str], N
         if report.faults >= (plan.faults or len(plan.kinds)) and answered >= plan.operations:
             return
         if report.seconds > plan.seconds:
-            report.problems.append(f"out of time after {plan.seconds:g} s")
+            complain(f"out of time after {plan.seconds:g} s")
             return
         names = " + ".join(fault.name for fault in faults)
         say(f"{report.seconds:4.0f} s {answered:>10,} operations  {names}")
@@ -119,11 +124,9 @@ def _inject(plan: Plan, cluster: Cluster, report: Report, say: Callable[[str], N
             report.recoveries[fault.name].append(back_in)
         alarmed = _alarms(cluster) > alarms
         if alarmed != any(fault.name in LOSSES for fault in faults):
-            report.problems.append(
-                f"{'a false' if alarmed else 'no'} alarm of lost writes: {names}"
-            )
+            complain(f"{'a false' if alarmed else 'no'} alarm of lost writes: {names}")
         if back_in > plan.recovery:
-            report.problems.append(f"service took {back_in:.1f} s to come back after {names}")
+            complain(f"service took {back_in:.1f} s to come back after {names}")
         _await_redis(cluster)
         cluster.store.mend()
 

@@ -79,7 +79,7 @@ class Postgres(Daemon):
     def dump(self, url: str) -> Path:
         """Back up the database of `url`, and return the file."""
         file = self.directory / f"{uuid.uuid4().hex}.dump"
-        run(_binary("pg_dump"), "-Fc", "--no-sync", "-f", file, self.url(_database(url)))
+        run(_binary("pg_dump"), "-Fc", "-Z0", "--no-sync", "-f", file, self.url(_database(url)))
         return file
 
     def restore(self, dump: Path, url: str) -> None:
