@@ -7,8 +7,10 @@ import sys
 
 import pytest
 
+from benchmarks import costs
 from benchmarks.drivers import Driver
 from benchmarks.fill import filled
+from benchmarks.rows import Load, Setup
 from benchmarks.worker import Worker
 from semel_server.loadgen import Ledger
 from tests.support.programs import ROOT
@@ -75,3 +77,9 @@ def test_an_unknown_row_is_refused_with_the_choices():
     done = benchmarks("--rows", "frist")
     assert done.returncode == 2
     assert "'frist' is not one of first, threads" in done.stderr
+
+
+@pytest.mark.extended
+def test_each_variant_of_the_server_is_what_it_claims_to_be():
+    rates = costs.block(list(costs.VARIANTS), Load(Setup("semel"), "tasks", callers=2), 1, 0.1)
+    assert {name for name, rate in rates.items() if rate > 0} == set(costs.VARIANTS)
