@@ -27,7 +27,8 @@ from tests.support.redis import Redis
 from tests.support.server import SemelServer
 from tests.support.waiting import eventually_async
 
-CONFIG = "[namespaces.quiet]\n"
+# The limit is the one that the manifests give a container.
+CONFIG = 'memory_limit = "512Mi"\n[namespaces.quiet]\n'
 MIB = 1024 * 1024
 MOST_MEMORY = 400 * MIB
 # More large replies than one connection is ever given at once.
@@ -116,6 +117,23 @@ async def unread_stream(server: SemelServer, callers: int) -> Counter[str]:
     return Counter(unread=callers)
 
 
+async def queued_requests(server: SemelServer, callers: int) -> Counter[str]:
+    """Claims that each fill a flow-control window arrive far faster than the server takes them."""
+    connections = [await connect(server.address) for _ in range(20)]
+    request = pb.ClaimRequest(key="k", json_payload=f'"{"x" * 60_000}"').SerializeToString()
+    endings = Counter[str]()
+
+    def note(reply: bytes | str) -> None:
+        endings[reply if isinstance(reply, str) else "answer"] += 1
+
+    for sent in range(callers):
+        connections[sent % 20].call(call_headers("Claim", 120), request, note)
+    await eventually_async(lambda: endings.total() == callers, 120)
+    for connection in connections:
+        connection.close()
+    return endings
+
+
 async def slowest_beside_json(server: SemelServer, claims: int, size: int) -> float:
     """The seconds that another namespace's slowest Claim takes during a flood of JSON."""
     payload = "[" + "1.5," * (size // 4 - 1) + "1]"
@@ -138,6 +156,7 @@ CASES: dict[str, tuple[Callable[[SemelServer, int], Awaitable[Counter[str]]], in
     "waiters": (waiters, 3000),
     "unread-calls": (unread_calls, 1500),
     "unread-stream": (unread_stream, 1500),
+    "queued-requests": (queued_requests, 1500),
 }
 
 

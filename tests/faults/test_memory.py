@@ -1,26 +1,84 @@
 """Large replies and large JSON take a bounded share. `tests.faults.memory` has the full loads."""
 
 import asyncio
+import os
+import sys
 import threading
 
 import pytest
 
+import semel
 from semel.v1 import idempotency_pb2 as pb
+from semel_server.rpc import core_memory
 from semel_server.service.jobs import job_for
 from semel_server.service.json_worker import JsonWorker
 from semel_server.service.reply_budget import MOST_QUEUED, ReplyAccount, ReplyBudget
 from tests.faults import memory
+from tests.faults.flood import call_headers, connect
 from tests.faults.memory import MIB
 from tests.support.patient import LAUNCHER
+from tests.support.waiting import eventually_async
 
 
-@pytest.mark.parametrize("case", memory.CASES)
+@pytest.mark.parametrize("case", ["waiters", "unread-calls", "unread-stream"])
 async def test_three_hundred_large_replies_are_not_held_at_once(make_server, case):
     server = make_server(config=memory.CONFIG, launcher=LAUNCHER)
     before = memory.peak_memory(server)
     endings = await memory.CASES[case][0](server, 300)
     assert endings.keys() <= {"replay", "unread", "RESOURCE_EXHAUSTED"}
     assert memory.peak_memory(server) - before < 200 * MIB
+
+
+async def test_grpc_refuses_calls_before_its_queue_fills_the_memory(make_server):
+    """8,000 of these requests are 458 MiB, and gRPC would queue them all."""
+    server = make_server(config='memory_limit = "256Mi"', launcher=LAUNCHER)
+    async with semel.AsyncClient(server.address, timeout=60) as owner:
+        grant = await owner.claim("open", fingerprint="f", lease=600)
+        endings = await memory.queued_requests(server, 8000)
+        await owner.complete("open", grant.token, semel.Result(body=b"done"))
+    assert endings["RESOURCE_EXHAUSTED"]
+    assert memory.peak_memory(server) < 256 * MIB
+    async with semel.AsyncClient(server.address, timeout=60) as newcomer:
+        assert (await newcomer.claim("open", fingerprint="f")).result.body == b"done"
+
+
+async def test_a_server_that_is_short_of_memory_says_so_and_keeps_its_streams(make_server):
+    server = make_server(config='memory_limit = "256Mi"', launcher=LAUNCHER)
+    async with semel.AsyncClient(server.address, timeout=60) as owner:
+        grant = await owner.claim("open", fingerprint="f", lease=600)
+        wait = pb.ClaimRequest(key="open", fingerprint="f", wait={"seconds": 60})
+        connection = await connect(server.address)
+
+        def more_waiters_until_short():
+            for _ in range(200):
+                connection.call(call_headers("Claim", 120), wait.SerializeToString(), len)
+            return server.events("memory_short")
+
+        await eventually_async(more_waiters_until_short, 60)
+        await owner.complete("open", grant.token, semel.Result(body=b"done"))
+    connection.close()
+
+
+@pytest.mark.parametrize(
+    ("setting", "container", "mebibytes"),
+    [
+        (None, "536870912\n", 288),
+        (None, "134217728\n", 64),
+        (1024 * MIB, "536870912\n", 800),
+        (None, "max\n", 0),
+        (None, None, 0),
+    ],
+)
+def test_the_bound_follows_the_containers_limit(
+    tmp_path, monkeypatch, setting, container, mebibytes
+):
+    monkeypatch.setattr(core_memory, "CONTAINER_LIMIT", tmp_path / "memory.max")
+    monkeypatch.setattr(os, "environ", {})
+    if container:
+        core_memory.CONTAINER_LIMIT.write_text(container)
+    core_memory.bound_core_memory(setting)
+    share = float(os.environ.get(core_memory.THRESHOLD, 0))
+    assert round(share * sys.maxsize / MIB) == mebibytes
 
 
 def fill(account):

@@ -63,6 +63,11 @@ def test_flags_beat_variables_which_beat_the_file(read):
     assert not config.insecure
 
 
+@pytest.mark.parametrize("text", ["512MiB", "512Mi", " 512 mi\n", "0.5Gi", "536870912"])
+def test_memory_is_read_as_people_and_kubernetes_write_it(text):
+    assert load({}, {"SEMEL_MEMORY_LIMIT": text}).memory_limit == 512 * 1024 * 1024
+
+
 def test_a_variable_can_name_the_file(tmp_path):
     (tmp_path / "a.toml").write_text(SAMPLE)
     assert "payments" in load({}, {"SEMEL_CONFIG": str(tmp_path / "a.toml")}).namespaces
@@ -112,6 +117,8 @@ def test_a_file_as_people_write_it(read, text):
         ("[namespaces.a]\nretention = 0", "namespaces.a.retention: must be 1s or more"),
         ('[namespaces.a]\nretention = "6M"', "namespaces.a.retention: '6M' is ambiguous"),
         ('[namespaces.a]\non_unknown = "reconcile"', "a.on_unknown: Input should be 'retry' or"),
+        ("memory_limit = 512", 'memory_limit: must be at least "128MiB", not 512 bytes'),
+        ('memory_limit = "lots"', "memory_limit: could not parse value and unit"),
         ('listen = "50051"', "listen: must be a host and a port"),
         ('ops_listen = "localhost:65536"', "ops_listen: must be a host and a port"),
         ('listen = ":50051"\ninsecure = true', "needs an explicit --store"),

@@ -127,6 +127,7 @@ async def _serve(read: Callable[[], "Config"], path: Path | None, timings: Timin
     from semel_server.app.reload import Reloader
     from semel_server.app.server import Server
     from semel_server.engine.background_loops import BackgroundLoops
+    from semel_server.rpc.core_memory import bound_core_memory
     from semel_server.telemetry.start import start_telemetry
 
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
@@ -135,6 +136,7 @@ async def _serve(read: Callable[[], "Config"], path: Path | None, timings: Timin
     for number in _STOP_SIGNALS:
         loop.add_signal_handler(number, os._exit, 128 + number)
     config = read()
+    bound_core_memory(config.memory_limit)
     server = Server(config, timings, recorder=start_telemetry(config))
     reloader = Reloader(server, read, path)
     loop.add_signal_handler(signal.SIGHUP, reloader.ask)

@@ -6,7 +6,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    model_validator,
+)
 
 from semel_server.config.spans import parse_span
 from semel_server.core import limits
@@ -59,6 +67,12 @@ def _span(low: int, high: int, expectation: str) -> Callable[[object], int]:
     return check
 
 
+def _enough_memory(size: int) -> int:
+    if size < 128 * limits.MIB:
+        raise ValueError(f'must be at least "128MiB", not {size:,} bytes')
+    return size
+
+
 Address = Annotated[str, AfterValidator(_address)]
 Name = Annotated[
     str, _matching(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", "1 to 63 letters, digits, '.', '_' or '-'")
@@ -77,6 +91,12 @@ Span = Annotated[int, BeforeValidator(parse_span)]
 Lease = Annotated[int, BeforeValidator(_span(limits.MIN_LEASE, limits.MAX_LEASE, "100ms to 24h"))]
 Retention = Annotated[
     int, BeforeValidator(_span(limits.MIN_RETENTION, limits.FOREVER, "1s or more"))
+]
+# Kubernetes writes "512Mi".
+Memory = Annotated[
+    ByteSize,
+    BeforeValidator(lambda size: re.sub("(?<=[iI])$", "B", str(size).strip())),
+    AfterValidator(_enough_memory),
 ]
 
 
@@ -138,6 +158,8 @@ class Config(_Section):
     # Codes, separated by commas, that each allow one namespace to change its home or store.
     confirm_move: str = ""
     on_store_loss: Annotated[Literal["stop", "continue"], Lowered] = "stop"
+    # Unset: the container's, if it has one.
+    memory_limit: Memory | None = None
     regions: dict[Name, RegionConfig] = {}
     namespaces: dict[Name, NamespaceConfig] = {}
     callers: dict[Name, CallerConfig] = {}

@@ -1,13 +1,15 @@
 """Measures the queue inside gRPC, for `service.backlog`.
 
 grpc.aio takes one call from its core every few turns of the event loop, and does not say how many
-are waiting or since when. So the server sends itself a call now and then, and times its wait.
+are waiting or since when. So the server sends itself a call now and then, and times its wait. That
+call is also the only sign that the core has reached the bound that `core_memory` sets.
 """
 
 import asyncio
+import logging
 import os
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager
 from tempfile import TemporaryDirectory
 
 import grpc
@@ -15,8 +17,11 @@ import grpc
 from semel_server.service.admission import Admission
 from semel_server.service.backlog import Backlog
 
-# In seconds: the least time from one marker to the next, and how long one is awaited.
+log = logging.getLogger(__name__)
+
+# In seconds: the least and the most time from one marker to the next, and how long one is awaited.
 INTERVAL = 0.25
+LONGEST_INTERVAL = 5.0
 PATIENCE = 60.0
 # There is no such method. The answer to it comes through the same queue, and leaves no trace.
 _MARKER = "/semel.Backlog/Marker"
@@ -50,11 +55,15 @@ async def watch_backlog(
 async def _send_markers(channel: grpc.aio.Channel, backlog: Backlog) -> None:
     send: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(_MARKER)
     loop = asyncio.get_running_loop()
-    calls = 0
+    calls, last_sent, was_refused = 0, loop.time(), False
     while True:
         started = loop.time()
-        if calls != backlog.calls:
-            calls = backlog.calls
-            with backlog.round(), suppress(grpc.aio.AioRpcError):
-                await send(b"", timeout=PATIENCE)
+        if calls != backlog.calls or started - last_sent > LONGEST_INTERVAL:
+            calls, last_sent = backlog.calls, started
+            with backlog.round():
+                ending = await send(b"", timeout=PATIENCE).code()
+            refused = ending is grpc.StatusCode.RESOURCE_EXHAUSTED
+            if refused and not was_refused:
+                log.warning("memory_short")
+            was_refused = refused
         await asyncio.sleep(started + INTERVAL - loop.time())
