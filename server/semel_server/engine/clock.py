@@ -75,20 +75,19 @@ class StoreClock:
         self._learn(reading)
         return True
 
-    def is_ahead(self, reading: Reading) -> bool:
-        return self._step(reading) > 0
+    def needs_last_mark(self, reading: Reading, shared: SharedClock) -> bool:
+        return self._step(reading) > 0 or shared.skew != self.skew
 
     def review(self, reading: Reading, shared: SharedClock, last_mark: int) -> SharedClock:
         """Follow what the servers share. Returns what they should share after this reading.
 
-        `last_mark` is the time of the store's latest mark. It matters only if `is_ahead`.
+        `last_mark` is the time of the store's latest mark. It matters only if `needs_last_mark`.
         """
         if shared.accepted_at > self._accepted_at:
-            self._first_shown = reading.shown
-            self._accepted_at, self.skew = shared.accepted_at, shared.skew
+            self._first_shown, self._accepted_at, self.skew = reading.shown, shared.accepted_at, 0
             self._learn(reading)
         if shared.skew != self.skew:
-            if self._step(reading):
+            if self._step(reading) or self._is_outdated(shared.skew, reading, last_mark):
                 self._shift(self.skew - shared.skew)
             self.skew = shared.skew
         if shared.leap is None:
@@ -128,6 +127,15 @@ class StoreClock:
         if max(ahead, back) <= self._timings.clock_step:
             return 0
         return int((ahead if ahead > back else -back) * SECOND)
+
+    def _is_outdated(self, skew: int, reading: Reading, last_mark: int) -> bool:
+        """Whether a skew for a step that this server has not seen would make the time jump.
+
+        The server may have started after the step, and then needs the skew. Or the step has been
+        undone, or a restored backup holds the skew of one long past. The marks tell which.
+        """
+        fits = last_mark - reading.shown
+        return last_mark > 0 and abs(self.skew - fits) < abs(skew - fits)
 
     def _began_during(self, leap: Leap, reading: Reading) -> bool:
         """Whether this server has known only the clock that leapt, and must take another's word."""

@@ -256,10 +256,10 @@ class StoreLink:
 
     async def _review_clock(self, reading: Reading, standing: Standing) -> SharedClock:
         last_mark = 0
-        if self.clock.is_ahead(reading):
+        if self.clock.needs_last_mark(reading, standing.clock):
             # Other servers go on leaving marks after the reading.
-            soon = reading.shown + standing.clock.skew + int(self.timings.clock_step * SECOND)
-            last_mark = await self.store.last_mark(soon)
+            latest = reading.shown + max(self.clock.skew, standing.clock.skew)
+            last_mark = await self.store.last_mark(latest + int(self.timings.clock_step * SECOND))
         return self.clock.review(reading, standing.clock, last_mark)
 
     async def _store_standing(self, notes: dict[str, str], standing: Standing) -> bool:

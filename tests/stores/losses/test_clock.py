@@ -84,6 +84,30 @@ def test_time_goes_on_steadily_through_a_step_back_and_its_return(clock, deploym
         server.assert_no_alarm()
 
 
+@pytest.mark.parametrize("absence", ["frozen", "not started"])
+def test_a_server_that_missed_a_step_back_and_its_return_expires_nothing(
+    absence, clock, deployment
+):
+    witness = deployment.serve()
+    witness.finish("finished")
+    witness.start("running", lease=HOUR)
+    if absence == "frozen":
+        late = deployment.serve()
+        late.process.freeze()
+    clock.set(-9 * DAY)
+    eventually(lambda: witness.gauge("semel_store_clock_step_seconds") < -8 * DAY)
+    witness.process.kill()
+    clock.set(0)
+    if absence == "frozen":
+        late.process.thaw()
+    else:
+        late = deployment.serve()
+
+    assert eventually(lambda: {late.claim("finished")} - {UNAVAILABLE}) == {b"done"}
+    assert eventually(lambda: {late.claim("running")} - {UNAVAILABLE}) == {"IN_PROGRESS"}
+    eventually(lambda: "stepped back" not in deployment.semel("doctor").stdout)
+
+
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
 def test_a_leap_of_a_clock_that_server_and_store_share_loses_nothing(
     store, stepping, clock, tmp_path, deploy

@@ -1,4 +1,4 @@
-"""What a server makes of its own machine's clocks, when they move with the store's."""
+"""What a server makes of its own clocks when they move with the store's, or it misses a step."""
 
 from types import SimpleNamespace
 
@@ -44,3 +44,27 @@ def test_only_time_that_is_known_to_have_passed_counts(
     assert clock.review(after, shared, marked) == shared
     assert clock.sample(after)
     assert (clock.now() / SECOND - START, shared.leap) == (pytest.approx(passed, abs=1), None)
+
+
+@pytest.mark.parametrize("running", [True, False], ids=["running", "starting"])
+@pytest.mark.parametrize("skew", [3600, -9 * 86_400])
+@pytest.mark.parametrize("undone", [True, False], ids=["undone", "in force"])
+def test_the_skew_for_a_step_that_a_server_missed_never_makes_its_time_jump(
+    running, skew, undone, monkeypatch
+):
+    shown = START if undone else START - skew
+    machine = SimpleNamespace(
+        monotonic=lambda: 100.0, time=lambda: START, clock_gettime=lambda _: 100.0
+    )
+    monkeypatch.setattr(clock_module, "time", machine)
+    clock, reading = StoreClock(Timings()), Reading(100.0, shown * SECOND, 100.0)
+    if running:
+        clock.review(reading, SharedClock(), 0)
+
+    shared = SharedClock(skew=skew * SECOND)
+    assert clock.needs_last_mark(reading, shared)
+    for _ in range(2):
+        shared = clock.review(reading, shared, (START - 1) * SECOND)
+        assert clock.now() / SECOND == pytest.approx(START, abs=1)
+    assert shared == SharedClock(skew=0 if undone else skew * SECOND)
+    assert clock.sample(reading)
