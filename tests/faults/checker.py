@@ -71,7 +71,8 @@ def _apply_rules(whole: Story, known: Circumstances) -> Iterator[tuple[str, Evid
     story = whole
     if loss := _first_loss(whole.operations, known.losses):
         yield applied(later_rules.no_grant_from_a_store_that_went_back, whole, loss)
-        story = whole.until(loss.lost.end)
+        yield applied(later_rules.no_lost_key_is_called_absent, whole, loss)
+        story = whole.until(loss.intact_until)
     changes_at = math.inf
     if story.namespace.forgets and story.operations:
         yield applied(later_rules.no_early_forgetting, story)

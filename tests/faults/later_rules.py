@@ -23,6 +23,8 @@ class Loss(NamedTuple):
 
     # It may lack any write of this period. From its end, every server led to the stale store.
     lost: Period
+    # Until this moment of that period, no server could have met the stale store.
+    intact_until: float
     accepted_at: float
 
 
@@ -94,3 +96,11 @@ def no_grant_from_a_store_that_went_back(story: Story, loss: Loss) -> Evidence:
                 repeats = not own and grant.answer.attempt <= story.attempt(write)
                 if repeats or write.request.kind in FINISHES:
                     yield write, grant
+
+
+def no_lost_key_is_called_absent(story: Story, loss: Loss) -> Evidence:
+    """Until the loss is accepted, no Lookup says that a key which was granted was never used."""
+    for op in () if story.namespace.forgets else story.answered(Status.ABSENT):
+        for grant in story.grants:
+            if grant.received < op.sent and op.received < loss.accepted_at:
+                yield grant, op

@@ -37,15 +37,16 @@ def loss(setups: Collection[str]) -> Callable[[Steps], Steps]:
 def _gone_back(cluster: Cluster, since: float, go_back: Callable[[], None]) -> Iterator[None]:
     """Loses the writes made `since`, and has an operator accept that once the fault ends."""
     time.sleep(_DOOMED)
+    intact_until = time.monotonic()
     go_back()
     lost = Period(since, time.monotonic())
     yield
     if cluster.mutant:
         time.sleep(_UNNOTICED)
-        cluster.known.losses.append(Loss(lost, time.monotonic()))
+        cluster.known.losses.append(Loss(lost, intact_until, time.monotonic()))
         return
     eventually(cluster.finding, 60, what="the loss to be noted in the store")
-    cluster.known.losses.append(Loss(lost, time.monotonic()))
+    cluster.known.losses.append(Loss(lost, intact_until, time.monotonic()))
     cluster.recover("--accept-loss", "--reason", "a drill")
 
 

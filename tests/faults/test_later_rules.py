@@ -15,7 +15,7 @@ FORGETS = Namespace(retention=5, forgets=True)
 KEEPS = Namespace()
 CALM = Circumstances()
 CUT_OFF = Circumstances(cut_off=[Period(2.5, 4)])
-LOST = Circumstances(losses=[Loss(Period(-1, 2), accepted_at=10)])
+LOST = Circumstances(losses=[Loss(Period(-1, 2), intact_until=1.5, accepted_at=10)])
 
 ANEW = grant(6, 1, token="u1")
 CORRECTED = op(2, Kind.EDIT, Answer(Status.OK), result="b")
@@ -27,6 +27,12 @@ CASES = {
         (FORGETS, CALM),
         [FIRST, DONE, grant(5.2, 1, token="u1")],
         [FIRST, DONE, ANEW],
+    ),
+    "a lost key is said to be absent": (
+        "no_lost_key_is_called_absent",
+        (KEEPS, LOST),
+        [FIRST, lookup(3, Status.ABSENT)],
+        [FIRST, lookup(11, Status.ABSENT)],
     ),
     "a grant is forgotten early": (
         "no_early_forgetting",
@@ -96,7 +102,7 @@ def test_a_rule_tells_a_violation_from_its_lawful_neighbour(rule, setting, unlaw
 
 
 def test_a_loss_excuses_no_key_that_was_finished_before_it():
-    later = Circumstances(losses=[Loss(Period(5, 6), accepted_at=10)])
+    later = Circumstances(losses=[Loss(Period(5, 6), intact_until=5.5, accepted_at=10)])
     assert "no_grant_after_a_finish" in broken(
         [FIRST, DONE, grant(11, 1, token="u1")], KEEPS, later
     )
