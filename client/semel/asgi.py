@@ -7,16 +7,16 @@ from typing import Unpack
 
 from semel import AsyncClient, Result
 from semel._attempt.reconciled import Reconciled
+from semel._frameworks.asgi import AsgiIncoming, AsgiRelay, send_response
+from semel._frameworks.starlette import App as App
+from semel._frameworks.starlette import AppSighting
+from semel._frameworks.starlette import Receive as Receive
+from semel._frameworks.starlette import Scope as Scope
+from semel._frameworks.starlette import Send as Send
 from semel._middleware.accounts import Account
-from semel._middleware.http.asgi import AsgiIncoming, AsgiRelay, send_response
 from semel._middleware.http.guard import HttpGuard, keyless
 from semel._middleware.http.response import Response
 from semel._middleware.http.rules import HttpOptions, HttpRules
-from semel._middleware.http.starlette import App as App
-from semel._middleware.http.starlette import AppSighting
-from semel._middleware.http.starlette import Receive as Receive
-from semel._middleware.http.starlette import Scope as Scope
-from semel._middleware.http.starlette import Send as Send
 from semel._middleware.options import require_operation
 
 __all__ = ["IdempotencyMiddleware"]

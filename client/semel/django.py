@@ -11,11 +11,11 @@ from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, HttpResponseBase
 
 from semel._attempt.ending import Ending
+from semel._frameworks.django import DjangoGuard, django_response
+from semel._frameworks.django_responses import record_response, stream_within
+from semel._frameworks.django_views import ViewIncoming
 from semel._middleware.endings import unknown
 from semel._middleware.grace import outlast_disconnect
-from semel._middleware.http.django import DjangoGuard, django_response
-from semel._middleware.http.django_responses import record_response, stream_within
-from semel._middleware.http.django_views import ViewIncoming
 from semel._middleware.http.guard import HttpRun, keyless
 from semel._middleware.http.response import Response
 from semel._middleware.http.rules import HttpRules

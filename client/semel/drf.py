@@ -13,10 +13,10 @@ from django.http import HttpResponseBase
 from rest_framework.request import Request
 
 from semel import Client
+from semel._frameworks.django import DjangoGuard, DjangoIncoming, django_response
+from semel._frameworks.django_responses import record_response, stream_within
+from semel._frameworks.drf_bodies import keep_bodies
 from semel._middleware.accounts import Account
-from semel._middleware.http.django import DjangoGuard, DjangoIncoming, django_response
-from semel._middleware.http.django_responses import record_response, stream_within
-from semel._middleware.http.drf_bodies import keep_bodies
 from semel._middleware.http.guard import HttpGuard, keyless
 from semel._middleware.http.response import Response
 from semel._middleware.http.rules import HttpOptions, route_rules

@@ -9,8 +9,8 @@ from fastapi import Depends, Request, params
 from fastapi.concurrency import run_in_threadpool
 
 from semel import AsyncClient
-from semel._middleware.http.fastapi_calls import RouteCall
-from semel._middleware.http.fastapi_routes import GUARD, routed
+from semel._frameworks.fastapi_calls import RouteCall
+from semel._frameworks.fastapi_routes import GUARD, routed
 from semel._middleware.http.guard import HttpGuard
 from semel._middleware.http.rules import HttpOptions, route_rules
 

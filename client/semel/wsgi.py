@@ -7,11 +7,11 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from semel import Client, Result
 from semel._attempt.reconciled import Reconciled
+from semel._frameworks.wsgi import Relay, WsgiIncoming, recording, send_response, within
 from semel._middleware.accounts import Account
 from semel._middleware.http.guard import HttpGuard, keyless
 from semel._middleware.http.response import Response
 from semel._middleware.http.rules import HttpOptions, HttpRules
-from semel._middleware.http.wsgi import Relay, WsgiIncoming, recording, send_response, within
 from semel._middleware.options import require_operation
 from semel._transport.sync_async import finish
 

@@ -10,11 +10,11 @@ import brotli
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from semel._middleware.http.asgi import request_of
+from semel._frameworks.asgi import request_of
+from semel._frameworks.wsgi import WsgiIncoming
 from semel._middleware.http.codings import zstd
 from semel._middleware.http.fingerprints import text_fingerprint
 from semel._middleware.http.rules import HttpRules
-from semel._middleware.http.wsgi import WsgiIncoming
 from semel.fingerprint import value_fingerprint
 
 seeded = settings(derandomize=True, max_examples=300, deadline=None, database=None)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import grpc
 import typer
 
-from semel._transport.endpoint import Endpoint, error_from_rpc
+from semel._for_server import Endpoint, error_from_rpc
 from semel.errors import SemelError
 from semel.v1 import admin_pb2 as pb
 from semel.v1.admin_pb2_grpc import AdminServiceStub

@@ -5,7 +5,7 @@ from typing import Any
 
 import grpc
 
-from semel._transport.endpoint import Endpoint, error_from_rpc
+from semel._for_server import Endpoint, error_from_rpc
 from semel.errors import UnavailableError
 from semel.v1 import admin_pb2 as pb
 from semel.v1.admin_pb2_grpc import AdminServiceStub

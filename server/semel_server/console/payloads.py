@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from semel._middleware.http.codings import Undecodable, decode
+from semel._for_server.http import Undecodable, decode
 from semel.v1.idempotency_pb2 import Result
 from semel_server.core.limits import KIB, RESULT_BYTES
 from semel_server.wording import plain

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import uvicorn
 
-from semel._transport.endpoint import Endpoint
+from semel._for_server import Endpoint
 from semel.errors import AuthError, SemelError
 from semel.v1.admin_pb2_grpc import AdminServiceStub
 from semel_server.app.lifetime import Lifetime

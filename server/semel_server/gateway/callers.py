@@ -6,8 +6,7 @@ from typing import Any
 
 import jwt
 
-from semel._middleware.accounts import Account
-from semel._middleware.refusals import Problem, Refusal
+from semel._for_server.http import Account, Problem, Refusal
 from semel.asgi import Scope
 from semel_server.gateway.headers import values
 from semel_server.gateway.jwt_keys import JwtKeys, VerifyingKey

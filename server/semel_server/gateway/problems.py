@@ -2,7 +2,7 @@
 
 import enum
 
-from semel._middleware.http.response import problem_document
+from semel._for_server.http import problem_document
 from semel_server.gateway.headers import RawHeaders
 
 

@@ -9,9 +9,8 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 
 import semel
-from semel._middleware.http.asgi import VERDICT
-from semel._middleware.http.starlette import Message
-from semel._values.keys import downstream_key
+from semel._for_server import downstream_key
+from semel._for_server.http import VERDICT, Message
 from semel.asgi import Receive, Scope, Send
 from semel.limits import RESULT_BYTES
 from semel_server.gateway import tunnel

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import semel
-from semel._middleware.accounts import Account
+from semel._for_server.http import Account
 from semel.asgi import App, IdempotencyMiddleware, Scope
 from semel_server.core.errors import ConfigError
 from semel_server.gateway.callers import single_tenant

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from semel._middleware.options import Timings as MiddlewareTimings
+from semel._for_server.http import MiddlewareTimings
 
 
 @dataclass(frozen=True)

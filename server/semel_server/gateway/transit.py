@@ -5,7 +5,7 @@ import time
 from email.utils import formatdate
 from functools import lru_cache
 
-from semel._middleware.http.starlette import Message
+from semel._for_server.http import Message
 from semel.asgi import Receive, Scope, Send
 from semel_server.gateway.budget import Share
 from semel_server.gateway.connection import ARRIVAL, Arrival

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import grpc
 
-from semel._transport.endpoint import Endpoint
+from semel._for_server import Endpoint
 from semel.errors import InvalidArgumentError
 from semel.v1 import peer_pb2, peer_pb2_grpc
 from semel_server.config.model import Config, RegionConfig

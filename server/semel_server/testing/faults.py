@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from semel._transport import wire
-from semel._transport.call import Call
-from semel._transport.delivery import Delivery
-from semel._transport.endpoint import Endpoint
+from semel._for_server import Endpoint
+from semel._for_server.testing import Call, Delivery, wire
 from semel.errors import UnavailableError
 
 

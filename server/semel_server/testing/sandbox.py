@@ -10,10 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
 
-from semel._transport import wire
-from semel._transport.endpoint import Endpoint
-from semel._transport.sender import Transport
-from semel._transport.session import Session, redirect
+from semel._for_server import Endpoint
+from semel._for_server.testing import Session, Transport, redirect, wire
 from semel.model import Span
 from semel_server.app.background import BackgroundServer
 from semel_server.config import Config

@@ -1,4 +1,4 @@
-"""HTTP's rules, which import no framework, and what joins them to ASGI, WSGI and Django."""
+"""The rules for HTTP requests and responses. They import no framework."""
 
 try:
     from semel._middleware.http import codings, fingerprints, request  # noqa: F401

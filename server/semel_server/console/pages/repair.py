@@ -5,7 +5,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from semel._transport.endpoint import error_from_status
+from semel._for_server import error_from_status
 from semel.errors import InvalidArgumentError, SemelError, UnavailableError
 from semel.v1 import admin_pb2 as pb
 from semel.v1.idempotency_pb2 import Result

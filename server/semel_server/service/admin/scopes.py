@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from urllib.parse import unquote
 
-from semel._attempt.accounts import spellings
+from semel._for_server import spellings
 from semel_server.core import limits
 from semel_server.service.fields import text
 

@@ -13,10 +13,10 @@ from typing import Any
 from fastapi import Request
 from fastapi.routing import APIRoute
 
-from semel._middleware.http.fastapi_calls import RouteCall
+from semel._frameworks.fastapi_calls import RouteCall
+from semel._frameworks.starlette import Receive, Scope, Send
 from semel._middleware.http.guard import HttpGuard
 from semel._middleware.http.rules import HttpRules
-from semel._middleware.http.starlette import Receive, Scope, Send
 from semel._middleware.refusals import Problem
 from semel.limits import KEY_CHARACTERS
 

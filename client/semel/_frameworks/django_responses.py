@@ -9,8 +9,8 @@ from typing import Any, cast
 
 from django.http import FileResponse, HttpResponse, HttpResponseBase, StreamingHttpResponse
 
+from semel._frameworks.wsgi import Relay, within
 from semel._middleware.http.guard import HttpRun
-from semel._middleware.http.wsgi import Relay, within
 from semel._transport.sync_async import finish
 
 _DROPPED = "the response was read too late, after its stream was taken for abandoned"

@@ -9,8 +9,8 @@ from django.http import HttpRequest, HttpResponseBase, HttpResponseNotAllowed
 from django.urls import Resolver404, ResolverMatch, resolve
 from django.utils.crypto import salted_hmac
 
+from semel._frameworks.django import DjangoIncoming
 from semel._middleware.accounts import account_scope
-from semel._middleware.http.django import DjangoIncoming
 from semel._middleware.http.guard import HttpGuard
 from semel._middleware.refusals import Problem, Refusal
 from semel._transport.sync_async import finish

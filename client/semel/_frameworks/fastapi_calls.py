@@ -7,7 +7,7 @@ from typing import Any
 import anyio
 import fastapi
 
-from semel._middleware.http.asgi import (
+from semel._frameworks.asgi import (
     AsgiIncoming,
     AsgiRelay,
     decoded_headers,
@@ -15,10 +15,10 @@ from semel._middleware.http.asgi import (
     request_of,
     send_response,
 )
+from semel._frameworks.starlette import App, Message, Receive, RouteSighting, Scope, Send
 from semel._middleware.http.guard import HttpGuard, HttpRun, keyless
 from semel._middleware.http.response import Response, problem_response
 from semel._middleware.http.rules import HttpRules
-from semel._middleware.http.starlette import App, Message, Receive, RouteSighting, Scope, Send
 from semel._middleware.http.transactions import Transaction, streams_error, transaction_for
 from semel._middleware.refusals import Refusal
 from semel._transport.sync_async import finish

@@ -7,11 +7,11 @@ from contextlib import nullcontext, suppress
 from typing import Self
 
 from semel._attempt.current import Activity
+from semel._frameworks.starlette import Message, Receive, RouteSighting, Scope, Send
 from semel._middleware.http.guard import HttpGuard, HttpRun
 from semel._middleware.http.request import Request, latin1
 from semel._middleware.http.response import Headers, Response
 from semel._middleware.http.rules import HttpRules
-from semel._middleware.http.starlette import Message, Receive, RouteSighting, Scope, Send
 from semel._middleware.refusals import Problem, Refusal
 
 VERDICT = "semel.verdict"

@@ -10,11 +10,11 @@ from django.db import connections
 from django.http import HttpRequest, HttpResponse, RawPostDataException, UnreadablePostError
 
 from semel._api.client import Client
+from semel._frameworks.wsgi import WsgiIncoming, header_reader
 from semel._middleware.http.guard import HttpGuard
 from semel._middleware.http.request import Request, latin1
 from semel._middleware.http.response import Response
 from semel._middleware.http.rules import HttpRules
-from semel._middleware.http.wsgi import WsgiIncoming, header_reader
 from semel._middleware.refusals import Problem, Refusal
 
 

@@ -1,0 +1,9 @@
+"""The parts of the transport that the `semel_sandbox` fixture replaces."""
+
+from semel._transport import wire
+from semel._transport.call import Call
+from semel._transport.delivery import Delivery
+from semel._transport.sender import Transport
+from semel._transport.session import Session, redirect
+
+__all__ = ["Call", "Delivery", "Session", "Transport", "redirect", "wire"]
