@@ -17,7 +17,10 @@ OTHER_TOOLS='
   faketime           faketime            libfaketime         libfaketime
   nginx              nginx               nginx               nginx
   mariadbd           mariadb-server      mariadb             mariadb
-  chromium           chromium            chromium            chromium
+  nats-server        nats-server         nats-server         nats-server
+  chromium           nats-server        nats-server         nats-server         nats-server
+  chromium            nats-server        nats-server         nats-server         nats-server
+  chromium            chromium
   curl               curl                curl                curl
   git                git                 git                 git
   kubectl            kubernetes-client   kubernetes-client   kubernetes-cli
@@ -78,7 +81,7 @@ install_from_debian() {
   [[ -d /run/systemd/system ]] || return 0
   for package in "${known[@]}"; do
     case $package in
-      redis-server | postgresql | pgbouncer | prometheus | nginx | mariadb-server)
+      redis-server | postgresql | pgbouncer | prometheus | nginx | mariadb-server | nats-server)
         $as_root systemctl disable "${package/mariadb-server/mariadb}" ;;
     esac
   done

@@ -59,7 +59,7 @@ spec:
             tcpSocket: {port: 3000}
       containers:
         - name: gateway
-          image: registry.example.com/semel:0.1.0
+          image: registry.example.com/semel:0.3.0
           args: [gateway, --config=/etc/semel/config/gateway.toml]
           env:
             - {name: SEMEL_LISTEN, value: "0.0.0.0:8080"}

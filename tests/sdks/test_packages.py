@@ -36,7 +36,7 @@ def node_project(tmp_path_factory, env):
     run(npm, "pack", "--pack-destination", project, cwd=SDKS / "typescript", env=env)
     (project / "package.json").write_text("{}")
     quietly = ["--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund"]
-    run(npm, "install", *quietly, "./semel-0.1.0.tgz", cwd=project, env=env)
+    run(npm, "install", *quietly, "./semel-0.3.0.tgz", cwd=project, env=env)
     return project
 
 

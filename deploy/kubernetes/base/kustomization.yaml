@@ -15,4 +15,4 @@ configMapGenerator:
 images:
   - name: semel
     newName: registry.example.com/semel
-    newTag: 0.1.0
+    newTag: 0.3.0
