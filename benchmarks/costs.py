@@ -41,7 +41,7 @@ VARIANTS = {
     TODAY: Variant(),
     "release": Variant(
         "release",
-        lambda: {"launcher": release.launcher()},
+        lambda: {"launcher": release.FIRST.launcher()},
         "SELECT to_regclass('semel_marks') IS NULL",
     ),
     "unchecked": Variant(

@@ -23,7 +23,7 @@ def filled(records: int) -> Iterator[Postgres]:
         with SemelServer(postgres.url()) as server, semel.Client(server.address) as client:
             ledger = Ledger(RESULT_BYTES)
 
-            @client.idempotent("charge", key=lambda key: key, on_unknown="retry")
+            @client.idempotent("charge", key=lambda key: key, scope="", on_unknown="retry")
             def charge(key: str, amount: int) -> str:
                 return ledger.work(key)
 

@@ -63,7 +63,7 @@ def running(setup: Setup, filled: Mapping[int, Postgres]) -> Iterator[Stack]:
             case "semel" | "gateway" | "release" | "stubs":
                 server = SemelServer(database(), start("redis", Redis()).url)
                 if setup.system == "release":
-                    server.launcher = release.launcher()
+                    server.launcher = release.FIRST.launcher()
                 stack.address = start("server", server).address
             case "powertools":
                 stack.address = start("redis", Redis()).url

@@ -45,7 +45,7 @@ async def accept_payout(amount: Annotated[int, Body(embed=True)]) -> Job:
     return job
 
 
-@semel.Client().idempotent("payout", key=lambda job: job.id, on_unknown="hold")
+@semel.Client().idempotent("payout", key=lambda job: job.id, scope="", on_unknown="hold")
 def pay_out(job: Job) -> None:
     print(f"paid {job.amount} for job {job.id}", flush=True)
 

@@ -31,6 +31,7 @@ def main() -> None:
                 lines,
                 ship,
                 key=lambda line: json.loads(line)["id"],
+                scope="",
                 payload=json.loads,
                 on_unknown="hold",
                 final_on=UnknownItem,

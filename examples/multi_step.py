@@ -23,6 +23,7 @@ def reserve(step: str, idempotency_key: str, down: list[str]) -> str:
 @client.idempotent(
     "book-trip",
     key=lambda trip: trip,
+    scope="",
     ignore=["down"],
     # A crash between a step and its checkpoint repeats that step, with the same downstream key.
     on_unknown="retry",

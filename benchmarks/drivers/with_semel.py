@@ -21,7 +21,7 @@ _FINGERPRINT = "5e" * 32
 async def tasks(address: str, ledger: Ledger) -> AsyncIterator[Driver]:
     async with semel.AsyncClient(address) as client:
 
-        @client.idempotent("charge", key=lambda key: key, on_unknown="retry")
+        @client.idempotent("charge", key=lambda key: key, scope="", on_unknown="retry")
         async def charge(key: str, amount: int) -> str:
             return ledger.work(key)
 
@@ -37,7 +37,7 @@ async def tasks(address: str, ledger: Ledger) -> AsyncIterator[Driver]:
 async def threads(address: str, ledger: Ledger) -> AsyncIterator[Driver]:
     with semel.Client(address) as client:
 
-        @client.idempotent("charge", key=lambda key: key, on_unknown="retry")
+        @client.idempotent("charge", key=lambda key: key, scope="", on_unknown="retry")
         def charge(key: str, amount: int) -> str:
             return ledger.work(key)
 

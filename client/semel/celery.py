@@ -10,7 +10,6 @@ from celery.exceptions import Reject, Retry
 from celery.local import Proxy
 
 from semel import Client, InvalidArgumentError, SemelError, errors
-from semel._api.arguments import Arguments
 from semel._transport import wire
 from semel.model import Span
 
@@ -50,7 +49,7 @@ def idempotent(
         mark = object()
         # A duplicate waits in the broker, where it takes up no worker and no time limit.
         defaults: dict[str, Any] = {"key": lambda: _task_id(mark, operation), "wait": 0}
-        if Arguments(function).receiver:  # With bind=True, `self` is the task.
+        if "key" not in options:  # A task's id is unique across accounts.
             defaults["scope"] = ""
         protected = client.idempotent(operation, **defaults | options)(function)
 

@@ -86,7 +86,7 @@ async def compare(address: str) -> None:
     guarded = Provider()
     async with semel.AsyncClient(address, namespace="default") as client:
 
-        @client.idempotent("charge", key=lambda order: order.id, on_unknown="hold")
+        @client.idempotent("charge", key=lambda order: order.id, scope="", on_unknown="hold")
         async def charge(order: Order) -> str:
             return await guarded.charge(order)
 

@@ -41,7 +41,7 @@ OPTIONS = {"on_unknown": "hold", "lease": 600, "countdown": 0.2}
 
 
 @app.task(name="slow", max_retries=0)
-@semel.celery.idempotent(patient, "slow", key=lambda name: name, **OPTIONS)
+@semel.celery.idempotent(patient, "slow", key=lambda name: name, scope="", **OPTIONS)
 def slow(name):
     return note_run(name, pause=True)
 

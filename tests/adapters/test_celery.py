@@ -182,7 +182,7 @@ def test_a_retry_that_the_broker_refuses_puts_the_message_back(local, name, monk
 
     monkeypatch.setattr(app, "send_task", refuse)
     busy.push_request(id=name, args=(), kwargs={}, called_directly=False)
-    with client.once("busy", name, json_payload="{}", on_unknown="hold", lease=600):
+    with client.once("busy", name, scope="", json_payload="{}", on_unknown="hold", lease=600):
         _task_stack.push(busy)
         try:
             with pytest.raises(Reject) as rejected:

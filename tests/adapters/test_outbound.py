@@ -172,7 +172,7 @@ def test_it_gives_up_with_the_last_error(send, callee, order, make_proxy):
 def test_every_attempt_of_protected_work_sends_the_same_keys(send, callee, client, order):
     answers = []
 
-    @client.idempotent("checkout", key=lambda: order["id"], on_unknown="retry")
+    @client.idempotent("checkout", key=lambda: order["id"], scope="", on_unknown="retry")
     def checkout():
         if semel.current().attempt == 1:  # A later attempt may skip a step.
             send(callee, order, "refunds")
@@ -187,7 +187,7 @@ def test_every_attempt_of_protected_work_sends_the_same_keys(send, callee, clien
 
 
 def test_work_needs_a_key_for_a_second_call_to_one_endpoint(send, callee, client, order):
-    with client.once("checkout", order["id"], payload=1, on_unknown="hold") as work:
+    with client.once("checkout", order["id"], scope="", payload=1, on_unknown="hold") as work:
         first = send(callee, order)
         with pytest.raises(semel.InvalidArgumentError, match=r"earlier call to .*charges"):
             send(callee, order)
@@ -196,7 +196,7 @@ def test_work_needs_a_key_for_a_second_call_to_one_endpoint(send, callee, client
 
 
 def test_work_may_repeat_a_call_that_failed_but_not_pass_its_key_on(send, callee, client, order):
-    with client.once("checkout", order["id"], payload=1, on_unknown="hold"):
+    with client.once("checkout", order["id"], scope="", payload=1, on_unknown="hold"):
         assert send(callee, order | {"fail": 402}) == send(callee, order | {"fail": 402})
         with pytest.raises(semel.InvalidArgumentError, match="of its own"):
             send(callee, order)
@@ -205,7 +205,7 @@ def test_work_may_repeat_a_call_that_failed_but_not_pass_its_key_on(send, callee
 
 def test_a_call_that_is_under_way_keeps_its_key_from_its_twin(callee, client, order, in_background):
     order["wait"] = True
-    with client.once("checkout", order["id"], payload=1, on_unknown="hold"):
+    with client.once("checkout", order["id"], scope="", payload=1, on_unknown="hold"):
         first = in_background(copy_context().run, by_httpx, callee, order)
         eventually(lambda: callee.runs(order["id"]))
         with pytest.raises(semel.InvalidArgumentError, match="of its own"):
@@ -247,7 +247,7 @@ async def test_a_journal_in_async_code(callee, order, tmp_path):
 
 def test_a_journal_is_refused_inside_protected_work(client, order, tmp_path):
     with (
-        client.once("checkout", order["id"], payload=1, on_unknown="hold"),
+        client.once("checkout", order["id"], scope="", payload=1, on_unknown="hold"),
         pytest.raises(RuntimeError, match="downstream key"),
         KeyJournal(tmp_path / "journal").sending("invoice", order),
     ):

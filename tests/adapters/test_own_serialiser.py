@@ -50,7 +50,9 @@ def test_a_final_errors_message_is_not_stored_beside_them(grpc_addr, database, c
     db = closing(psycopg.connect(database, autocommit=True))
     semel.receipts.create_table(db)
 
-    @client.idempotent("decline", key=lambda: "1", receipt="db", results=json, final_on=ValueError)
+    @client.idempotent(
+        "decline", key=lambda: "1", scope="", receipt="db", results=json, final_on=ValueError
+    )
     def issue(db):
         raise ValueError(f"{NUMBER} is blocked")
 

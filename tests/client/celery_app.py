@@ -13,6 +13,6 @@ client.lookup("used in the parent")
 
 
 @app.task(name="charge")
-@client.idempotent("celery", key=lambda key: key, on_unknown="hold")
+@client.idempotent("celery", key=lambda key: key, scope="", on_unknown="hold")
 def charge(key: str) -> list:
     return [uuid.uuid4().hex, os.getpid()]

@@ -47,12 +47,12 @@ with connection.schema_editor() as editor:  # It is open before Semel has looked
 client = semel.Client()
 
 
-@client.idempotent("pay", key=str, on_unknown="retry")
+@client.idempotent("pay", key=str, scope="", on_unknown="retry")
 def pay(order: str) -> int:
     return Payment.objects.create(order=order).pk
 
 
-@semel.AsyncClient().idempotent("pay", key=str, on_unknown="retry")
+@semel.AsyncClient().idempotent("pay", key=str, scope="", on_unknown="retry")
 async def pay_async(order: str) -> int:
     return (await Payment.objects.acreate(order=order)).pk
 

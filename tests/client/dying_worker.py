@@ -14,7 +14,9 @@ STEPS = ["after claim", "mid-transaction", "before commit", "after commit", "bef
 
 
 def protected(client, ledger, reach=lambda step: None, lease=None):
-    @client.idempotent("pay", key=lambda payment: payment, receipt="db", lease=lease, wait=1)
+    @client.idempotent(
+        "pay", key=lambda payment: payment, scope="", receipt="db", lease=lease, wait=1
+    )
     def pay(db, payment: str) -> int:
         row = ledger.execute(db, ledgers.insert(payment))
         reach("mid-transaction")

@@ -58,7 +58,7 @@ class Ledger:
         self.url = url
         self.address = address
         self.timeout = timeout
-        self.options = {"key": lambda payment: payment, "ignore": ["then"], **options}
+        self.options = {"scope": "", "key": lambda payment: payment, "ignore": ["then"], **options}
 
     def pay(self, payment, then=lambda: None, amount=1):
         with semel.Client(self.address, timeout=self.timeout) as client, self.connect() as handle:

@@ -19,7 +19,7 @@ class Refused(Exception):
 
 # The lease is longer than the ten seconds for which a duplicate waits at the least.
 @app.task(name="ship", acks_late=True, reject_on_worker_lost=True)
-@client.idempotent("ship", key=lambda order: order, on_unknown="retry", lease=14)
+@client.idempotent("ship", key=lambda order: order, scope="", on_unknown="retry", lease=14)
 def ship(order: str) -> int:
     if tally.incr(f"started {order}") == 1:
         os.kill(os.getpid(), signal.SIGKILL)

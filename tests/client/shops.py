@@ -24,7 +24,9 @@ class Shop:
     def __init__(self, ledger, handle, client):
         self.ledger, self.handle, self.client, self.runs = ledger, handle, client, 0
 
-        @client.idempotent("pay", key=lambda key: key, on_unknown="retry", ignore="work", wait=0)
+        @client.idempotent(
+            "pay", key=lambda key: key, scope="", on_unknown="retry", ignore="work", wait=0
+        )
         def pay(key: str, amount: int = 1, work=None) -> int:
             self.runs += 1
             return work() if work else self.execute(insert(key))

@@ -109,7 +109,7 @@ def test_the_basic_payload_is_the_arguments_that_are_not_defaults():
 def test_an_argument_that_is_not_data_is_refused_before_the_claim(side, key):
     loop = []
     loop.append(loop)
-    options = {"key": lambda key: key, "on_unknown": "hold"}
+    options = {"scope": "", "key": lambda key: key, "on_unknown": "hold"}
     charge = side.idempotent("charge", **options)(lambda key, gateway: 1)
     for value in (object(), float("nan"), loop, {1: 0, "1": 0}, iter([1])):
         with pytest.raises(semel.InvalidArgumentError, match="argument 'gateway'"):

@@ -23,7 +23,7 @@ def relay(service, monkeypatch):
 
 def test_lone_calls_go_at_once_on_one_stream(make_side, relay, key):
     side = make_side(relay.address)
-    side.complete(key, side.claim(key, fingerprint="f", wait=5).token)
+    side.complete(key, side.claim(key, scope="", fingerprint="f", wait=5).token)
     assert [entry.operation.WhichOneof("operation") for entry in relay.operations] == [
         "claim",
         "complete",
@@ -47,7 +47,7 @@ def test_overlapping_calls_keep_their_own_errors(make_side, relay, key, threads)
 
     def claim(number):
         barrier.wait()
-        return side.claim(f"{key}-{number}" + "\n" * (number == 40), fingerprint="f")
+        return side.claim(f"{key}-{number}" + "\n" * (number == 40), scope="", fingerprint="f")
 
     calls = [threads.submit(claim, number) for number in range(64)]
     eventually(lambda: len(relay.operations) >= 64)
@@ -65,7 +65,7 @@ async def test_one_turn_of_the_loop_makes_requests_of_1000_at_most(relay, key):
 
 async def test_a_flood_queues_in_the_client_where_an_owner_passes_it(relay, key):
     async with semel.AsyncClient(relay.address, timeout=60) as client:
-        grant = await client.claim(key, fingerprint="f")
+        grant = await client.claim(key, scope="", fingerprint="f")
         relay.open.clear()
         flood = asyncio.gather(*(client.lookup(n, scope=key) for n in range(3000)))
         await eventually_async(lambda: len(relay.operations) == 1001)
@@ -79,7 +79,7 @@ async def test_a_flood_queues_in_the_client_where_an_owner_passes_it(relay, key)
 async def test_each_call_keeps_its_own_deadline(relay, key):
     relay.open.clear()
     async with semel.AsyncClient(relay.address, timeout=60) as client:
-        patient = asyncio.ensure_future(client.claim(key, fingerprint="f"))
+        patient = asyncio.ensure_future(client.claim(key, scope="", fingerprint="f"))
         hurried = asyncio.ensure_future(client.lookup(key, timeout=0.2))
         with pytest.raises(semel.UnavailableError, match=r"0\.2 s"):
             await hurried
@@ -90,9 +90,11 @@ async def test_each_call_keeps_its_own_deadline(relay, key):
 
 async def test_waiting_claims_hold_up_nobody_and_take_no_threads(service, key):
     async with semel.AsyncClient(service.address) as client:
-        grant = await client.claim(key, fingerprint="f")
+        grant = await client.claim(key, scope="", fingerprint="f")
         threads_before = threading.active_count()
-        waiting = asyncio.gather(*(client.claim(key, fingerprint="f", wait=50) for _ in range(200)))
+        waiting = asyncio.gather(
+            *(client.claim(key, scope="", fingerprint="f", wait=50) for _ in range(200))
+        )
         for number in range(50):
             await client.claim(number, scope=key, fingerprint="f")
         assert not waiting.done()
@@ -104,7 +106,9 @@ async def test_waiting_claims_hold_up_nobody_and_take_no_threads(service, key):
 def test_shed_calls_are_sent_again(make_side, relay, key):
     codes = grpc.StatusCode
     relay.refusals = [codes.CANCELLED, codes.RESOURCE_EXHAUSTED, codes.UNAVAILABLE]
-    assert make_side(relay.address).claim(key, fingerprint="f").outcome is Outcome.ACQUIRED
+    assert (
+        make_side(relay.address).claim(key, scope="", fingerprint="f").outcome is Outcome.ACQUIRED
+    )
     assert len(relay.requests) == 4
     assert len({entry.operation.claim.attempt_id for entry in relay.operations}) == 1
 
@@ -112,7 +116,7 @@ def test_shed_calls_are_sent_again(make_side, relay, key):
 async def test_a_grant_for_a_cancelled_caller_is_given_back(relay, key):
     async with semel.AsyncClient(relay.address) as client:
 
-        @client.idempotent("charge", key=lambda key: key, on_unknown="hold")
+        @client.idempotent("charge", key=lambda key: key, scope="", on_unknown="hold")
         async def charge(key: str) -> int:
             return semel.current().attempt
 
@@ -146,7 +150,7 @@ async def test_each_call_carries_its_own_span(relay, key):
 
 def test_a_proxy_that_resets_streams_loses_no_call(make_side, relay, key, threads):
     side = make_side(relay.address, timeout=60)
-    token = side.claim(key, fingerprint="f").token
+    token = side.claim(key, scope="", fingerprint="f").token
     relay.reset_streams()
     waiter = threads.submit(side.claim, key, fingerprint="f", wait=60)
     eventually(lambda: any(entry.operation.claim.wait.seconds for entry in relay.operations))

@@ -108,7 +108,7 @@ def test_a_django_hook_that_raises_does_not_hide_the_commit(open_shop, key):
 
 def test_the_lease_is_kept_until_the_commit(open_shop, key):
     shop = open_shop(Django)
-    pay = shop.client.idempotent("pay", key=str, on_unknown="hold", lease=0.3)(
+    pay = shop.client.idempotent("pay", key=str, scope="", on_unknown="hold", lease=0.3)(
         lambda key: shop.execute(insert(key))
     )
 
@@ -130,7 +130,7 @@ def test_the_lease_is_kept_until_the_commit(open_shop, key):
     ids=["psycopg", "session"],
 )
 def test_a_handle_that_goes_without_a_commit_ends_the_attempt(books, client, key, connect, how):
-    @client.idempotent("pay", key=lambda: key, on_unknown="hold", ignore="db")
+    @client.idempotent("pay", key=lambda: key, scope="", on_unknown="hold", ignore="db")
     def pay(db) -> None:
         db.execute(insert(key) if isinstance(db, psycopg.Connection) else text(insert(key)))
 
@@ -145,7 +145,7 @@ def test_a_handle_that_goes_without_a_commit_ends_the_attempt(books, client, key
 
 def test_an_autocommit_engine_needs_no_commit(books, client, key):
     engine = AlchemySession(books, None).engine()
-    pay = client.idempotent("pay", key=str, on_unknown="hold")(
+    pay = client.idempotent("pay", key=str, scope="", on_unknown="hold")(
         lambda key: db.scalar(sqlalchemy.text(insert(key)))
     )
     with engine.execution_options(isolation_level="AUTOCOMMIT").connect() as db:
@@ -166,7 +166,9 @@ def test_async_work_waits_for_the_commit(request, service, key, kind, database):
     ledger = kind(request.getfixturevalue(database), None)
     client = semel.AsyncClient(service.address)
 
-    @client.idempotent("pay", key=lambda key: key, on_unknown="retry", ignore="db", wait=0)
+    @client.idempotent(
+        "pay", key=lambda key: key, scope="", on_unknown="retry", ignore="db", wait=0
+    )
     async def pay(db, key: str) -> int:
         await ledger.execute(db, "SELECT abs(1)")
         return await ledger.execute(db, insert(key))
@@ -220,7 +222,7 @@ def test_a_mysql_deadlock_that_the_caller_swallows_is_a_rollback(open_shop, key,
 
 
 def test_in_the_sandbox_a_session_commits_inside_a_suites_own_transaction(books, key):
-    pay = semel.Client().idempotent("pay", key=str, on_unknown="hold")(
+    pay = semel.Client().idempotent("pay", key=str, scope="", on_unknown="hold")(
         lambda key: session.scalar(text(insert(key)))
     )
     engine = AlchemySession(books, None).engine()

@@ -48,7 +48,9 @@ def test_the_next_request_on_a_pools_thread_gets_no_uncommitted_result(open_shop
 def test_nor_does_a_thread_that_shares_an_object_which_holds_a_handle(open_shop, key, threads):
     shop, service = open_shop(Django), open_shop(Psycopg)
 
-    @shop.client.idempotent("pay", key=lambda: key, on_unknown="hold", ignore="service", wait=0)
+    @shop.client.idempotent(
+        "pay", key=lambda: key, scope="", on_unknown="hold", ignore="service", wait=0
+    )
     def pay(service) -> int:
         return shop.execute(insert(key))
 
@@ -102,7 +104,7 @@ def test_work_whose_own_commit_was_a_rollback_is_no_success(open_shop, key, kind
     with pytest.raises(semel.SemelError, match="rolled back"):
         shop.pay(key, work=work)
     assert (settled(shop, key), shop.rows(key)) == (State.UNKNOWN, [])
-    (delivery,) = shop.client.consume("take", [key], work, key=str, on_unknown="hold")
+    (delivery,) = shop.client.consume("take", [key], work, key=str, scope="", on_unknown="hold")
     assert delivery.action == "redeliver"
 
 
@@ -181,7 +183,7 @@ def test_a_block_that_was_open_before_the_watch_began(service, books, key):
         import sys, semel, psycopg
         address, url, key, statement = sys.argv[1:]
         with semel.Client(address) as client, psycopg.connect(url, autocommit=True) as db:
-            with db.transaction(), client.once("pay", key, payload=1, on_unknown="hold"):
+            with db.transaction(), client.once("pay", key, scope="", payload=1, on_unknown="hold"):
                 db.execute(statement)
             print(client.lookup(key, operation="pay", wait=20).state.name)
     """
@@ -199,7 +201,7 @@ def test_async_methods_that_tracing_has_wrapped_in_plain_functions(service, book
         async def main():
             db = await psycopg.AsyncConnection.connect(url)
             async with semel.AsyncClient(address) as client, db:
-                async with client.once("pay", key, payload=1, on_unknown="hold"):
+                async with client.once("pay", key, scope="", payload=1, on_unknown="hold"):
                     await db.execute(statement)
                 with contextlib.suppress(psycopg.IntegrityError):
                     await db.commit()
@@ -215,7 +217,7 @@ def test_a_library_that_has_changed_is_refused_at_start():
         del psycopg.transaction.BaseTransaction._exit_gen
         for _ in range(2):
             try:
-                semel.Client().idempotent("pay", key=str, on_unknown="hold")(lambda key: None)
+                semel.Client().idempotent("pay", key=str, scope="", on_unknown="hold")(str)
             except semel.SemelError as error:
                 print(error)
     """
@@ -238,7 +240,7 @@ def test_a_watchers_own_error_stops_no_statement_and_records_no_success(
             shop.pay(key)
         with (
             pytest.raises(semel.SemelError, match="could not follow"),
-            shop.client.once("block", key, payload=1, on_unknown="hold"),
+            shop.client.once("block", key, scope="", payload=1, on_unknown="hold"),
         ):
             shop.execute(insert(key))
     assert len(shop.rows(key)) == 2
@@ -257,7 +259,7 @@ def test_yield_per_still_works_with_selectinload(client):
         id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
         lines = orm.relationship(Line, lazy="selectin")
 
-    client.idempotent("pay", key=str, on_unknown="hold")(lambda key: None)
+    client.idempotent("pay", key=str, scope="", on_unknown="hold")(lambda key: None)
     engine = sqlalchemy.create_engine("sqlite://")
     Base.metadata.create_all(engine)
     with orm.Session(engine) as session:
@@ -284,7 +286,7 @@ def unwatched(request, closing):
 
 @pytest.mark.parametrize("given", ["connection", "cursor"])
 def test_writes_left_open_on_a_driver_that_is_not_watched(client, unwatched, key, given):
-    @client.idempotent("pay", key=lambda key: key, on_unknown="hold", payload=lambda: 1)
+    @client.idempotent("pay", key=lambda key: key, scope="", on_unknown="hold", payload=lambda: 1)
     def pay(db, key, *statements):
         for statement in statements:
             unwatched.cursor().execute(statement)

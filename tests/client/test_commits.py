@@ -105,7 +105,9 @@ def test_work_that_commits_for_itself_completes_at_once(shop, key):
 
 
 def test_an_outer_call_stands_on_its_inner_calls_writes(shop, key):
-    outer = shop.client.idempotent("outer", key=str, on_unknown="retry")(lambda _: shop.pay(key))
+    outer = shop.client.idempotent("outer", key=str, scope="", on_unknown="retry")(
+        lambda _: shop.pay(key)
+    )
     with shop.aborted_block():
         outer(key)
         outer(key + "-repeat")  # Its inner call writes nothing, and gets the pending result.
@@ -116,8 +118,10 @@ def test_an_outer_call_stands_on_its_inner_calls_writes(shop, key):
 @pytest.mark.parametrize("kind", [Django, AlchemySession])
 def test_an_outer_call_stands_on_a_receipt_that_is_uncommitted(open_shop, key, kind):
     shop = open_shop(kind)
-    inner = shop.client.idempotent("inner", key=lambda: key, receipt="db")(lambda db: 1)
-    outer = shop.client.idempotent("pay", key=str, on_unknown="retry")(lambda _: inner(shop.handle))
+    inner = shop.client.idempotent("inner", key=lambda: key, scope="", receipt="db")(lambda db: 1)
+    outer = shop.client.idempotent("pay", key=str, scope="", on_unknown="retry")(
+        lambda _: inner(shop.handle)
+    )
     with shop.aborted_block():
         outer(key)
         outer(key + "-repeat")
@@ -126,7 +130,7 @@ def test_an_outer_call_stands_on_a_receipt_that_is_uncommitted(open_shop, key, k
 
 def test_a_block_waits_for_the_commit(shop, key):
     def once(key):
-        with shop.client.once("pay", key, payload=1, on_unknown="retry") as attempt:
+        with shop.client.once("pay", key, scope="", payload=1, on_unknown="retry") as attempt:
             if attempt.replay is None:
                 attempt.complete(semel.Result.from_json(shop.execute(insert(key))))
             return attempt.replay
@@ -150,6 +154,7 @@ def test_a_message_is_not_acknowledged_before_its_commit(open_shop, key, ordered
             messages,
             lambda message: message == key and shop.execute(insert(key)),
             key=str,
+            scope="",
             on_unknown="retry",
             ordered=ordered,
         )
@@ -170,7 +175,7 @@ def test_a_message_is_not_acknowledged_before_its_commit(open_shop, key, ordered
 
 
 def test_a_final_error_stands_though_it_rolls_the_transaction_back(shop, key):
-    @shop.client.idempotent("pay", key=str, on_unknown="hold", final_on=Abort)
+    @shop.client.idempotent("pay", key=str, scope="", on_unknown="hold", final_on=Abort)
     def pay(key):
         shop.execute(insert(key))
         raise Abort
@@ -182,7 +187,7 @@ def test_a_final_error_stands_though_it_rolls_the_transaction_back(shop, key):
 
 
 def test_observing_stores_no_result_that_was_rolled_back(shop, key):
-    options = {"key": str, "on_unknown": "retry", "enforce": False}
+    options = {"scope": "", "key": str, "on_unknown": "retry", "enforce": False}
     pay = shop.client.idempotent("pay", **options)(lambda key: shop.execute(insert(key)))
     with shop.aborted_block():
         pay(key)
@@ -190,7 +195,10 @@ def test_observing_stores_no_result_that_was_rolled_back(shop, key):
 
 
 def test_what_a_block_writes_after_its_result_is_not_part_of_it(shop, key):
-    with shop.block(), shop.client.once("pay", key, payload=1, on_unknown="hold") as attempt:
+    with (
+        shop.block(),
+        shop.client.once("pay", key, scope="", payload=1, on_unknown="hold") as attempt,
+    ):
         attempt.complete(semel.Result.from_json(shop.execute(insert(key))))
         with shop.aborted_block():
             shop.execute(insert(key))

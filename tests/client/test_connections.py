@@ -42,7 +42,9 @@ def test_mutual_tls_and_a_token_from_the_environment(
 ):
     for name, value in credentials.items():
         monkeypatch.setenv(f"SEMEL_{name.upper()}", f"{value}\n")
-    assert make_side(guarded.address).claim(key, fingerprint="f").outcome is Outcome.ACQUIRED
+    assert (
+        make_side(guarded.address).claim(key, scope="", fingerprint="f").outcome is Outcome.ACQUIRED
+    )
 
 
 def test_wrong_credentials_are_refused(make_side, guarded, credentials, key):
@@ -61,12 +63,12 @@ def test_wrong_credentials_are_refused(make_side, guarded, credentials, key):
 def test_nothing_listening_names_the_address(make_side, key):
     address = f"127.0.0.1:{free_port()}"
     with pytest.raises(semel.UnavailableError, match=address):
-        make_side(address, timeout=0.5).claim(key, fingerprint="f")
+        make_side(address, timeout=0.5).claim(key, scope="", fingerprint="f")
 
 
 @pytest.mark.extended
 def test_a_server_without_streams_must_be_upgraded_first(make_server, key):
-    server = make_server(launcher=release.launcher())
+    server = make_server(launcher=release.FIRST.launcher())
     upgrade_first = pytest.raises(semel.SemelError, match="upgrade the servers first")
     with semel.Client(server.address) as client, upgrade_first as caught:
         client.lookup(key)

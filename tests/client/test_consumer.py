@@ -69,7 +69,7 @@ async def test_a_generator_is_refused_and_never_acknowledged(service, key):
 
     async with semel.AsyncClient(service.address) as client:
         with pytest.raises(TypeError, match="generator"):
-            await client.consume("ship", [key], handle, key=str, on_unknown="hold")
+            await client.consume("ship", [key], handle, key=str, scope="", on_unknown="hold")
         assert (await client.lookup(key, operation="ship")).state is State.ABSENT
 
 
@@ -86,6 +86,6 @@ def test_a_message_that_failed_long_ago_is_not_acknowledged_unhandled(semel_sand
     "bad", [{"key": "id"}, {"payload": "body"}, {"scope": None}, {"scope": "s" * 600}]
 )
 def test_a_bad_option_is_raised_and_not_blamed_on_the_messages(client, bad):
-    options = {"key": str, "on_unknown": "retry", **bad}
+    options = {"scope": "", "key": str, "on_unknown": "retry", **bad}
     with pytest.raises((TypeError, semel.InvalidArgumentError), match=next(iter(bad))):
         client.consume("ship", [1], pytest.fail, **options)

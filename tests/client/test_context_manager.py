@@ -5,7 +5,9 @@ from semel import Result, State, limits
 
 
 def once(side, key, **options):
-    return side.once("ship", key, **{"payload": {"n": 1}, "on_unknown": "hold", **options})
+    return side.once(
+        "ship", key, **{"scope": "", "payload": {"n": 1}, "on_unknown": "hold", **options}
+    )
 
 
 def test_the_block_runs_once_and_others_see_its_result(side, key):
@@ -14,7 +16,7 @@ def test_the_block_runs_once_and_others_see_its_result(side, key):
         with pytest.raises(semel.InProgressError), once(side, key):
             pass
         side.resolve(attempt.complete(Result.from_json({"id": 7}, code=201)))
-    with side.once("ship", key, json_payload='{"n": 1.0}', on_unknown="hold") as attempt:
+    with side.once("ship", key, scope="", json_payload='{"n": 1.0}', on_unknown="hold") as attempt:
         assert (attempt.replay.code, attempt.replay.json()) == (201, {"id": 7})
         with pytest.raises(RuntimeError, match="replay"):
             side.resolve(attempt.complete(Result()))

@@ -25,7 +25,7 @@ class Declined(Exception):
 def protect(side, **options):
     if "reconcile" not in options:
         options.setdefault("on_unknown", "hold")
-    return side.idempotent("charge", key=lambda key: key, **options)
+    return side.idempotent("charge", key=lambda key: key, **{"scope": "", **options})
 
 
 def test_a_burst_of_duplicates_runs_once(side, key, threads):
@@ -304,7 +304,7 @@ def test_an_error_while_reconciling_leaves_the_key_held(side, key):
 
 def test_a_receipt_cannot_promise_to_hold(client):
     with pytest.raises(TypeError, match="cannot be kept"):
-        client.idempotent("pay", key=lambda key: key, receipt="db", on_unknown="hold")(
+        client.idempotent("pay", key=lambda key: key, scope="", receipt="db", on_unknown="hold")(
             lambda db, key: None
         )
 
@@ -325,7 +325,7 @@ def test_a_str_enum_and_its_value_name_one_record(side, key):
 async def test_a_blocking_checkpoint_does_not_wait_for_the_loop_that_it_blocks(service, key):
     async with semel.AsyncClient(service.address) as client:
         # With a day's lease no renewal comes along to send the checkpoint by chance.
-        @client.idempotent("charge", key=lambda key: key, on_unknown="hold", lease=86400)
+        @client.idempotent("charge", key=lambda key: key, scope="", on_unknown="hold", lease=86400)
         async def charge(key: str) -> int:
             queued = asyncio.create_task(client.lookup("another"))
             await asyncio.sleep(0)
@@ -407,6 +407,6 @@ def generator(key):
 )
 def test_mistakes_are_refused_at_decoration(kind, function, options, named):
     with pytest.raises(TypeError, match=named):
-        kind().idempotent("charge", **{"key": lambda key: key, "on_unknown": "hold", **options})(
-            function
-        )
+        kind().idempotent(
+            "charge", **{"key": lambda key: key, "scope": "", "on_unknown": "hold", **options}
+        )(function)

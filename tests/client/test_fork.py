@@ -51,7 +51,8 @@ def test_celery_prefork_runs_each_key_once(service, make_redis, closing, key):
 def test_an_ending_still_goes_out_when_the_process_exits(service, key):
     code = f"""if True:
         import asyncio, semel
-        @semel.AsyncClient({service.address!r}).idempotent("exit", key=str, on_unknown="hold")
+        client = semel.AsyncClient({service.address!r})
+        @client.idempotent("exit", key=str, scope="", on_unknown="hold")
         async def charge(key):
             asyncio.current_task().cancel()
         asyncio.run(charge({key!r}))
@@ -73,7 +74,7 @@ def test_a_process_exits_with_an_attempt_left_open(service, key):
         import semel
         client = semel.Client({service.address!r})
         def rows():
-            with client.once("export", {key!r}, payload=1, on_unknown="hold"):
+            with client.once("export", {key!r}, scope="", payload=1, on_unknown="hold"):
                 yield 1
         unfinished = rows()
         next(unfinished)
@@ -85,7 +86,7 @@ def test_a_child_that_exits_leaves_its_parents_key_alone(service, key, ending):
     printed = run(f"""if True:
         import os, sys, semel
         client = semel.Client({service.address!r})
-        @client.idempotent("export", key=str, on_unknown="retry")
+        @client.idempotent("export", key=str, scope="", on_unknown="retry")
         def export(key):
             if os.fork() == 0:
                 {ending}

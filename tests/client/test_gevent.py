@@ -11,7 +11,7 @@ import sys, time, gevent, semel
 
 client, runs = semel.Client(sys.argv[1]), []
 
-@client.idempotent("charge", key=str, on_unknown="retry", wait=30)
+@client.idempotent("charge", key=str, scope="", on_unknown="retry", wait=30)
 def charge(key):
     runs.append(key)
     for _ in range(500):

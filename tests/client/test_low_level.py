@@ -10,34 +10,34 @@ from tests.support.ports import free_port
 
 def test_claim_complete_replay_and_lookup(side, key):
     assert side.lookup(key).state is State.ABSENT
-    grant = side.claim(key, json_payload='{"a": 1}', lease=timedelta(seconds=20))
+    grant = side.claim(key, scope="", json_payload='{"a": 1}', lease=timedelta(seconds=20))
     assert (grant.outcome, grant.attempt, grant.lease) == (Outcome.ACQUIRED, 1, 20)
     assert grant.token not in repr(grant)
-    busy = side.claim(key, json_payload=b'{"a":1.0}')
+    busy = side.claim(key, scope="", json_payload=b'{"a":1.0}')
     assert busy.outcome is Outcome.IN_PROGRESS
     assert 0 < busy.retry_after <= 1
 
     result = Result(201, (("a", "1"), ("a", "2")), b"\x00\xff")
     expires_at = side.complete(key, grant.token, result)
     assert expires_at > datetime.now(UTC) + timedelta(hours=23)
-    replay = side.claim(key, json_payload='{"a": 1, "at": 5}', ignore_fields=["/at"])
+    replay = side.claim(key, scope="", json_payload='{"a": 1, "at": 5}', ignore_fields=["/at"])
     assert (replay.outcome, replay.result, replay.expires_at) == (
         Outcome.REPLAY,
         result,
         expires_at,
     )
-    assert side.claim(key, json_payload='{"a": 2}').outcome is Outcome.MISMATCH
+    assert side.claim(key, scope="", json_payload='{"a": 2}').outcome is Outcome.MISMATCH
     record = side.lookup(key)
     assert (record.state, record.result, record.lease_expires_at) == (State.COMPLETED, result, None)
 
 
 def test_renew_fail_and_their_errors(side, key):
-    first = side.claim(key, fingerprint="f")
+    first = side.claim(key, scope="", fingerprint="f")
     assert side.renew(key, first.token, lease=60, checkpoint=Checkpoint(1, b"one")) == 60
     side.fail(key, first.token, "unknown", message="timed out")
     assert side.lookup(key).message == "timed out"
-    assert side.claim(key, fingerprint="f", on_unknown="hold").outcome is Outcome.HELD
-    second = side.claim(key, fingerprint="f", on_unknown="reconcile")
+    assert side.claim(key, scope="", fingerprint="f", on_unknown="hold").outcome is Outcome.HELD
+    second = side.claim(key, scope="", fingerprint="f", on_unknown="reconcile")
     assert (second.previous_unknown, second.checkpoint) == (True, Checkpoint(1, b"one"))
     with pytest.raises(semel.LeaseLostError) as lost:
         side.complete(key, first.token)
@@ -45,14 +45,14 @@ def test_renew_fail_and_their_errors(side, key):
     side.fail(key, second.token, "final", Result(body=b"no"))
     with pytest.raises(semel.AlreadyFinishedError):
         side.complete(key, second.token)
-    assert side.claim(key, fingerprint="f").result == Result(body=b"no", failed=True)
+    assert side.claim(key, scope="", fingerprint="f").result == Result(body=b"no", failed=True)
 
 
 def test_waiting_ends_with_the_result_or_with_the_wait(side, key, threads):
-    grant = side.claim(key, fingerprint="f")
+    grant = side.claim(key, scope="", fingerprint="f")
     claim = threads.submit(side.claim, key, fingerprint="f", wait=50)
     lookup = threads.submit(side.lookup, key, wait=50)
-    assert side.claim(key, fingerprint="f", wait=0.3).outcome is Outcome.IN_PROGRESS
+    assert side.claim(key, scope="", fingerprint="f", wait=0.3).outcome is Outcome.IN_PROGRESS
     assert not claim.done()
     side.complete(key, grant.token, Result(body=b"done"))
     assert claim.result().result.body == lookup.result().result.body == b"done"
@@ -87,7 +87,7 @@ def test_bad_input_is_refused_by_name(side, key, options, named):
 
 
 def test_an_oversized_result_leaves_the_lease(side, key):
-    grant = side.claim(key, fingerprint="f")
+    grant = side.claim(key, scope="", fingerprint="f")
     with pytest.raises(semel.InvalidArgumentError, match=r"result .* 1 MiB"):
         side.complete(key, grant.token, Result(body=bytes(limits.RESULT_BYTES + 1)))
     side.complete(key, grant.token, Result(body=bytes(limits.RESULT_BYTES)))
@@ -100,8 +100,8 @@ def test_an_unknown_namespace_is_refused(make_side, service, key):
 
 def test_a_batch_answers_in_order_and_fails_alone(side, key):
     batch = side.batch()
-    batch.claim(key, fingerprint="f")
-    batch.claim("", fingerprint="f")
+    batch.claim(key, scope="", fingerprint="f")
+    batch.claim("", scope="", fingerprint="f")
     batch.complete(key + "-other", "no such token")
     batch.lookup(key)
     for number in range(2500):
@@ -131,7 +131,7 @@ def test_settings_are_read_on_first_use(make_side, service, key, monkeypatch):
     monkeypatch.setenv("SEMEL_ADDRESS", f" {service.address}\n")
     monkeypatch.setenv("SEMEL_NAMESPACE", "payments")
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
-    side.claim(key, fingerprint="f")
+    side.claim(key, scope="", fingerprint="f")
     assert make_side(service.address, namespace="payments").lookup(key).state is State.STARTED
     assert make_side(service.address, namespace="default").lookup(key).state is State.ABSENT
 

@@ -39,7 +39,7 @@ def test_an_unknown_outcome_is_counted_and_holds_nothing(client, key, helper):
 
 
 def test_what_enforcing_would_refuse_runs_and_is_counted(client, key):
-    @client.idempotent(key, key=lambda key: key, on_unknown="hold", enforce=False, wait=0)
+    @client.idempotent(key, key=lambda key: key, scope="", on_unknown="hold", enforce=False, wait=0)
     def pay(key, amount):
         work = semel.current()
         work.save_checkpoint(1)
@@ -52,7 +52,9 @@ def test_what_enforcing_would_refuse_runs_and_is_counted(client, key):
     assert pay(None, 1)[1] != pay(None, 1)[1]
     assert pay("k" * 300, 3)[0] == 3
     assert pay(key, threading)[0] is threading
-    with client.once(key, "busy", payload={"key": "busy", "amount": 1}, on_unknown="hold"):
+    with client.once(
+        key, "busy", scope="", payload={"key": "busy", "amount": 1}, on_unknown="hold"
+    ):
         assert pay("busy", 1)[0] == 1
         counted(key, first=1, mismatch=1, invalid=4, in_progress=1)
 
@@ -65,7 +67,7 @@ def test_lazy_work_is_passed_on_and_not_recorded_as_done(client, key):
 
 def test_every_message_is_handled(client, key):
     seen, messages = [], [key, key, None]
-    options = {"key": lambda message: message, "on_unknown": "hold", "enforce": False}
+    options = {"scope": "", "key": lambda message: message, "on_unknown": "hold", "enforce": False}
     deliveries = client.consume(key, messages, seen.append, **options)
     assert (seen, [delivery.status for delivery in deliveries]) == (messages, ["done"] * 3)
 
@@ -124,13 +126,13 @@ def test_if_it_gives_no_answer_nothing_runs_and_the_key_is_free(client, key, hel
     options = {"on_unknown": "hold", "final_on": Exception, "adopt": adopting(helper, find)}
     with pytest.raises(error):
         helper(client, key, pytest.fail, **options)
-    claim = client.claim(key, operation="pay", fingerprint="another", on_unknown="hold")
+    claim = client.claim(key, scope="", operation="pay", fingerprint="another", on_unknown="hold")
     assert (claim.outcome, claim.previous_unknown) == (semel.Outcome.ACQUIRED, False)
 
 
 @pytest.mark.parametrize("missing", [None, False, 0])
 def test_a_lookup_that_misses_cannot_skip_work_that_has_no_result(client, key, missing):
-    @client.idempotent("pay", key=str, on_unknown="hold", adopt=lambda: missing)
+    @client.idempotent("pay", key=str, scope="", on_unknown="hold", adopt=lambda: missing)
     def pay(key) -> None:
         pytest.fail("it ran")
 

@@ -25,17 +25,21 @@ def decline(*_):
 
 
 def decorator(client, key, work, operation="pay", **options):
-    return client.idempotent(operation, key=str, **options)(lambda key: work())(key)
+    return client.idempotent(operation, key=str, **{"scope": "", **options})(lambda key: work())(
+        key
+    )
 
 
 def block(client, key, work, operation="pay", **options):
-    with client.once(operation, key, payload=1, **options) as attempt:
+    with client.once(operation, key, payload=1, **{"scope": "", **options}) as attempt:
         if attempt.replay is None:
             work()
 
 
 def consumer(client, key, work, operation="pay", **options):
-    [delivery] = client.consume(operation, [key], lambda _: work(), key=str, **options)
+    [delivery] = client.consume(
+        operation, [key], lambda _: work(), key=str, **{"scope": "", **options}
+    )
     if delivery.error:
         raise delivery.error
 
@@ -65,7 +69,7 @@ def test_a_wrong_option_is_named_before_anything_is_sent(helper, bad):
     client = semel.Client("127.0.0.1:1", timeout=0.1)
     with pytest.raises((TypeError, semel.InvalidArgumentError), match=next(iter(bad))):
         if helper is decorator:
-            options = {"operation": "pay", "on_unknown": "retry", **bad}
+            options = {"scope": "", "operation": "pay", "on_unknown": "retry", **bad}
             client.idempotent(key=str, **options)(lambda key: None)
         else:
             helper(client, "key", pytest.fail, on_unknown="retry", **bad)
@@ -73,7 +77,9 @@ def test_a_wrong_option_is_named_before_anything_is_sent(helper, bad):
 
 def test_a_receipt_cannot_only_observe(client):
     with pytest.raises(TypeError, match="enforce=False"):
-        client.idempotent("pay", key=lambda: 1, receipt="db", enforce=False)(lambda db: None)
+        client.idempotent("pay", key=lambda: 1, scope="", receipt="db", enforce=False)(
+            lambda db: None
+        )
 
 
 @helpers
@@ -106,7 +112,9 @@ def test_a_helper_may_ask_for_a_longer_retention(key):
 
 
 def test_lookup_says_whether_a_payload_matches_and_gives_no_hash(client, key):
-    charge = client.idempotent("pay", key=lambda: key, on_unknown="hold")(lambda card: None)
+    charge = client.idempotent("pay", key=lambda: key, scope="", on_unknown="hold")(
+        lambda card: None
+    )
     charge("4242424242424242")
 
     def matches(**payload):
@@ -139,7 +147,7 @@ def test_a_receipt_tells_apart_what_only_the_strict_fingerprint_can(
         return currency
 
     with psycopg.connect(books) as db, semel.Client(make_server().address) as forgetful:
-        options = {"key": lambda: key, "receipt": "db"}
+        options = {"scope": "", "key": lambda: key, "receipt": "db"}
         client.idempotent("pay", **options)(before)(db, "USD")
         pay = forgetful.idempotent("pay", **options)(after)
         with pytest.raises(semel.MismatchError):
@@ -150,8 +158,8 @@ def test_a_receipt_tells_apart_what_only_the_strict_fingerprint_can(
 
 
 def test_a_caller_can_learn_that_a_call_was_a_replay(client, key):
-    inner = client.idempotent("inner", key=str, on_unknown="hold")(lambda key: 1)
-    outer = client.idempotent("outer", key=str, on_unknown="hold")(lambda key: inner(key))
+    inner = client.idempotent("inner", key=str, scope="", on_unknown="hold")(lambda key: 1)
+    outer = client.idempotent("outer", key=str, scope="", on_unknown="hold")(lambda key: inner(key))
     seen = []
     for function in (inner, outer, outer):
         with semel.track() as call:
@@ -163,7 +171,7 @@ def test_a_caller_can_learn_that_a_call_was_a_replay(client, key):
 async def test_a_replay_is_seen_through_a_task(service, key):
     async with semel.AsyncClient(service.address) as client:
 
-        @client.idempotent("pay", key=str, on_unknown="hold", final_on=Declined)
+        @client.idempotent("pay", key=str, scope="", on_unknown="hold", final_on=Declined)
         async def pay(key):
             raise Declined
 
@@ -186,7 +194,7 @@ def test_work_is_known_to_have_acted_only_by_its_signs(client, key):
         "a nested call": (lambda: block(client, key, int, "block", on_unknown="hold"), True),
     }
     for name, (work, expected) in signs.items():
-        with client.once(name, key, payload=1, on_unknown="hold"):
+        with client.once(name, key, scope="", payload=1, on_unknown="hold"):
             work()
             assert running().may_have_acted is expected, name
 
@@ -199,5 +207,5 @@ def test_an_attempt_shows_only_what_the_reference_lists(client, key):
     work |= {"downstream_key", "checkpoint", "load_checkpoint"}
     work |= {"save_checkpoint", "asave_checkpoint"}
     assert decorator(client, key, lambda: public(semel.current()), on_unknown="hold") == work
-    attempt = client.once("pay", key, payload=1, on_unknown="hold")
+    attempt = client.once("pay", key, scope="", payload=1, on_unknown="hold")
     assert public(attempt) == work | {"replay", "ended", "complete", "fail"}

@@ -52,7 +52,7 @@ def forgetful():
 
 
 def protect(client, ledger, **options):
-    @client.idempotent("pay", key=lambda key: key, receipt="db", ignore="then", **options)
+    @client.idempotent("pay", key=lambda key: key, scope="", receipt="db", ignore="then", **options)
     def pay(db, key: str, then=lambda: None) -> int:
         row = ledger.execute(db, insert(key))
         then()

@@ -143,7 +143,7 @@ def test_work_cannot_end_its_own_transaction(open_account, state, key, rows, kin
 @pytest.mark.parametrize("final_on", [(), Exception])
 @pytest.mark.parametrize("opened", [Session, sqlalchemy.Engine.connect])
 def test_work_cannot_commit_on_the_connection(books, client, key, rows, opened, final_on):
-    @client.idempotent("pay", key=lambda: key, receipt="db", final_on=final_on)
+    @client.idempotent("pay", key=lambda: key, scope="", receipt="db", final_on=final_on)
     def pay(db) -> None:
         db.execute(sqlalchemy.text(insert(key)))
         (db.connection() if isinstance(db, Session) else db).commit()
@@ -157,7 +157,7 @@ def test_work_cannot_commit_on_the_connection(books, client, key, rows, opened, 
 
 
 def test_a_session_with_no_default_engine_is_refused(client, key):
-    pay = client.idempotent("pay", key=lambda: key, receipt="db")(lambda db: None)
+    pay = client.idempotent("pay", key=lambda: key, scope="", receipt="db")(lambda db: None)
     with pytest.raises(semel.ReceiptError, match="bind="):
         pay(Session())
 
@@ -224,7 +224,7 @@ async def test_an_async_session_completes_after_the_callers_commit(
     engine = create_async_engine(alchemy_url(books), pool_size=1, max_overflow=0)
     async with semel.AsyncClient(service.address) as client:
 
-        @client.idempotent("pay", key=lambda payment: payment, receipt="db")
+        @client.idempotent("pay", key=lambda payment: payment, scope="", receipt="db")
         async def pay(db: AsyncSession, payment: str) -> int:
             return await db.scalar(sqlalchemy.text(insert(payment)))
 
@@ -241,18 +241,20 @@ async def test_calls_that_overlap_cannot_share_a_handle(books, service, state, k
     second_ended = asyncio.Event()
     async with semel.AsyncClient(service.address) as client, await ledger.connect() as handle:
 
-        @client.idempotent("pay", key=lambda payment: payment, receipt="db")
+        @client.idempotent("pay", key=lambda payment: payment, scope="", receipt="db")
         async def first(db, payment: str) -> None:
             await client.fail(key, busy.token, "retryable", operation="pay")
             await second_ended.wait()
             raise Abort
 
-        @client.idempotent("pay", key=lambda payment: payment, receipt="db")
+        @client.idempotent("pay", key=lambda payment: payment, scope="", receipt="db")
         async def second(db, payment: str) -> int:
             return await ledger.execute(db, insert(payment))
 
         # Both find the handle idle, and the second waits for its key until the first has begun.
-        busy = await client.claim(key, operation="pay", json_payload=f'{{"payment": "{key}"}}')
+        busy = await client.claim(
+            key, scope="", operation="pay", json_payload=f'{{"payment": "{key}"}}'
+        )
         tasks = (
             asyncio.create_task(first(handle, key + "-first")),
             asyncio.create_task(second(handle, key)),

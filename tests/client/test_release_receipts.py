@@ -17,7 +17,9 @@ address, url, name, *keys = sys.argv[1:]
 class Declined(Exception):
     pass
 
-@semel.Client(address).idempotent("pay", key=lambda key: key, receipt="db", final_on=Declined)
+client = semel.Client(address)
+
+@client.idempotent("pay", key=lambda key: key, scope="", receipt="db", final_on=Declined)
 def pay(db, key: str, currency: str = "USD") -> str:
     if "bad" in key:
         raise Declined(name)
@@ -40,11 +42,11 @@ def test_each_replays_what_the_other_wrote(database, make_server):
             *python, "-c", PROGRAM, make_server().address, database, name, *keys
         ).splitlines()
 
-    assert pay(release.python(), "old", "a", "bad a") == ["old", "Declined(old)"]
+    assert pay(release.FIRST.python(), "old", "a", "bad a") == ["old", "Declined(old)"]
     assert pay([sys.executable], "new", "a", "bad a", "b", "bad b") == [
         "old",
         "StoredError(Declined: old)",
         "new",
         "Declined(new)",
     ]
-    assert pay(release.python(), "old", "b", "bad b") == ["new", "StoredError(Declined: new)"]
+    assert pay(release.FIRST.python(), "old", "b", "bad b") == ["new", "StoredError(Declined: new)"]

@@ -13,12 +13,12 @@ client = semel.Client("127.0.0.1:1", namespace="shop", tls_ca="not-here.pem")
 async_client = semel.AsyncClient("127.0.0.1:1", namespace="shop")
 runs = []
 
-@client.idempotent("charge", key=lambda order: order, on_unknown="hold")
+@client.idempotent("charge", key=lambda order: order, scope="", on_unknown="hold")
 def charge(order: str) -> int:
     runs.append(order)
     return len(runs)
 
-@async_client.idempotent("charge", key=lambda order: order, on_unknown="hold")
+@async_client.idempotent("charge", key=lambda order: order, scope="", on_unknown="hold")
 async def async_charge(order: str) -> int:
     return -1
 
@@ -44,9 +44,9 @@ def test_the_clock_moves(semel_sandbox):
     assert charge("a") == 2
 
 def test_leases_lapse(semel_sandbox):
-    client.claim("a", fingerprint="f")
+    client.claim("a", scope="", fingerprint="f")
     semel_sandbox.advance(31)
-    assert client.claim("a", fingerprint="f").previous_unknown
+    assert client.claim("a", scope="", fingerprint="f").previous_unknown
 
 def test_an_unknown_outcome(semel_sandbox):
     with semel_sandbox.lose_results(), pytest.raises(semel.UnavailableError) as caught:

@@ -38,7 +38,7 @@ def test_a_revoked_token_is_refused_and_its_successor_finishes_the_work(server, 
         semel.Client(server.address, token="old", timeout=60) as old,
         semel.Client(server.address, token="new", timeout=60) as new,
     ):
-        token = old.claim(key, fingerprint="f", lease=600).token
+        token = old.claim(key, scope="", fingerprint="f", lease=600).token
         refused, served = (threads.submit(c.lookup, key, wait=60) for c in (old, new))
         eventually(lambda: server.server.dispatcher.admission.parked == 2)
         server.server.streams._methods.access.replace(callers("new"))
@@ -53,7 +53,7 @@ def test_nginx_ending_idle_streams_loses_no_call(server, closing, threads, key):
     changes["grpc_read_timeout 10m"] = "grpc_read_timeout 500ms"
     nginx = closing(Nginx("nginx-server.conf", changes))
     with semel.Client(nginx.address, token="new", timeout=60) as client:
-        token = client.claim(key, fingerprint="f", lease=600).token
+        token = client.claim(key, scope="", fingerprint="f", lease=600).token
         waiter = threads.submit(client.claim, key, fingerprint="f", wait=60)
         eventually(lambda: nginx.log().count("timed out") > 1)
         client.complete(key, token, semel.Result(body=bytes(2**20)))

@@ -17,7 +17,7 @@ TRANSPORT = os.path.dirname(fork.__file__)
 
 
 def test_a_fork_does_not_wait_for_a_waiting_call(client, key, threads):
-    token = client.claim(key, fingerprint="f", lease=600).token
+    token = client.claim(key, scope="", fingerprint="f", lease=600).token
     waiter = threads.submit(client.claim, key, fingerprint="f", wait=60)
     streams = client._session().transport._delivery.streams
     eventually(lambda: any(stream.waiting for stream in list(streams)))
@@ -61,7 +61,7 @@ def test_a_signal_that_leaves_grpc_locked_does_not_hang_later_calls(client, key,
         with pytest.raises(KeyboardInterrupt):
             for _ in range(1000):
                 client.lookup(key)
-        assert client.claim(key, fingerprint="f").outcome is semel.Outcome.ACQUIRED
+        assert client.claim(key, scope="", fingerprint="f").outcome is semel.Outcome.ACQUIRED
     finally:
         held[0].release()
 
@@ -74,7 +74,7 @@ def test_a_signal_at_any_call_in_the_transport_harms_no_other_call(client, key, 
             if countdown < 0:
                 raise KeyboardInterrupt
 
-    token = client.claim(key, fingerprint="f", lease=600).token
+    token = client.claim(key, scope="", fingerprint="f", lease=600).token
     waiter = threads.submit(client.claim, key, fingerprint="f", wait=60)
     for point in range(1000):
         countdown = point
@@ -99,7 +99,9 @@ def test_an_attempt_that_a_signal_left_without_an_end_lapses(client, key, monkey
         return client.lookup(key, operation="charge").state is semel.State.UNKNOWN
 
     monkeypatch.setattr(Lifecycle, "succeed", interrupted)
-    charge = client.idempotent("charge", key=str, on_unknown="hold", lease=1)(lambda key: 1)
+    charge = client.idempotent("charge", key=str, scope="", on_unknown="hold", lease=1)(
+        lambda key: 1
+    )
     with suppress(KeyboardInterrupt):
         charge(key)
     eventually(lapsed)

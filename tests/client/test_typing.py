@@ -9,27 +9,27 @@ import semel
 
 client, async_client = semel.Client(), semel.AsyncClient()
 
-@client.idempotent("charge", key=lambda order: order, on_unknown="retry")
+@client.idempotent("charge", key=lambda order: order, scope="", on_unknown="retry")
 def charge(order: str, *, amount: int = 1) -> float:
     return 1.0
 
-@async_client.idempotent("refund", key=lambda order: order, receipt="db")
+@async_client.idempotent("refund", key=lambda order: order, scope="", receipt="db")
 async def refund(order: str) -> bytes:
     return b""
 
 async def main() -> None:
     a: float = charge("a", amount=2)
     b: bytes = await refund(order="a")
-    c: semel.Claim = client.claim("k", fingerprint="f")
+    c: semel.Claim = client.claim("k", scope="", fingerprint="f")
     d: semel.Record = await async_client.lookup("k")
     charge(1)  # wrong
     charge("a", cost=2)  # wrong
     e: str = charge("a")  # wrong
     f: str = await refund("a")  # wrong
-    client.claim("k", on_unknown="maybe")  # wrong
-    client.idempotent("x", key=str, on_unknown="maybe")  # wrong
+    client.claim("k", scope="", on_unknown="maybe")  # wrong
+    client.idempotent("x", key=str, scope="", on_unknown="maybe")  # wrong
     client.idempotent("x", on_unknown="retry")  # wrong
-    client.once("x", "k", payload=1)  # wrong
+    client.once("x", "k", scope="", payload=1)  # wrong
 """
 
 

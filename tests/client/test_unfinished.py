@@ -52,7 +52,7 @@ lazily = pytest.mark.parametrize("make", LAZY.values(), ids=LAZY)
 @lazily
 def test_a_function_that_returns_lazy_work_is_not_done(client, key, make):
     ran = []
-    options = {"key": str, "on_unknown": "hold", "final_on": Exception}
+    options = {"scope": "", "key": str, "on_unknown": "hold", "final_on": Exception}
     ship = client.idempotent("ship", **options)(lambda key: make(ran))
     with pytest.raises(TypeError, match="has not finished"):
         ship(key)
@@ -64,7 +64,7 @@ async def test_async_work_that_returns_lazy_work_is_not_done(service, key, make)
     async def handler(key):
         return make([])
 
-    options = {"key": str, "on_unknown": "hold"}
+    options = {"scope": "", "key": str, "on_unknown": "hold"}
     async with semel.AsyncClient(service.address) as client:
         with pytest.raises(TypeError, match="has not finished"):
             await client.idempotent("ship", **options)(handler)(key)
@@ -76,30 +76,34 @@ async def test_async_work_that_returns_lazy_work_is_not_done(service, key, make)
 
 @lazily
 def test_a_lazy_handler_is_not_acknowledged(client, key, make):
-    [delivery] = client.consume("ship", [key], lambda _: make([]), key=str, on_unknown="retry")
+    [delivery] = client.consume(
+        "ship", [key], lambda _: make([]), key=str, scope="", on_unknown="retry"
+    )
     assert (delivery.status, delivery.action) == ("failed", "redeliver")
     assert client.lookup(key, operation="ship").state is State.UNKNOWN
 
 
 def test_a_generator_function_is_refused_before_any_claim(client):
     with pytest.raises(TypeError, match="generator"):
-        client.consume("ship", [], functools.partial(shipping), key=str, on_unknown="retry")
+        client.consume(
+            "ship", [], functools.partial(shipping), key=str, scope="", on_unknown="retry"
+        )
 
 
 def test_a_cursor_is_the_trace_of_finished_work(client, key):
     with closing(sqlite3.connect(":memory:")) as db:
         handler = lambda _: db.execute("CREATE TABLE shipped (id)")  # noqa: E731
-        [delivery] = client.consume("ship", [key], handler, key=str, on_unknown="retry")
+        [delivery] = client.consume("ship", [key], handler, key=str, scope="", on_unknown="retry")
     assert delivery.status == "done"
 
 
 def test_a_mock_is_not_lazy(client, key):
-    [delivery] = client.consume("ship", [key], MagicMock(), key=str, on_unknown="retry")
+    [delivery] = client.consume("ship", [key], MagicMock(), key=str, scope="", on_unknown="retry")
     assert delivery.status == "done"
 
 
 def test_lazy_work_commits_no_receipt(client, books, key, rows):
-    @client.idempotent("pay", key=lambda: key, receipt="db", final_on=TypeError)
+    @client.idempotent("pay", key=lambda: key, scope="", receipt="db", final_on=TypeError)
     def pay(db):
         db.execute("INSERT INTO ledger (payment) VALUES (%s)", [key])
         return shipping([])
@@ -115,7 +119,7 @@ async def test_a_final_error_that_leaves_a_task_group_is_stored(service, key):
 
     async with semel.AsyncClient(service.address) as client:
 
-        @client.idempotent("charge", key=str, on_unknown="retry", final_on=Declined)
+        @client.idempotent("charge", key=str, scope="", on_unknown="retry", final_on=Declined)
         async def charge(key):
             async with asyncio.TaskGroup() as group:
                 group.create_task(decline())
@@ -160,7 +164,13 @@ def test_every_helper_judges_a_wrapper_alike(client, key, error, options, expect
     def work(_):
         raise error
 
-    options = {"on_unknown": "hold", "retry_on": Refused, "final_on": Declined, **options}
+    options = {
+        "scope": "",
+        "on_unknown": "hold",
+        "retry_on": Refused,
+        "final_on": Declined,
+        **options,
+    }
     with pytest.raises(type(error)):
         client.idempotent("function", key=str, **options)(work)(key)
     with pytest.raises(type(error)), client.once("block", key, payload=1, **options):

@@ -30,9 +30,9 @@ def session(tmp_path):
 
 @pytest.fixture
 def run(client, key):
-    return client.idempotent("pay", key=lambda: key, on_unknown="hold", payload=lambda: 1)(
-        lambda work: work() and None
-    )
+    return client.idempotent(
+        "pay", key=lambda: key, scope="", on_unknown="hold", payload=lambda: 1
+    )(lambda work: work() and None)
 
 
 @pytest.fixture

@@ -92,7 +92,7 @@ def returning(side, key, annotation, value):
         return value
 
     function.__annotations__["return"] = annotation
-    return side.idempotent("value", key=lambda: key, on_unknown="hold")(function), runs
+    return side.idempotent("value", key=lambda: key, scope="", on_unknown="hold")(function), runs
 
 
 @pytest.mark.parametrize(("annotation", "value"), REPLAYS)
@@ -130,11 +130,11 @@ def test_annotations_may_be_strings_and_name_local_classes(service, key):
 
     with semel.Client(service.address) as client:
 
-        @client.idempotent("local", key=lambda: key, on_unknown="hold")
+        @client.idempotent("local", key=lambda: key, scope="", on_unknown="hold")
         def local(unused: Undefined = None) -> Local:  # noqa: F821
             return Local(1)
 
-        @client.idempotent("undefined", key=lambda: key, on_unknown="hold")
+        @client.idempotent("undefined", key=lambda: key, scope="", on_unknown="hold")
         def undefined() -> Undefined: ...  # noqa: F821
 
         assert local() == local() == Local(1)
@@ -335,7 +335,7 @@ def test_a_field_whose_type_is_defined_later_or_never(client, key, monkeypatch):
     class Order:
         line: Later  # noqa: F821
 
-    @client.idempotent("order", key=lambda: key, on_unknown="hold")
+    @client.idempotent("order", key=lambda: key, scope="", on_unknown="hold")
     def order() -> Order:
         return Order(Paid("p"))
 

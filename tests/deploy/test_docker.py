@@ -50,11 +50,11 @@ def test_the_compose_services_serve_a_claim_and_a_replay(image, make_postgres, m
     assert psutil.Process(container.pid).uids().effective != 0
 
     client = closing(semel.Client(container.address))
-    grant = client.claim("order-1", fingerprint="f")
+    grant = client.claim("order-1", scope="", fingerprint="f")
     client.complete("order-1", grant.token, semel.Result(body=b"paid"))
 
     def replay_is_copied():
-        assert client.claim("order-1", fingerprint="f").result.body == b"paid"
+        assert client.claim("order-1", scope="", fingerprint="f").result.body == b"paid"
         return redis.client.dbsize()
 
     eventually(replay_is_copied)

@@ -96,7 +96,7 @@ def connect(certificates, closing):
 
 def pay(client):
     key = uuid.uuid4().hex
-    grant = client.claim(key, fingerprint="f")
+    grant = client.claim(key, scope="", fingerprint="f")
     client.complete(key, grant.token, semel.Result(body=b"paid"))
     return key
 
@@ -119,19 +119,19 @@ def test_the_pod_serves_and_stays_ready_without_either_store(
     with pytest.raises(semel.AuthError):
         pay(connect(server, token="another"))
     key = pay(client)
-    eventually(lambda: client.claim(key, fingerprint="f") and redis.client.dbsize())
+    eventually(lambda: client.claim(key, scope="", fingerprint="f") and redis.client.dbsize())
     assert probes() == [200] * 3
 
     postgres.stop()
     with pytest.raises(semel.UnavailableError):
         pay(connect(server, timeout=1))
-    assert client.claim(key, fingerprint="f").result.body == b"paid"
+    assert client.claim(key, scope="", fingerprint="f").result.body == b"paid"
     assert probes() == [200] * 3
 
     postgres.start()
     redis.stop()
     key = eventually(lambda: pay(client), ignoring=semel.UnavailableError)
-    assert client.claim(key, fingerprint="f").result.body == b"paid"
+    assert client.claim(key, scope="", fingerprint="f").result.body == b"paid"
     assert probes() == [200] * 3
     assert server.stop() == 0
 
@@ -150,7 +150,11 @@ def test_the_two_regions_find_each_other(make_pod, postgres, redis, connect):
         pod.start()
 
     def claim(region, namespace, key):
-        return connect(pods[region], namespace, timeout=30).claim(key, fingerprint="f").outcome
+        return (
+            connect(pods[region], namespace, timeout=30)
+            .claim(key, scope="", fingerprint="f")
+            .outcome
+        )
 
     sticky = pay(connect(pods["us"], timeout=30))
     assert claim("eu", "payments", sticky) is semel.Outcome.REPLAY

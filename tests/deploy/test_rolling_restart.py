@@ -27,7 +27,7 @@ class Load:
         self.async_client = semel.AsyncClient(target)
 
     def in_a_thread(self, lane):
-        @self.client.idempotent("charge", key=lambda order: order, on_unknown="hold")
+        @self.client.idempotent("charge", key=lambda order: order, scope="", on_unknown="hold")
         def charge(order: str) -> str:
             self.charges.append(order)
             return uuid.uuid4().hex
@@ -36,7 +36,9 @@ class Load:
             self.answers.append((order, charge(order)))
 
     async def in_tasks(self, lanes):
-        @self.async_client.idempotent("charge", key=lambda order: order, on_unknown="hold")
+        @self.async_client.idempotent(
+            "charge", key=lambda order: order, scope="", on_unknown="hold"
+        )
         async def charge(order: str) -> str:
             self.charges.append(order)
             await asyncio.sleep(0.01)

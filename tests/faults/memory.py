@@ -58,9 +58,11 @@ async def _large_result(server: SemelServer) -> AsyncIterator[pb.ClaimRequest]:
     """A Claim that replays 1 MiB. Afterwards, another caller must still be able to get it."""
     key = uuid.uuid4().hex
     async with semel.AsyncClient(server.address, timeout=60) as client:
-        await client.complete(key, (await client.claim(key, fingerprint="f")).token, _RESULT)
+        await client.complete(
+            key, (await client.claim(key, scope="", fingerprint="f")).token, _RESULT
+        )
         yield pb.ClaimRequest(key=key, fingerprint="f")
-        assert (await client.claim(key, fingerprint="f")).result == _RESULT
+        assert (await client.claim(key, scope="", fingerprint="f")).result == _RESULT
 
 
 async def waiters(server: SemelServer, callers: int) -> Counter[str]:
@@ -73,7 +75,7 @@ async def waiters(server: SemelServer, callers: int) -> Counter[str]:
         endings[reply if isinstance(reply, str) else "replay" if len(reply) > MIB else "busy"] += 1
 
     async with semel.AsyncClient(server.address, timeout=60) as client:
-        token = (await client.claim(key, fingerprint="f", lease=600)).token
+        token = (await client.claim(key, scope="", fingerprint="f", lease=600)).token
         for sent in range(1, callers + 1):
             connections[sent % 10].call(call_headers("Claim", 120), request, note)
             if sent % 1000 == 0 or sent == callers:
@@ -147,7 +149,7 @@ async def slowest_beside_json(server: SemelServer, claims: int, size: int) -> fl
         flood, slowest = asyncio.gather(*(call.code() for call in calls)), 0.0
         while not flood.done():
             started = time.monotonic()
-            await quiet.claim(uuid.uuid4().hex, json_payload='{"amount": 10}')
+            await quiet.claim(uuid.uuid4().hex, scope="", json_payload='{"amount": 10}')
             slowest = max(slowest, time.monotonic() - started)
     return slowest
 

@@ -33,19 +33,19 @@ async def test_grpc_refuses_calls_before_its_queue_fills_the_memory(make_server)
     """8,000 of these requests are 458 MiB, and gRPC would queue them all."""
     server = make_server(config='memory_limit = "256Mi"', launcher=LAUNCHER)
     async with semel.AsyncClient(server.address, timeout=60) as owner:
-        grant = await owner.claim("open", fingerprint="f", lease=600)
+        grant = await owner.claim("open", scope="", fingerprint="f", lease=600)
         endings = await memory.queued_requests(server, 8000)
         await owner.complete("open", grant.token, semel.Result(body=b"done"))
     assert endings["RESOURCE_EXHAUSTED"]
     assert memory.peak_memory(server) < 256 * MIB
     async with semel.AsyncClient(server.address, timeout=60) as newcomer:
-        assert (await newcomer.claim("open", fingerprint="f")).result.body == b"done"
+        assert (await newcomer.claim("open", scope="", fingerprint="f")).result.body == b"done"
 
 
 async def test_a_server_that_is_short_of_memory_says_so_and_keeps_its_streams(make_server):
     server = make_server(config='memory_limit = "256Mi"', launcher=LAUNCHER)
     async with semel.AsyncClient(server.address, timeout=60) as owner:
-        grant = await owner.claim("open", fingerprint="f", lease=600)
+        grant = await owner.claim("open", scope="", fingerprint="f", lease=600)
         wait = pb.ClaimRequest(key="open", fingerprint="f", wait={"seconds": 60})
         connection = await connect(server.address)
 

@@ -128,7 +128,7 @@ def test_in_front_of_the_server(in_front, grpc_addr, closing, request):
     result = semel.Result(body=b"x" * RESULT_BYTES)
     for number in range(3):
         key = f"{request.node.name}-{number}"
-        grant = client.claim(key, fingerprint="f")
+        grant = client.claim(key, scope="", fingerprint="f")
         with ThreadPoolExecutor() as pool:
             waiting = pool.submit(client.claim, key, fingerprint="f", wait=30)
             client.complete(key, grant.token, result)

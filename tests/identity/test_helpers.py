@@ -43,7 +43,7 @@ class Refund:
 
 
 def protect(side, function):
-    return side.idempotent("pay", key=lambda key: key, on_unknown="hold")(function)
+    return side.idempotent("pay", key=lambda key: key, scope="", on_unknown="hold")(function)
 
 
 def by_function(side, key, value, directory):
@@ -54,18 +54,25 @@ def by_function(side, key, value, directory):
 
 def by_payload_option(side, key, value, directory):
     runs = []
-    options = {"key": lambda: key, "payload": lambda event: event.body, "on_unknown": "hold"}
+    options = {
+        "scope": "",
+        "key": lambda: key,
+        "payload": lambda event: event.body,
+        "on_unknown": "hold",
+    }
     side.idempotent("pay", **options)(lambda event: runs.append(1))(SimpleNamespace(body=value))
     return bool(runs)
 
 
 def by_block(side, key, value, directory):
-    with side.once("pay", key, payload=value, on_unknown="hold") as attempt:
+    with side.once("pay", key, scope="", payload=value, on_unknown="hold") as attempt:
         return attempt.replay is None
 
 
 def by_consumer(side, key, value, directory):
-    (delivery,) = side.consume("pay", [value], lambda m: None, key=lambda m: key, on_unknown="hold")
+    (delivery,) = side.consume(
+        "pay", [value], lambda m: None, key=lambda m: key, scope="", on_unknown="hold"
+    )
     if delivery.error:
         raise delivery.error
     return delivery.status == "done"
@@ -121,7 +128,9 @@ def test_a_consumers_annotated_message_can_be_renamed(side, key):
     def statuses(kind, *messages):
         def handle(message: kind): ...
 
-        deliveries = side.consume("pay", messages, handle, key=lambda m: key, on_unknown="hold")
+        deliveries = side.consume(
+            "pay", messages, handle, key=lambda m: key, scope="", on_unknown="hold"
+        )
         return [delivery.status for delivery in deliveries]
 
     assert statuses(Capture, Capture(1), Refund(1), Capture(1)) == ["done", "mismatch", "duplicate"]
@@ -134,7 +143,7 @@ def test_a_caller_that_sends_only_json_shares_keys_with_a_function(client, key, 
 
     def as_json(id_):
         payload = f'{{"key": "{key}", "command": {{"id": {id_}}}}}'
-        claim = client.claim(key, operation="pay", json_payload=payload)
+        claim = client.claim(key, scope="", operation="pay", json_payload=payload)
         if claim.outcome is semel.Outcome.ACQUIRED:
             client.complete(key, claim.token, semel.Result.from_json("json"), operation="pay")
             return "json"

@@ -12,7 +12,7 @@ from tests.identity.programs import Program, load
 def start(client, program):
     """Returns what makes a call, given as source text, in a fresh import of the program."""
     names = load(program.source())
-    protect = client.idempotent("generated", key=lambda key: key, on_unknown="hold")
+    protect = client.idempotent("generated", key=lambda key: key, scope="", on_unknown="hold")
     names["protected"] = protect(names["function"])
 
     def run(key, arguments):

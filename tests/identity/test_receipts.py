@@ -17,7 +17,7 @@ def test_a_new_default_changes_no_receipt(client, database, make_server, closing
     db = closing(psycopg.connect(database, autocommit=True))
     semel.receipts.create_table(db)
     forgetful = closing(semel.Client(make_server().address, timeout=60))
-    options = {"key": lambda: key, "receipt": "db"}
+    options = {"scope": "", "key": lambda: key, "receipt": "db"}
     before = client.idempotent("pay", **options)(lambda db, currency="USD": uuid.uuid4().hex)
     after = forgetful.idempotent("pay", **options)(lambda db, currency="EUR": uuid.uuid4().hex)
 

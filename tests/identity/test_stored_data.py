@@ -25,7 +25,7 @@ class Declined(Exception):
 
 
 def protect(side, key, function, **options):
-    return side.idempotent("pay", key=lambda: key, on_unknown="hold", **options)(function)
+    return side.idempotent("pay", key=lambda: key, scope="", on_unknown="hold", **options)(function)
 
 
 def decline():
@@ -54,7 +54,7 @@ def test_a_final_error_keeps_only_what_was_chosen(side, key, options, data, capl
 
 
 def test_a_consumer_and_a_block_store_no_attributes(side, key):
-    options = {"on_unknown": "hold", "final_on": Declined}
+    options = {"scope": "", "on_unknown": "hold", "final_on": Declined}
     side.consume("consumer", [key], lambda message: decline(), key=str, **options)
     with pytest.raises(Declined), side.once("block", key, payload=1, **options):
         decline()

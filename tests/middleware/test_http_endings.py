@@ -155,7 +155,7 @@ IN_PYTHON = ["fastapi", "flask", "django-wsgi", "django-asgi"]
 
 @pytest.mark.parametrize("framework", IN_PYTHON)
 def test_a_handler_that_may_have_acted_never_counts_as_nothing_happened(open_site, client, key):
-    @client.idempotent("inner", key=lambda key: key, on_unknown="hold")
+    @client.idempotent("inner", key=lambda key: key, scope="", on_unknown="hold")
     def inner(key):
         pass
 

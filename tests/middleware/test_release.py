@@ -55,7 +55,7 @@ print(json.dumps([answers, other.status_code]))
 @pytest.mark.parametrize("order", [("release", "today"), ("today", "release")], ids="-".join)
 def test_each_replays_what_the_other_stored(grpc_addr, key, order):
     for name in order:
-        python = release.python() if name == "release" else [sys.executable]
+        python = release.FIRST.python() if name == "release" else [sys.executable]
         answers, other = json.loads(run(*python, "-c", SERVICE, grpc_addr, key, name))
         assert answers == [order[0]] * 7
     assert other == 422

@@ -132,7 +132,7 @@ async def test_a_failed_commit_that_a_dependency_swallows_is_never_replayed(
         return cents
 
     if receipt:
-        write = client.idempotent("write", key=lambda: key, receipt=receipt)(write)
+        write = client.idempotent("write", key=lambda: key, scope="", receipt=receipt)(write)
 
     @app.post("/pay", status_code=201)
     def pay(db: Annotated[Session, Depends(session)]):

@@ -26,7 +26,7 @@ RECEIPT = {"on_unknown": pb.ON_UNKNOWN_RECONCILE, "has_receipt": True}
 def both(postgres, new_redis):
     storage = postgres.create_database(), new_redis()
     with (
-        SemelServer(storage[0], storage[1].url, launcher=release.launcher()) as old,
+        SemelServer(storage[0], storage[1].url, launcher=release.FIRST.launcher()) as old,
         SemelServer(storage[0], storage[1].url, launcher=LAUNCHER) as new,
         Endpoint(old.address).open() as to_old,
         Endpoint(new.address).open() as to_new,
@@ -95,7 +95,7 @@ def test_the_release_never_replays_what_was_corrected(both):
 
 
 def test_the_release_fails_closed_on_a_sealed_row(database, redis, make_server, connect):
-    old = connect(make_server(database, redis.url, launcher=release.launcher()))
+    old = connect(make_server(database, redis.url, launcher=release.FIRST.launcher()))
     old.finish("before", b"paid")
     keys = {"SEMEL_ENCRYPTION_KEYS": base64.b64encode(bytes(32)).decode()}
     new = connect(make_server(database, redis.url, env=keys, launcher=LAUNCHER))
@@ -119,7 +119,7 @@ def test_regions_replay_and_pass_on_no_fingerprint(released, postgres, redis, cl
             redis.url,
             config=config,
             flags=["--region", name],
-            launcher=release.launcher() if name == released else LAUNCHER,
+            launcher=release.FIRST.launcher() if name == released else LAUNCHER,
         )
         server.address = address
         closing(server)

@@ -52,7 +52,7 @@ def deploy(make_server, closing):
 def test_callers_and_namespaces_change_and_a_revoked_token_loses_its_stream(deploy, hang_up):
     site = deploy(caller("old"), poll=3600 if hang_up else 0.05)
     old = site.client("old")
-    grant = old.claim("running", fingerprint="f")
+    grant = old.claim("running", scope="", fingerprint="f")
 
     line = site.change(caller("new") + '[namespaces.orders]\nlease = "7s"\n', hang_up=hang_up)
 
@@ -60,7 +60,7 @@ def test_callers_and_namespaces_change_and_a_revoked_token_loses_its_stream(depl
     with pytest.raises(semel.AuthError):
         old.lookup("running")
     site.client("new").complete("running", grant.token)
-    assert site.client("new", "orders").claim("k", fingerprint="f").lease == 7
+    assert site.client("new", "orders").claim("k", scope="", fingerprint="f").lease == 7
     assert 'namespace="orders"' in site.server.get("/metrics")[1]
 
     site.change(caller("new"), hang_up=hang_up)
@@ -96,7 +96,7 @@ def test_a_setting_that_needs_a_restart_is_named_and_holds_up_no_revocation(depl
 def test_a_change_of_store_still_needs_its_confirmation(deploy):
     site = deploy(caller("app") + "[namespaces.orders]\n")
     client = site.client("app", "orders")
-    client.complete("k", client.claim("k", fingerprint="f").token)
+    client.complete("k", client.claim("k", scope="", fingerprint="f").token)
     moved = caller("app") + '[namespaces.orders]\nstore = "sqlite:///other.db"\n'
 
     refusal = site.change(moved, "settings_not_reloaded")["cause"]

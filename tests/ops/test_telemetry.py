@@ -126,7 +126,7 @@ def test_spans_continue_the_callers_trace(closing, make_server, connect, semel):
     connect(server).finish("not traced")
     tracer = TracerProvider().get_tracer("checkout")
     with Client(server.address) as client, tracer.start_as_current_span("pay") as parent:
-        client.claim("k", fingerprint="f")
+        client.claim("k", scope="", fingerprint="f")
         traceparent = {}
         inject(traceparent)
         claims = [pb.Operation(claim={"key": key, "fingerprint": "f"}) for key in "kab"]

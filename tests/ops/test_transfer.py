@@ -204,7 +204,7 @@ def test_sealed_records_stay_sealed(new_store, connect, semel, export, monkeypat
 @pytest.mark.extended
 def test_the_releases_stores_are_exported(new_store, database, make_server, connect, semel, export):
     for name, store in (("sqlite", new_store("released")), ("postgres", database)):
-        with make_server(store, launcher=release.launcher()) as server:
+        with make_server(store, launcher=release.FIRST.launcher()) as server:
             fill(connect(server))
         assert semel("import", "--store", new_store(name), export(store)).status == 0
         with serve(store=new_store(name)) as server:

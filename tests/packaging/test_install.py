@@ -20,7 +20,7 @@ import semel
 assert semel.__file__.startswith(sys.prefix), semel.__file__
 client = semel.Client(sys.argv[1])
 
-@client.idempotent("charge", key=lambda order: order, on_unknown="hold")
+@client.idempotent("charge", key=lambda order: order, scope="", on_unknown="hold")
 def charge(order: str) -> str:
     print("charged")
     return uuid.uuid4().hex

@@ -47,11 +47,11 @@ def test_make_demo_shows_the_charges_with_and_without_semel(clone):
 def test_make_serve_keeps_results_across_a_restart(clone, closing):
     server = closing(MakeServe(clone))
     client = closing(semel.Client(server.address))
-    grant = client.claim("order-1", fingerprint="f")
+    grant = client.claim("order-1", scope="", fingerprint="f")
     client.complete("order-1", grant.token, semel.Result(body=b"paid"))
 
     server.restart()
-    assert client.claim("order-1", fingerprint="f").result.body == b"paid"
+    assert client.claim("order-1", scope="", fingerprint="f").result.body == b"paid"
     assert not (clone / ".venv/bin/pytest").exists()
     assert run(program("git"), "-C", clone, "status", "--porcelain") == ""
 

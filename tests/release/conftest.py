@@ -49,10 +49,10 @@ def shops(books, tmp_path_factory):
     """One program on the released client and on today's. The release makes its tables."""
     directory = tmp_path_factory.mktemp("shops")
     with (
-        start_shop(release.python(), books, directory) as released,
+        start_shop(release.FIRST.python(), books, directory) as released,
         start_shop([sys.executable], books, directory) as current,
     ):
-        assert released("set_up")["source"].startswith(str(release.checkout()))
+        assert released("set_up")["source"].startswith(str(release.FIRST.checkout()))
         yield SimpleNamespace(released=released, current=current, directory=directory)
 
 

@@ -94,7 +94,7 @@ def selected(key, order, gateway):
     return {1: token().encode(), 2: {Status.PAID}}
 
 
-@async_client.idempotent("async", key=lambda key: key, on_unknown="hold")
+@async_client.idempotent("async", key=lambda key: key, scope="", on_unknown="hold")
 async def awaited(key, cents) -> str:
     return token()
 
@@ -119,7 +119,7 @@ def steps(key, cents):
 
 
 def block(key, **payload):
-    with client.once("block", key, on_unknown="hold", **payload) as attempt:
+    with client.once("block", key, scope="", on_unknown="hold", **payload) as attempt:
         result = attempt.replay or semel.Result(201, [("a", "b")], token().encode())
         if attempt.replay is None:
             attempt.complete(result)
@@ -127,7 +127,9 @@ def block(key, **payload):
 
 
 def consumed(key, message):
-    (delivery,) = client.consume("mail", [message], str, key=lambda _: key, on_unknown="hold")
+    (delivery,) = client.consume(
+        "mail", [message], str, key=lambda _: key, scope="", on_unknown="hold"
+    )
     return delivery.status
 
 

@@ -42,6 +42,6 @@ def test_both_give_every_call_the_same_fingerprint():
         calls = [program.spelled(rng, program.call(rng)) for _ in range(10)]
         cases.append([program.source(), calls, rng.sample(["p0.f0", "p0.0", "p0.a.f1"], 1)])
     options = {"input": json.dumps(cases), "cwd": ROOT}
-    released = run(*release.python(), "-c", RELEASED, **options).splitlines()
+    released = run(*release.FIRST.python(), "-c", RELEASED, **options).splitlines()
     assert run(sys.executable, "-c", CURRENT, **options).splitlines() == released
     assert len(set(released)) > 500

@@ -23,7 +23,7 @@ PAIRS = [("released", "released"), ("released", "current"), ("current", "current
 def rollout(shops, postgres, redis):
     """The release writes alone. Then today's server starts on its stores, and both go on."""
     stores = postgres.create_database(), redis.url
-    with SemelServer(*stores, launcher=release.launcher()) as released:
+    with SemelServer(*stores, launcher=release.FIRST.launcher()) as released:
         before = {group: shops.released(group, "before", via=released) for group in GROUPS}
         with SemelServer(*stores) as current:
             yield SimpleNamespace(released=released, current=current, before=before)

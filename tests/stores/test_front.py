@@ -192,11 +192,11 @@ def test_a_server_replays_from_it(servers, make_server, closing):
     client = closing(semel.Client(server.address))
     results = {f"order-{n}": semel.Result(body=b"receipt %d" % n) for n in range(20)}
     for key, result in results.items():
-        client.complete(key, client.claim(key, fingerprint="f").token, result)
+        client.complete(key, client.claim(key, scope="", fingerprint="f").token, result)
 
     def replayed_from_redis():
         for key, result in results.items():
-            assert client.claim(key, fingerprint="f").result == result
+            assert client.claim(key, scope="", fingerprint="f").result == result
         hits = [event for event in server.events("decision") if event.get("tier") == "redis"]
         return len({event["key_hash"] for event in hits}) == len(results)
 

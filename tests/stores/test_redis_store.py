@@ -109,17 +109,17 @@ def test_a_server_survives_a_restart_of_redis_and_fails_closed_after_a_flush(
     store = make_redis({"appendonly": "yes", "appendfsync": "always"})
     server = make_server(store=store.url, redis=store.url)
     client = closing(semel.Client(server.address, timeout=60))
-    token = client.claim("paid", fingerprint="f").token
+    token = client.claim("paid", scope="", fingerprint="f").token
     store.kill()
     store.start()
     result = semel.Result(body=b"receipt")
     client.complete("paid", token, result)
-    assert client.claim("paid", fingerprint="f").result == result
+    assert client.claim("paid", scope="", fingerprint="f").result == result
     assert not server.events("store_not_durable")
 
     store.flush()
     with pytest.raises(semel.UnavailableError):
-        closing(semel.Client(server.address, timeout=2)).claim("paid", fingerprint="f")
+        closing(semel.Client(server.address, timeout=2)).claim("paid", scope="", fingerprint="f")
     eventually(lambda: [e for e in server.events("store_down") if "no store" in e["cause"]])
 
 

@@ -74,8 +74,9 @@ class Client(BaseClient):
     ) -> Callable[[Function], Function]:
         """Makes a function run once per key, and return the first result to every retry.
 
-        `key=` picks the key from the call's arguments. One of `on_unknown=`, `receipt=` and
-        `reconcile=` must say what happens when an attempt may have acted.
+        `key=` picks the key from the call's arguments, and `scope=` the account that it belongs
+        to. One of `on_unknown=`, `receipt=` and `reconcile=` must say what happens when an attempt
+        may have acted.
         """
         _check_name(operation)
 

@@ -16,7 +16,7 @@ from semel._attempt.reconciled import NOTHING_HAPPENED
 from semel._transport.call import Call
 from semel._transport.session import BaseClient
 from semel._transport.sync_async import Driver
-from semel._values.keys import Key, key_text
+from semel._values.keys import Key, key_text, require_scope
 from semel._values.payload import message_identifier
 
 M = TypeVar("M")
@@ -81,7 +81,7 @@ class ConsumerOptions(WorkOptions, total=False):
 
     key: Required[Callable[[Any], Key]]
     on_unknown: Required[Literal["retry", "hold"]]
-    scope: Key | Callable[[Any], Key]
+    scope: Required[Key | Callable[[Any], Key]]
     payload: Callable[[Any], object]
     ordered: bool
     adopt: Callable[[Any], Any]
@@ -116,13 +116,14 @@ class Consumer(Generic[M]):
         *,
         key: Callable[[M], Key],
         on_unknown: Literal["retry", "hold"],
-        scope: Key | Callable[[M], Key] = "",
+        scope: Key | Callable[[M], Key] | None = None,
         payload: Callable[[M], object] | None = None,
         ordered: bool = False,
         adopt: Callable[[M], Any] | None = None,
         **shared: Unpack[WorkOptions],
     ) -> None:
         # Checked now, or one bad option would make every message look invalid.
+        scope = require_scope(scope)
         if on_unknown not in ("retry", "hold"):
             raise TypeError('on_unknown must be "retry" or "hold"')
         if not (callable(key) and (payload is None or callable(payload))):

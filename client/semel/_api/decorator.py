@@ -23,7 +23,7 @@ from semel._attempt.reconciled import NOTHING_HAPPENED
 from semel._transport import wire
 from semel._transport.session import BaseClient
 from semel._transport.sync_async import Driver
-from semel._values.keys import Key, key_text
+from semel._values.keys import Key, key_text, require_scope
 from semel._values.results import Codec, Serialiser, check_serialiser
 from semel.model import Result, Span
 from semel.receipts._database import database_for, is_handle
@@ -39,7 +39,7 @@ class DecoratorOptions(WorkOptions, total=False):
     """The keyword arguments of `idempotent`."""
 
     key: Required[Callable[..., Key]]
-    scope: Key | Callable[..., Key]
+    scope: Required[Key | Callable[..., Key]]
     on_unknown: Literal["retry", "hold"]
     reconcile: Callable[..., Any]
     adopt: Callable[..., Any]
@@ -77,11 +77,7 @@ class Protected:
     ) -> None:
         check_function(driver, function)
         arguments = Arguments(function)
-        if scope is None and (arguments.receiver or inspect.ismethod(function)):
-            raise TypeError(
-                "a method needs scope=, because self is not fingerprinted: give one such as "
-                'scope=lambda self: self.account_id, or scope="" if all instances share keys'
-            )
+        scope = require_scope(scope)
         if receipt is not None:
             check_receipt_options(on_unknown, reconcile is not None, shared.get("enforce"))
         self._client = client
@@ -98,7 +94,7 @@ class Protected:
             **shared,
         )
         self._key = arguments.selector("key", key)
-        self._scope = _scope(arguments, self._options, "" if scope is None else scope)
+        self._scope = _scope(arguments, self._options, scope)
         self._reconcile = _finder(driver, arguments, "reconcile", reconcile)
         self._adopt = _finder(driver, arguments, "adopt", adopt)
         self._handle = None if receipt is None else _handle(arguments, receipt)

@@ -11,7 +11,7 @@ from semel._attempt.options import AttemptOptions, WorkOptions
 from semel._transport.session import BaseClient
 from semel._transport.sync_async import Driver
 from semel._values.fingerprints import Fingerprints
-from semel._values.keys import Key, key_text
+from semel._values.keys import Key, key_text, require_scope
 from semel._values.payload import identify
 from semel.errors import InvalidArgumentError
 from semel.fingerprint import FingerprintError, json_fingerprint
@@ -22,7 +22,7 @@ class OnceOptions(WorkOptions, total=False):
     """The keyword arguments of `once`."""
 
     on_unknown: Required[OnUnknown]
-    scope: Key
+    scope: Required[Key]
     payload: object
     fingerprint: str
     json_payload: str | bytes
@@ -38,7 +38,7 @@ def prepare(
     key: Key,
     *,
     on_unknown: OnUnknown,
-    scope: Key = "",
+    scope: Key | None = None,
     payload: object = NO_PAYLOAD,
     fingerprint: str | None = None,
     json_payload: str | bytes | None = None,
@@ -48,6 +48,7 @@ def prepare(
     **shared: Unpack[WorkOptions],
 ) -> tuple[Lifecycle, Callable[[], Any] | None]:
     """Returns the attempt that a block will claim, and what it asks first."""
+    scope = require_scope(scope)
     options = AttemptOptions(operation, on_unknown, wait=wait, **shared)
     if adopt is not None:
         check_callback(driver, "adopt", adopt)

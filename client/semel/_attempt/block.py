@@ -23,10 +23,12 @@ class _Block(Work):
         self._adopt = adopt
         self._entered = False
         self._succeeded = False
+        self._replay_read = False
 
     @property
     def replay(self) -> Result | None:
         """The first result, if the operation had already finished. Then do no work."""
+        self._replay_read = True
         return self._lifecycle.replay
 
     @property
@@ -63,14 +65,18 @@ class _Block(Work):
     async def _exit(self, error: BaseException | None) -> None:
         lifecycle = self._lifecycle
         lifecycle.deactivate()
-        if lifecycle.ended or not lifecycle.granted:
-            return
-        if self._succeeded:  # `complete` was given a result that cannot be sent.
-            await lifecycle.succeed(Result(omitted=True), None)
-        elif error is None:
-            await lifecycle.succeed(Result(), None)
-        else:
-            await lifecycle.raised(error)
+        if lifecycle.granted and not lifecycle.ended:
+            if self._succeeded:  # `complete` was given a result that cannot be sent.
+                await lifecycle.succeed(Result(omitted=True), None)
+            elif error is None:
+                await lifecycle.succeed(Result(), None)
+            else:
+                await lifecycle.raised(error)
+        if error is None and lifecycle.protected and not self._replay_read:
+            raise RuntimeError(
+                "this block never read attempt.replay, so every retry runs its work again: "
+                "do the work only `if attempt.replay is None`"
+            )
 
     def _check_open(self) -> None:
         if not self._lifecycle.granted:

@@ -2,10 +2,23 @@
 
 import hashlib
 import uuid
+from typing import TypeVar
 
 from semel.errors import InvalidArgumentError
 
 Key = str | int | uuid.UUID
+T = TypeVar("T")
+
+
+def require_scope(scope: T | None) -> T:
+    """Refuses a key that has no account by omission."""
+    if scope is None:
+        raise TypeError(
+            "scope= is required: give the account that the key belongs to, so that nobody gets "
+            'another\'s result. scope="" says that keys are unique across all accounts, and keeps '
+            "the keys of code that gave no scope"
+        )
+    return scope
 
 
 def wire_scope(operation: str, scope: str = "") -> str:

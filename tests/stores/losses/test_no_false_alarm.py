@@ -108,7 +108,7 @@ def test_the_release_shares_a_store_through_a_rollout(kind, postgres, make_redis
         "redis": lambda: make_redis().url,
     }[kind]()
     deployment = deploy(url, make_redis().url)
-    old = deployment.serve(launcher=release.launcher())
+    old = deployment.serve(launcher=release.FIRST.launcher())
     old.finish("by the release", b"old")
     token = old.start("across")
 
@@ -117,7 +117,7 @@ def test_the_release_shares_a_store_through_a_rollout(kind, postgres, make_redis
         new.finish("by this version", b"new")
         new.complete("across", token)
     old.process.stop()
-    restarted = deployment.serve(launcher=release.launcher())
+    restarted = deployment.serve(launcher=release.FIRST.launcher())
     restarted.finish("after a restart")
     for server in (restarted, new):
         for key, body in {"by the release": b"old", "by this version": b"new"}.items():
@@ -128,7 +128,7 @@ def test_the_release_shares_a_store_through_a_rollout(kind, postgres, make_redis
 
 @pytest.mark.extended
 def test_a_role_with_the_rights_that_the_release_needed_still_serves(postgres, database, deploy):
-    deploy(database).serve(launcher=release.launcher()).process.stop()
+    deploy(database).serve(launcher=release.FIRST.launcher()).process.stop()
     role = database.rpartition("/")[2]
     postgres.sql(
         f"CREATE ROLE {role} LOGIN; GRANT SELECT ON semel_migrations TO {role};"
