@@ -8,6 +8,7 @@ from contextlib import suppress
 from inspect import Parameter
 from typing import Any
 
+from semel._signatures import signature_of
 from semel._values import basic_rule, payload
 from semel._values.annotations import Annotation, globals_of
 from semel._values.fingerprints import Fingerprints
@@ -30,7 +31,7 @@ class Arguments:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._signature = inspect.signature(function)
+        self._signature = signature_of(function)
         self.parameters = self._signature.parameters
         self._names = tuple(self.parameters)
         all_ = self.parameters.values()
@@ -53,7 +54,7 @@ class Arguments:
         if not callable(function):
             raise TypeError(f"{option}= must be a function of the call's arguments")
         try:
-            signature = inspect.signature(function)
+            signature = signature_of(function)
         except ValueError:  # A builtin, such as str or an itemgetter.
             return self._with_all(function)
         own = signature.parameters.values()
@@ -192,7 +193,7 @@ def caller_names() -> dict[str, Any]:
 
 def return_annotation(function: Callable[..., Any], names: dict[str, Any]) -> Any:
     """Resolves the return annotation alone. Raises NameError if it names something undefined."""
-    annotation = inspect.signature(function).return_annotation
+    annotation = signature_of(function).return_annotation
     if annotation is inspect.Signature.empty:
         return Any
 

@@ -147,15 +147,15 @@ class Endpoint:
         """Opens a channel to one of `targets`, by default the first."""
         target = target or self.targets[0]
         if credentials := self.credentials():
-            return grpc.secure_channel(target, credentials, _options(target))
-        return grpc.insecure_channel(target, _options(target))
+            return grpc.secure_channel(target, credentials, channel_options(target))
+        return grpc.insecure_channel(target, channel_options(target))
 
     def open_async(self, target: str | None = None) -> grpc.aio.Channel:
         """As `open`, for the running event loop."""
         target = target or self.targets[0]
         if credentials := self.credentials():
-            return grpc.aio.secure_channel(target, credentials, _options(target))
-        return grpc.aio.insecure_channel(target, _options(target))
+            return grpc.aio.secure_channel(target, credentials, channel_options(target))
+        return grpc.aio.insecure_channel(target, channel_options(target))
 
 
 def _read_pem(name: str, path: StrPath | None) -> bytes | None:
@@ -181,7 +181,7 @@ def _ip_address(target: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | 
     return None
 
 
-def _options(target: str) -> tuple[tuple[str, int | str], ...]:
+def channel_options(target: str) -> tuple[tuple[str, int | str], ...]:
     # gRPC obeys http_proxy even for loopback.
     address = _ip_address(target)
     if _host(target) == "localhost" or (address and address.is_loopback):

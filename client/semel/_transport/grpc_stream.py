@@ -13,10 +13,11 @@ from typing import Any
 
 import grpc
 
-from semel._transport.endpoint import error_from_status, reason_in
+from semel._transport.endpoint import Endpoint, channel_options, error_from_status, reason_in
 from semel.errors import SemelError
 
 _core = import_module("grpc._cython.cygrpc")
+_channels = import_module("grpc._channel")
 _METHOD = b"/semel.v1.IdempotencyService/Stream"
 _RESPONSE, _ENDED = "response", "ended"
 
@@ -24,6 +25,16 @@ ACCEPTED = "accepted"
 """The server has taken the call up."""
 WRITTEN = "written"
 """The last write has left, so another may follow."""
+
+
+def open_channel(endpoint: Endpoint, target: str) -> grpc.Channel:
+    """Makes grpcio's own kind of channel. Tracers replace its public functions with wrappers."""
+    credentials = endpoint.credentials()
+    core_credentials = credentials and credentials._credentials  # type: ignore[attr-defined]
+    channel: grpc.Channel = _channels.Channel(
+        target, channel_options(target), core_credentials, None
+    )
+    return channel
 
 
 class GrpcStream:

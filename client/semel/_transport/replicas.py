@@ -8,6 +8,7 @@ import grpc
 from grpc.experimental.gevent import init_gevent
 
 from semel._transport.endpoint import Endpoint
+from semel._transport.grpc_stream import open_channel
 from semel._transport.stream import Stream
 
 # In seconds: how long a replica is passed over after a failure. Each further one doubles it.
@@ -35,7 +36,7 @@ class Connection:
                 monkey = sys.modules.get("gevent.monkey")
                 if monkey and monkey.is_module_patched("threading"):
                     init_gevent()
-                self._channel = self._endpoint.open(self._target)
+                self._channel = open_channel(self._endpoint, self._target)
             return self._channel
 
 

@@ -12,6 +12,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, Self
 
+from semel._signatures import annotations_of, signature_of
+
 _Written = tuple[Any, Mapping[str, Any]]
 """An annotation, and the names of the module that it was written in."""
 
@@ -52,7 +54,7 @@ class Annotation:
         """That of the named parameter, or of the first. For `*args` it is a tuple's."""
 
         def read() -> list[_Written]:
-            parameters = inspect.signature(function).parameters
+            parameters = signature_of(function).parameters
             parameter = parameters[next(iter(parameters)) if name is None else name]
             written = parameter.annotation
             if name is not None and parameter.kind is parameter.VAR_POSITIONAL:
@@ -63,7 +65,7 @@ class Annotation:
 
     @classmethod
     def of_result(cls, function: Callable[..., Any]) -> Self:
-        return cls(lambda: [(inspect.signature(function).return_annotation, globals_of(function))])
+        return cls(lambda: [(signature_of(function).return_annotation, globals_of(function))])
 
     @classmethod
     def of_field(cls, kind: Any, name: str) -> Self:
@@ -167,7 +169,7 @@ def _field(kind: Any, name: str | int) -> list[_Written]:
     if hasattr(kind, "__pydantic_root_model__"):
         return [(kind.model_fields[name].annotation, _module_names(kind))]
     for base in kind.__mro__:
-        if name in (declared := inspect.get_annotations(base)):
+        if name in (declared := annotations_of(base)):
             return [(declared[str(name)], _module_names(base))]
     return []
 

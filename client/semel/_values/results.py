@@ -16,6 +16,7 @@ from typing import Any, Protocol
 import msgspec
 
 from semel import _json
+from semel._signatures import signature_of
 from semel._values import result_repairs, tagged_json
 from semel.errors import ResultOmittedError, StoredError
 from semel.model import Result
@@ -57,7 +58,7 @@ def check_serialiser(serialiser: Serialiser | None) -> None:
 def _takes_one_argument(function: Any) -> bool:
     """Checked at start, since by the time that it is called the work has run."""
     try:
-        inspect.signature(function).bind(None)
+        signature_of(function).bind(None)
     except TypeError:
         return False
     except ValueError:  # A builtin that does not give its signature.
