@@ -70,7 +70,10 @@ def gateway(
         str | None, option("SIZE", "Of a request with a key. [default: 1MiB]")
     ] = None,
     upstream_timeout: Annotated[
-        str | None, option("TIME", "How long the service may be silent. [default: 60s]")
+        str | None, option("TIME", "When a silent service means 504. [default: 60s]")
+    ] = None,
+    upstream_deadline: Annotated[
+        str | None, option("TIME", "Until when its late answer is stored. [default: 15m]")
     ] = None,
     client_timeout: Annotated[
         str | None, option("TIME", "How long a client may stall. [default: 30s]")

@@ -36,8 +36,9 @@ class CutShort(Exception):
 class Proxy:
     """Each route has one. `timeout` is how long the upstream may stay silent."""
 
-    def __init__(self, upstream: Upstream, timeout: float) -> None:
+    def __init__(self, upstream: Upstream, timeout: float, deadline: float = 900) -> None:
         self._upstream = upstream
+        self._deadline = deadline
         self._timeout = timeout
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

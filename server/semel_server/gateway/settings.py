@@ -1,17 +1,13 @@
-"""Every setting of the gateway, its default, and the combinations that are refused."""
+"""The gateway's settings, and the combinations that are refused. A route's are apart."""
 
-import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Literal, Self
-from urllib.parse import unquote
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ByteSize,
-    ConfigDict,
     Field,
     PositiveInt,
     model_validator,
@@ -19,24 +15,11 @@ from pydantic import (
 from yarl import URL
 
 from semel_server.config.model import Address, Listed, Lowered, Name, is_loopback, split_address
-from semel_server.config.spans import parse_span
-from semel_server.core.limits import DAY, MIB, SECOND
+from semel_server.core.limits import MIB
+from semel_server.gateway.route_settings import Protection, RouteSettings, check_routes
+from semel_server.gateway.setting_types import Commas, Text, Timeout, Token
 
 _CALLERS = ("caller_header", "caller_jwt", "caller_api_key", "single_tenant")
-
-
-def _seconds(text: object) -> float:
-    return parse_span(text) / SECOND
-
-
-def _items(text: object) -> object:
-    return text.replace(",", " ").split() if isinstance(text, str) else text
-
-
-def _token(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_-]+", text):
-        raise ValueError(f"must be a name of letters, digits, '-' and '_', not {text!r}")
-    return text
 
 
 def _origin(text: str) -> str:
@@ -60,76 +43,9 @@ def _key_source(text: str) -> str:
     return text
 
 
-def _path_expression(path: str) -> str:
-    segments = [segment for segment in path.split("/") if segment]
-    rest = "(/.*)?" if segments[-1:] == ["*"] else ""
-    expression = ""
-    for segment in segments[:-1] if rest else segments:
-        if re.fullmatch(r"\{\w+\}|:\w+", segment):
-            expression += "/[^/]+"
-        elif re.search(r"[*?{}<>()\[\]^$#]", segment):
-            raise ValueError("may have {name} for one whole segment, and end in /* for any rest")
-        else:
-            expression += "/" + re.escape(unquote(segment))
-    return expression + rest
-
-
-def _path(path: str) -> str:
-    if not path.startswith("/"):
-        raise ValueError('must start with "/"')
-    _path_expression(path)
-    return path
-
-
-Commas = BeforeValidator(_items)
-Seconds = Annotated[float, BeforeValidator(_seconds)]
-Timeout = Annotated[Seconds, Field(gt=0, le=DAY / SECOND)]
-Text = Annotated[str, Field(min_length=1)]
-Token = Annotated[str, AfterValidator(_token)]
 Network = Annotated[
     IPv4Network | IPv6Network, BeforeValidator(lambda text: ip_network(str(text), strict=False))
 ]
-Status = Annotated[int, Field(ge=200, le=599)]
-Verdict = Annotated[Literal["store", "retryable", "unknown"], Lowered]
-
-
-class Protection(BaseModel):
-    """How requests are protected. The top of the file has the values that routes start from."""
-
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, str_strip_whitespace=True, hide_input_in_errors=True
-    )
-
-    protect: bool = True
-    observe: bool = False
-    operation: Text | None = None
-    on_unknown: Annotated[Literal["retry", "hold"] | None, Lowered] = None
-    methods: Annotated[list[Token], Commas, Field(min_length=1)] | None = None
-    required: bool = False
-    public: bool = False
-    single_tenant: bool = False
-    key_header: Token | None = None
-    key: Text | None = None
-    key_only: bool = False
-    ignore_fields: Annotated[list[str], Commas] = []
-    compare_headers: Annotated[list[Token], Commas] = []
-    ignore_headers: Annotated[list[Token], Commas] = []
-    classify: dict[Status, Verdict] = {}
-    wait: Seconds = 0.0
-    lease: Seconds | None = None
-    retention: Seconds | None = None
-    challenge: Text | None = None
-    max_body: Annotated[ByteSize, Field(gt=0)] = ByteSize(MIB)
-    upstream_timeout: Timeout = 60.0
-
-
-class RouteSettings(Protection):
-    path: Annotated[str, AfterValidator(_path)]
-
-    @property
-    def expression(self) -> str:
-        """A regular expression for the decoded paths that match."""
-        return f"(?s){_path_expression(self.path)}/?"
 
 
 class GatewaySettings(Protection):
@@ -148,14 +64,14 @@ class GatewaySettings(Protection):
     caller_api_key: Token | None = None
     caller_jwt: Annotated[Text, AfterValidator(_key_source)] | None = None
     jwt_issuer: Text | None = None
-    jwt_audience: Annotated[list[Text], Listed] = []
-    jwt_claim: Annotated[list[Text], Commas, Field(min_length=1)] = ["sub"]
-    trusted_proxies: Annotated[list[Network], Commas] = []
+    jwt_audience: Annotated[list[Text], Listed] = Field(default=[])
+    jwt_claim: Annotated[list[Text], Commas, Field(min_length=1)] = Field(default=["sub"])
+    trusted_proxies: Annotated[list[Network], Commas] = Field(default=[])
     client_timeout: Timeout = 30.0
     max_connections: PositiveInt = 1024
     max_buffered: ByteSize = ByteSize(128 * MIB)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Lowered] = "info"
-    routes: dict[Name, RouteSettings] = {}
+    routes: dict[Name, RouteSettings] = Field(default={})
 
     def protection(self, route: RouteSettings) -> Protection:
         """The route's own values, and for the rest those at the top of the file."""
@@ -228,33 +144,9 @@ class GatewaySettings(Protection):
 
     @model_validator(mode="after")
     def _check_routes(self) -> Self:
-        every = {f"routes.{name}.": self.protection(it) for name, it in self.routes.items()}
-        protected = {where: it for where, it in ({"": self} | every).items() if it.protect}
-        if not protected:
-            raise ValueError("protect: false everywhere, so set it to true in some [routes.NAME]")
-        operations = [it.operation for it in protected.values()]
-        for where, it in protected.items():
-            if it.operation is None:
-                raise ValueError(f"{where}operation: must be set, to a name for this service")
-            if it.on_unknown is None:
-                raise ValueError(
-                    f'{where}on_unknown: must be "retry" if a request that may have taken effect is'
-                    ' safe to run again, and "hold" if it is not'
-                )
-            if it.key_header and it.key:
-                raise ValueError(f"{where}key_header and key exclude each other")
-            if self.single_tenant and not it.single_tenant:
-                raise ValueError(f"{where}single_tenant: nothing else names an account")
-            if it.key_only and it is self:
-                raise ValueError(
-                    "key_only: belongs in a [routes.NAME] with the webhook's path, or any other"
-                    " path's 2xx could take an event's key"
-                )
-            if it.key_only and operations.count(it.operation) > 1:
-                raise ValueError(
-                    f"{where}operation: a route that compares only the key needs one of its own,"
-                    " or another route's key would replay here"
-                )
-            if self.max_buffered < (least := 4 * max(it.max_body, MIB)):
-                raise ValueError(f"max_buffered: must be {least:,} bytes or more")
+        routes = {name: self.protection(route) for name, route in self.routes.items()}
+        check_routes(self, routes)
+        bodies = [it.max_body for it in (self, *routes.values()) if it.protect]
+        if self.max_buffered < (least := 4 * max(MIB, *bodies)):
+            raise ValueError(f"max_buffered: must be {least:,} bytes or more")
         return self
