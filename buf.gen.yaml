@@ -5,10 +5,10 @@ inputs:
   - directory: protos
     paths: [protos/semel/v1/idempotency.proto]
 plugins:
-  - local: protoc-gen-go
+  - local: [go, -C, sdks/go/tools, tool, protoc-gen-go]
     out: sdks/go/gen
     opt: paths=source_relative
-  - local: protoc-gen-go-grpc
+  - local: [go, -C, sdks/go/tools, tool, protoc-gen-go-grpc]
     out: sdks/go/gen
     opt: paths=source_relative
   - local: sdks/typescript/node_modules/.bin/protoc-gen-ts_proto

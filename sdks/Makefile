@@ -7,49 +7,44 @@ NODE_MODULES := typescript/node_modules/.package-lock.json
 COMPILED := typescript/build/.compiled
 NPM := cd typescript && npm
 
-# Go reads its requirements from a copy of go.mod, so that a build changes nothing in the checkout.
-GO_MOD := $(BUILD)/go.mod
-GO := cd go && CGO_ENABLED=0 GOFLAGS='-modfile=$(GO_MOD) -mod=mod -buildvcs=false'
-STATICCHECK := $$(command -v go-staticcheck || echo staticcheck)
-DEBIAN := /usr/share/gocode/src
-DIRECT := google.golang.org/grpc google.golang.org/protobuf
-INDIRECT := google.golang.org/genproto github.com/golang/protobuf \
-	golang.org/x/net golang.org/x/sys golang.org/x/text
+# go/ is the client's module. The drivers in go/internal and the tools in go/tools are modules of their
+# own, so that users do not get their dependencies.
+GO := CGO_ENABLED=0 go
+GO_TOOL = $$($(GO) -C $(ROOT)/sdks/go/tools tool -n $(1))
 
-.PHONY: lint format generate check-generated typescript go test-go go-mod
+.PHONY: lint format generate check-generated typescript go test-go
 
-lint: $(NODE_MODULES) $(GO_MOD)
+lint: $(NODE_MODULES)
 	$(NPM) run --silent lint
 	@! gofmt -l go | grep . || { echo 'Run `make -C sdks format`.' >&2; exit 1; }
-	$(GO) go vet ./...
-	$(GO) $(STATICCHECK) ./...
+	set -e; for module in go go/internal; do \
+		$(GO) -C $$module mod tidy -diff; \
+		$(GO) -C $$module vet ./...; \
+		(cd $$module && CGO_ENABLED=0 $(call GO_TOOL,staticcheck) ./...); \
+	done
 
 format: $(NODE_MODULES)
 	$(NPM) run --silent format
 	gofmt -w go
 
-# The Go stubs must build with grpc-go 1.33, so they come from Debian 12's generators.
 generate: $(NODE_MODULES)
-	cd .. && buf generate
+	cd .. && CGO_ENABLED=0 buf generate
 
-# tests/sdks/test_stubs.py checks Go's, whichever generator is installed.
 check-generated: $(NODE_MODULES)
 	@rm -rf $(BUILD)/generated
-	cd .. && buf generate --output $(BUILD)/generated
-	@diff -ru typescript/src/gen $(BUILD)/generated/sdks/typescript/src/gen \
-		|| { echo 'The generated code is out of date: run `make -C sdks generate`.' >&2; exit 1; }
+	cd .. && CGO_ENABLED=0 buf generate --output $(BUILD)/generated
+	@for stubs in typescript/src/gen go/gen; do diff -ru $$stubs $(BUILD)/generated/sdks/$$stubs \
+		|| { echo 'The generated code is out of date: run `make -C sdks generate`.' >&2; exit 1; }; done
 
 # These two build the conformance and benchmark drivers.
 typescript: $(COMPILED)
 
-go: $(GO_MOD)
-	$(GO) go build -o $(BUILD)/ ./internal/...
+go:
+	$(GO) -C go/internal build -o $(BUILD)/ ./...
 
 # It needs a server at SEMEL_ADDRESS.
-test-go: $(GO_MOD)
-	$(GO) go test -count=1 .
-
-go-mod: $(GO_MOD)
+test-go:
+	$(GO) -C go test -count=1 .
 
 # Only when a source has changed, since a test beside this one may be loading the output.
 $(COMPILED): $(NODE_MODULES) typescript/tsconfig.json \
@@ -59,12 +54,3 @@ $(COMPILED): $(NODE_MODULES) typescript/tsconfig.json \
 
 $(NODE_MODULES): typescript/package-lock.json
 	$(NPM) ci --ignore-scripts --no-audit --no-fund
-
-# Where Debian 12's libraries are installed they stand in for the modules, and nothing is downloaded.
-# An indirect one gets a version above any that the others ask for.
-$(GO_MOD): go/go.mod Makefile
-	@mkdir -p $(BUILD) && cp go/go.mod $@
-	@if grep -qs '"1\.33\.' $(DEBIAN)/google.golang.org/grpc/version.go; then \
-		for module in $(INDIRECT); do echo "require $$module v1.99.0"; done; \
-		for module in $(DIRECT) $(INDIRECT); do echo "replace $$module => $(DEBIAN)/$$module"; done; \
-	fi >> $@

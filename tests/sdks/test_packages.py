@@ -2,12 +2,11 @@
 
 import os
 import re
-import shutil
 import textwrap
 
 import pytest
 
-from sdks.builds import BUILD, SDKS, make
+from sdks.builds import SDKS, make
 from tests.support.daemon import run
 from tests.support.programs import ROOT, program
 
@@ -43,16 +42,13 @@ def node_project(tmp_path_factory, env):
 @pytest.fixture(scope="module")
 def go_project(tmp_path_factory, env):
     project = tmp_path_factory.mktemp("go")
-    module = shutil.copytree(SDKS / "go", tmp_path_factory.mktemp("checkout") / "go")
-    make("go-mod")
-    # The lines, if any, that put Debian's libraries in place of the modules.
-    lines = (BUILD / "go.mod").read_text()
-    (project / "go.mod").write_text(lines.replace("module semel", "module shop"))
     go = program("go")
-    edit = ["-require", "semel@v0.0.0", "-replace", f"semel={module}"]
+    run(go, "mod", "init", "shop", cwd=project, env=env)
+    edit = ["-require", "semel@v0.0.0", "-replace", f"semel={SDKS / 'go'}"]
     run(go, "mod", "edit", *edit, cwd=project, env=env)
     (project / "billing").mkdir()
     (project / "billing/billing.go").write_text(snippet(SDKS / "go/README.md", "go"))
+    run(go, "mod", "tidy", cwd=project, env=env)
     return project
 
 
@@ -90,8 +86,8 @@ def test_the_types_come_with_the_package(node_project, env):
 
 def test_from_go(go_project, env):
     (go_project / "main.go").write_text(snippet(HOW_TO, "go").replace("order-1", "go"))
-    run(program("go"), "vet", "-mod=mod", "./...", cwd=go_project, env=env)
-    run(program("go"), "build", "-mod=mod", "-o", "shop", cwd=go_project, env=env)
+    run(program("go"), "vet", "./...", cwd=go_project, env=env)
+    run(program("go"), "build", "-o", "shop", cwd=go_project, env=env)
     assert_runs_once(go_project / "shop", env=env)
 
 
@@ -99,4 +95,4 @@ def test_go_replays_node_as_the_how_to_says(node_project, go_project, env):
     (node_project / "charge.mjs").write_text(snippet(HOW_TO, "js"))
     (go_project / "main.go").write_text(snippet(HOW_TO, "go"))
     assert "charging" in run(program("node"), "charge.mjs", cwd=node_project, env=env)
-    assert run(program("go"), "run", "-mod=mod", ".", cwd=go_project, env=env) == "ch_1\n"
+    assert run(program("go"), "run", ".", cwd=go_project, env=env) == "ch_1\n"
