@@ -66,3 +66,45 @@ def flaky(self, name):
     if self.request.retries == 1:
         raise TimeoutError
     return self.request.retries
+
+
+def task(name, **options):
+    def decorate(function):
+        protected = semel.celery.idempotent(patient, name, **OPTIONS | options)(function)
+        return app.task(name=name, bind=True, shared=False)(protected)
+
+    return decorate
+
+
+@task("step")
+def step(self, _previous, name):
+    return f"{name} {note_run(name, pause=False)}"
+
+
+@task("polling")
+def polling(self, name):
+    note_run(name, pause=False)
+    if self.request.retries == 0:
+        raise self.retry(countdown=0)
+    return "ready"
+
+
+@task("timing_out")
+def timing_out(self, name):
+    try:
+        note_run(name, pause=False)
+        raise TimeoutError
+    except TimeoutError:
+        raise self.retry(countdown=0) from None
+
+
+@task("replacing")
+def replacing(self, name, left):
+    note_run(f"{name}-{left}", pause=False)
+    return self.replace(replacing.s(name, left - 1)) if left else "last"
+
+
+@task("failing")
+def failing(self, name):
+    note_run(name, pause=False)
+    raise TimeoutError

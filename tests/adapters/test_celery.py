@@ -1,5 +1,6 @@
 """`semel.celery.idempotent`, in a real prefork worker with Redis as its broker."""
 
+import gc
 import os
 import signal
 import sys
@@ -8,13 +9,15 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
-from celery import Celery
+from celery import Celery, chord, group
 from celery._state import _task_stack
 from celery.exceptions import Reject
 from redis import Redis
 
 import semel
 import semel.celery
+from semel.v1 import admin_pb2, admin_pb2_grpc
+from semel.v1 import idempotency_pb2 as pb
 from tests.support.daemon import Daemon
 from tests.support.programs import ROOT
 from tests.support.proxy import Proxy
@@ -64,10 +67,13 @@ def shop(grpc_addr, new_redis):
             runs=lambda name: [int(pid) for pid in board.lrange(f"runs:{name}", 0, -1)],
             let_finish=lambda name: board.rpush(f"go:{name}", 1),
             logged=logged,
+            app=app,
+            log=worker.log,
             result=result,
             board=board,
             proxy=proxy,
         )
+        gc.collect()  # A result unsubscribes from Redis as it is freed.
 
 
 @pytest.fixture
@@ -131,6 +137,105 @@ def test_the_tasks_own_retries_run_again_under_hold(shop, name):
     assert (shop.result(shop.send("flaky", [name])), len(shop.runs(name))) == (2, 3)
 
 
+def test_a_bare_retry_runs_again_under_hold(shop, name):
+    assert (shop.result(shop.send("polling", [name])), len(shop.runs(name))) == ("ready", 2)
+
+
+def test_a_bare_retry_for_an_error_that_may_have_acted_is_held(shop, name):
+    task = shop.send("timing_out", [name])
+    eventually(lambda: shop.logged(task, "retry: Retry in 0.2s: OutcomeUnknownError"))
+    assert len(shop.runs(name)) == 1
+
+
+def test_a_task_that_replaces_itself_is_complete(shop, name, local):
+    client, _ = local
+    task = shop.send("replacing", [name, 2])
+    assert shop.result(task) == "last"
+    assert client.lookup(task.id, operation="replacing").state is semel.State.COMPLETED
+    shop.send("replacing", [name, 2], task_id=task.id)
+    eventually(lambda: shop.logged(task, "ignored") == 3)
+    assert [len(shop.runs(f"{name}-{left}")) for left in range(3)] == [1, 1, 1]
+    assert shop.result(task) == "last"
+
+
+def step(shop, name):
+    return shop.app.signature("step", kwargs={"name": name})
+
+
+def successes(shop, name):
+    """How many deliveries of `step` have returned the result of this name's one run."""
+    return shop.log().count(f"s: '{name} ")
+
+
+def test_a_callback_runs_once_though_its_task_is_delivered_again(shop, name):
+    links = [step(shop, f"{name}-a"), group(step(shop, f"{name}-b"), step(shop, f"{name}-c"))]
+    for _ in range(2):
+        shop.send("step", [None, name], task_id=name, link=links)
+    eventually(lambda: [successes(shop, f"{name}-{link}") for link in "abc"] == [2, 2, 2])
+    assert [len(shop.runs(f"{name}-{link}")) for link in "abc"] == [1, 1, 1]
+
+
+def test_what_protected_work_sends_runs_once_for_all_its_attempts(shop, name, local):
+    client, _ = local
+    names = [f"{name}-{number}" for number in range(7)]
+
+    @client.idempotent("order", key=str, scope="", on_unknown="retry")
+    def order(key):
+        first, second, *header, body, one, other = (step(shop, each) for each in names)
+        (first | second).delay(None)
+        chord([each.clone([None]) for each in header], body).delay()
+        one.delay(None), other.delay(None)
+        raise ConnectionError
+
+    for attempt in (1, 2):
+        with pytest.raises(ConnectionError):
+            order(name)
+        eventually(lambda n=attempt: [successes(shop, each) for each in names] == [n] * 7)
+    assert [len(shop.runs(each)) for each in names] == [1] * 7
+
+
+def test_an_id_that_its_sender_chose_stays_the_key(shop, name, local):
+    client, _ = local
+
+    @client.idempotent("order", key=str, scope="", on_unknown="retry")
+    def order(key):
+        shop.send("step", [None, name], task_id=f"ship-{name}")
+
+    order(f"{name}-1"), order(f"{name}-2")
+    eventually(lambda: successes(shop, name) == 2)
+    assert len(shop.runs(name)) == 1
+
+
+def test_a_chain_goes_on_once_its_held_task_is_resolved(shop, name, grpc_channel):
+    def send():
+        charge = shop.app.signature("failing", [name], task_id=name)
+        return (charge | step(shop, f"{name}-ship")).delay().parent
+
+    task = send()
+    eventually(lambda: shop.logged(task, "raised unexpected: TimeoutError"))
+    send()
+    eventually(lambda: shop.logged(task, "retry: Retry in 0.4s: OutcomeUnknownError"))
+    admin_pb2_grpc.AdminServiceStub(grpc_channel).Resolve(
+        admin_pb2.ResolveRequest(
+            scope="failing", key=name, attempt=1, reason="found", result=pb.Result(body=b'"ch_1"')
+        )
+    )
+    eventually(lambda: shop.runs(f"{name}-ship"))
+    assert len(shop.runs(name)) == 1
+
+
+def test_delay_checks_its_arguments_at_once(local):
+    client, app = local
+
+    @app.task(shared=False, bind=True)
+    @semel.celery.idempotent(client, "checked", on_unknown="hold")
+    def checked(self, order_id, *, cents=0): ...
+
+    for args, kwargs in [((), {}), ((1, 2), {}), ((1,), {"cent": 1})]:
+        with pytest.raises(TypeError, match="checked"):
+            checked.delay(*args, **kwargs)
+
+
 @pytest.fixture
 def local(grpc_addr):
     with semel.Client(grpc_addr, timeout=60) as client, Celery(set_as_current=False) as app:
@@ -182,7 +287,10 @@ def test_a_retry_that_the_broker_refuses_puts_the_message_back(local, name, monk
 
     monkeypatch.setattr(app, "send_task", refuse)
     busy.push_request(id=name, args=(), kwargs={}, called_directly=False)
-    with client.once("busy", name, scope="", json_payload="{}", on_unknown="hold", lease=600):
+    with client.once(
+        "busy", name, scope="", json_payload="{}", on_unknown="hold", lease=600
+    ) as held:
+        assert held.replay is None
         _task_stack.push(busy)
         try:
             with pytest.raises(Reject) as rejected:

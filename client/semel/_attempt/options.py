@@ -2,7 +2,7 @@
 
 import re
 import sys
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from semel import limits
 from semel._attempt.commits import watch_libraries
@@ -117,6 +117,8 @@ class AttemptOptions:
         catch_all = listed in (Exception, BaseException)
         if listed is not None and not (carried and catch_all):
             return self._listed[listed], error
+        if not carried and _is_celery_retry(error):  # Nothing failed: the task asks to run again.
+            return "retryable", error
         verdicts = [self.classify(inner) for inner in carried]
         if len({kind for kind, _ in verdicts}) != 1:
             return "unknown", error
@@ -130,13 +132,18 @@ class AttemptOptions:
 def _carried_by(error: BaseException) -> tuple[BaseException, ...]:
     if isinstance(error, BaseExceptionGroup):
         return error.exceptions
-    celery = sys.modules.get("celery.exceptions")
-    if celery is None or not isinstance(error, celery.Retry):
+    if not _is_celery_retry(error):
         return ()
+    retry: Any = error
     # Celery swaps an exception that cannot be pickled for a stand-in, but keeps its repr.
     handled = error.__context__
-    cause = handled if error.excs == repr(handled) else error.exc or error.__cause__
+    cause = handled if retry.excs == repr(handled) else retry.exc or error.__cause__ or handled
     return (cause,) if isinstance(cause, BaseException) else ()
+
+
+def _is_celery_retry(error: BaseException) -> bool:
+    celery = sys.modules.get("celery.exceptions")
+    return celery is not None and isinstance(error, celery.Retry)
 
 
 def _exception_types(name: str, given: ExceptionTypes) -> tuple[type[BaseException], ...]:

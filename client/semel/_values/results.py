@@ -7,6 +7,7 @@ a user's own serialiser does so.
 
 import inspect
 import logging
+import sys
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
@@ -28,6 +29,7 @@ _TAGGED = "tagged/1"
 _ERROR = "error/1"
 _OWN_BYTES = "own-bytes/1"
 _OWN_TEXT = "own-text/1"
+_HANDED_OVER = "handed-over/1"
 # Names the member of a union that the value belongs to.
 _MEMBER = "semel-type"
 _REPAIRS = "semel-repairs-1"
@@ -35,6 +37,8 @@ _NULL = Result(body=b"null")
 _ERROR_MESSAGE_CHARACTERS = 10_000
 _ERROR_ATTRIBUTE_BYTES = 64 << 10
 
+HANDED_OVER: Any = object()
+"""The value of work that has finished, and has left it to other work to give the result."""
 
 ErrorData = Sequence[str] | Callable[[Any], Mapping[str, Any]]
 """`error_data=`: the names of an exception's attributes, or a function of the exception."""
@@ -80,6 +84,8 @@ class Codec:
         self._serialiser = serialiser
         self._decoders: list[tuple[str, Callable[[bytes], Any]]] = []
         members = _members(annotation)
+        if serialiser is None and "pydantic" in sys.modules:
+            _refuse_pydantic_1(operation, members)
         self._admits_none = any(member in (types.NoneType, Any, object) for member in members)
         self.returns_none = members == [types.NoneType]
         names = [getattr(member, "__name__", "") for member in members]
@@ -92,6 +98,8 @@ class Codec:
 
     def encode(self, value: object) -> Result:
         """Never raises: the work has run, and must be recorded as finished whatever it returned."""
+        if value is HANDED_OVER:
+            return Result(0, ((_FORMAT, _HANDED_OVER),))
         if self._serialiser is not None:
             return self._serialise(self._serialiser, value)
         if value is None:
@@ -160,6 +168,8 @@ class Codec:
         form = headers.get(_FORMAT)
         if result.failed:
             raise _stored_error(result, form)
+        if form == _HANDED_OVER:
+            return HANDED_OVER
         if form in (_OWN_BYTES, _OWN_TEXT):
             return self._deserialise(result.body, form)
         try:
@@ -194,6 +204,25 @@ class Codec:
         if len(fits) > 1 and any(fit != fits[0] for fit in fits[1:]):
             raise TypeError("it fits several members of the union")
         return fits[0]
+
+
+def _refuse_pydantic_1(operation: str, members: list[Any]) -> None:
+    """Such a model cannot be stored, so every retry would find the result gone."""
+    unknown_to_msgspec: list[type] = []
+
+    def note(kind: type) -> dict[str, Any]:
+        unknown_to_msgspec.append(kind)
+        return {}
+
+    for member in members:
+        with suppress(TypeError):
+            msgspec.json.schema(member, schema_hook=note)
+    for kind in unknown_to_msgspec:
+        if hasattr(kind, "parse_obj") and not hasattr(kind, "model_validate_json"):
+            raise TypeError(
+                f"{operation} returns {kind.__name__}, a model of pydantic 1, which Semel cannot "
+                "store: use pydantic 2, or give results= a serialiser"
+            )
 
 
 def _members(annotation: Any) -> list[Any]:
