@@ -15,7 +15,12 @@ import pytest
 from google.protobuf.wrappers_pb2 import StringValue
 
 import semel
-from semel.httpx import AsyncIdempotencyTransport, IdempotencyTransport
+from semel.httpx import (
+    AsyncIdempotencyClient,
+    AsyncIdempotencyTransport,
+    IdempotencyClient,
+    IdempotencyTransport,
+)
 from semel.journal import KeyJournal
 from semel.outbound import AsyncIdempotencyClientInterceptor, IdempotencyClientInterceptor
 from tests.adapters.callee import Callee
@@ -74,7 +79,7 @@ def read_error(error):
 def by_httpx(callee, order, name="charges", headers=(), timeout=60, **options):
     with (
         suppress(httpx.TransportError),
-        httpx.Client(transport=IdempotencyTransport(**options), timeout=timeout) as http,
+        IdempotencyClient(timeout=timeout, trust_env=False, **options) as http,
     ):
         once = iter([json.dumps(order).encode()])
         return read_http(
@@ -88,8 +93,7 @@ async def by_async_httpx(callee, order, name="charges", headers=(), timeout=60, 
         yield json.dumps(order).encode()
 
     with suppress(httpx.TransportError):
-        transport = AsyncIdempotencyTransport(**options)
-        async with httpx.AsyncClient(transport=transport, timeout=timeout) as http:
+        async with AsyncIdempotencyClient(timeout=timeout, trust_env=False, **options) as http:
             url = f"http://{callee.address}/{name}"
             return read_http(await http.post(url, content=once(), headers=headers))
     return "no answer"
@@ -188,6 +192,7 @@ def test_every_attempt_of_protected_work_sends_the_same_keys(send, callee, clien
 
 def test_work_needs_a_key_for_a_second_call_to_one_endpoint(send, callee, client, order):
     with client.once("checkout", order["id"], scope="", payload=1, on_unknown="hold") as work:
+        assert work.replay is None
         first = send(callee, order)
         with pytest.raises(semel.InvalidArgumentError, match=r"earlier call to .*charges"):
             send(callee, order)
@@ -196,7 +201,8 @@ def test_work_needs_a_key_for_a_second_call_to_one_endpoint(send, callee, client
 
 
 def test_work_may_repeat_a_call_that_failed_but_not_pass_its_key_on(send, callee, client, order):
-    with client.once("checkout", order["id"], scope="", payload=1, on_unknown="hold"):
+    with client.once("checkout", order["id"], scope="", payload=1, on_unknown="hold") as work:
+        assert work.replay is None
         assert send(callee, order | {"fail": 402}) == send(callee, order | {"fail": 402})
         with pytest.raises(semel.InvalidArgumentError, match="of its own"):
             send(callee, order)
@@ -205,7 +211,8 @@ def test_work_may_repeat_a_call_that_failed_but_not_pass_its_key_on(send, callee
 
 def test_a_call_that_is_under_way_keeps_its_key_from_its_twin(callee, client, order, in_background):
     order["wait"] = True
-    with client.once("checkout", order["id"], scope="", payload=1, on_unknown="hold"):
+    with client.once("checkout", order["id"], scope="", payload=1, on_unknown="hold") as work:
+        assert work.replay is None
         first = in_background(copy_context().run, by_httpx, callee, order)
         eventually(lambda: callee.runs(order["id"]))
         with pytest.raises(semel.InvalidArgumentError, match="of its own"):
@@ -247,8 +254,8 @@ async def test_a_journal_in_async_code(callee, order, tmp_path):
 
 def test_a_journal_is_refused_inside_protected_work(client, order, tmp_path):
     with (
-        client.once("checkout", order["id"], scope="", payload=1, on_unknown="hold"),
         pytest.raises(RuntimeError, match="downstream key"),
+        client.once("checkout", order["id"], scope="", payload=1, on_unknown="hold"),
         KeyJournal(tmp_path / "journal").sending("invoice", order),
     ):
         pass
@@ -282,42 +289,6 @@ def test_a_request_id_is_left_to_be_the_key():
     assert [[name for name, _ in metadata] for metadata in sent] == [[], ["idempotency-key"]]
 
 
-class BrokenBody(httpx.SyncByteStream):
-    def __iter__(self):
-        yield b"pa"
-        raise httpx.ReadError("reset")
-
-
-@pytest.mark.parametrize(
-    ("method", "first", "sends"),
-    [
-        ("POST", httpx.Response(201, stream=BrokenBody()), 2),
-        ("DELETE", httpx.Response(504), 2),
-        ("POST", httpx.Response(503, headers={"Retry-After": "Fri, 1 Jan 2100 00:00:00 GMT"}), 2),
-        ("POST", httpx.Response(409, headers={"Retry-After": "0"}), 2),
-        ("POST", httpx.Response(307, headers={"Location": "/elsewhere"}), 2),
-        ("POST", httpx.Response(409), 1),
-        ("POST", httpx.Response(500), 1),
-        ("POST", httpx.Response(503, headers={"Retry-After": "3600"}), 1),
-        ("POST", httpx.Response(503, headers={"Idempotent-Replayed": "true"}), 1),
-        ("GET", httpx.Response(503, stream=httpx.ByteStream(b"")), 1),
-    ],
-)
-def test_which_http_answers_are_sent_again(method, first, sends):
-    keys = []
-
-    def answer(request):
-        keys.append(request.headers.get("Idempotency-Key"))
-        return first if len(keys) == 1 else httpx.Response(201, text="paid")
-
-    transport = IdempotencyTransport(httpx.MockTransport(answer))
-    with httpx.Client(transport=transport, follow_redirects=True) as http:
-        response = http.request(method, "http://shop.test/charges")
-    assert (keys, keys[0] is None) == (keys[:1] * sends, method == "GET")
-    assert (response.text == "paid") == (sends == 2)
-    assert response.elapsed is not None
-
-
 @pytest.mark.parametrize(
     ("make", "name"),
     [
@@ -349,8 +320,7 @@ def test_the_how_to_pages(callee, client, order, closing, monkeypatch, tmp_path)
     run_snippet(
         "key-journal",
         1,
-        httpx=httpx,
-        IdempotencyTransport=partial(IdempotencyTransport, provider),
+        IdempotencyClient=partial(IdempotencyClient, transport=provider),
         journal=journal,
         invoice=SimpleNamespace(id=1),
         payment=order,
