@@ -152,7 +152,7 @@ def test_a_proxy_that_resets_streams_loses_no_call(make_side, relay, key, thread
     side = make_side(relay.address, timeout=60)
     token = side.claim(key, scope="", fingerprint="f").token
     relay.reset_streams()
-    waiter = threads.submit(side.claim, key, fingerprint="f", wait=60)
+    waiter = threads.submit(side.claim, key, scope="", fingerprint="f", wait=60)
     eventually(lambda: any(entry.operation.claim.wait.seconds for entry in relay.operations))
     relay.reset_streams()
     side.complete(key, token)

@@ -183,7 +183,9 @@ def test_a_block_that_was_open_before_the_watch_began(service, books, key):
         import sys, semel, psycopg
         address, url, key, statement = sys.argv[1:]
         with semel.Client(address) as client, psycopg.connect(url, autocommit=True) as db:
-            with db.transaction(), client.once("pay", key, scope="", payload=1, on_unknown="hold"):
+            once = client.once("pay", key, scope="", payload=1, on_unknown="hold")
+            with db.transaction(), once as attempt:
+                assert attempt.replay is None
                 db.execute(statement)
             print(client.lookup(key, operation="pay", wait=20).state.name)
     """
@@ -201,7 +203,8 @@ def test_async_methods_that_tracing_has_wrapped_in_plain_functions(service, book
         async def main():
             db = await psycopg.AsyncConnection.connect(url)
             async with semel.AsyncClient(address) as client, db:
-                async with client.once("pay", key, scope="", payload=1, on_unknown="hold"):
+                async with client.once("pay", key, scope="", payload=1, on_unknown="hold") as it:
+                    assert it.replay is None
                     await db.execute(statement)
                 with contextlib.suppress(psycopg.IntegrityError):
                     await db.commit()
@@ -215,9 +218,10 @@ def test_a_library_that_has_changed_is_refused_at_start():
     program = """if True:
         import semel, psycopg
         del psycopg.transaction.BaseTransaction._exit_gen
+        def run(key): ...
         for _ in range(2):
             try:
-                semel.Client().idempotent("pay", key=str, scope="", on_unknown="hold")(str)
+                semel.Client().idempotent("pay", key=str, scope="", on_unknown="hold")(run)
             except semel.SemelError as error:
                 print(error)
     """

@@ -199,6 +199,7 @@ def test_what_a_block_writes_after_its_result_is_not_part_of_it(shop, key):
         shop.block(),
         shop.client.once("pay", key, scope="", payload=1, on_unknown="hold") as attempt,
     ):
+        assert attempt.replay is None
         attempt.complete(semel.Result.from_json(shop.execute(insert(key))))
         with shop.aborted_block():
             shop.execute(insert(key))

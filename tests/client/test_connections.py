@@ -80,7 +80,7 @@ def test_a_claim_whose_reply_is_lost_gets_its_grant(make_side, make_proxy, servi
     side, direct = make_side(proxy.address, timeout=30), make_side(service.address)
     side.lookup(key)
     proxy.drop_replies()
-    claim = threads.submit(side.claim, key, fingerprint="f")
+    claim = threads.submit(side.claim, key, scope="", fingerprint="f")
     eventually(lambda: direct.lookup(key).state is State.STARTED)
     proxy.heal()
     assert (claim.result().outcome, claim.result().attempt) == (Outcome.ACQUIRED, 1)

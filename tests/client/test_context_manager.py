@@ -23,12 +23,23 @@ def test_the_block_runs_once_and_others_see_its_result(side, key):
 
 
 def test_a_clean_exit_completes_and_an_exception_is_unknown(side, key):
-    with once(side, key):
-        pass
+    with once(side, key) as attempt:
+        assert attempt.replay is None
     assert side.lookup(key, scope="ship").result == Result()
     with pytest.raises(KeyError), once(side, key, scope="other"):
         raise KeyError
     assert side.lookup(key, scope="ship:other").held
+
+
+def test_a_block_that_never_reads_its_replay_is_recorded_and_then_raises(side, key):
+    for body in (b"first", b"second"):
+        with (
+            pytest.raises(RuntimeError, match=r"never read attempt\.replay"),
+            once(side, key) as it,
+        ):
+            if body == b"first":
+                side.resolve(it.complete(Result(body=body)))
+    assert side.lookup(key, operation="ship").result.body == b"first"
 
 
 def test_nothing_undoes_a_success(side, key):
@@ -50,14 +61,17 @@ def test_a_result_that_cannot_be_sent_still_finishes_the_key(side, key):
 def test_an_oversized_result_keeps_its_code_and_headers(side, key):
     headers = (("location", "/1"),)
     with once(side, key) as attempt:
+        assert attempt.replay is None
         side.resolve(attempt.complete(Result(201, headers, bytes(limits.RESULT_BYTES))))
     assert side.lookup(key, operation="ship").result == Result(201, headers, omitted=True)
 
 
 def test_any_failure_can_be_reported_with_any_message(side, key):
     with once(side, key) as attempt:
+        assert attempt.replay is None
         side.resolve(attempt.fail("retryable", message="a\x00\ud800" * 1000))
     with once(side, key) as attempt:
+        assert attempt.replay is None
         side.resolve(attempt.fail("final", Result(402)))
     with once(side, key) as attempt:
         assert attempt.replay == Result(402, failed=True)
@@ -66,7 +80,7 @@ def test_any_failure_can_be_reported_with_any_message(side, key):
 def test_an_attempt_that_ended_on_another_thread_is_not_current(service, key, threads):
     with semel.Client(service.address) as client:
         attempt = once(client, key).__enter__()
-        assert semel.current() is attempt
+        assert (semel.current(), attempt.replay) == (attempt, None)
         threads.submit(attempt.__exit__, None, None, None).result()
         with pytest.raises(LookupError):
             semel.current()

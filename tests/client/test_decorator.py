@@ -363,7 +363,20 @@ def test_current_follows_nesting(service, key):
         semel.current()
 
 
-def test_methods_need_a_scope(service, key):
+def test_no_helper_takes_a_key_without_a_scope(service, key):
+    with semel.Client(service.address) as client:
+        for helper in (
+            lambda: client.idempotent("pay", key=str, on_unknown="hold")(plain),
+            lambda: client.once("pay", key, payload=1, on_unknown="hold"),
+            lambda: client.consume("pay", [key], plain, key=str, on_unknown="hold"),
+            lambda: client.claim(key, fingerprint="f"),
+            lambda: client.batch().claim(key, fingerprint="f"),
+        ):
+            with pytest.raises(TypeError, match="scope"):
+                helper()
+
+
+def test_a_methods_scope_tells_its_instances_apart(service, key):
     with semel.Client(service.address) as client:
 
         class Account:
@@ -373,9 +386,6 @@ def test_methods_need_a_scope(service, key):
             def charge(self, key: str) -> str:
                 return self.name
 
-        for method in (Account.charge, Account("a").charge):
-            with pytest.raises(TypeError, match="scope="):
-                protect(client)(method)
         Account.charge = protect(client, scope=lambda self: self.name)(Account.charge)
         assert [Account(name).charge(key) for name in "aba"] == list("aba")
 

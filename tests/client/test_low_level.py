@@ -50,7 +50,7 @@ def test_renew_fail_and_their_errors(side, key):
 
 def test_waiting_ends_with_the_result_or_with_the_wait(side, key, threads):
     grant = side.claim(key, scope="", fingerprint="f")
-    claim = threads.submit(side.claim, key, fingerprint="f", wait=50)
+    claim = threads.submit(side.claim, key, scope="", fingerprint="f", wait=50)
     lookup = threads.submit(side.lookup, key, wait=50)
     assert side.claim(key, scope="", fingerprint="f", wait=0.3).outcome is Outcome.IN_PROGRESS
     assert not claim.done()
@@ -82,7 +82,7 @@ def test_waiting_ends_with_the_result_or_with_the_wait(side, key, threads):
 )
 def test_bad_input_is_refused_by_name(side, key, options, named):
     with pytest.raises(semel.InvalidArgumentError, match=named):
-        side.claim(**{"key": key, "fingerprint": "f", **options})
+        side.claim(**{"key": key, "scope": "", "fingerprint": "f", **options})
     assert side.lookup(key).state is State.ABSENT
 
 

@@ -54,7 +54,8 @@ def test_what_enforcing_would_refuse_runs_and_is_counted(client, key):
     assert pay(key, threading)[0] is threading
     with client.once(
         key, "busy", scope="", payload={"key": "busy", "amount": 1}, on_unknown="hold"
-    ):
+    ) as attempt:
+        assert attempt.replay is None
         assert pay("busy", 1)[0] == 1
         counted(key, first=1, mismatch=1, invalid=4, in_progress=1)
 

@@ -194,7 +194,8 @@ def test_work_is_known_to_have_acted_only_by_its_signs(client, key):
         "a nested call": (lambda: block(client, key, int, "block", on_unknown="hold"), True),
     }
     for name, (work, expected) in signs.items():
-        with client.once(name, key, scope="", payload=1, on_unknown="hold"):
+        with client.once(name, key, scope="", payload=1, on_unknown="hold") as attempt:
+            assert attempt.replay is None
             work()
             assert running().may_have_acted is expected, name
 

@@ -54,7 +54,7 @@ def test_nginx_ending_idle_streams_loses_no_call(server, closing, threads, key):
     nginx = closing(Nginx("nginx-server.conf", changes))
     with semel.Client(nginx.address, token="new", timeout=60) as client:
         token = client.claim(key, scope="", fingerprint="f", lease=600).token
-        waiter = threads.submit(client.claim, key, fingerprint="f", wait=60)
+        waiter = threads.submit(client.claim, key, scope="", fingerprint="f", wait=60)
         eventually(lambda: nginx.log().count("timed out") > 1)
         client.complete(key, token, semel.Result(body=bytes(2**20)))
         assert len(waiter.result().result.body) == 2**20

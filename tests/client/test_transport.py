@@ -18,7 +18,7 @@ TRANSPORT = os.path.dirname(fork.__file__)
 
 def test_a_fork_does_not_wait_for_a_waiting_call(client, key, threads):
     token = client.claim(key, scope="", fingerprint="f", lease=600).token
-    waiter = threads.submit(client.claim, key, fingerprint="f", wait=60)
+    waiter = threads.submit(client.claim, key, scope="", fingerprint="f", wait=60)
     streams = client._session().transport._delivery.streams
     eventually(lambda: any(stream.waiting for stream in list(streams)))
 
@@ -75,7 +75,7 @@ def test_a_signal_at_any_call_in_the_transport_harms_no_other_call(client, key, 
                 raise KeyboardInterrupt
 
     token = client.claim(key, scope="", fingerprint="f", lease=600).token
-    waiter = threads.submit(client.claim, key, fingerprint="f", wait=60)
+    waiter = threads.submit(client.claim, key, scope="", fingerprint="f", wait=60)
     for point in range(1000):
         countdown = point
         sys.setprofile(interrupt)

@@ -130,6 +130,6 @@ def test_in_front_of_the_server(in_front, grpc_addr, closing, request):
         key = f"{request.node.name}-{number}"
         grant = client.claim(key, scope="", fingerprint="f")
         with ThreadPoolExecutor() as pool:
-            waiting = pool.submit(client.claim, key, fingerprint="f", wait=30)
+            waiting = pool.submit(client.claim, key, scope="", fingerprint="f", wait=30)
             client.complete(key, grant.token, result)
         assert waiting.result().result.body == result.body

@@ -195,6 +195,7 @@ def test_an_omitted_response_is_an_error_and_never_an_empty_message(open_bank, c
     with client.once(
         "grpc", key, scope="ann", fingerprint=fingerprint, on_unknown="retry"
     ) as first:
+        assert first.replay is None
         first.complete(semel.Result(body=b"x" * (2**20 + 1)))
     assert (bank.call(), bank.runs) == ((StatusCode.ALREADY_EXISTS, "result-omitted"), 0)
 
