@@ -14,7 +14,6 @@ from sqlalchemy.orm import Session
 import semel
 from semel import State
 from semel._attempt.commits import psycopg as psycopg_watcher
-from semel._attempt.commits import transactions
 from semel_server.testing.sandbox import Sandbox
 from tests.client.ledgers import (
     AlchemyConnection,
@@ -57,6 +56,7 @@ def test_a_commit_that_fails_is_not_a_success(postgres_shop, postgres, books, ke
     "statement",
     [
         "SELECT f{key}() AS id",
+        "SELECT 1 AS id, pg_notify('paid', '{key}')",
         "WITH new AS (INSERT INTO ledger (payment) VALUES ('') RETURNING id) SELECT id FROM new",
     ],
 )
@@ -197,7 +197,6 @@ def test_postgres_is_followed_through_a_driver_that_is_not_watched(
     open_shop, postgres, books, key, kind, monkeypatch
 ):
     monkeypatch.setattr(psycopg_watcher, "_watching", lambda connection: False)
-    monkeypatch.setattr(transactions, "watched_below", lambda connection: False)
     shop = open_shop(kind)
     test_a_select_that_writes_is_a_write(shop, postgres, books, key, "SELECT f{key}()")
     test_a_commit_that_postgres_turns_into_a_rollback_is_not_believed(shop, key + "2")

@@ -108,11 +108,8 @@ def test_work_whose_own_commit_was_a_rollback_is_no_success(open_shop, key, kind
     assert delivery.action == "redeliver"
 
 
-@pytest.mark.parametrize(
-    ("asked", "earlier", "state"),
-    [(True, False, State.COMPLETED), (False, True, State.COMPLETED), (False, False, None)],
-)
-def test_a_django_block_that_rolls_back_in_silence(open_shop, key, asked, earlier, state):
+@pytest.mark.parametrize(("asked", "earlier"), [(True, False), (False, True), (False, False)])
+def test_a_django_block_that_rolls_back_in_silence(open_shop, key, asked, earlier):
     shop = open_shop(Django, "sqlite_books")
 
     def work():
@@ -127,9 +124,11 @@ def test_a_django_block_that_rolls_back_in_silence(open_shop, key, asked, earlie
                     with suppress(KeyError), transaction.mark_for_rollback_on_error("ledger"):
                         raise KeyError
 
-    with nullcontext() if state else pytest.raises(semel.SemelError, match="rolled back"):
+    with (
+        nullcontext() if asked or earlier else pytest.raises(semel.SemelError, match="rolled back")
+    ):
         shop.pay(key, work=work)
-    assert settled(shop, key) is (state or State.UNKNOWN)
+    assert settled(shop, key) is (State.COMPLETED if asked else State.UNKNOWN)
 
 
 def test_a_commit_statement_that_fails_is_not_a_success(open_shop, key, twice):
@@ -152,7 +151,7 @@ def test_a_commit_in_a_pipeline_counts_once_postgres_has_answered(open_shop, key
     assert (settled(shop, key), shop.rows(key)) == (State.COMPLETED, [row])
 
 
-def test_postgres_is_asked_again_on_a_connection_that_has_answered(open_shop, postgres, books, key):
+def test_only_a_built_in_function_is_taken_for_a_read(open_shop, postgres, books, key):
     shop = open_shop(Psycopg)
     postgres.sql(
         f"CREATE FUNCTION f{key}() RETURNS int AS $$ {insert(key)} $$ LANGUAGE sql", url=books

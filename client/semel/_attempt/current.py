@@ -32,7 +32,7 @@ class Activity:
     active = False
     collects_writes = False
     writes: Any = None
-    """Its uncommitted database writes, as `commits.transactions.Writes`, from the first one."""
+    """Its database writes, as `commits.writes.Writes`, from the first one."""
 
     _context: "Token[Activity | None] | None" = None
 

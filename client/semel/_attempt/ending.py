@@ -15,6 +15,8 @@ class Ending(NamedTuple):
     """A note for operators, so it must hold nothing of the user's."""
     unbind: bool = False
     """With "retryable": nothing has seen this payload, so a corrected request may use the key."""
+    if_committed: "Ending | None" = None
+    """With "retryable": what to record instead if the work's own writes commit."""
 
     @classmethod
     def of(cls, result: Result) -> "Ending":

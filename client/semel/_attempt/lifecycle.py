@@ -1,6 +1,7 @@
 """One attempt at an operation: claim it, keep its lease, and end it."""
 
 import inspect
+import logging
 import sys
 import time
 from collections.abc import Callable, Collection, Coroutine, Generator
@@ -12,6 +13,7 @@ from semel import _json
 from semel._attempt import claims
 from semel._attempt.commits import pending, transactions, unwatched, watch_libraries
 from semel._attempt.commits.pending import Pending
+from semel._attempt.commits.writes import Wait, writes_of
 from semel._attempt.current import Activity, running
 from semel._attempt.ending import NEVER_STARTED, ROLLED_BACK, Ending
 from semel._attempt.grant import Grant, record_name
@@ -27,6 +29,8 @@ from semel._values.fingerprints import Fingerprints
 from semel.errors import SemelError
 from semel.model import Checkpoint, Result
 from semel.v1 import idempotency_pb2 as pb
+
+log = logging.getLogger("semel")
 
 
 class Lifecycle(Activity):
@@ -93,6 +97,25 @@ class Lifecycle(Activity):
         lease = None if self._grant is None else self._grant.lease
         return lease is None or lease.lost or time.monotonic() > lease.ends_at
 
+    @property
+    def has_committed(self) -> bool:
+        """Some of the work's own database writes have committed."""
+        return self.writes is not None and self.writes.committed
+
+    @property
+    def doubt(self) -> str | None:
+        """Why no success may stand on the work's database writes."""
+        return None if self.writes is None else self.writes.doubt
+
+    def answered(self) -> None:
+        """The work has given its answer, which a rollback for an error would now belie."""
+        if self.writes is not None and not self.ended:
+            self.writes.answered = self.writes.any_open()
+
+    def against_writes(self, ending: Ending) -> Ending:
+        """The ending that the work's writes allow, as they stand. Every way to end applies it."""
+        return ending if self.writes is None else self.writes.allow(ending)
+
     async def claim(self) -> None:
         """Asks for the key. Returns with a grant or a `replay`, or raises a SemelError."""
         if (call := self.claim_call()) is None:
@@ -127,7 +150,7 @@ class Lifecycle(Activity):
         if not found.fingerprints.matches(self.fingerprints):
             raise claims.mismatch(self.name)
         self.pending, self.replay, self.attempt = found, found.result, found.attempt
-        found.writes.share_with(transactions.writes_of(self.outer))
+        transactions.share(found.writes, writes_of(self.outer))
         if self.outer is not None:
             self.outer.acted()
         return True
@@ -237,9 +260,16 @@ class Lifecycle(Activity):
                     "when it commits. Roll them back, and commit inside the work"
                 )
             )
-        elif self.writes is not None and (doubt := self.writes.problem()):
-            self._unfinished(doubt)
+        elif self.writes is not None and (error := self._false_success()):
+            self._unfinished(error)
         return value
+
+    def _false_success(self) -> SemelError | None:
+        """What to raise in place of the work's value, if none of its writes is known to stand."""
+        doubt, writes = self.doubt, self.writes
+        if writes.unseen or (writes.undone and not (writes.committed or writes.transactions)):
+            return SemelError(f"the work ran, but its outcome is unknown: {doubt}")
+        return None
 
     def _unfinished(self, problem: Exception, value: object = None) -> None:
         if isinstance(value, Generator | Coroutine):
@@ -284,7 +314,7 @@ class Lifecycle(Activity):
 
     async def succeed(self, result: Result, value: object) -> None:
         """`end` for work that returned. If it cannot be recorded, the error carries `value`."""
-        if self.writes is not None and self.protected and (doubt := self.writes.problem()):
+        if self.writes is not None and self.protected and (doubt := self._false_success()):
             await self.raised(doubt, ROLLED_BACK)
             raise doubt
         try:
@@ -328,27 +358,54 @@ class Lifecycle(Activity):
     def _take(self, ending: Ending) -> Call[None] | None:
         """Marks the attempt as ended, and returns the call to send now, if there is one."""
         grant = self._owned()
-        ending, waits = self._against_writes(ending)
         call = grant.call_for(ending)
         self.ended, self.collects_writes = True, False
+        if self.writes is not None:
+            if (allowed := self._await_commit(ending, partial(_record, grant))) is None:
+                return None
+            if allowed is not ending:
+                ending, call = allowed, grant.call_for(allowed)
         if ending.failure == "retryable" and self.outer is not None:
             with suppress(ValueError):
                 self.outer.effects.remove(id(self))
-        if waits:
-            result = wire.within_limits(ending.result or Result())
-            held = Pending(result, self.fingerprints, self.attempt, self.writes, self.arguments)
-            if self.writes.await_commit(partial(_commit_ended, grant, held)):
-                self.pending = pending.waiting[self.namespace, self.scope, self.key] = held
-                return None
         return call
 
-    def _against_writes(self, ending: Ending) -> tuple[Ending, bool]:
-        """Returns the ending that the work's writes allow, and whether it waits for a commit."""
-        # A final error stands whether or not its writes are rolled back, as they usually are.
-        if ending.failure is not None or self.writes is None:
-            return ending, False
-        waits = self.writes.any_open()
-        return (ROLLED_BACK, False) if self.writes.problem() else (ending, waits)
+    def _await_commit(
+        self, ending: Ending, record: Callable[[Ending], Wait | None]
+    ) -> Ending | None:
+        """Returns the ending to record now, or None if a commit or rollback will call `record`.
+
+        This is the only place where an ending waits for a commit. What waits refers to no attempt,
+        and so to no connection: one that is dropped must still be freed.
+        """
+        writes, name, held = self.writes, self.name, None
+
+        def decide() -> Ending:
+            allowed: Ending = writes.allow(ending)
+            if allowed is ROLLED_BACK:
+                log.warning("The outcome at %s is unknown: %s", name, writes.doubt)
+            return allowed
+
+        def settle() -> Wait | None:
+            wait = record(allowed := decide())
+            if held is not None:
+                held.settle(allowed is ending)
+            return wait
+
+        success = writes.needs_all = ending.failure is None
+        if (
+            (success or ending.if_committed)
+            and writes.any_open()
+            and writes.allow(ending) is ending
+        ):
+            if success and self.protected:
+                result = wire.within_limits(ending.result or Result())
+                held = Pending(result, self.fingerprints, self.attempt, writes, self.arguments)
+            if transactions.await_commit(writes, settle):
+                if held is not None:
+                    self.pending = pending.waiting[self.namespace, self.scope, self.key] = held
+                return None
+        return decide()
 
 
 def _no_answer(option: str, found: object) -> TypeError:
@@ -357,8 +414,6 @@ def _no_answer(option: str, found: object) -> TypeError:
     )
 
 
-def _commit_ended(grant: Grant, held: Pending, committed: bool) -> transactions.Wait:
-    """Refers to no attempt, and so to no connection: one that is dropped must still be freed."""
-    grant.send_later(grant.call_for(Ending(None, held.result) if committed else ROLLED_BACK))
-    held.settle(committed)
+def _record(grant: Grant, ending: Ending) -> Wait:
+    grant.send_later(grant.call_for(ending))
     return grant.block

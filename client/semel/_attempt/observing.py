@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from semel._attempt.claims import is_grant
 from semel._attempt.current import Activity, running
-from semel._attempt.ending import NEVER_STARTED, ROLLED_BACK, Ending
+from semel._attempt.ending import NEVER_STARTED, Ending
 from semel._attempt.grant import Grant
 from semel._attempt.lifecycle import Lifecycle
 from semel._attempt.options import AttemptOptions
@@ -27,7 +27,15 @@ from semel.v1 import idempotency_pb2 as pb
 log = logging.getLogger("semel")
 
 Observation = Literal[
-    "first", "replay", "in_progress", "mismatch", "expired", "held", "invalid", "unavailable"
+    "first",
+    "replay",
+    "in_progress",
+    "mismatch",
+    "expired",
+    "held",
+    "invalid",
+    "unavailable",
+    "no_key",
 ]
 
 # Long enough for a healthy Claim to come before the work, so that a replica that already
@@ -47,7 +55,10 @@ _counting = threading.RLock()
 
 
 def observed() -> dict[str, dict[Observation, int]]:
-    """What this process would have answered under `enforce=False`, counted for each operation."""
+    """Counts, for each operation, what this process would have answered under `enforce=False`.
+
+    "no_key" counts the requests that lacked the field that `key=` names, even when enforcing.
+    """
     by_operation: dict[str, dict[Observation, int]] = {}
     for (operation, observation), number in dict(_counts).items():
         by_operation.setdefault(operation, {})[observation] = number
@@ -175,16 +186,14 @@ class Observer(Lifecycle):
         self.collects_writes = False
         if ended or self._claim is None:
             return
-        ending, waits = self._against_writes(ending)
-        finish = partial(self._finish, ending)
         self.arguments = ()
-        if not (waits and self.writes.await_commit(finish)):
-            finish(True)
+        now = ending if self.writes is None else self._await_commit(ending, self._finish)
+        if now is not None:
+            self._finish(now)
 
-    def _finish(self, ending: Ending, committed: bool) -> None:
+    def _finish(self, ending: Ending) -> None:
         assert self._claim is not None
-        record = partial(self._record, self._claim, ending if committed else ROLLED_BACK)
-        self._session.transport.when_done(self._claim, record)
+        self._session.transport.when_done(self._claim, partial(self._record, self._claim, ending))
 
     def _record(self, claim: Call[None], ending: Ending) -> None:
         if is_grant(claim):

@@ -2,11 +2,11 @@
 
 import os
 import weakref
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar, Token
-from typing import Any
 
-from semel._attempt.commits.transactions import Writes
+from semel._attempt.commits.handles import handles_in, is_handle
+from semel._attempt.commits.writes import Writes
 from semel._values.fingerprints import Fingerprints
 from semel.model import Result
 
@@ -60,7 +60,7 @@ class Pending:
         self.writes = writes
         self.listeners: list[Callable[[], None]] = []
         self._caller = weakref.ref(_Caller.current())
-        self._handles = [weakref.ref(handle) for handle in _handles(arguments)]
+        self._handles = [weakref.ref(handle) for handle in handles_in(arguments)]
 
     def settle(self, committed: bool) -> None:
         self.committed = committed
@@ -72,30 +72,7 @@ class Pending:
         """A call is inside the transaction: it has the same handles, and is given one or has the
         same caller. A handle that is only an attribute may belong to an object that all share.
         """
-        theirs = {id(handle) for handle in _handles(arguments)}
+        theirs = {id(handle) for handle in handles_in(arguments)}
         if self.committed is not None or theirs != {id(handle()) for handle in self._handles}:
             return False
-        return any(map(_is_handle, arguments)) or self._caller() is _Caller.current()
-
-
-def _handles(arguments: Iterable[object]) -> list[object]:
-    """The connections and sessions among a call's arguments, or their attributes."""
-    found = []
-    for argument in arguments:
-        inside = () if _is_handle(argument) else attributes_of(argument).values()
-        found += [value for value in (argument, *inside) if _is_handle(value)]
-    return found
-
-
-def attributes_of(value: object) -> Mapping[str, Any]:
-    """An object's own attributes. A lazy proxy is not asked, since that would wake it."""
-    return vars(value) if type(value).__dictoffset__ else {}
-
-
-def _is_handle(value: object) -> bool:
-    # Not a scoped session or Django's `connection`, which are one object for every thread.
-    return any(
-        kind.__name__ in ("Session", "AsyncSession", "Connection", "AsyncConnection")
-        and kind.__module__.startswith(("sqlalchemy.", "psycopg"))
-        for kind in type(value).__mro__
-    )
+        return any(map(is_handle, arguments)) or self._caller() is _Caller.current()

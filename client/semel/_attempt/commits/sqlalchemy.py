@@ -12,15 +12,16 @@ from collections.abc import Callable, Collection
 from functools import partial, wraps
 from typing import Any
 
-import sqlalchemy
 from sqlalchemy import event, orm
 from sqlalchemy.engine import Connection, Engine, RootTransaction
 
 from semel._attempt.commits import transactions
-from semel._attempt.commits.pending import attributes_of
+from semel._attempt.commits.handles import attributes_of
 from semel._attempt.commits.statements import steps_of
-from semel._attempt.commits.transactions import OpenTransaction, Writes
+from semel._attempt.commits.transactions import End, open_transactions
+from semel._attempt.commits.writes import Writes, writes_of
 from semel._attempt.current import running
+from semel._supported import require
 from semel._transport.session import is_redirected
 
 Changes = dict[int, tuple[Any, dict[str, Any]]]
@@ -32,8 +33,7 @@ _begun: weakref.WeakKeyDictionary[Any, weakref.WeakSet[orm.Session]] = weakref.W
 
 
 def install() -> None:
-    if sqlalchemy.__version__.startswith(("0.", "1.0", "1.1", "1.2", "1.3")):
-        raise ImportError("it needs 1.4 or later")
+    require("sqlalchemy")
     event.listen(Engine, "after_cursor_execute", _executed)
     event.listen(Engine, "handle_error", _failed)
     event.listen(Engine, "rollback", _rolled_back)
@@ -42,12 +42,12 @@ def install() -> None:
 
     @wraps(commit)
     def watched_commit(transaction: RootTransaction) -> None:
-        committed = False
+        end: End = "failed commit"
         try:
             commit(transaction)
-            committed = True
+            end = "commit"
         finally:
-            transactions.ended(transaction.connection, committed=committed)
+            transactions.ended(transaction.connection, end)
 
     RootTransaction.commit = watched_commit  # type: ignore[assignment, method-assign]
     event.listen(orm.Session, "after_transaction_create", _began)
@@ -58,6 +58,9 @@ def install() -> None:
     event.listen(orm.Session, "after_flush", _flushed)
     event.listen(orm.Session, "after_commit", _session_committed)
     event.listen(orm.Session, "after_transaction_end", _session_ended)
+    event.listen(orm.Session, "after_rollback", _rolled_back)
+    block: Any = orm.SessionTransaction
+    block.__exit__ = _leaving_block(block.__exit__)
     transactions.on_start.append(_watch_sessions)
 
 
@@ -80,19 +83,17 @@ def _in_transaction(connection: Connection) -> bool:
 
 
 @transactions.observer
-def _executed(connection: Connection, cursor: object, statement: str, *_: object) -> None:
+def _executed(connection: Connection, cursor: Any, sql: str, *details: Any) -> None:
     if transactions.watching(connection):
-        in_doubt = transactions.executed(
-            connection, steps_of(statement), _in_transaction(connection)
-        )
-        if in_doubt and connection.dialect.name == "postgresql":
-            pooled = connection.connection
-            transactions.settle_doubt(connection, pooled, pooled.driver_connection)
+        database, many = connection.dialect.name, details[-1]
+        steps = steps_of(sql, transactions.changed_rows(cursor, database, many))
+        if steps or id(connection) in open_transactions:
+            transactions.executed(connection, database, steps, _in_transaction(connection))
 
 
 def _failed(context: Any) -> None:
     connection = context.connection
-    if context.execution_context is not None and id(connection) in transactions.open_transactions:
+    if context.execution_context is not None and id(connection) in open_transactions:
         _statement_failed(connection, context.original_exception)
 
 
@@ -102,8 +103,24 @@ def _statement_failed(connection: Connection, error: BaseException) -> None:
     transactions.failed(connection, connection.dialect.name, error, driver)
 
 
-def _rolled_back(connection: Connection, *_: object) -> None:
-    transactions.ended(connection, committed=False)
+def _rolled_back(owner: Connection | orm.Session, *_: object) -> None:
+    transactions.ended(owner, "rollback")
+
+
+def _leaving_block(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def watched(block: orm.SessionTransaction, error_type: object, *args: Any) -> Any:
+        if error_type is None:
+            for writes in writes_of(running()):
+                _note_failed_flush(block.session, writes)
+        return method(block, error_type, *args)
+
+    return watched
+
+
+def _note_failed_flush(session: orm.Session, writes: Writes) -> None:
+    """A flush that fails rolls back. Work that goes on without `rollback()` has not noticed."""
+    writes.undone |= writes.discarded and not session.is_active
 
 
 def _caller() -> object:
@@ -118,7 +135,7 @@ def _began(session: orm.Session, transaction: orm.SessionTransaction) -> None:
         if (sessions := _begun.get(caller := _caller())) is None:
             sessions = _begun[caller] = weakref.WeakSet()
         sessions.add(session)
-        for writes in transactions.writes_of(running()):
+        for writes in writes_of(running()):
             _watch(session, writes, {})
 
 
@@ -149,7 +166,7 @@ def _using(method: Callable[..., Any]) -> Callable[..., Any]:
 
 @transactions.observer
 def _used(session: orm.Session, *_: object) -> None:
-    for writes in transactions.writes_of(running()):
+    for writes in writes_of(running()):
         if id(session) not in writes.unflushed:
             _watch(session, writes, _changes(session))
 
@@ -168,37 +185,38 @@ def _note_unflushed(held: weakref.ref[orm.Session], writes: Writes, before: Chan
     """Called as the work ends."""
     if (session := held()) is None:
         return
+    _note_failed_flush(session, writes)
     for identity, (entity, now) in _changes(session).items():
         then = before[identity][1] if identity in before else None
         if then is None or then.keys() != now.keys() or any(then[n] is not now[n] for n in now):
-            transaction = OpenTransaction.of(session)
-            transaction.mappers |= {orm.object_mapper(entity)}
-            transaction.wrote(writes)
+            transactions.wrote(session, [writes])
+            open_transactions[id(session)].mappers |= {orm.object_mapper(entity)}
 
 
 @transactions.observer
 def _flushed(session: orm.Session, context: object) -> None:
     """The changes have become statements, so their connections' transactions take over."""
-    if unflushed := transactions.open_transactions.get(id(session)):
+    if unflushed := open_transactions.get(id(session)):
         for mapper in unflushed.mappers:
             connection = session.connection(bind_arguments={"mapper": mapper})
             if _in_transaction(connection):
-                for writes in unflushed.writers:
-                    OpenTransaction.of(connection).wrote(writes)
-        unflushed.ended(True)
+                transactions.wrote(connection, list(unflushed.spans))
+            else:
+                unflushed.mappers = frozenset()  # So the statements' own commit counts.
+        unflushed.ended("commit")
 
 
 @transactions.observer
 def _session_committed(session: orm.Session) -> None:
-    transactions.ended(session, committed=True)
+    transactions.ended(session, "commit")
     # Test suites bind a session to a connection whose transaction they always roll back.
     bind = session.bind
     if is_redirected() and isinstance(bind, Connection) and not session.in_nested_transaction():
-        transactions.ended(bind, committed=True)
-        transactions.ended(bind.connection.driver_connection, committed=True)
+        transactions.ended(bind, "commit")
+        transactions.ended(getattr(bind.connection.driver_connection, "pgconn", None), "commit")
 
 
 @transactions.observer
 def _session_ended(session: orm.Session, transaction: orm.SessionTransaction) -> None:
     if transaction.nested or transaction.parent is None:
-        transactions.ended(session, committed=False)
+        transactions.ended(session, "rollback")

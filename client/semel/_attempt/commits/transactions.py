@@ -4,21 +4,21 @@ import asyncio
 import itertools
 import logging
 import os
+import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from functools import wraps
-from typing import Any
+from typing import Any, Literal
 
-from semel._attempt.commits.statements import COMMIT, Step, connection_has_writes
-from semel._attempt.current import Activity, running
-from semel.errors import SemelError
+from semel._attempt.commits.statements import CALL, CHANGE, COMMIT, WRITE, Step
+from semel._attempt.commits.writes import Wait, Writes, writes_of
+from semel._attempt.current import running
 
 log = logging.getLogger("semel")
 
-Wait = Callable[[float], None]
-"""Blocks until an ending is recorded, for so many seconds at most."""
+End = Literal["commit", "rollback", "silent rollback", "failed commit"]
 
 # A blocking commit waits this long for Semel, since the process may exit or freeze right after.
 _RECORDING_SECONDS = 2.0
@@ -31,8 +31,8 @@ _lock = threading.RLock()
 _clock = itertools.count(1)
 open_transactions: dict[int, "OpenTransaction"] = {}
 """By the id of the connection or session."""
-in_django_tests: "weakref.WeakSet[Any]" = weakref.WeakSet()
-"""The drivers' connections under a Django TestCase, which only Django's watcher can judge."""
+in_django_tests: set[int] = set()
+"""The ids of libpq's connections under a Django TestCase, which only Django's watcher can judge."""
 on_start: list[Callable[[Collection[object]], None]] = []
 """What a watcher does as work starts, given the call's arguments."""
 
@@ -47,79 +47,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_parent)
 
 
-class Writes:
-    """One attempt's uncommitted writes.
-
-    While the work runs, a rollback is its own business and only takes writes off the list. Once
-    `await_commit` has been called, the result stands on every write that is left.
-    """
-
-    lost = False
-    """Some were rolled back, and the work neither asked for that nor was told."""
-    kept = False
-    """Some were committed."""
-    unseen: Exception | None = None
-    """What stopped a watcher from following one of the work's statements."""
-
-    def __init__(self) -> None:
-        self.transactions: set[OpenTransaction] = set()
-        self.unflushed: dict[int, Callable[[], None]] = {}
-        """For each ORM session, what adds the changes that it has not yet sent to the list."""
-        self.then: Callable[[bool], Wait | None] | None = None
-
-    def any_open(self) -> bool:
-        """Called as the work ends, when what a session has not sent counts too."""
-        while self.unflushed:
-            try:
-                self.unflushed.popitem()[1]()
-            except Exception as error:
-                self.unseen = error
-        return bool(self.transactions)
-
-    def problem(self) -> SemelError | None:
-        """What to raise in place of the work's success, if it must not be believed."""
-        stands = self.any_open() or self.kept
-        if self.unseen:
-            return SemelError(
-                "the work ran, but Semel could not follow its database transaction "
-                f"({self.unseen!r}), so its outcome is unknown"
-            )
-        # If some stand, so does the success, or a retry would repeat them.
-        if self.lost and not stands:
-            return SemelError(
-                "the work caught a database error inside its transaction, so its writes were "
-                "rolled back. Put a savepoint around the statement that may fail"
-            )
-        return None
-
-    def await_commit(self, then: Callable[[bool], Wait | None]) -> bool:
-        """Has `then` told whether all the writes commit. Returns False if none is open."""
-        with _lock:
-            if self.transactions:
-                self.then = then
-            return bool(self.transactions)
-
-    def share_with(self, others: Iterable["Writes"]) -> None:
-        """Makes other attempts stand on the same transactions."""
-        with _lock:
-            for writes in others:
-                for transaction in self.transactions:
-                    transaction.wrote(writes)
-
-
-def writes_of(activity: Activity | None) -> list[Writes]:
-    """The lists of the active attempts, from this one outwards."""
-    found = []
-    while activity is not None:
-        if activity.active and activity.collects_writes:
-            if activity.writes is None:
-                with _lock:
-                    activity.writes = activity.writes or Writes()
-            found.append(activity.writes)
-        activity = activity.outer
-    return found
-
-
 class OpenTransaction:
     """A transaction, from the first write by an attempt to its end. A library's watcher feeds it.
 
@@ -128,44 +55,29 @@ class OpenTransaction:
 
     aborted = False
     """A statement has failed, and Postgres would turn a COMMIT into a rollback."""
+    emptied = False
+    """SQLite or MySQL has rolled it back for an error, and a COMMIT would not say so."""
     rollback_asked = False
     """The work has asked Django to roll back the block that it is in."""
-    unnoticed = False
+    silent = False
     """The rollback under way is one that the work takes for a commit."""
     mappers: frozenset[Any] = frozenset()
     """For an ORM session: the kinds of object that it has yet to send."""
 
     def __init__(self, owner: object) -> None:
         self._id = id(owner)
-        # When each attempt first and last wrote, and each savepoint was made, by `_clock`.
-        self._spans: dict[Writes, tuple[int, int]] = {}
+        self.spans: dict[Writes, tuple[int, int]] = {}
+        """When each attempt first and last wrote, by `_clock`."""
         self._savepoints: list[tuple[str, int]] = []
-        self._finalizer = weakref.finalize(owner, self.ended, False, wait=False)
+        self._finalizer = weakref.finalize(owner, self.ended, "rollback", wait=False)
         self._finalizer.atexit = False
-
-    @staticmethod
-    def of(owner: object) -> "OpenTransaction":
-        with _lock:
-            if id(owner) not in open_transactions:
-                open_transactions[id(owner)] = OpenTransaction(owner)
-            return open_transactions[id(owner)]
-
-    @property
-    def writers(self) -> list[Writes]:
-        return list(self._spans)
-
-    def wrote(self, writes: Writes) -> None:
-        with _lock:
-            now = next(_clock)
-            self._spans[writes] = self._spans.get(writes, (now,))[0], now
-            writes.transactions.add(self)
 
     def apply(self, step: Step) -> None:
         """Follows a statement that controls the transaction."""
         if step.kind == "savepoint":
             self._savepoints.append((step.savepoint, next(_clock)))
         elif step.kind in ("commit", "rollback"):
-            self.ended(step.kind == "commit")
+            self.ended(step.kind)
         else:
             # A name that is not listed was made before any write that is, and so before them all.
             place, made = 0, 0
@@ -176,49 +88,82 @@ class OpenTransaction:
             del self._savepoints[place + keeps_own :]
             if step.kind == "rollback to":
                 self.aborted = False
-                self._undo_since(made)
+                self._settle("rollback", since=made)
 
-    def _undo_since(self, made: int) -> None:
-        undone = []
-        with _lock:
-            for writes, (first, last) in list(self._spans.items()):
-                if first > made or (last > made and writes.then is not None):
-                    undone.append(writes)
-                elif last > made:
-                    self._spans[writes] = first, made
-        self._settle(undone, committed=False, wait=True)
-
-    def ended(self, committed: bool, *, wait: bool = True) -> None:
+    def ended(self, end: End, *, wait: bool = True) -> None:
         self._finalizer.detach()
         if open_transactions.get(self._id) is self:
             del open_transactions[self._id]
-        self.unnoticed |= committed and self.aborted
-        self._settle(self.writers, committed and not self.aborted, wait)
+        if end == "commit" and (self.aborted or self.emptied):
+            end = "silent rollback"
+        self._settle(end, wait=wait)
 
-    def _settle(self, writers: list[Writes], committed: bool, wait: bool) -> None:
-        callbacks = []
+    def _settle(self, end: End, *, since: int = 0, wait: bool = True) -> None:
+        """Tells each attempt what became of its writes, and records the endings that it decides."""
+        decided = []
         with _lock:
-            for writes in writers:
-                self._spans.pop(writes, None)
-                writes.transactions.discard(self)
-                writes.lost |= self.unnoticed
-                writes.kept |= committed and not self.mappers
-                if writes.then is not None and not (committed and writes.transactions):
-                    callbacks.append(writes.then)
+            for writes, (first, last) in list(self.spans.items()):
+                if last < since:
+                    continue
+                if first < since:
+                    self.spans[writes] = first, since - 1
+                else:
+                    self.spans.pop(writes, None)
+                    writes.transactions.discard(self)
+                self._tell(writes, end)
+                if writes.then and (
+                    not writes.transactions or (writes.undone and writes.needs_all)
+                ):
+                    decided.append(writes.then)
                     writes.then = None
-        waits = [then(committed) for then in callbacks]
+        waits = [record() for record in decided]
         if wait and waits and asyncio._get_running_loop() is None:
             deadline = time.monotonic() + _RECORDING_SECONDS
             for block in filter(None, waits):
                 block(max(0.0, deadline - time.monotonic()))
 
+    def _tell(self, writes: Writes, end: End) -> None:
+        if end == "commit":
+            if not self.mappers:  # A session's commit only hands its changes to a connection.
+                writes.committed, writes.commit_failed = True, False
+        else:
+            # An answer that has been given cannot take an error into account.
+            belied = writes.answered and (
+                end == "failed commit" or isinstance(sys.exception(), Exception)
+            )
+            writes.undone |= belied or self.silent or end == "silent rollback" or bool(writes.then)
+            writes.commit_failed |= end == "failed commit"
+            writes.discarded = True
+        writes.answered &= bool(writes.transactions)
 
-def lost_sight(owner: object, error: Exception) -> None:
-    """A watcher has failed. The application's SQL goes on, but no success may stand on it."""
-    log.error("Semel could not follow a database transaction", exc_info=error)
-    for writes in writes_of(running()):
-        writes.unseen = error
-    ended(owner, committed=False)
+
+def wrote(owner: object, writers: Collection[Writes]) -> None:
+    """Puts a write in the owner's transaction on each attempt's list."""
+    with _lock:
+        for writes in writers:
+            if (transaction := open_transactions.get(id(owner))) is None:
+                transaction = open_transactions[id(owner)] = OpenTransaction(owner)
+            _join(transaction, writes)
+
+
+def _join(transaction: OpenTransaction, writes: Writes) -> None:
+    now = next(_clock)
+    transaction.spans[writes] = transaction.spans.get(writes, (now,))[0], now
+    writes.transactions.add(transaction)
+
+
+def share(writes: Writes, others: Collection[Writes]) -> None:
+    """Makes other attempts stand on the same transactions."""
+    with _lock:
+        for transaction, other in itertools.product(writes.transactions, others):
+            _join(transaction, other)
+
+
+def await_commit(writes: Writes, then: Callable[[], Wait | None]) -> bool:
+    """Has `then` called once the open transactions have decided. False if none is open."""
+    with _lock:
+        writes.then = then if writes.transactions else None
+        return writes.then is not None
 
 
 def observer(observe: Callable[..., None]) -> Callable[..., None]:
@@ -228,57 +173,43 @@ def observer(observe: Callable[..., None]) -> Callable[..., None]:
     def guarded(owner: object, *args: Any) -> None:
         try:
             observe(owner, *args)
-        except Exception as error:
-            lost_sight(owner, error)
+        except Exception as error:  # The application's SQL goes on, but no success may stand on it.
+            log.error("Semel could not follow a database transaction", exc_info=error)
+            for writes in writes_of(running()):
+                writes.unseen = error
+            ended(owner, "silent rollback")
 
     return guarded
 
 
 def watching(owner: object) -> bool:
     """A statement on this connection matters. This is all that any other statement pays for."""
-    return running() is not None or id(owner) in open_transactions
+    activity = running()
+    while activity is not None and not activity.collects_writes:
+        activity = activity.outer
+    return activity is not None or id(owner) in open_transactions
 
 
-def watched_below(driver_connection: object) -> bool:
-    """The driver is psycopg 3, whose own watcher asks Postgres what a call did."""
-    # By `__class__`, which sees through the proxies that tracing puts around a connection.
-    return any(kind.__module__ == "psycopg" for kind in driver_connection.__class__.__mro__)
+def changed_rows(cursor: Any, database: str, many: bool) -> int:
+    """The driver's count, or -1 where it may be of one batch only, or of the rows read so far."""
+    return -1 if many or (database == "sqlite" and cursor.description) else int(cursor.rowcount)
 
 
-def settle_doubt(owner: object, dbapi_connection: Any, driver_connection: object) -> None:
-    """Asks Postgres whether a call wrote, for a library on top of a driver."""
-    if watched_below(driver_connection):
-        return
-    if connection_has_writes(dbapi_connection, driver_connection):
-        wrote(owner)
-
-
-def executed(owner: object, steps: tuple[Step, ...], in_transaction: bool) -> bool:
-    """Takes the steps of SQL that succeeded. Returns True if a call in it may have written."""
-    in_doubt = False
-    transaction = open_transactions.get(id(owner))
-    if transaction and COMMIT not in steps:  # An aborted transaction accepts no other statement.
-        transaction.aborted = False
+def executed(owner: object, database: str, steps: tuple[Step, ...], in_transaction: bool) -> None:
+    """Takes the steps of SQL that succeeded."""
+    if COMMIT not in steps and (transaction := open_transactions.get(id(owner))):
+        transaction.aborted = False  # An aborted transaction accepts no other statement.
     for step in steps:
-        if step.kind == "call":
-            in_doubt = in_transaction
-        elif step.kind == "write":
-            if in_transaction:
-                wrote(owner)
-        elif transaction := open_transactions.get(id(owner)):
-            transaction.apply(step)
-    if not (in_doubt and (writers := writes_of(running()))):
-        return False
-    transaction = open_transactions.get(id(owner))
-    if transaction is None or any(transaction not in writes.transactions for writes in writers):
-        return True
-    wrote(owner)  # They all wait for this transaction already, so the answer is not worth asking.
-    return False
-
-
-def wrote(owner: object) -> None:
-    for writes in writes_of(running()):
-        OpenTransaction.of(owner).wrote(writes)
+        if step is CALL and database == "sqlite":  # It has no stored functions.
+            continue
+        if step not in (WRITE, CHANGE, CALL):
+            if transaction := open_transactions.get(id(owner)):
+                transaction.apply(step)
+        elif in_transaction:
+            wrote(owner, writes_of(running()))
+        else:
+            for writes in writes_of(running()):
+                writes.committed = True
 
 
 def failed(owner: object, database: str, error: BaseException, driver_connection: Any) -> None:
@@ -289,15 +220,14 @@ def failed(owner: object, database: str, error: BaseException, driver_connection
             status = getattr(getattr(driver_connection, "info", None), "transaction_status", None)
             if status is None or status == POSTGRES_ABORTED:
                 transaction.aborted = True
-            elif status != POSTGRES_OPEN:
-                transaction.ended(False)
+            elif status != POSTGRES_OPEN:  # It was a COMMIT, or the connection is broken.
+                transaction.ended("failed commit")
         elif database == "sqlite":
-            if not getattr(driver_connection, "in_transaction", True):
-                transaction.ended(False)
-        elif database in ("mysql", "mariadb") and error.args[:1] == (_MYSQL_DEADLOCK,):
-            transaction.ended(False)
+            transaction.emptied |= not getattr(driver_connection, "in_transaction", True)
+        elif database in ("mysql", "mariadb"):
+            transaction.emptied |= error.args[:1] == (_MYSQL_DEADLOCK,)
 
 
-def ended(owner: object, *, committed: bool) -> None:
+def ended(owner: object, end: End) -> None:
     if transaction := open_transactions.get(id(owner)):
-        transaction.ended(committed)
+        transaction.ended(end)

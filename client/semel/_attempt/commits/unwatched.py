@@ -4,17 +4,20 @@ The work's success cannot wait for such a commit, so leaving writes open on one 
 """
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from functools import lru_cache
+from contextlib import closing, suppress
 from typing import Any
 
-from semel._attempt.commits.statements import connection_has_writes
+from semel._attempt.commits.handles import lineage, unwrapped
 from semel._attempt.commits.transactions import POSTGRES_ABORTED, POSTGRES_OPEN
 
 Check = Callable[[], object]
 """Made as the work starts. It says afterwards whether the work left writes uncommitted."""
 
 _MYSQL_IN_TRANSACTION = 1
+# psycopg2 shows no statements, and a read opens a transaction too. Only a write takes these locks.
+_WRITE_LOCKS = """SELECT FROM pg_locks LEFT JOIN pg_class ON pg_class.oid = relation
+    WHERE pid = pg_backend_pid() AND locktype = 'relation' AND relkind IS DISTINCT FROM 'S'
+    AND mode NOT IN ('AccessShareLock', 'RowShareLock')"""
 
 
 def _sqlite(connection: Any) -> Check | None:
@@ -26,11 +29,11 @@ def _sqlite(connection: Any) -> Check | None:
 
 def _psycopg2(connection: Any) -> Check | None:
     def left_open() -> bool:
-        status = connection.get_transaction_status()
-        # A read opens a transaction too.
-        return bool(status == POSTGRES_ABORTED) or (
-            status == POSTGRES_OPEN and connection_has_writes(connection, connection)
-        )
+        if (status := connection.get_transaction_status()) != POSTGRES_OPEN:
+            return bool(status == POSTGRES_ABORTED)
+        with closing(connection.cursor()) as cursor:
+            cursor.execute(_WRITE_LOCKS)
+            return bool(cursor.rowcount)
 
     return None if connection.get_transaction_status() else left_open
 
@@ -46,34 +49,28 @@ def _mysql(connection: Any) -> Check | None:
     return None if is_open() else is_open
 
 
-_DRIVERS = {
-    "sqlite3": _sqlite,
-    "aiosqlite": _sqlite,
-    "psycopg2": _psycopg2,
-    "asyncpg": _asyncpg,
-    "pymysql": _mysql,
+def _cursor(cursor: Any) -> Check | None:
+    return _start(cursor.connection)
+
+
+_STARTS = {
+    ("sqlite3", "Connection"): _sqlite,
+    ("aiosqlite", "Connection"): _sqlite,
+    ("psycopg2", "connection"): _psycopg2,
+    ("asyncpg", "Connection"): _asyncpg,
+    ("asyncpg", "PoolConnectionProxy"): _asyncpg,
+    ("pymysql", "Connection"): _mysql,
+    ("sqlite3", "Cursor"): _cursor,
+    ("psycopg2", "cursor"): _cursor,
+    ("pymysql", "Cursor"): _cursor,
 }
 
 
-@lru_cache(maxsize=1024)
-def _starter(kind: type) -> Callable[[Any], Check | None] | None:
-    for base in kind.__mro__:
-        package, name = str(base.__module__).partition(".")[0], base.__name__.lower()
-        if name.endswith("objectproxy"):  # Tracing wraps connections in these.
-            return lambda proxy: _start(proxy.__wrapped__)
-        if (start := _DRIVERS.get(package)) is not None:
-            if name in ("connection", "poolconnectionproxy"):
-                return start
-            if name == "cursor":
-                return lambda cursor: _start(cursor.connection)
-    return None
-
-
 def _start(argument: object) -> Check | None:
-    kind: type = type(argument)
-    if start := _starter(kind):
+    kind: type = type(handle := unwrapped(argument))
+    for known in lineage(kind).intersection(_STARTS):
         with suppress(Exception):  # It is closed, which the work will find out.
-            return start(argument)
+            return _STARTS[known](handle)
     return None
 
 
