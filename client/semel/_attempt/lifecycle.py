@@ -268,7 +268,8 @@ class Lifecycle(Activity):
         """What to raise in place of the work's value, if none of its writes is known to stand."""
         doubt, writes = self.doubt, self.writes
         if writes.unseen or (writes.undone and not (writes.committed or writes.transactions)):
-            return SemelError(f"the work ran, but its outcome is unknown: {doubt}")
+            advice = "" if writes.unseen else ". Put a savepoint around a statement that may fail"
+            return SemelError(f"the work ran, but its outcome is unknown: {doubt}{advice}")
         return None
 
     def _unfinished(self, problem: Exception, value: object = None) -> None:

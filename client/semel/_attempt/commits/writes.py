@@ -50,12 +50,9 @@ class Writes:
         self.any_open()
         if self.unseen:
             return f"Semel could not follow its database transaction ({self.unseen!r})"
-        if self.undone:
-            return (
-                "its writes were rolled back. If it caught a database error, put a savepoint "
-                "around the statement that may fail"
-            )
-        return "its commit failed" if self.commit_failed else None
+        if self.commit_failed:
+            return "its commit failed"
+        return "its writes were rolled back" if self.undone else None
 
     def allow(self, ending: Ending) -> Ending:
         """A final error stands whether or not its writes are rolled back, as they usually are."""
