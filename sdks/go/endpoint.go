@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 )
 
@@ -68,7 +69,7 @@ func newEndpoint(config Config) (*endpoint, error) {
 	return e, nil
 }
 
-// dial does not block. It uses only what gRPC has kept since 1.33 and supports throughout 1.x.
+// dial does not block.
 func (e *endpoint) dial(target string) (*grpc.ClientConn, error) {
 	security, err := e.security()
 	if err != nil {
@@ -77,7 +78,7 @@ func (e *endpoint) dial(target string) (*grpc.ClientConn, error) {
 	// The default leaves a restarted server unused for up to 120 s.
 	reconnect := backoff.DefaultConfig
 	reconnect.BaseDelay, reconnect.MaxDelay = 100*time.Millisecond, time.Second
-	return grpc.Dial(target, security,
+	return grpc.NewClient(target, security,
 		grpc.WithDisableServiceConfig(),
 		grpc.WithDefaultServiceConfig(`{"loadBalancingPolicy": "round_robin"}`),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second}),
@@ -91,7 +92,7 @@ func (e *endpoint) dial(target string) (*grpc.ClientConn, error) {
 // security reads the PEM files afresh, so that a new channel picks up rotated ones.
 func (e *endpoint) security() (grpc.DialOption, error) {
 	if !e.secure {
-		return grpc.WithInsecure(), nil
+		return grpc.WithTransportCredentials(insecure.NewCredentials()), nil
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if e.ca != "" {
