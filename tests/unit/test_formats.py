@@ -110,7 +110,7 @@ def sealed(packed):
     return b"\x01" + crc32(ID + packed).to_bytes(4) + packed
 
 
-LATER_FIELDS = ["v2:s", False, True, True, 5, True, False]
+LATER_FIELDS = ["v2:s", False, True, True, 5, True, False, ["id-2"], [[1, "id-1"]]]
 RESULT, CHECKPOINT, HISTORY = 16, 17, 20
 
 
@@ -123,6 +123,8 @@ def test_the_fields_that_follow_the_history():
         http=True,
         retention=5,
         checkpoint_erased=True,
+        withdrawn=("id-2",),
+        taken_over=((1, "id-1"),),
     )
     assert codec.decode_record(ID, sealed(packed)) == record
     assert codec.encode(ID, record) == sealed(packed)
@@ -186,7 +188,7 @@ def test_every_flipped_bit_and_every_cut_is_noticed():
     "extra", [b"\x91" * 500_000 + b"\x00", b"\xdd\xff\xff\xff\xff"], ids=["deep", "vast"]
 )
 def test_a_monstrous_extra_field_is_corruption(extra):
-    packed = b"\xdc\x00\x1d" + RECORD_BYTES[8:] + msgpack.encode(LATER_FIELDS)[1:] + extra
+    packed = b"\xdc\x00\x1f" + RECORD_BYTES[8:] + msgpack.encode(LATER_FIELDS)[1:] + extra
     assert codec.decode_record(ID, sealed(packed)) is None
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Sequence
 from functools import partial
 
 from semel import limits
@@ -85,13 +86,18 @@ class Grant:
         self._session.renewer.drop(self.lease)
         call.result()
 
-    def send_later(self, call: Call[None] | None) -> None:
+    def send_later(self, call: Call[None] | None, along: Sequence[Call[None]] = ()) -> None:
+        """Starts to send an ending. `along` are other calls that leave in the same request."""
         # A dying interpreter closes open generators and tasks. By then no thread can run, and
         # one may have stopped with a lock in hand.
-        if call is not None and not sys.is_finalizing():
+        if sys.is_finalizing():
+            return
+        if call is not None:
             self._ending = call
             call.then = (partial(self._landed_unwatched, call),)
-            self._session.transport.start([call])
+            along = [call, *along]
+        if along:
+            self._session.transport.start(along)
 
     async def send_within(self, driver: Driver, call: Call[None] | None, seconds: float) -> None:
         """`send_later` and a bounded wait. The endings of one turn of a loop share a request."""

@@ -169,7 +169,7 @@ class CompleteResponse(_message.Message):
     def __init__(self, expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class FailRequest(_message.Message):
-    __slots__ = ("namespace", "scope", "key", "token", "kind", "result", "message", "unbind")
+    __slots__ = ("namespace", "scope", "key", "token", "kind", "result", "message", "unbind", "attempt_id")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
@@ -178,6 +178,7 @@ class FailRequest(_message.Message):
     RESULT_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     UNBIND_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_ID_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     scope: str
     key: str
@@ -186,7 +187,8 @@ class FailRequest(_message.Message):
     result: Result
     message: str
     unbind: bool
-    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., token: _Optional[str] = ..., kind: _Optional[_Union[FailureKind, str]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., message: _Optional[str] = ..., unbind: bool = ...) -> None: ...
+    attempt_id: str
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., token: _Optional[str] = ..., kind: _Optional[_Union[FailureKind, str]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., message: _Optional[str] = ..., unbind: bool = ..., attempt_id: _Optional[str] = ...) -> None: ...
 
 class FailResponse(_message.Message):
     __slots__ = ()

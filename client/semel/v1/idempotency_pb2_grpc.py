@@ -147,14 +147,16 @@ class IdempotencyServiceServicer(object):
 
     def Complete(self, request, context):
         """Stores the result. The reply waits for the commit. Repeating it with an equal result
-        succeeds, and it may follow a Fail of kind UNKNOWN.
+        succeeds, and it may follow a Fail of kind UNKNOWN. After STORE_UNAVAILABLE the server keeps
+        the result, if it has room, and stores it when the store is back. Send it again all the same.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Fail(self, request, context):
-        """Ends the attempt without success. Repeating it succeeds.
+        """Ends the attempt without success, or withdraws a Claim that got no answer. Repeating it
+        succeeds.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -64,12 +64,13 @@ class Finish(Command, frozen=True):
 
 
 class Abandon(Command, frozen=True):
-    """A Fail as retryable or as unknown."""
+    """A Fail as retryable or as unknown. With `attempt_id` in place of a token, a withdrawal."""
 
     token: str
     unknown: bool
     message: str = ""
     unbind: bool = False
+    attempt_id: str = ""
 
 
 class Renew(Command, frozen=True):
@@ -128,6 +129,7 @@ class Verdict(StrEnum):
     HELD = "HELD"
     COMPLETED = "COMPLETED"
     FAILED = "FAILED"
+    WITHDRAWN = "WITHDRAWN"
     RENEWED = "RENEWED"
     LOOKUP = "LOOKUP"
     RESOLVED = "RESOLVED"

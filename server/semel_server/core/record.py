@@ -113,6 +113,10 @@ class Record(Stored, frozen=True):
     # An attempt whose outcome is open is known to have had no receipt, so finding none proves
     # nothing. Where neither this nor `has_receipt` is set, its caller did not say.
     lacks_receipt: bool = False
+    # The attempt ids of Claims that their callers took back, to refuse one that lands late.
+    withdrawn: tuple[str, ...] = ()
+    # The attempts and attempt ids of leases that were taken over, to recognise a late withdrawal.
+    taken_over: tuple[tuple[int, str], ...] = ()
 
 
 ID_BYTES = 32

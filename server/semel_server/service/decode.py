@@ -46,8 +46,7 @@ def target(request: Keyed, policy: Policy, actor: Actor) -> tuple[bytes, Policy,
 def _claim(request: pb.ClaimRequest, policy: Policy, actor: Actor) -> Command:
     named = target(request, policy, actor)
     if attempt_id := request.attempt_id:
-        shortest, longest = limits.MIN_ATTEMPT_ID_CHARACTERS, limits.MAX_ATTEMPT_ID_CHARACTERS
-        text("attempt_id", attempt_id, shortest, longest)
+        _check_attempt_id(attempt_id)
     on_unknown = _ON_UNKNOWN.get(request.on_unknown)
     if on_unknown is None:
         raise invalid(
@@ -68,6 +67,11 @@ def _claim(request: pb.ClaimRequest, policy: Policy, actor: Actor) -> Command:
         request.http,
         fields.retention(request.retention, policy) if request.HasField("retention") else 0,
     )
+
+
+def _check_attempt_id(attempt_id: str) -> None:
+    shortest, longest = limits.MIN_ATTEMPT_ID_CHARACTERS, limits.MAX_ATTEMPT_ID_CHARACTERS
+    text("attempt_id", attempt_id, shortest, longest)
 
 
 def _strict_fingerprint(request: pb.ClaimRequest | pb.LookupRequest) -> str:
@@ -96,7 +100,12 @@ def _complete(request: pb.CompleteRequest, policy: Policy, actor: Actor) -> Comm
 
 def _fail(request: pb.FailRequest, policy: Policy, actor: Actor) -> Command:
     named = target(request, policy, actor)
-    token, message = _token(request.token), fields.message(request.message)
+    if attempt_id := request.attempt_id:
+        _check_attempt_id(attempt_id)
+        if request.token or request.kind != pb.FAILURE_KIND_RETRYABLE:
+            raise invalid("attempt_id applies only to FAILURE_KIND_RETRYABLE, in place of token")
+    token = "" if attempt_id else _token(request.token)
+    message = fields.message(request.message)
     if request.unbind and request.kind != pb.FAILURE_KIND_RETRYABLE:
         raise invalid("unbind applies only to FAILURE_KIND_RETRYABLE")
     if request.kind == pb.FAILURE_KIND_FINAL:
@@ -107,7 +116,8 @@ def _fail(request: pb.FailRequest, policy: Policy, actor: Actor) -> Command:
         )
     if request.result.ByteSize():
         raise invalid("result is stored only when kind is FAILURE_KIND_FINAL")
-    return Abandon(*named, token, request.kind == pb.FAILURE_KIND_UNKNOWN, message, request.unbind)
+    unknown = request.kind == pb.FAILURE_KIND_UNKNOWN
+    return Abandon(*named, token, unknown, message, request.unbind or bool(attempt_id), attempt_id)
 
 
 def _renew(request: pb.RenewRequest, policy: Policy, actor: Actor) -> Command:

@@ -23,6 +23,7 @@ from semel_server.service.call import Call
 from semel_server.service.decode import OPERATIONS
 from semel_server.service.jobs import REPLY_TOO_LARGE, Job, JobOutcome
 from semel_server.service.json_worker import JsonWorker
+from semel_server.service.kept_endings import KeptEndings
 from semel_server.service.regions import Regions
 from semel_server.service.reply_budget import NO_ROOM, SMALL_REPLY
 from semel_server.service.reporting import report
@@ -67,6 +68,7 @@ class Dispatcher:
         self, routes: Mapping[str, Route], regions: Regions, observer: Observer, timings: Timings
     ) -> None:
         self.admission = Admission(timings)
+        self.kept = KeptEndings(routes, observer)
         self.timings = timings
         self._routes = routes
         self._regions = regions
@@ -177,14 +179,20 @@ class Dispatcher:
             )
         if not (refusal or route.remote):
             settle = self._settle
-            await route.engine.submit(
-                [Step(j.command, partial(settle, work, j), j.wanted) for j in jobs if j.command]
-            )
+            steps = [Step(j.command, partial(settle, work, j), j.wanted) for j in jobs if j.command]
+            if self.kept.count:
+                steps[:0] = self._kept_steps(jobs)
+            await route.engine.submit(steps)
             return
         if not refusal:
             await self._forward(route, jobs, work.call)
         for job in jobs:
             self._settle(work, job, refusal or job.outcome or INTERNAL)
+
+    def _kept_steps(self, jobs: list[Job]) -> list[Step]:
+        """The kept endings that must be decided before these jobs' Claims."""
+        endings = self.kept.ahead_of([job.command for job in jobs if job.kind == "claim"])
+        return [Step(e, partial(self.kept.settle, e), lambda: True) for e in endings]
 
     async def _forward(self, route: Route, jobs: list[Job], call: Call) -> None:
         try:
@@ -195,6 +203,8 @@ class Dispatcher:
     def _settle(self, work: Work, job: Job, outcome: JobOutcome) -> None:
         """Take a job's first outcome."""
         job.outcome = outcome
+        if isinstance(outcome, Refusal) and outcome.reason is Reason.STORE_UNAVAILABLE:
+            self.kept.keep(job.command)
         work.undecided -= 1
         if not work.undecided:
             self.admission.leave(work.admitted)
@@ -268,6 +278,8 @@ class Dispatcher:
         assert route is not None
         assert job.command is not None
         if not route.remote:
+            if steps := self._kept_steps([job]):
+                await route.engine.submit(steps)
             (job.outcome,) = await route.engine.execute([job.command], job.wanted)
             return
         left = job.wait_until - time.monotonic() if may_wait else 0.0

@@ -28,6 +28,7 @@ from semel_server.core.rules.standing import (
     matches,
     reap_at,
 )
+from semel_server.core.rules.withdrawals import decide_withdrawal
 
 __all__ = [
     "MAX_HISTORY",
@@ -55,7 +56,7 @@ def decide(stored: Record | None, command: Command, now: int, serving_since: int
     if isinstance(command, Renew):
         return decide_renew(record, command, now)
     if isinstance(command, Abandon):
-        return decide_abandon(record, command, now)
+        return (decide_withdrawal if command.attempt_id else decide_abandon)(record, command, now)
     if not isinstance(command, Lookup):
         return decide_repair(record, command, now)
     pending_for = record.lease_ends_at - now if record and is_live(record, now) else 0

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from semel_server.core.commands import (
+    Abandon,
     Answer,
     Command,
     Policy,
@@ -47,9 +48,25 @@ def finished_with(
         checkpoint=None,
         checkpoint_erased=False,
         unbound=False,
+        withdrawn=(),
+        taken_over=(),
         updated_at=now,
         expires_at=expires_at,
         forget_at=forget_at,
+    )
+
+
+def abandoned(record: Record, abandon: Abandon, now: int) -> Record:
+    """The record once its current attempt has failed as retryable or as unknown."""
+    action = Action.FAILED_UNKNOWN if abandon.unknown else Action.FAILED_RETRYABLE
+    return replace(
+        record,
+        status=Status.UNKNOWN if abandon.unknown else Status.RETRYABLE,
+        lease_ends_at=0,
+        message=abandon.message,
+        # A checkpoint is work done for this payload, and must not be handed to another.
+        unbound=record.unbound and abandon.unbind and not (abandon.unknown or record.checkpoint),
+        history=history_with(record, abandon, now, action, record.attempt),
     )
 
 

@@ -12,6 +12,7 @@ from semel_server.core.commands import (
 from semel_server.core.limits import FOREVER, SECOND
 from semel_server.core.record import Action, Event, Record, Status
 from semel_server.core.rules.changes import (
+    MAX_REVOKED,
     Decision,
     deadlines,
     extended,
@@ -36,6 +37,8 @@ def decide_claim(record: Record | None, claim: Claim, now: int, serving_since: i
         return None, Answer(Verdict.MISMATCH, record, now)
     if record.status is Status.FINISHED:
         return None, Answer(Verdict.HIT, record, now)
+    if claim.attempt_id in record.withdrawn:
+        return None, Answer(Verdict.LEASE_LOST, record, now)
     if claim.attempt_id and claim.attempt_id == record.attempt_id:
         if record.status is not Status.STARTED:
             return None, Answer(Verdict.LEASE_LOST, record, now)
@@ -112,6 +115,9 @@ def _next_grant(record: Record, claim: Claim, now: int) -> Decision:
     unbound = record.unbound and not lapsed
     if unbound:
         record = replace(record, fingerprint=claim.fingerprint, strict_fingerprint="", http=False)
+    taken_over = record.taken_over
+    if lapsed and record.attempt_id:
+        taken_over = (*taken_over, (record.attempt, record.attempt_id))[-MAX_REVOKED:]
     granted = replace(
         record,
         strict_fingerprint=record.strict_fingerprint or claim.strict_fingerprint,
@@ -130,6 +136,7 @@ def _next_grant(record: Record, claim: Claim, now: int) -> Decision:
         previous_unknown=doubtful,
         hold=record.hold or claim.on_unknown is not OnUnknown.RETRY,
         revoked=revoked_owners(record),
+        taken_over=taken_over,
         history=history_with(
             record, claim, now, Action.TAKEN_OVER if lapsed else Action.GRANTED, attempt
         ),

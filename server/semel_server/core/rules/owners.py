@@ -12,6 +12,7 @@ from semel_server.core.commands import (
 from semel_server.core.record import Action, Record, Status
 from semel_server.core.rules.changes import (
     Decision,
+    abandoned,
     extended,
     finished_with,
     history_with,
@@ -61,17 +62,7 @@ def decide_abandon(record: Record | None, abandon: Abandon, now: int) -> Decisio
     if record.status is not Status.STARTED:
         repeated = record.status is status
         return None, Answer(Verdict.FAILED if repeated else Verdict.ALREADY_FINISHED, record, now)
-    action = Action.FAILED_UNKNOWN if abandon.unknown else Action.FAILED_RETRYABLE
-    failed = replace(
-        record,
-        status=status,
-        lease_ends_at=0,
-        message=abandon.message,
-        # A checkpoint is work done for this payload, and must not be handed to another.
-        unbound=record.unbound and abandon.unbind and not (abandon.unknown or record.checkpoint),
-        history=history_with(record, abandon, now, action, record.attempt),
-    )
-    return store_unfinished(Verdict.FAILED, failed, abandon.policy, now)
+    return store_unfinished(Verdict.FAILED, abandoned(record, abandon, now), abandon.policy, now)
 
 
 def decide_renew(record: Record | None, renew: Renew, now: int) -> Decision:
