@@ -9,7 +9,7 @@ from semel import AsyncClient, Result
 from semel._attempt.reconciled import Reconciled
 from semel._frameworks.asgi import AsgiIncoming, AsgiRelay, send_response
 from semel._frameworks.starlette import App as App
-from semel._frameworks.starlette import AppSighting
+from semel._frameworks.starlette import AppSighting, require_supported_versions
 from semel._frameworks.starlette import Receive as Receive
 from semel._frameworks.starlette import Scope as Scope
 from semel._frameworks.starlette import Send as Send
@@ -33,6 +33,7 @@ class IdempotencyMiddleware:
     """
 
     _mistake: Exception | None = None
+    _path_varies = False
 
     def __init__(
         self,
@@ -47,12 +48,13 @@ class IdempotencyMiddleware:
     ) -> None:
         self.app = app
         try:
+            require_supported_versions()
             name = require_operation(operation, "http")
             rules = HttpRules(
                 operation=name, caller=caller, reconcile=reconcile, adopt=adopt, **options
             )
             self._guard = HttpGuard(client, AsyncClient, rules)
-        except (TypeError, ValueError) as mistake:
+        except (TypeError, ValueError, ImportError) as mistake:
             # Starlette builds its middleware inside the lifespan call. A server takes an
             # exception there for "no lifespan support", starts, and fails every request.
             if sys._getframe(1).f_code.co_name != "build_middleware_stack" or not _has_loop():
@@ -70,6 +72,7 @@ class IdempotencyMiddleware:
         incoming = AsgiIncoming(scope, receive)
         if not self._guard.rules.covers(incoming.request):
             return await self.app(scope, receive, send)
+        incoming.request.path_varies = self._path_varies
         admitted = await self._guard.admit(incoming)
         if isinstance(admitted, Response):
             await send_response(admitted, send)

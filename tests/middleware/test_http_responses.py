@@ -136,15 +136,6 @@ def test_a_redirect_to_the_same_request_can_be_followed(open_site, status, path,
         assert site.post(f"{path}?a=1", follow_redirects=True).text == "run 2"
 
 
-def test_a_redirect_elsewhere_is_the_answer(open_site):
-    locations = ["/thanks", "/pay", "/pay?done=1", "https://bank.example/pay", None]
-    for number, location in enumerate(locations):
-        site = open_site(Answer(307, headers={"Location": location} if location else {}))
-        site.key += str(number)
-        with site.connect():
-            eventually(lambda site=site: site.state() is State.COMPLETED)
-
-
 def test_another_services_in_progress_is_not_the_answer(open_site):
     refusal = problem_response(Refusal(Problem.IN_PROGRESS, "Send it again shortly.", 1))
     site = open_site(Answer(409, refusal.body), Answer(409, b"sold out"), Answer())

@@ -20,12 +20,12 @@ MULTIPART = "multipart/form-data; boundary=b"
 
 
 def request(headers):
-    return Request("POST", "/pay", "b=2&a=1", headers.get)
+    return Request("POST", "/pay", "b=2&a=1", headers.get, lambda _prefix: [])
 
 
 def fingerprint(content_type, body, ignore_fields=()):
     sent = request({"content-type": content_type})
-    return fingerprints(sent, body, body, (), ignore_fields).basic
+    return fingerprints(sent, body, body, (), (), ignore_fields).basic
 
 
 def multipart(*parts, boundary=b"b"):
@@ -137,12 +137,6 @@ def test_any_body_has_a_fingerprint(content_type, at, damage):
     assert fingerprint(content_type, body[:at] + damage + body[at:]).startswith("http-v1:")
 
 
-def test_which_redirects_repeat_a_request():
-    sent = request({"host": "shop:8000"})
-    assert sent.is_at("https://SHOP/pay/?a=1&b=2")
-    assert not any(map(sent.is_at, ["//bank/pay?b=2&a=1", "/pay", "//[", ""]))
-
-
 def test_hop_by_hop_headers_are_dropped_and_repeats_kept():
     kept = [("Link", "<a>"), ("Link", "<b>")]
     dropped = [("Connection", "close, X-Hop"), ("x-hop", "1"), ("SET-COOKIE", "a"), ("TE", "x")]
@@ -162,5 +156,5 @@ def test_the_media_type_does_not_depend_on_the_parsers_version(monkeypatch):
     expected = fingerprint("application/json", b"[1]")
     # The oldest supported python-multipart keeps the case of a type that has parameters.
     oldest = lambda value: (value.partition(";")[0].encode(), {})  # noqa: E731
-    monkeypatch.setattr("semel._middleware.http.fingerprints.parse_options_header", oldest)
+    monkeypatch.setattr("semel._middleware.http.bodies.parse_options_header", oldest)
     assert fingerprint("Application/JSON; charset=utf-8", b"[1.0]") == expected

@@ -1,21 +1,41 @@
 """The HTTP rules that the gateway and the console share with the middleware. Needs `[http]`."""
 
-from semel._frameworks.asgi import VERDICT
-from semel._frameworks.starlette import Message
-from semel._middleware.accounts import Account
+from typing import Any
+
+from semel._frameworks.asgi import VERDICT, encoded_headers, request_of
+from semel._frameworks.starlette import App, Message, Scope
+from semel._middleware.accounts import Account, is_jwt
+from semel._middleware.http.classify import classifier
 from semel._middleware.http.codings import Undecodable, decode
 from semel._middleware.http.response import problem_document
 from semel._middleware.options import Timings as MiddlewareTimings
-from semel._middleware.refusals import Problem, Refusal
+from semel._middleware.refusals import NoAccount, Problem, Refusal
+from semel.asgi import IdempotencyMiddleware
 
 __all__ = [
     "VERDICT",
     "Account",
     "Message",
     "MiddlewareTimings",
+    "NoAccount",
     "Problem",
     "Refusal",
+    "RouteMiddleware",
     "Undecodable",
+    "classifier",
     "decode",
+    "is_jwt",
     "problem_document",
 ]
+
+
+class RouteMiddleware(IdempotencyMiddleware):
+    """The middleware of one of the gateway's routes, whose pattern is known."""
+
+    def __init__(self, app: App, path_varies: bool, **options: Any) -> None:
+        super().__init__(app, **options)
+        self._path_varies = path_varies
+
+    def cors_headers(self, scope: Scope) -> list[tuple[bytes, bytes]]:
+        """Return the CORS headers that a refusal of this request has."""
+        return encoded_headers(self._guard.rules.cors_headers(request_of(scope, scope)))

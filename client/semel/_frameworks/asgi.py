@@ -26,16 +26,24 @@ _BYPASSES = {"http.response.pathsend", "http.response.zerocopysend", "http.respo
 def request_of(scope: Scope, native: object) -> Request:
     joined: dict[bytes, bytes] = {}
 
-    def header(name: str) -> str | None:
+    def headers() -> dict[bytes, bytes]:
         if not joined:  # Not sooner: a GET is never asked for one.
             for sent, value in scope["headers"]:
                 earlier = joined.get(sent := sent.lower())
                 joined[sent] = value if earlier is None else earlier + b"," + value
-        found = joined.get(name.encode())
+        return joined
+
+    def header(name: str) -> str | None:
+        found = (joined or headers()).get(name.encode())
         return None if found is None else found.decode("latin-1")
 
-    query = scope.get("query_string", b"").decode("latin-1")
-    return Request(scope["method"], latin1(scope["path"]), query, header, native)
+    def header_names(prefix: str) -> list[str]:
+        start = prefix.encode()
+        return [name.decode("latin-1") for name in headers() if name.startswith(start)]
+
+    path, query = latin1(scope["path"]), scope.get("query_string", b"").decode("latin-1")
+    varies = bool(scope.get("path_params"))
+    return Request(scope["method"], path, query, header, header_names, native, path_varies=varies)
 
 
 class AsgiIncoming:

@@ -10,12 +10,15 @@ from django.db import connections
 from django.http import HttpRequest, HttpResponse, RawPostDataException, UnreadablePostError
 
 from semel._api.client import Client
-from semel._frameworks.wsgi import WsgiIncoming, header_reader
+from semel._frameworks.wsgi import WsgiIncoming, request_of
 from semel._middleware.http.guard import HttpGuard
-from semel._middleware.http.request import Request, latin1
+from semel._middleware.http.request import latin1
 from semel._middleware.http.response import Response
 from semel._middleware.http.rules import HttpRules
 from semel._middleware.refusals import Problem, Refusal
+from semel._supported import require
+
+require("django")
 
 
 class DjangoGuard(HttpGuard):
@@ -39,10 +42,9 @@ class DjangoIncoming:
     def __init__(self, request: HttpRequest, native: object) -> None:
         self._request = request
         self.notes: MutableMapping[str, Any] = request.META
-        query = request.META.get("QUERY_STRING", "")
-        self.request = Request(
-            request.method or "", latin1(request.path), query, header_reader(request.META), native
-        )
+        self.request = request_of(request.META, request.method or "", latin1(request.path), native)
+        if (match := request.resolver_match) is not None:  # Middleware runs before the router.
+            self.request.path_varies = bool(match.args or match.captured_kwargs)
 
     async def read_body(self, rules: HttpRules) -> bytes:
         request = self._request

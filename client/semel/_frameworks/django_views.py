@@ -10,9 +10,10 @@ from django.urls import Resolver404, ResolverMatch, resolve
 from django.utils.crypto import salted_hmac
 
 from semel._frameworks.django import DjangoIncoming
-from semel._middleware.accounts import account_scope
+from semel._middleware.accounts import PUBLIC_SCOPE, account_scope
 from semel._middleware.http.guard import HttpGuard
-from semel._middleware.refusals import Problem, Refusal
+from semel._middleware.refusals import NoAccount, Problem, Refusal
+from semel._supported import require
 from semel._transport.sync_async import finish
 
 # A browser sends these by itself, with another value each time.
@@ -62,6 +63,8 @@ class ViewIncoming(DjangoIncoming):
             return (
                 account_scope(finish(self._account(guard, self._request.resolver_match))) == scope
             )
+        except NoAccount:
+            return scope == PUBLIC_SCOPE
         except Refusal:
             return False
 
@@ -111,6 +114,7 @@ def _as_drf_sees(request: HttpRequest, match: ResolverMatch) -> tuple[HttpReques
     """Run the view's authenticators. Return the request with their user, and their challenge."""
     from rest_framework.exceptions import APIException
 
+    require("drf")
     # DRF writes its user into the request, where the real run would take it for the session's.
     request = copy.copy(request)
     function: Any = match.func

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
+from semel._supported import require
+
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -19,6 +21,13 @@ _INNERMOST = "semel.probe"
 _ROUTERS = ("starlette.routing", "starlette.endpoints", "fastapi.routing")
 _COMMIT_NOTHING = ("starlette.", "fastapi.", "semel.asgi")
 _LONGEST_CHAIN = 100
+
+
+def require_supported_versions() -> None:
+    """Middleware is given only the next app in a chain, so this asks what the program imported."""
+    for name in ("fastapi", "starlette"):
+        if name in sys.modules:
+            require(name)
 
 
 class RouteSighting:
@@ -49,6 +58,9 @@ class RouteSighting:
             self._has_dependency = any(not is_sync for is_sync, _ in exits)
             if self._has_dependency:
                 stack.push(self._reaches_dependency)
+        elif hasattr(scope.get("route"), "dependant"):
+            # A FastAPI that keeps its stack under another name may have any dependency on it.
+            self._has_dependency = not _exits_dependencies_before_responding()
 
     def _reaches_dependency(self, _kind: object, error: BaseException | None, _: object) -> None:
         self.error = self.error or error
@@ -119,6 +131,11 @@ class _Probe:
                     sighting.error = error
                 sighting.raised(error)
             raise
+
+
+def _exits_dependencies_before_responding() -> bool:
+    version = getattr(sys.modules.get("fastapi"), "__version__", "")
+    return version.startswith(tuple(f"0.{minor}." for minor in range(106, 118)))
 
 
 def _around_router(app: object) -> Any:

@@ -15,14 +15,19 @@ from semel._middleware.refusals import Problem, Refusal
 from semel._transport.sync_async import finish
 
 
-def header_reader(environ: WSGIEnvironment) -> Callable[[str], str | None]:
+def request_of(environ: WSGIEnvironment, method: str, path: str, native: object) -> Request:
     def header(name: str) -> str | None:
         variable = name.upper().replace("-", "_")
         if variable in ("CONTENT_TYPE", "CONTENT_LENGTH"):
             return environ.get(variable) or None
         return environ.get(f"HTTP_{variable}")
 
-    return header
+    def header_names(prefix: str) -> list[str]:
+        start = "HTTP_" + prefix.upper().replace("-", "_")
+        found = [variable for variable in environ if variable.startswith(start)]
+        return [variable.removeprefix("HTTP_").lower().replace("_", "-") for variable in found]
+
+    return Request(method, path, environ.get("QUERY_STRING", ""), header, header_names, native)
 
 
 class WsgiIncoming:
@@ -33,10 +38,7 @@ class WsgiIncoming:
     def __init__(self, environ: WSGIEnvironment) -> None:
         self.notes: MutableMapping[str, Any] = environ
         path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
-        query = environ.get("QUERY_STRING", "")
-        self.request = Request(
-            environ["REQUEST_METHOD"], path, query, header_reader(environ), environ
-        )
+        self.request = request_of(environ, environ["REQUEST_METHOD"], path, environ)
 
     async def read_body(self, rules: HttpRules) -> bytes:
         environ = self.notes

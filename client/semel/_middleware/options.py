@@ -11,7 +11,6 @@ from semel._attempt.options import (
     check_receipt_options,
     unknown_policy,
 )
-from semel._middleware.endings import Verdict
 from semel.fingerprint import parse_pointers
 from semel.model import Span
 
@@ -35,6 +34,7 @@ class GuardOptions(SharedOptions, total=False):
     on_unknown: Literal["retry", "hold"]
     required: bool
     public: Callable[[Any], object] | None
+    guests: bool
     ignore_fields: Sequence[str]
     compare_headers: Collection[str]
     wait: Span
@@ -55,8 +55,9 @@ class Rules:
     adopt: Callable[..., object] | None = None
     required: bool = False
     public: Callable[[Any], object] | None = None
+    guests: bool = False
     when: Callable[[Any], bool] | None = None
-    classify: Callable[[Any], Verdict | None] | None = None
+    classify: Any = None
     ignore_fields: Sequence[str] = ()
     compare_headers: Collection[str] = ()
     lease: Span | None = None
@@ -74,6 +75,7 @@ class Rules:
     def __post_init__(self) -> None:
         self._check_callbacks()
         check_flag("required", self.required)
+        check_flag("guests", self.guests)
         parse_pointers(self.ignore_fields)
         if self.reconcile is not None and self.on_unknown is not None:
             raise TypeError("give on_unknown or reconcile, not both")
@@ -101,7 +103,9 @@ class Rules:
     def _check_callbacks(self) -> None:
         for name in ("caller", "reconcile", "adopt", "public", "when", "classify"):
             callback = getattr(self, name)
-            if not callable(callback) and (callback is not None or name == "caller"):
+            is_unset = callback is None and name != "caller"
+            may_be_rules = name == "classify" and self.is_http
+            if not (callable(callback) or is_unset or may_be_rules):
                 raise TypeError(f"{name} must be a function, not {type(callback).__name__}")
             if name in ("when", "classify") and inspect.iscoroutinefunction(callback):
                 raise TypeError(f"{name} must not be async")

@@ -3,6 +3,7 @@
 import enum
 import logging
 
+from semel._values.keys import key_hash
 from semel.errors import (
     ExpiredError,
     InProgressError,
@@ -56,6 +57,13 @@ class Refusal(Exception):
         self.challenge = challenge
 
 
+class NoAccount(Refusal):
+    """The request has no credential at all, so it is a guest's if the route serves guests."""
+
+    def __init__(self, detail: str, challenge: str | None = None) -> None:
+        super().__init__(Problem.UNAUTHENTICATED, detail, challenge=challenge)
+
+
 def is_unsettled(slug: str, text: str) -> bool:
     """Whether an app is passing on another Semel's word that it has no outcome yet.
 
@@ -65,7 +73,7 @@ def is_unsettled(slug: str, text: str) -> bool:
     return any(slug == problem.slug or problem.value in text for problem in _UNSETTLED)
 
 
-def refusal_for(error: SemelError, compared: str) -> Refusal:
+def refusal_for(error: SemelError, compared: str, key: str = "") -> Refusal:
     """Explain why a claim was not granted. `compared` lists what a retry must repeat."""
     match error:
         case InProgressError():
@@ -73,7 +81,8 @@ def refusal_for(error: SemelError, compared: str) -> Refusal:
         case OutcomeUnknownError():
             return Refusal(
                 Problem.HELD,
-                "It may have taken effect, and will not run again until that is known.",
+                "It may have taken effect, and will not run again until that is known. "
+                f"When you ask about it, quote {key_hash(key)}.",
             )
         case MismatchError():
             return Refusal(

@@ -18,7 +18,7 @@ from semel._attempt.reconciled import NOTHING_HAPPENED
 from semel._middleware.accounts import account_scope, public_scope
 from semel._middleware.endings import unknown
 from semel._middleware.options import Rules
-from semel._middleware.refusals import Refusal, log, refusal_for
+from semel._middleware.refusals import NoAccount, Refusal, log, refusal_for
 from semel._transport.sync_async import BLOCKING, SUSPENDING
 from semel._values.fingerprints import Fingerprints
 from semel.errors import InProgressError, InvalidArgumentError, SemelError
@@ -68,7 +68,12 @@ class Guard:
         public = self._rules.public
         if public is not None and await self.call(public, route):
             return public_scope(key)
-        return account_scope(await account())
+        try:
+            return account_scope(await account())
+        except NoAccount:
+            if not self._rules.guests:
+                raise
+        return public_scope(key)
 
     async def begin(
         self,
@@ -84,16 +89,10 @@ class Guard:
         `ending_of_found` says.
         """
         rules = self._rules
-        options = rules.attempt_options
-        attempt = new_attempt(
-            self._client, self.driver, options, options.scope(scope), key, fingerprints
-        )
         try:
-            await attempt.claim()
+            attempt = await self._claim(scope, key, fingerprints)
         except SemelError as error:
-            if isinstance(error, InProgressError):
-                _check_not_waiting_for_itself(attempt)
-            raise refusal_for(error, rules.compared) from None
+            raise refusal_for(error, rules.compared, key) from None
         if attempt.pending is not None and not self.shares_transaction():
             raise refusal_for(InProgressError("its writes are not committed"), rules.compared)
         if attempt.replay is not None:
@@ -114,6 +113,18 @@ class Guard:
         attempt.deactivate()
         await self.record(attempt, ending)
         return ending.result or Result()
+
+    async def _claim(self, scope: str, key: str, fingerprints: Fingerprints) -> Lifecycle:
+        options = self._rules.attempt_options
+        attempt = new_attempt(
+            self._client, self.driver, options, options.scope(scope), key, fingerprints
+        )
+        try:
+            await attempt.claim()
+        except InProgressError:
+            _check_not_waiting_for_itself(attempt)
+            raise
+        return attempt
 
     def shares_transaction(self) -> bool:
         """Whether a request can be inside the open transaction of this thread's last one."""

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
 from pydantic import AfterValidator, BaseModel, ByteSize, ConfigDict, Field
 
+from semel._for_server.http import classifier
 from semel_server.config.model import Lowered
 from semel_server.core.limits import MIB
 from semel_server.gateway.setting_types import Commas, Seconds, Text, Timeout, Token
+
+_VARIABLE = re.compile(r"\{\w+\}|:\w+")
 
 
 def _path_expression(path: str) -> str:
@@ -17,7 +20,7 @@ def _path_expression(path: str) -> str:
     rest = "(/.*)?" if segments[-1:] == ["*"] else ""
     expression = ""
     for segment in segments[:-1] if rest else segments:
-        if re.fullmatch(r"\{\w+\}|:\w+", segment):
+        if _VARIABLE.fullmatch(segment):
             expression += "/[^/]+"
         elif re.search(r"[*?{}<>()\[\]^$#]", segment):
             raise ValueError("may have {name} for one whole segment, and end in /* for any rest")
@@ -33,8 +36,9 @@ def _path(path: str) -> str:
     return path
 
 
-Status = Annotated[int, Field(ge=200, le=599)]
-Verdict = Annotated[Literal["store", "retryable", "unknown"], Lowered]
+def _classify(rules: object) -> object:
+    classifier(rules)
+    return rules
 
 
 class Protection(BaseModel):
@@ -51,14 +55,15 @@ class Protection(BaseModel):
     methods: Annotated[list[Token], Commas, Field(min_length=1)] | None = None
     required: bool = False
     public: bool = False
+    guests: bool = False
     single_tenant: bool = False
     key_header: Token | None = None
-    key: Text | None = None
+    key: Text | list[Text] | None = None
     key_only: bool = False
     ignore_fields: Annotated[list[str], Commas] = []
     compare_headers: Annotated[list[Token], Commas] = []
     ignore_headers: Annotated[list[Token], Commas] = []
-    classify: dict[Status, Verdict] = {}
+    classify: Annotated[Any, AfterValidator(_classify)] = None
     wait: Seconds = 0.0
     lease: Seconds | None = None
     retention: Seconds | None = None
@@ -75,6 +80,10 @@ class RouteSettings(Protection):
     def expression(self) -> str:
         """A regular expression for the decoded paths that match."""
         return f"(?s){_path_expression(self.path)}/?"
+
+    @property
+    def path_varies(self) -> bool:
+        return any(s == "*" or _VARIABLE.fullmatch(s) for s in self.path.split("/"))
 
 
 def check_routes(top: Protection, routes: Mapping[str, Protection]) -> None:

@@ -3,16 +3,18 @@
 import posixpath
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import semel
-from semel._for_server.http import Account
-from semel.asgi import App, IdempotencyMiddleware, Scope
+from semel._for_server.http import Account, RouteMiddleware
+from semel.asgi import App, Scope
 from semel_server.core.errors import ConfigError
 from semel_server.gateway.callers import single_tenant
+from semel_server.gateway.headers import RawHeaders
 from semel_server.gateway.proxy import Proxy
-from semel_server.gateway.settings import GatewaySettings, Protection
+from semel_server.gateway.route_settings import Protection
+from semel_server.gateway.settings import GatewaySettings
 from semel_server.gateway.timings import GatewayTimings
 from semel_server.gateway.upstream import Upstream
 
@@ -32,6 +34,10 @@ class Route:
     proxy: Proxy
     path: re.Pattern[str] | None = None
     methods: frozenset[str] = frozenset()
+
+    def cors_headers(self, scope: Scope) -> RawHeaders:
+        """What the gateway's own problems need, for a page on another origin to read them."""
+        return self.app.cors_headers(scope) if isinstance(self.app, RouteMiddleware) else []
 
     def matches(self, method: str, path: str) -> bool:
         if self.path is None or (self.methods and method not in self.methods):
@@ -59,22 +65,22 @@ def make_routes(
 ) -> list[Route]:
     """The file's routes in its order, then the one for every other request."""
 
-    def protected(where: str, protection: Protection) -> tuple[App, Proxy]:
-        proxy = Proxy(upstream, protection.upstream_timeout)
+    def protected(where: str, protection: Protection, path_varies: bool) -> tuple[App, Proxy]:
+        proxy = Proxy(upstream, protection.upstream_timeout, protection.upstream_deadline)
         if not protection.protect:
             return proxy, proxy
         options = _middleware_options(protection, caller, timings)
         try:
-            return IdempotencyMiddleware(proxy, client=client, **options), proxy
+            return RouteMiddleware(proxy, path_varies, client=client, **options), proxy
         except (TypeError, ValueError, semel.InvalidArgumentError) as error:
             raise ConfigError(f"{where}{error}") from None
 
-    other = Route(OTHER, settings, *protected("", settings))
+    other = Route(OTHER, settings, *protected("", settings, False))
     routes = []
     for name, route in settings.routes.items():
         protection = settings.protection(route)
         methods = frozenset(map(str.upper, route.methods or ()))
-        app, proxy = protected(f"routes.{name}: ", protection)
+        app, proxy = protected(f"routes.{name}: ", protection, route.path_varies)
         path = re.compile(route.expression, 0 if protection.key_only else re.IGNORECASE)
         routes.append(Route(name, protection, app, proxy, path, methods))
     return [*routes, other]
@@ -92,6 +98,7 @@ def _middleware_options(
         "methods": protection.methods,
         "required": protection.required,
         "public": (lambda _: True) if protection.public else None,
+        "guests": protection.guests,
         "key_header": protection.key_header,
         "key": protection.key,
         "key_only": protection.key_only,
@@ -100,12 +107,13 @@ def _middleware_options(
         "ignore_fields": protection.ignore_fields,
         "compare_headers": protection.compare_headers,
         "ignore_headers": protection.ignore_headers,
-        "classify": protection.classify.get if protection.classify else None,
+        "classify": protection.classify,
         "wait": protection.wait,
         "lease": protection.lease,
         "retention": protection.retention,
         "challenge": protection.challenge,
         "max_body": int(protection.max_body),
-        "timings": timings.middleware,
+        # An answer is read to its end for the retry, even if this client has left.
+        "timings": replace(timings.middleware, grace=protection.upstream_deadline),
     }
     return {name: value for name, value in options.items() if value is not None}

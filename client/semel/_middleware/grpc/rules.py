@@ -21,12 +21,8 @@ from semel._middleware.refusals import Problem, Refusal, is_unsettled
 from semel.limits import KEY_CHARACTERS
 
 KEY_METADATA = "idempotency-key"
-_RETRYABLE = {
-    StatusCode.UNAUTHENTICATED,
-    StatusCode.PERMISSION_DENIED,
-    StatusCode.RESOURCE_EXHAUSTED,
-    StatusCode.UNIMPLEMENTED,
-}
+_DENIED = {StatusCode.UNAUTHENTICATED, StatusCode.PERMISSION_DENIED}
+_RETRYABLE = {*_DENIED, StatusCode.RESOURCE_EXHAUSTED, StatusCode.UNIMPLEMENTED}
 _UNKNOWN = {
     StatusCode.ABORTED,
     StatusCode.CANCELLED,
@@ -95,6 +91,7 @@ class GrpcRules(Rules):
             message=code.name,
             declared=self.classify(code) if self.classify else None,
             by_status=_default_verdict(reply),
+            stands_if_committed=code in _DENIED,
             handler_ran=not is_stub,
             may_have_acted=may_have_acted,
         )

@@ -1,21 +1,25 @@
 """The sequence for an HTTP request, whichever framework received it."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, MutableMapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol, TypeVar
 
 from semel._api.client import AsyncClient, Client
 from semel._attempt.current import Unprotected
-from semel._attempt.ending import ROLLED_BACK, Ending
+from semel._attempt.ending import Ending
 from semel._attempt.lifecycle import Lifecycle
+from semel._attempt.observing import count
 from semel._middleware.endings import Verdict, unknown
 from semel._middleware.grace import Grace
-from semel._middleware.http.replays import must_decode, replay
+from semel._middleware.http import json_rpc
+from semel._middleware.http.keys import checked_key
+from semel._middleware.http.replays import is_rewritten, replay
 from semel._middleware.http.request import Request
-from semel._middleware.http.response import Recorder, Response, problem_response
+from semel._middleware.http.response import Recorder, Response
 from semel._middleware.http.rules import HttpRules, ending_of_found
-from semel._middleware.refusals import Problem, Refusal
+from semel._middleware.refusals import Refusal, log
 from semel._middleware.sequence import Guard, RunAsync
 from semel.model import Result
 
@@ -24,6 +28,7 @@ T = TypeVar("T")
 ATTEMPT = "semel.attempt"
 """Where a protected request's scope or environ holds its attempt."""
 _WORK_ON_LOOP_BYTES = 16 * 1024
+_SECONDS_BETWEEN_WARNINGS = 60
 
 
 def keyless(notes: MutableMapping[str, Any]) -> AbstractContextManager[object]:
@@ -52,6 +57,8 @@ class Incoming(Protocol):
 class HttpGuard(Guard):
     """What the ASGI, WSGI and Django middleware and the framework adapters all call."""
 
+    _next_warning_at = 0.0
+
     def __init__(
         self,
         client: object,
@@ -71,18 +78,14 @@ class HttpGuard(Guard):
                 return None
             if not isinstance(error, Refusal):
                 raise
-            if error.problem is Problem.UNAUTHENTICATED and not error.challenge:
-                error.challenge = self.rules.challenge_for(incoming.request)
-            if error.problem is Problem.MISMATCH and incoming.request.credential:
-                error.detail += " Beside a session, it also has the same Authorization header."
-            return problem_response(error)
+            return self.rules.refusal_response(incoming.request, error)
         finally:
             incoming.rewind()
 
     async def _admit(self, incoming: Incoming) -> "Response | HttpRun | None":
         rules, request = self.rules, incoming.request
         key = None
-        if rules.key_in_body is None and (key := rules.header_key(request)) is None:
+        if rules.key is None and (key := rules.header_key(request)) is None:
             return None
         # Before `caller`, which may read the body too, to check its signature.
         body = await incoming.read_body(rules)
@@ -93,13 +96,19 @@ class HttpGuard(Guard):
             incoming.rewind()
             return request.native, body
 
-        if rules.key_in_body is not None:
-            found = await self.call(rules.key_in_body, request.native, content or body)
+        if rules.key_fields is not None:
+            key = await self._compute(heavy, rules.key_fields.read, request, content or body)
+        elif callable(rules.key):
+            key = checked_key(await self.call(rules.key, request.native, content or body))
             incoming.rewind()
-            key = rules.body_key(request, found)
         if key is None:
+            rules.no_key(request)
+            self._note_missing_field()
             return None
         scope = await self.scope(key, request.native, lambda: incoming.account(self))
+        key = rules.record_key(request, key)
+        if content:
+            request.json_rpc_id = json_rpc.request_id(request.header("content-type") or "", content)
         fingerprints = await self._compute(heavy, rules.fingerprints, request, body, content)
         begun = await self.begin(scope, key, fingerprints, arguments, ending_of_found)
         if isinstance(begun, Result):
@@ -107,8 +116,21 @@ class HttpGuard(Guard):
         incoming.notes[ATTEMPT] = begun
         return HttpRun(self, begun, request, scope)
 
+    def _note_missing_field(self) -> None:
+        """A mistyped pointer would otherwise leave a route unprotected in silence."""
+        rules = self.rules
+        if rules.key_fields is None:
+            return
+        names = " and ".join(rules.key_fields.names)
+        count(rules.attempt_options, "no_key", names)
+        if (now := time.monotonic()) >= self._next_warning_at:
+            self._next_warning_at = now + _SECONDS_BETWEEN_WARNINGS
+            log.warning(
+                "a request to %s runs unprotected: its key needs %s", rules.operation, names
+            )
+
     def replay(self, result: Result, request: Request) -> Awaitable[Response]:
-        return self._compute(must_decode(result, request), replay, result, request)
+        return self._compute(is_rewritten(result, request), replay, result, request)
 
     async def _compute(self, heavy: bool, function: Callable[..., T], *arguments: object) -> T:
         if heavy and self.driver.suspends:
@@ -127,7 +149,8 @@ class HttpRun:
     """The app's own word on this response, which outranks `classify`."""
     doubt: str | None = None
     """Why the response must not be stored, whatever it says."""
-    _rolled_back = False
+    recorded_by: Callable[[Ending], Coroutine[Any, Any, None]] | None = None
+    """Takes the place of `record`, for a route whose receipt must get the response first."""
     _judged: Ending | None = None
 
     def __init__(self, guard: HttpGuard, attempt: Lifecycle, request: Request, scope: str) -> None:
@@ -147,16 +170,7 @@ class HttpRun:
         self._recorder = Recorder(status, headers)
         self.whole = False
         self._judged = None
-        self._stand_on_writes()
-
-    def _stand_on_writes(self) -> None:
-        """From here a rollback belies the response, even if the app then hides its cause."""
-        writes = self.attempt.writes
-        if writes is not None and not self.ended and writes.any_open():
-            writes.await_commit(self._commit_ended)
-
-    def _commit_ended(self, committed: bool) -> None:
-        self._rolled_back |= not committed
+        self.attempt.answered()
 
     def add(self, chunk: bytes, *, last: bool = False) -> bool:
         """Take a chunk. True means that the response is whole, so end the run before sending it."""
@@ -174,10 +188,8 @@ class HttpRun:
                 if result is None:
                     return unknown("the response was not whole")
                 self._judged = self._judge(result, recorder, f"HTTP {result.code}")
-            ending = self._judged
-            if ending.finishes and self.doubt:
-                return unknown(self.doubt)
-            return ROLLED_BACK if ending.failure is None and self._rolled_back else ending
+            ending = self.attempt.against_writes(self._judged)
+            return unknown(self.doubt) if ending.finishes and self.doubt else ending
         message = f"the app raised {type(error).__name__}"
         if recorder is None and isinstance(error, Exception):
             # Flask and Django turn this into a 500 before the middleware sees it.
@@ -204,6 +216,8 @@ class HttpRun:
             raise
 
     def record(self, ending: Ending) -> Coroutine[Any, Any, None]:
+        if self.recorded_by is not None and not self.ended:
+            return self.recorded_by(ending)
         return self._guard.record(self.attempt, ending)
 
     async def close(self, error: BaseException | None = None) -> None:

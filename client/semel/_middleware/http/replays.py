@@ -1,6 +1,6 @@
 """Turns a stored result into the answer to one retry."""
 
-from semel._middleware.http import codings
+from semel._middleware.http import codings, json_rpc
 from semel._middleware.http.request import Request
 from semel._middleware.http.response import (
     Headers,
@@ -17,7 +17,7 @@ from semel.model import Result
 DECODED_BYTES = 16 << 20
 
 _REPLAYED = ("Idempotent-Replayed", "true")
-_OF_THE_ENCODED_BODY = {
+_OF_THE_STORED_BYTES = {
     "content-digest",
     "content-encoding",
     "content-length",
@@ -36,19 +36,29 @@ def replay(result: Result, request: Request) -> Response:
         headers = [each for each in headers if not is_cors(each[0])]
     if result.omitted:
         return _without_body(status, headers)
-    body = result.body
-    if must_decode(result, request):
+    body, must_decode = result.body, _must_decode(result, request)
+    if must_decode or request.json_rpc_id is not None:
         try:
-            body = codings.decode(body, header(headers, "content-encoding"), DECODED_BYTES)
+            content = codings.decode(body, header(headers, "content-encoding"), DECODED_BYTES)
         except codings.Undecodable as error:
             # An error status would tell the client that its request had failed.
             log.warning("a replay has no body, which cannot be decoded: %s", type(error).__name__)
             return _without_body(status, headers)
-        headers = [*without(headers, _OF_THE_ENCODED_BODY), ("Content-Length", str(len(body)))]
+        answer = content
+        if request.json_rpc_id is not None:
+            answer = json_rpc.with_id(header(headers, "content-type"), content, request.json_rpc_id)
+        if must_decode or answer != content:
+            body = answer
+            headers = [*without(headers, _OF_THE_STORED_BYTES), ("Content-Length", str(len(body)))]
     return Response(status, [*headers, _REPLAYED], body)
 
 
-def must_decode(result: Result, request: Request) -> bool:
+def is_rewritten(result: Result, request: Request) -> bool:
+    """Whether the replay's body may differ from the stored one, which takes time."""
+    return request.json_rpc_id is not None or _must_decode(result, request)
+
+
+def _must_decode(result: Result, request: Request) -> bool:
     """Whether the first request asked for an encoding that this one could not read."""
     layers = codings.codings(header(result.headers, "content-encoding")) if result.body else []
     return not all(codings.accepts(request.header("accept-encoding") or "", c) for c in layers)

@@ -2,12 +2,12 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl
 
 import http_sf
 
@@ -31,40 +31,37 @@ class Request:
     query: str
     header: Callable[[str], str | None]
     """Takes a name in lower case. Repeated headers are joined with commas."""
+    header_names: Callable[[str], Iterable[str]]
+    """Gives the names, in lower case, that start with a prefix."""
     native: Any = None
     """What the user's callbacks take: the scope, the environ or the framework's request."""
     credential: str = ""
     """A keyed digest of an Authorization header that may name another account than `caller` did."""
+    path_varies: bool = False
+    """The route is known, and its pattern has a variable."""
+    json_rpc_id: bytes | None = None
+    """The JSON text of its id, once the body has been read and found to be a JSON-RPC request."""
+
+    @property
+    def route_path(self) -> str:
+        """The path as it is compared."""
+        return self.path.rstrip("/")
 
     def target(self) -> tuple[str, list[Field]]:
-        return _target(self.path, self.query)
+        if not self.query:
+            return self.route_path, []
+        fields = parse_qsl(self.query, keep_blank_values=True, encoding="latin-1")
+        return self.route_path, by_name(fields)
 
     def host_name(self) -> str:
         """Return the name that the client asked for, or nothing if it is a machine's address."""
         return _host_name(self.header("x-forwarded-host") or self.header("host") or "")
-
-    def is_at(self, location: str) -> bool:
-        """Whether a redirect to `location` asks for this request again, in another spelling."""
-        try:
-            url, host = urlsplit(location), urlsplit(f"//{self.header('host') or ''}").hostname
-        except ValueError:
-            return False
-        path = unquote(url.path, "latin-1")
-        if not url.netloc and path == self.path:
-            return False  # It corrects nothing, so it is a handler's way back to its own page.
-        target = _target(path, url.query)
-        return url.hostname in (None, host, self.host_name()) and target == self.target()
 
 
 @lru_cache(64)
 def _host_name(host: str) -> str:
     name = _PORT.sub("", host.partition(",")[0].strip()).lower().rstrip(".")
     return "" if _ADDRESS.fullmatch(name) else name
-
-
-def _target(path: str, query: str) -> tuple[str, list[Field]]:
-    fields = by_name(parse_qsl(query, keep_blank_values=True, encoding="latin-1")) if query else []
-    return path.rstrip("/"), fields
 
 
 def by_name(fields: Sequence[Field]) -> list[Field]:

@@ -67,6 +67,8 @@ class Recorder:
         self._size += len(chunk)
         if self._size <= RESULT_BYTES:
             self._chunks.append(bytes(chunk))
+        else:
+            self._chunks.clear()
         return self._size == self._length
 
     def result(self) -> Result | None:
@@ -93,8 +95,10 @@ def problem_response(refusal: Refusal) -> Response:
 def problem_document(
     slug: str, status: int, title: str, detail: str, retry_after: float | None = None
 ) -> Response:
-    kind = f"urn:semel:problem:{slug}"
-    body = json.dumps({"type": kind, "title": title, "status": status, "detail": detail}).encode()
+    # SDKs in Stripe's style take a body that has no `error` for a success, whatever its status.
+    error = {"type": _error_type(status), "code": slug, "message": f"{title}. {detail}"}
+    problem = {"type": f"urn:semel:problem:{slug}", "title": title, "status": status}
+    body = json.dumps(problem | {"detail": detail, "error": error}).encode()
     headers = [
         ("Content-Type", "application/problem+json"),
         ("Content-Length", str(len(body))),
@@ -103,6 +107,14 @@ def problem_document(
     if retry_after is not None:
         headers.append(("Retry-After", str(max(1, math.ceil(retry_after)))))
     return Response(status, headers, body)
+
+
+def _error_type(status: int) -> str:
+    if status >= 500:
+        return "api_error"
+    if status in (409, 422):
+        return "idempotency_error"
+    return "authentication_error" if status == 401 else "invalid_request_error"
 
 
 def header(headers: Sequence[tuple[str, str]], name: str) -> str:

@@ -1,7 +1,6 @@
 """HTTP's options and decisions, free of I/O and of any framework."""
 
-import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,16 +8,21 @@ from semel._attempt.ending import Ending
 from semel._middleware.endings import Verdict, judge, stored
 from semel._middleware.headers import header_names
 from semel._middleware.http import codings
-from semel._middleware.http.fingerprints import COMPARED_HEADERS, KEY_ONLY, fingerprints
+from semel._middleware.http.classify import Classifier, Classify, classifier
+from semel._middleware.http.fingerprints import (
+    COMPARED_HEADERS,
+    UPLOAD_HEADERS,
+    fingerprints,
+    path_fingerprints,
+)
+from semel._middleware.http.keys import KeyFields, joined
 from semel._middleware.http.request import Request, parse_key
-from semel._middleware.http.response import Headers
-from semel._middleware.http.statuses import default_verdict
+from semel._middleware.http.response import Headers, Response, problem_response
+from semel._middleware.http.statuses import STAND_IF_COMMITTED, default_verdict
 from semel._middleware.options import GuardOptions, Rules, check_flag
-from semel._middleware.refusals import Problem, Refusal
+from semel._middleware.refusals import PROBLEM_HEADER, Problem, Refusal
 from semel._values.fingerprints import Fingerprints
-from semel._values.keys import key_text
-from semel.fingerprint import parse_pointers
-from semel.limits import KEY_CHARACTERS
+from semel._values.keys import key_hash
 from semel.model import Result
 
 _SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
@@ -32,11 +36,11 @@ class HttpOptions(GuardOptions, total=False):
 
     methods: Collection[str]
     when: Callable[[Any], bool] | None
-    classify: Callable[[int], Verdict | None] | None
+    classify: Classify | None
     max_body: int
     ignore_headers: Collection[str]
     key_header: str
-    key: str | Callable[[Any, bytes], object] | None
+    key: str | Sequence[str] | Callable[[Any, bytes], object] | None
     key_only: bool
     challenge: str | None
 
@@ -49,7 +53,7 @@ class HttpRules(Rules):
     max_body: int = 1024 * 1024
     ignore_headers: Collection[str] = ()
     key_header: str = _STANDARD_HEADER
-    key: str | Callable[[Any, bytes], object] | None = None
+    key: str | Sequence[str] | Callable[[Any, bytes], object] | None = None
     key_only: bool = False
     challenge: str | None = None
 
@@ -57,8 +61,11 @@ class HttpRules(Rules):
     """It protects one route, and runs after that route's authentication."""
 
     is_http = True
-    key_in_body: Callable[[Any, bytes], object] | None = field(init=False)
+    key_fields: KeyFields | None = field(init=False, default=None)
+    """What `key` names, unless it is a function."""
+    _key_headers: Collection[str] = field(init=False, default=())
     _compared_headers: frozenset[str] = field(init=False)
+    _classifier: Classifier | None = field(init=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -71,37 +78,39 @@ class HttpRules(Rules):
             isinstance(challenge, str) and challenge.isascii() and challenge.isprintable()
         ):
             raise ValueError('challenge must be a WWW-Authenticate value, such as "Bearer"')
+        self._classifier = None if self.classify is None else classifier(self.classify)
         self._check_key_options()
         self._check_comparison()
 
     def _check_key_options(self) -> None:
-        header_names("key_header", [self.key_header])
-        if self.key is not None and self.key_header != _STANDARD_HEADER:
+        if self.key is None:
+            self._key_headers = header_names("key_header", [self.key_header])
+        elif self.key_header != _STANDARD_HEADER:
             raise TypeError("give key or key_header, not both")
-        self.key_in_body = _member(self.key) if isinstance(self.key, str) else self.key
-        if self.key is not None and not callable(self.key_in_body):
-            raise TypeError("key must be a JSON Pointer, or a function of the request and its body")
+        elif not callable(self.key):
+            self.key_fields = KeyFields(self.key)
+            self._key_headers = self.key_fields.headers
 
     def _check_comparison(self) -> None:
         check_flag("key_only", self.key_only)
         if self.key_only and (self.compare_headers or self.ignore_headers or self.ignore_fields):
             raise TypeError(
-                "key_only compares nothing, so it takes no compare_headers, ignore_headers or "
-                "ignore_fields"
+                "key_only compares nothing but the path, so it takes no compare_headers, "
+                "ignore_headers or ignore_fields"
             )
         if self.key_only and not self.is_decorator:
             self._check_against_forgery()
         compared = COMPARED_HEADERS | header_names("compare_headers", self.compare_headers)
-        ignored = header_names("ignore_headers", self.ignore_headers)
-        if stray := sorted(ignored - compared):
+        ignored = self.ignore_headers = header_names("ignore_headers", self.ignore_headers)
+        if stray := sorted(n for n in ignored - compared if not n.startswith(UPLOAD_HEADERS)):
             raise ValueError(
                 f"ignore_headers names {stray[0]}, which is not among those that are compared: "
-                + ", ".join(sorted(compared))
+                + ", ".join([*sorted(compared), "upload-*"])
             )
         self._compared_headers = compared - ignored
-        self.compared = "method, path, query and body"
-        if self._compared_headers:
-            self.compared += ", and these headers: " + ", ".join(sorted(self._compared_headers))
+        names = ", ".join([*sorted(self._compared_headers), "upload-*"])
+        whole = f"method, path, query and body, and these headers: {names}"
+        self.compared = "path" if self.key_only else whole
 
     def _check_against_forgery(self) -> None:
         """Middleware takes a delivery's key before the handler has checked its signature."""
@@ -135,29 +144,49 @@ class HttpRules(Rules):
         value = request.header(self.key_header.lower())
         return self.no_key(request) if value is None else parse_key(value, self.key_header)
 
-    def body_key(self, request: Request, found: object) -> str | None:
-        """Check what `key=` found."""
-        if found is None:
-            return self.no_key(request)
-        try:
-            key = key_text("key", found)
-        except ValueError:
-            key = ""
-        if not key.strip() or len(key) > KEY_CHARACTERS or not key.isprintable():
-            raise Refusal(
-                Problem.KEY_MALFORMED,
-                f"The body's key must be a whole number, or 1 to {KEY_CHARACTERS} printable "
-                "characters.",
-            )
-        return key
+    def record_key(self, request: Request, key: str) -> str:
+        """Under `key_only`, one event that is sent to two paths of a route has two records."""
+        if not (self.key_only and request.path_varies):
+            return key
+        # Its hash, since the path of a webhook may hold a secret.
+        path = request.route_path.encode("latin-1").decode(errors="surrogateescape")
+        return joined([key, key_hash(path)])
 
     def no_key(self, request: Request) -> str | None:
         if self.required and (self.methods is not None or request.method.upper() in _NEED_A_KEY):
             advice = f"Send the {self.key_header} header, with a value such as a UUID."
-            raise Refusal(Problem.KEY_MISSING, "The body has no key." if self.key else advice)
+            if self.key_fields is not None:
+                advice = f"Send {' and '.join(self.key_fields.names)}."
+            elif self.key is not None:
+                advice = "The body has no key."
+            raise Refusal(Problem.KEY_MISSING, advice)
         return None
 
-    def challenge_for(self, request: Request) -> str:
+    def refusal_response(self, request: Request, refusal: Refusal) -> Response:
+        if refusal.problem is Problem.UNAUTHENTICATED and not refusal.challenge:
+            refusal.challenge = self._challenge_for(request)
+        if refusal.problem is Problem.MISMATCH and request.credential:
+            refusal.detail += " Beside a session, it also has the same Authorization header."
+        response = problem_response(refusal)
+        response.headers.extend(self.cors_headers(request))
+        return response
+
+    def cors_headers(self, request: Request) -> Headers:
+        """Return the headers that let a page on another origin read a refusal.
+
+        A browser sends the key's header only once the app has allowed that origin in a preflight.
+        """
+        origin = request.header("origin")
+        if not (origin and origin.isprintable() and any(map(request.header, self._key_headers))):
+            return []
+        return [
+            ("Access-Control-Allow-Origin", origin),
+            ("Access-Control-Allow-Credentials", "true"),
+            ("Access-Control-Expose-Headers", f"{PROBLEM_HEADER}, Retry-After"),
+            ("Vary", "Origin"),
+        ]
+
+    def _challenge_for(self, request: Request) -> str:
         """Return a 401's WWW-Authenticate. Some clients send credentials only after one."""
         if self.challenge:
             return self.challenge
@@ -197,8 +226,10 @@ class HttpRules(Rules):
 
     def fingerprints(self, request: Request, body: bytes, content: bytes | None) -> Fingerprints:
         if self.key_only:
-            return KEY_ONLY
-        return fingerprints(request, body, content, self._compared_headers, self.ignore_fields)
+            return path_fingerprints(request)
+        return fingerprints(
+            request, body, content, self._compared_headers, self.ignore_headers, self.ignore_fields
+        )
 
     def ending(
         self,
@@ -214,14 +245,19 @@ class HttpRules(Rules):
         """`headers` are all that the app sent, where the result has only those that are stored."""
         status = result.code
         by_status = default_verdict(request, status, headers, result.body)
+        if by_status == "unused" and may_have_acted:
+            by_status = "store"  # The redirect is its answer. Starlette's are 307s by default.
+        if declared is None and self._classifier is not None:
+            declared = self._classifier(status, headers, result.body)
         if self.key_only and by_status == "store" and not 200 <= status <= 299:
             by_status = "retryable"  # Or a forged request's 400 would take the real one's key.
         return judge(
             result,
             failed=status >= 400,
             message=message,
-            declared=declared or (self.classify(status) if self.classify else None),
+            declared=declared,
             by_status=by_status,
+            stands_if_committed=status in STAND_IF_COMMITTED and not self.key_only,
             handler_ran=handler_ran,
             may_have_acted=may_have_acted,
         )
@@ -280,22 +316,3 @@ def _method_names(methods: str | Collection[str]) -> frozenset[str]:
     if not names or not all(isinstance(n, str) and n.replace("-", "").isalpha() for n in names):
         raise ValueError(f'methods must be a list such as ["POST", "PUT"], not {methods!r}')
     return frozenset(name.upper() for name in names)
-
-
-def _member(pointer: str) -> Callable[[Any, bytes], object]:
-    """Return a `key=` function that reads one member of a JSON body."""
-    try:
-        [steps] = parse_pointers([pointer])
-    except ValueError:
-        raise ValueError(f'key must be a JSON Pointer such as "/id", not {pointer!r}') from None
-
-    def read(_request: object, body: bytes) -> object:
-        try:
-            value = json.loads(body)
-            for step in steps:
-                value = value[int(step)] if isinstance(value, list) else value[step]
-        except (ValueError, LookupError, TypeError, RecursionError):
-            return None
-        return value
-
-    return read

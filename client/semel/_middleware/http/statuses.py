@@ -8,6 +8,8 @@ from semel._middleware.http.request import Request
 from semel._middleware.http.response import Headers, header
 from semel._middleware.refusals import PROBLEM_HEADER, is_unsettled
 
+STAND_IF_COMMITTED = (307, 308, 401, 403)
+"""These free a key, unless the handler's writes commit. A 429 would invite a retry even then."""
 _NOT_ALLOWED_IN = (401, 403, 429)
 # A handler may pass these on from a dependency after it has acted.
 _TRY_AGAIN = (408, 421, 423, 425)
@@ -24,9 +26,9 @@ def default_verdict(request: Request, status: int, headers: Headers, body: bytes
         return "retryable"
     if status >= 400 and header(headers, "retry-after"):
         return "unknown"
-    # Routers send these to add or drop a slash. A stored one would answer the request it asks for.
-    if status in (307, 308) and (to := header(headers, "location")) and request.is_at(to):
-        return "retryable"
+    # These ask for the same request, with its key, at another address.
+    if status in (307, 308):
+        return "unused"
     return "store"
 
 
