@@ -13,13 +13,13 @@ from semel._for_server import Endpoint
 from semel.errors import AuthError, SemelError
 from semel.v1.admin_pb2_grpc import AdminServiceStub
 from semel_server.app.lifetime import Lifetime
+from semel_server.config.certificates import keep_loaded
 from semel_server.console.admin import Admin
 from semel_server.console.app import make_app
 from semel_server.console.sessions import Sessions
 from semel_server.console.settings import ConsoleSettings, ConsoleTimings
 from semel_server.console.visit import Site
 from semel_server.core.errors import ConfigError
-from semel_server.gateway.tls import Certificate
 from semel_server.rpc.transport import bind
 from semel_server.telemetry.logs import configure_logging
 
@@ -106,14 +106,10 @@ class WebConsole(Lifetime):
         if not (cert and key):
             return None
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        following = asyncio.create_task(self._follow(Certificate("listen", context, cert, key)))
+        watcher = keep_loaded("listen", context, cert, key)
+        following = asyncio.create_task(watcher.follow(self._timings.certificate_check))
         self._cleanup.callback(following.cancel)
         return context
-
-    async def _follow(self, certificate: Certificate) -> None:
-        while True:
-            await asyncio.sleep(self._timings.certificate_check)
-            certificate.reload()
 
     async def _drain(self) -> None:
         self._server.should_exit = True

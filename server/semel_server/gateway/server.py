@@ -13,6 +13,7 @@ from uvicorn.server import ServerState
 import semel
 from semel_server.app.lifetime import Lifetime
 from semel_server.app.ops_port import PLAIN, OpsServer, Page
+from semel_server.config.certificates import keep_loaded
 from semel_server.core.errors import ConfigError
 from semel_server.gateway import callers
 from semel_server.gateway.app import GatewayApp
@@ -23,8 +24,7 @@ from semel_server.gateway.routes import Caller, Route, make_routes
 from semel_server.gateway.settings import GatewaySettings
 from semel_server.gateway.telemetry import Telemetry
 from semel_server.gateway.timings import GatewayTimings
-from semel_server.gateway.tls import Certificate, upstream_context
-from semel_server.gateway.upstream import Upstream
+from semel_server.gateway.upstream import Upstream, upstream_context
 from semel_server.rpc.transport import bind
 from semel_server.telemetry.logs import LogWriter
 
@@ -48,7 +48,6 @@ class Gateway(Lifetime):
         self.ready = False
         self._timings = timings
         self._state = ServerState()
-        self._certificates: list[Certificate] = []
         self.budget = Budget(settings.max_buffered)
         self._telemetry = Telemetry(writer, self.budget, lambda: len(self._state.connections))
 
@@ -122,13 +121,16 @@ class Gateway(Lifetime):
             return None
         context = upstream_context(settings.upstream_ca)
         if (cert := settings.upstream_cert) and (key := settings.upstream_key):
-            self._certificates.append(Certificate("upstream", context, cert, key))
+            watcher = keep_loaded("upstream", context, cert, key)
+            self._keep_running(watcher.follow(self._timings.sweep))
         return context
 
     def _own_tls(self) -> ssl.SSLContext | None:
         if (cert := self.settings.listen_cert) and (key := self.settings.listen_key):
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            self._certificates.append(Certificate("listen", context, cert, key))
+            self._keep_running(
+                keep_loaded("listen", context, cert, key).follow(self._timings.sweep)
+            )
             return context
         return None
 
@@ -177,8 +179,6 @@ class Gateway(Lifetime):
                     connection.sweep(self._timings.sweep)
                 except Exception:  # One connection must not end every other's time limits.
                     log.exception("sweep_failed")
-            for certificate in self._certificates:
-                certificate.reload()
 
     async def _drain(self) -> None:
         log.info("gateway_draining")

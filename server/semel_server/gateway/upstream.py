@@ -3,12 +3,14 @@
 import ssl
 from collections.abc import AsyncIterator
 from functools import cache
+from pathlib import Path
 
 import aiohttp
 from aiohttp.connector import Connection
 from multidict import CIMultiDict
 from yarl import URL
 
+from semel_server.core.errors import ConfigError
 from semel_server.gateway.connection import MAX_HEAD_BYTES, MAX_HEADERS
 from semel_server.gateway.headers import RawHeaders
 from semel_server.gateway.timings import GatewayTimings
@@ -75,6 +77,18 @@ class Upstream:
 
     async def close(self) -> None:
         await self._session.close()
+
+
+def upstream_context(ca: Path | None) -> ssl.SSLContext:
+    """Verifies the upstream against `ca` alone, or without one against the system's roots."""
+    try:
+        context = ssl.create_default_context(cafile=ca)
+    except OSError as error:
+        raise ConfigError(f"upstream_ca: no PEM certificate in {ca} ({error.strerror})") from None
+    if ca:
+        # Python 3.13 refuses private authorities that other programs accept.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
 
 
 @cache

@@ -1,18 +1,16 @@
 """The connection to another region."""
 
 import asyncio
-import contextlib
 from collections.abc import Sequence
-from pathlib import Path
 
 import grpc
 
 from semel._for_server import Endpoint
 from semel.errors import InvalidArgumentError
 from semel.v1 import peer_pb2, peer_pb2_grpc
+from semel_server.config.certificates import CertificateWatcher, Contents
 from semel_server.config.model import Config, RegionConfig
 from semel_server.core.errors import ConfigError
-from semel_server.rpc.tls import read_files
 
 
 class PeerClient:
@@ -29,14 +27,9 @@ class PeerClient:
             tls_cert=config.tls_cert,
             tls_key=config.tls_key,
         )
-        self._paths: list[Path | None] = [authority, config.tls_cert, config.tls_key]
         self._retired: set[asyncio.Task[None]] = set()
-        try:
-            self._connect(read_files(self._paths))
-        except OSError as error:
-            raise ConfigError(f"regions.{name}: cannot read {error.filename}") from None
-        except InvalidArgumentError as error:
-            raise ConfigError(f"regions.{name}: {error}") from None
+        paths = (authority, config.tls_cert, config.tls_key)
+        self._certificates = CertificateWatcher(f"regions.{name}", paths, self._connect)
 
     async def close(self) -> None:
         await self._channel.close()
@@ -56,15 +49,15 @@ class PeerClient:
 
     def reload_certificates(self) -> None:
         """Reconnect if the files have changed. Calls in flight end on the old channel."""
-        with contextlib.suppress(OSError, InvalidArgumentError):
-            if (files := read_files(self._paths)) != self._files:
-                old = self._channel
-                self._connect(files)
-                closing = asyncio.create_task(old.close(grace=90))
-                self._retired.add(closing)
-                closing.add_done_callback(self._retired.discard)
+        old = self._channel
+        if self._certificates.reload():
+            closing = asyncio.create_task(old.close(grace=90))
+            self._retired.add(closing)
+            closing.add_done_callback(self._retired.discard)
 
-    def _connect(self, files: list[bytes | None]) -> None:
-        self._channel: grpc.aio.Channel = self._endpoint.open_async()
-        self._files = files
+    def _connect(self, _: Contents) -> None:
+        try:
+            self._channel: grpc.aio.Channel = self._endpoint.open_async()
+        except (OSError, InvalidArgumentError) as error:
+            raise ConfigError(f"regions.{self.name}: {error}") from None
         self._stub = peer_pb2_grpc.PeerServiceStub(self._channel)

@@ -1,0 +1,76 @@
+"""Certificate files, which are loaded again when they change. Every TLS port uses this."""
+
+import asyncio
+import codecs
+import logging
+import ssl
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from semel_server.core.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+Contents = list[bytes | None]
+
+
+class CertificateWatcher:
+    """Calls `load` with the files' contents, at once and after each change.
+
+    `load` raises ConfigError for files that it cannot use, such as half-written ones. At first that
+    stops the start. Later it is logged, and the last good files stay in use. `setting` names the
+    files in an error.
+    """
+
+    def __init__(
+        self, setting: str, paths: Sequence[Path | None], load: Callable[[Contents], None]
+    ) -> None:
+        self._setting, self._paths, self._load = setting, paths, load
+        self._seen = self._read()
+        load(self._seen)
+
+    def reload(self) -> bool:
+        """Return whether changed files were loaded. Each change is logged once."""
+        before, self._seen = self._seen, []
+        try:
+            self._seen = self._read()
+            if self._seen == before:
+                return False
+            self._load(self._seen)
+        except ConfigError as error:
+            if self._seen != before:
+                log.warning("certificates_not_reloaded", extra={"cause": str(error)})
+            return False
+        log.info("certificates_reloaded")
+        return True
+
+    async def follow(self, seconds: float) -> None:
+        """Check the files at this interval, until cancelled."""
+        while True:
+            await asyncio.sleep(seconds)
+            self.reload()
+
+    def _read(self) -> Contents:
+        try:
+            return [it and it.read_bytes().removeprefix(codecs.BOM_UTF8) for it in self._paths]
+        except OSError as error:
+            cause = f"cannot read {error.filename}: {error.strerror}"
+            raise ConfigError(f"{self._setting}: {cause}") from None
+
+
+def keep_loaded(side: str, context: ssl.SSLContext, cert: Path, key: Path) -> CertificateWatcher:
+    """Put a certificate in a context. `side` starts its settings' names, as in `listen_cert`."""
+    settings = f"{side}_cert and {side}_key"
+
+    def load(_: Contents) -> None:
+        try:
+            # A failed load leaves a context half changed, so a spare one tries first.
+            for each in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), context):
+                each.load_cert_chain(cert, key, password="")
+        except OSError as error:
+            raise ConfigError(
+                f"{settings} must be PEM files, and the key must be the certificate's own,"
+                f" unencrypted ({error.strerror})"
+            ) from None
+
+    return CertificateWatcher(settings, (cert, key), load)
