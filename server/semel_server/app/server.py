@@ -81,6 +81,7 @@ class Server(Lifetime):
         self.routing.on_change = regions.review
         self.dispatcher = Dispatcher(self.routes, regions, observer, self.timings)
         cleanup.callback(self.dispatcher.close)
+        cleanup.push_async_callback(self.dispatcher.kept.close)
 
         scanner = Scanner()
         open_records = OpenRecords(scanner, self.routes)
@@ -93,7 +94,9 @@ class Server(Lifetime):
         self.access = Access(config.callers)
         methods = Methods(self._grpc, self.access, self.intake, observer, where)
         self.streams = add_idempotency_service(methods, self.dispatcher)
-        load = Load(self.dispatcher.admission, self.streams, methods.reply_budget)
+        load = Load(
+            self.dispatcher.admission, self.streams, methods.reply_budget, self.dispatcher.kept
+        )
         pages["/metrics"] = Metrics(observer, open_records, links, self.front, load).page
         admin = AdminService(self.routes, scanner, observer)
         methods.add(admin_pb2.DESCRIPTOR.services_by_name["AdminService"], admin.methods())

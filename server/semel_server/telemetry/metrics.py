@@ -15,6 +15,7 @@ from semel_server.core.commands import Verdict
 from semel_server.core.limits import SECOND
 from semel_server.engine.store_link import StoreLink
 from semel_server.service.admission import Admission
+from semel_server.service.kept_endings import KeptEndings
 from semel_server.service.reply_budget import ReplyBudget
 from semel_server.stores.redis.front import RedisFront
 from semel_server.telemetry.families import CONTENT_TYPE, counter, gauge, histogram
@@ -32,11 +33,12 @@ _NAMED = {
 
 
 class Load(NamedTuple):
-    """What knows how much the server has in hand."""
+    """The sources of the load gauges."""
 
     admission: Admission
     streams: Sized
     replies: ReplyBudget
+    kept: KeptEndings
 
 
 class Metrics(Collector):
@@ -113,7 +115,7 @@ class Metrics(Collector):
 
     def _server(self) -> Iterator[Metric]:
         recorder = self._recorder
-        admission, streams, replies = self._load
+        admission, streams, replies, kept = self._load
         yield counter(
             "semel_rpcs",
             "Calls that have ended, by gRPC status.",
@@ -145,6 +147,13 @@ class Metrics(Collector):
         yield GaugeMetricFamily("semel_streams", "Open streams.", len(streams))
         yield GaugeMetricFamily(
             "semel_reply_bytes", "Replies held for their callers.", replies.held
+        )
+        yield GaugeMetricFamily(
+            "semel_kept_endings", "Results and other endings that wait for the store.", kept.count
+        )
+        yield GaugeMetricFamily("semel_kept_bytes", "The memory that they take.", kept.size)
+        yield CounterMetricFamily(
+            "semel_kept_endings_dropped", "Endings that this server could not keep.", kept.dropped
         )
         yield CounterMetricFamily(
             "semel_log_lines_dropped",
