@@ -1,0 +1,1 @@
+"""Real applications take payments under faults. See docs/explanation/evidence.md."""

@@ -1,0 +1,61 @@
+"""A chain: a charge under `hold`, then a shipment under `retry` with a downstream key."""
+
+from celery import Celery, Task, signals
+
+from tests.ledger.programs.taps import note
+from tests.ledger.timings import RECORD_TIMEOUT
+
+# Celery alone knows when it recycles a worker. This runs before any handler of Semel's.
+signals.worker_process_shutdown.connect(
+    lambda **_: note("stopping", detail=RECORD_TIMEOUT), weak=False
+)
+
+import semel  # noqa: E402
+import semel.celery  # noqa: E402
+from tests.ledger.programs import shop  # noqa: E402
+
+app = Celery("shop")
+app.conf.update(
+    task_acks_late=True,
+    task_reject_on_worker_lost=True,
+    task_ignore_result=True,
+    worker_enable_remote_control=False,
+    worker_max_tasks_per_child=100,
+)
+client = semel.Client(**shop.TIMEOUTS)
+BY_ORDER = {"key": lambda order: order, "scope": lambda account: account, "countdown": 1}
+
+
+class Reporting(Task):
+    """Tells the customer how the chain ended."""
+
+    def on_success(self, value, task_id, args, kwargs):
+        if self.name == "ship":
+            note("answered", "{account}/{order}".format(**kwargs), detail=value)
+
+    def on_failure(self, error, task_id, args, kwargs, info):
+        payment = "{account}/{order}".format(**kwargs)
+        if isinstance(error, semel.OutcomeUnknownError):
+            note("held", payment, self.name)
+        elif isinstance(error, semel.SemelError):
+            note("refused", payment, self.name, type(error).__name__)
+
+
+@app.task(name="charge", base=Reporting)
+@semel.celery.idempotent(client, "charge", on_unknown="hold", **BY_ORDER)
+def charge(account: str, order: str) -> str:
+    with shop.noted():
+        return shop.call_provider("charge", f"{account}/{order}")
+
+
+@app.task(name="ship", base=Reporting)
+@semel.celery.idempotent(client, "ship", on_unknown="retry", **BY_ORDER)
+def ship(charged: str, account: str, order: str) -> str:
+    with shop.noted():
+        key = semel.current().downstream_key("ship")
+        return f"{charged}+{shop.call_provider('ship', f'{account}/{order}', key)}"
+
+
+@signals.worker_ready.connect
+def say_ready(**_):
+    print("ready", flush=True)

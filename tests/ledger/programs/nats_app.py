@@ -1,0 +1,61 @@
+"""A JetStream consumer under `hold`. The provider gets no key, so a second run charges twice."""
+
+import asyncio
+import os
+import signal
+from contextlib import suppress
+
+import nats
+import uvloop
+
+import semel
+from tests.ledger.programs import shop
+from tests.ledger.programs.taps import note
+
+BATCH = 20
+client = semel.AsyncClient(**shop.TIMEOUTS)
+
+
+async def pay(message):
+    with shop.noted():
+        await shop.acall_provider("nats", message.data.decode())
+
+
+async def handle(messages):
+    for message in messages:
+        note("queued", message.data.decode(), "nats")
+    deliveries = await client.consume(
+        "nats",
+        messages,
+        pay,
+        key=lambda message: message.data.decode().partition("/")[2],
+        scope=lambda message: message.data.decode().partition("/")[0],
+        payload=lambda message: message.data,
+        on_unknown="hold",
+    )
+    for delivery in deliveries:
+        message, payment = delivery.message, delivery.message.data.decode()
+        if delivery.action == "redeliver":
+            await message.nak(delay=1)
+        elif delivery.action == "ack":
+            note("answered", payment)
+            await message.ack()
+        else:
+            kind = "held" if delivery.status == "held" else "refused"
+            note(kind, payment, "nats", delivery.status)
+            await message.term()
+
+
+async def main():
+    stop = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+    broker = await nats.connect(os.environ["NATS_URL"])
+    subscription = await broker.jetstream().pull_subscribe_bind("shop", "payments")
+    print("ready", flush=True)
+    while not stop.is_set():
+        with suppress(TimeoutError):
+            await handle(await subscription.fetch(BATCH, timeout=0.5))
+    await broker.close()
+
+
+uvloop.run(main())
