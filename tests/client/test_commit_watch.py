@@ -131,6 +131,52 @@ def test_a_django_block_that_rolls_back_in_silence(open_shop, key, asked, earlie
     assert settled(shop, key) is (State.COMPLETED if asked else State.UNKNOWN)
 
 
+@pytest.mark.parametrize("kind", [Django, AlchemySession, Psycopg])
+@pytest.mark.parametrize(("again", "state"), [(False, State.UNKNOWN), (True, State.COMPLETED)])
+def test_a_failed_commit_is_unknown_until_the_work_commits_again(
+    open_shop, key, twice, kind, again, state
+):
+    shop = open_shop(kind)
+
+    def work():
+        for statement in [twice, insert(key)][: 1 + again]:
+            with suppress(Exception), shop.block():
+                shop.execute(statement)
+        return 7
+
+    assert (shop.pay(key, work=work), settled(shop, key)) == (7, state)
+
+
+@pytest.mark.parametrize("kind", [Django, AlchemySession])
+@pytest.mark.parametrize("database", ["books", "sqlite_books"])
+def test_a_statement_that_changes_no_rows_is_no_write(open_shop, key, kind, database):
+    shop = open_shop(kind, database)
+    nothing = "UPDATE ledger SET payment = lower(payment) WHERE id = -1"
+
+    def work():
+        if kind is Django:
+            shop.handle.cursor().execute(nothing)
+        else:
+            shop.handle.execute(sqlalchemy.text(nothing))
+
+    with shop.aborted_block():
+        shop.pay(key, work=work)
+        assert shop.state(key) is State.COMPLETED
+
+
+@pytest.mark.parametrize("kind", [Django, AlchemySession])
+def test_work_that_swallows_an_error_which_rolled_sqlite_back_is_no_success(open_shop, key, kind):
+    shop = open_shop(kind, "sqlite_books")
+
+    def work():
+        with shop.block(), suppress(Exception):
+            shop.execute(f"INSERT OR ROLLBACK INTO ledger VALUES ({shop.execute(insert(key))}, '')")
+
+    with pytest.raises(semel.SemelError, match="rolled back"):
+        shop.pay(key, work=work)
+    assert (settled(shop, key), shop.rows(key)) == (State.UNKNOWN, [])
+
+
 def test_a_commit_statement_that_fails_is_not_a_success(open_shop, key, twice):
     shop = open_shop(Psycopg)
     shop.handle.execute("BEGIN")

@@ -13,13 +13,11 @@ import sys
 import threading
 from importlib import import_module
 
+from semel._supported import require
 from semel.errors import SemelError
 
-_unwatched = {
-    "django.db": "semel._attempt.commits.django",
-    "sqlalchemy": "semel._attempt.commits.sqlalchemy",
-    "psycopg": "semel._attempt.commits.psycopg",
-}
+_LIBRARIES = {"django.db": "django", "sqlalchemy": "sqlalchemy", "psycopg": "psycopg"}
+_watched: set[str] = set()
 _unsupported: dict[str, Exception] = {}
 _installing = threading.RLock()
 
@@ -29,24 +27,22 @@ def watch_libraries() -> None:
 
     Raises SemelError, every time, for one that lacks something that its watcher needs.
     """
-    for library in _unwatched:
-        if sys.modules.get(library):
-            _watch(library)
+    for module, name in _LIBRARIES.items():
+        if name not in _watched and sys.modules.get(module):
+            _watch(name)
 
 
-def _watch(library: str) -> None:
-    global _unwatched
+def _watch(name: str) -> None:
     try:
-        if library not in _unsupported and (watcher := _unwatched.get(library)):
-            module = import_module(watcher)
-            with _installing:
-                if library in _unwatched:
-                    module.install()
-                    _unwatched = {name: m for name, m in _unwatched.items() if name != library}
+        watcher = import_module(f"{__name__}.{name}")
+        with _installing:
+            if name not in _watched and name not in _unsupported:
+                require(name)
+                watcher.install()
+                _watched.add(name)
     except Exception as error:
-        _unsupported[library] = error
-    if cause := _unsupported.get(library):
-        name = library.partition(".")[0]
+        _unsupported[name] = error
+    if cause := _unsupported.get(name):
         version = getattr(sys.modules.get(name), "__version__", "of this version")
         raise SemelError(
             f"Semel cannot tell when {name} {version} commits ({cause}), so it could record work "

@@ -12,25 +12,22 @@ from semel._attempt.commits import transactions
 from semel._attempt.commits.handles import unwrapped
 from semel._attempt.commits.statements import WRITE, Step, steps_of
 from semel._attempt.commits.transactions import End, open_transactions
-from semel._supported import require
 
 Method = Callable[..., Any]
 
 
 def install() -> None:
-    require("django")
     if not hasattr(Atomic(None, True, False), "_from_testcase"):
         raise AttributeError("Atomic has no _from_testcase")
     for name in ("execute", "executemany", "callproc"):
         setattr(CursorWrapper, name, _statement(getattr(CursorWrapper, name), name))
     for name in ("commit", "rollback", "close"):
         setattr(BaseDatabaseWrapper, name, _ending(getattr(BaseDatabaseWrapper, name), name))
-    for kind, name, wrap in (
-        (Atomic, "__exit__", _leaving_block),
-        (BaseDatabaseWrapper, "set_rollback", _asking_for_rollback),
-        (BaseDatabaseWrapper, "on_commit", _deferring),
-    ):
-        setattr(kind, name, wrap(getattr(kind, name)))
+    block: Any = Atomic
+    block.__exit__ = _leaving_block(block.__exit__)
+    connection: Any = BaseDatabaseWrapper
+    connection.set_rollback = _asking_for_rollback(connection.set_rollback)
+    connection.on_commit = _deferring(connection.on_commit)
 
 
 def _deferring(method: Method) -> Method:
@@ -85,18 +82,13 @@ def _statement(method: Method, name: str) -> Method:
         try:
             value = method(cursor, *args, **kwargs)
         except Exception as error:
-            _failed(connection, error)
+            transactions.failed(connection, connection.vendor, error, connection.connection)
             raise
         sql = None if name == "callproc" else args[0] if args else kwargs.get("sql")
         _executed(connection, cursor.cursor, sql, name == "executemany")
         return value
 
     return watched
-
-
-@transactions.observer
-def _failed(connection: Any, error: Exception) -> None:
-    transactions.failed(connection, connection.vendor, error, connection.connection)
 
 
 @transactions.observer

@@ -4,23 +4,30 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
+_PROXIES = frozenset(
+    {"ObjectProxy", "BaseObjectProxy"}
+)  # wrapt's, of which some tracers have a copy.
+# Not a scoped session or Django's `connection`, which are one object for every thread.
+_HANDLES = frozenset(
+    {"sqlalchemy.Session", "sqlalchemy.AsyncSession", "sqlalchemy.Connection"}
+    | {"sqlalchemy.AsyncConnection", "psycopg.Connection", "psycopg.AsyncConnection"}
+)
+
+
+def lineage(value: Any) -> frozenset[str]:
+    """The names of a value's class and its bases, each alone and after its package's."""
+    return _lineage(type(value))  # type: ignore[arg-type]
+
 
 @lru_cache(maxsize=1024)
-def lineage(kind: type) -> frozenset[tuple[str, str]]:
-    """The package and the name of a class, and of each of its bases."""
-    return frozenset(
-        (str(base.__module__).partition(".")[0], base.__name__) for base in kind.__mro__
-    )
-
-
-@lru_cache(maxsize=1024)
-def _is_proxy(kind: type) -> bool:
-    return any(name.endswith("ObjectProxy") for _, name in lineage(kind))
+def _lineage(kind: type) -> frozenset[str]:
+    names = [(str(base.__module__).partition(".")[0], base.__name__) for base in kind.__mro__]
+    return frozenset(text for package, name in names for text in (name, f"{package}.{name}"))
 
 
 def unwrapped(value: Any) -> Any:
     """What a tracer has wrapped. `isinstance` or `__class__` would also wake a lazy object."""
-    while _is_proxy(type(value)):  # type: ignore[arg-type]
+    while not _PROXIES.isdisjoint(lineage(value)):
         value = value.__wrapped__
     return value
 
@@ -30,16 +37,8 @@ def attributes_of(value: object) -> Mapping[str, Any]:
     return vars(value) if type(value).__dictoffset__ else {}
 
 
-# Not a scoped session or Django's `connection`, which are one object for every thread.
-_HANDLES = frozenset(
-    (package, name)
-    for package in ("sqlalchemy", "psycopg")
-    for name in ("Session", "AsyncSession", "Connection", "AsyncConnection")
-)
-
-
 def is_handle(value: Any) -> bool:
-    return not _HANDLES.isdisjoint(lineage(type(unwrapped(value))))  # type: ignore[arg-type]
+    return not _HANDLES.isdisjoint(lineage(unwrapped(value)))
 
 
 def handles_in(arguments: Iterable[object]) -> list[object]:

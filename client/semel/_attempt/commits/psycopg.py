@@ -15,7 +15,6 @@ from psycopg.transaction import BaseTransaction
 from semel._attempt.commits import transactions
 from semel._attempt.commits.statements import WRITE, Step, steps_of
 from semel._attempt.commits.transactions import End, open_transactions
-from semel._supported import require
 
 Method = Callable[..., Any]
 
@@ -23,7 +22,6 @@ _OPEN = (TransactionStatus.INTRANS, TransactionStatus.INERROR)
 
 
 def install() -> None:
-    require("psycopg")
     # The class says which methods are async. One that tracing has wrapped may not look it.
     for cursor, connection, suspends in (
         (psycopg.Cursor, psycopg.Connection, False),
@@ -52,7 +50,7 @@ def _statement(method: Method, suspends: bool, name: str) -> Method:
         try:
             value = method(cursor, *args, **kwargs)
         except BaseException:
-            _failed(cursor.connection.pgconn, "failed commit")
+            _failed(cursor.connection.pgconn)
             raise
         if _watching(pgconn := cursor.connection.pgconn):
             _executed(pgconn, cursor, name, args, kwargs)
@@ -63,7 +61,7 @@ def _statement(method: Method, suspends: bool, name: str) -> Method:
         try:
             value = await method(cursor, *args, **kwargs)
         except BaseException:
-            _failed(cursor.connection.pgconn, "failed commit")
+            _failed(cursor.connection.pgconn)
             raise
         if _watching(pgconn := cursor.connection.pgconn):
             _executed(pgconn, cursor, name, args, kwargs)
@@ -94,7 +92,7 @@ def _executed(pgconn: Any, cursor: Any, name: str, args: Any, kwargs: Any) -> No
     transactions.executed(pgconn, "postgresql", steps, in_transaction)
 
 
-def _failed(pgconn: Any, end: End) -> None:
+def _failed(pgconn: Any, end: End = "failed commit") -> None:
     """A COMMIT statement that fails ends the transaction, and so does a broken connection."""
     if pgconn.transaction_status in (TransactionStatus.IDLE, TransactionStatus.UNKNOWN):
         transactions.ended(pgconn, end)
@@ -103,8 +101,6 @@ def _failed(pgconn: Any, end: End) -> None:
 def _ending(method: Method, suspends: bool, end: End) -> Method:
     @wraps(method)
     def watched(connection: Any, *args: Any, **kwargs: Any) -> Any:
-        if id(connection.pgconn) not in open_transactions:
-            return method(connection, *args, **kwargs)
         with _ends(connection.pgconn, end):
             return method(connection, *args, **kwargs)
 

@@ -21,7 +21,6 @@ from semel._attempt.commits.statements import steps_of
 from semel._attempt.commits.transactions import End, open_transactions
 from semel._attempt.commits.writes import Writes, writes_of
 from semel._attempt.current import running
-from semel._supported import require
 from semel._transport.session import is_redirected
 
 Changes = dict[int, tuple[Any, dict[str, Any]]]
@@ -33,7 +32,6 @@ _begun: weakref.WeakKeyDictionary[Any, weakref.WeakSet[orm.Session]] = weakref.W
 
 
 def install() -> None:
-    require("sqlalchemy")
     event.listen(Engine, "after_cursor_execute", _executed)
     event.listen(Engine, "handle_error", _failed)
     event.listen(Engine, "rollback", _rolled_back)
@@ -94,13 +92,8 @@ def _executed(connection: Connection, cursor: Any, sql: str, *details: Any) -> N
 def _failed(context: Any) -> None:
     connection = context.connection
     if context.execution_context is not None and id(connection) in open_transactions:
-        _statement_failed(connection, context.original_exception)
-
-
-@transactions.observer
-def _statement_failed(connection: Connection, error: BaseException) -> None:
-    driver = None if connection.invalidated else connection.connection.driver_connection
-    transactions.failed(connection, connection.dialect.name, error, driver)
+        driver = None if connection.invalidated else connection.connection.driver_connection
+        transactions.failed(connection, connection.dialect.name, context.original_exception, driver)
 
 
 def _rolled_back(owner: Connection | orm.Session, *_: object) -> None:

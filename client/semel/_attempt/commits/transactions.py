@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection
 from functools import wraps
 from typing import Any, Literal
 
-from semel._attempt.commits.statements import CALL, CHANGE, COMMIT, WRITE, Step
+from semel._attempt.commits.statements import CALL, COMMIT, Step
 from semel._attempt.commits.writes import Wait, Writes, writes_of
 from semel._attempt.current import running
 
@@ -71,6 +71,11 @@ class OpenTransaction:
         self._savepoints: list[tuple[str, int]] = []
         self._finalizer = weakref.finalize(owner, self.ended, "rollback", wait=False)
         self._finalizer.atexit = False
+
+    def add(self, writes: Writes) -> None:
+        now = next(_clock)
+        self.spans[writes] = self.spans.get(writes, (now,))[0], now
+        writes.transactions.add(self)
 
     def apply(self, step: Step) -> None:
         """Follows a statement that controls the transaction."""
@@ -140,23 +145,17 @@ class OpenTransaction:
 def wrote(owner: object, writers: Collection[Writes]) -> None:
     """Puts a write in the owner's transaction on each attempt's list."""
     with _lock:
+        if writers and id(owner) not in open_transactions:
+            open_transactions[id(owner)] = OpenTransaction(owner)
         for writes in writers:
-            if (transaction := open_transactions.get(id(owner))) is None:
-                transaction = open_transactions[id(owner)] = OpenTransaction(owner)
-            _join(transaction, writes)
-
-
-def _join(transaction: OpenTransaction, writes: Writes) -> None:
-    now = next(_clock)
-    transaction.spans[writes] = transaction.spans.get(writes, (now,))[0], now
-    writes.transactions.add(transaction)
+            open_transactions[id(owner)].add(writes)
 
 
 def share(writes: Writes, others: Collection[Writes]) -> None:
     """Makes other attempts stand on the same transactions."""
     with _lock:
         for transaction, other in itertools.product(writes.transactions, others):
-            _join(transaction, other)
+            transaction.add(other)
 
 
 def await_commit(writes: Writes, then: Callable[[], Wait | None]) -> bool:
@@ -202,7 +201,7 @@ def executed(owner: object, database: str, steps: tuple[Step, ...], in_transacti
     for step in steps:
         if step is CALL and database == "sqlite":  # It has no stored functions.
             continue
-        if step not in (WRITE, CHANGE, CALL):
+        if step.kind not in ("write", "change", "call"):
             if transaction := open_transactions.get(id(owner)):
                 transaction.apply(step)
         elif in_transaction:
@@ -212,6 +211,7 @@ def executed(owner: object, database: str, steps: tuple[Step, ...], in_transacti
                 writes.committed = True
 
 
+@observer
 def failed(owner: object, database: str, error: BaseException, driver_connection: Any) -> None:
     """Takes a statement's error, which may have cost the whole transaction."""
     if transaction := open_transactions.get(id(owner)):

@@ -54,21 +54,20 @@ def _cursor(cursor: Any) -> Check | None:
 
 
 _STARTS = {
-    ("sqlite3", "Connection"): _sqlite,
-    ("aiosqlite", "Connection"): _sqlite,
-    ("psycopg2", "connection"): _psycopg2,
-    ("asyncpg", "Connection"): _asyncpg,
-    ("asyncpg", "PoolConnectionProxy"): _asyncpg,
-    ("pymysql", "Connection"): _mysql,
-    ("sqlite3", "Cursor"): _cursor,
-    ("psycopg2", "cursor"): _cursor,
-    ("pymysql", "Cursor"): _cursor,
+    "sqlite3.Connection": _sqlite,
+    "aiosqlite.Connection": _sqlite,
+    "psycopg2.connection": _psycopg2,
+    "asyncpg.Connection": _asyncpg,
+    "asyncpg.PoolConnectionProxy": _asyncpg,
+    "pymysql.Connection": _mysql,
+    "sqlite3.Cursor": _cursor,
+    "psycopg2.cursor": _cursor,
+    "pymysql.Cursor": _cursor,
 }
 
 
 def _start(argument: object) -> Check | None:
-    kind: type = type(handle := unwrapped(argument))
-    for known in lineage(kind).intersection(_STARTS):
+    for known in lineage(handle := unwrapped(argument)).intersection(_STARTS):
         with suppress(Exception):  # It is closed, which the work will find out.
             return _STARTS[known](handle)
     return None
