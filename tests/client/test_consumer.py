@@ -1,7 +1,12 @@
+import signal
+import subprocess
+import sys
+
 import pytest
 
 import semel
 from semel import State
+from tests.client.relay import Relay
 from tests.client.sides import outlast
 
 
@@ -50,7 +55,48 @@ def test_waiting_messages_keep_their_leases(side, key):
             outlast(side, 49, "ship", scope=key, seconds=1)
 
     messages = [{"id": number} for number in range(50)]
-    assert consume(side, key, messages, handle, lease=9) == [("done", "ack")] * 50
+    assert (
+        consume(side, key, messages, handle, lease=9, on_unknown="retry") == [("done", "ack")] * 50
+    )
+
+
+def test_a_kill_holds_only_the_message_that_was_running(service, client, key):
+    program = """if True:
+        import os, signal, sys, semel
+        def handle(message):
+            if message["id"] == 5:
+                os.kill(os.getpid(), signal.SIGKILL)
+        semel.Client(sys.argv[1]).consume(
+            "ship", [{"id": number} for number in range(50)], handle,
+            key=lambda message: message["id"], scope=sys.argv[2], on_unknown="hold", lease=1,
+        )
+    """
+    worker = subprocess.run([sys.executable, "-c", program, service.address, key])
+    assert worker.returncode == -signal.SIGKILL
+    assert client.lookup(5, operation="ship", scope=key, wait=30).held
+    outcomes = consume(client, key, [{"id": number} for number in range(50)], lambda _: None)
+    assert [status for status, _ in outcomes] == ["duplicate"] * 5 + ["held"] + ["done"] * 44
+
+
+def test_under_hold_a_claim_leaves_with_the_previous_ending(make_side, service, key, monkeypatch):
+    monkeypatch.setattr("semel._transport.call.Call.try_seconds", 60)  # Nothing is sent twice.
+    with Relay(service.address) as relay:
+        side = make_side(relay.address, timeout=60)
+        consume(side, key, [{"id": 1}, {"id": 1}, {"id": 0}, {"id": 2}], lambda m: 1 / m["id"])
+        assert [
+            {operation.WhichOneof("operation") for operation in request.operations}
+            for request in relay.requests
+        ] == [{"claim"}, {"complete", "claim"}, {"fail", "claim"}, {"complete"}]
+
+
+def test_under_hold_an_outage_is_waited_out_once(make_proxy, service, key):
+    proxy = make_proxy(service.address)
+    proxy.cut()
+    with semel.Client(proxy.address, timeout=0.3, record_timeout=0.3) as client:
+        batch = client.consume(
+            "ship", range(50), pytest.fail, key=str, scope=key, on_unknown="hold"
+        )
+    assert {(each.status, each.error) for each in batch} == {("unavailable", batch[0].error)}
 
 
 def test_an_outage_stops_new_work_and_acknowledges_finished_work(

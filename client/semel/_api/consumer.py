@@ -89,6 +89,7 @@ class ConsumerOptions(WorkOptions, total=False):
 
 class _Slot(Generic[M]):
     attempt: Lifecycle
+    is_first = False  # It needs a Claim: no earlier message in the batch has its key.
     claim: Call[None] | None = None
     first: "_Slot[M] | None" = None  # An earlier message in the batch with the same key.
 
@@ -142,19 +143,27 @@ class Consumer(Generic[M]):
         self._identify = message_identifier(handler, payload)
         self._ordered = ordered
         self._adopt = adopt
+        # A crash holds every key that was claimed, so then only the running message has one.
+        self._in_turn = on_unknown == "hold" and self._options.enforce
+        self._unsent: tuple[Lifecycle, Ending] | None = None
+        self._outage: Exception | None = None
 
     async def consume(self, messages: Iterable[M]) -> list[Delivery[M]]:
         firsts: dict[tuple[str, str], _Slot[M]] = {}
         slots = [self._prepare(message, firsts) for message in messages]
-        self._transport.start([slot.claim for slot in slots if slot.claim])
         try:
+            if not self._in_turn:
+                await self._claim(list(firsts.values()))
             for slot in slots:
-                await self._read_claim(slot)
-            for slot in slots:
+                if self._in_turn and slot.is_first:
+                    await self._claim_in_turn(slot)
                 await self._handle(slot)
+                if not self._in_turn:
+                    self._send([])  # The ending leaves while the next message is handled.
                 if self._ordered and slot.delivery.action == "redeliver":
                     break
         finally:
+            self._send([])
             for slot in firsts.values():
                 self._release(slot)
         for slot in firsts.values():
@@ -166,17 +175,13 @@ class Consumer(Generic[M]):
         slot = _Slot(message)
         try:
             attempt = slot.attempt = self._attempt(message)
-            if not isinstance(attempt, Observer):
-                slot.first = firsts.get((attempt.scope, attempt.key))
-                if slot.first is None:
-                    slot.claim = attempt.claim_call()
-                    firsts[attempt.scope, attempt.key] = slot
-                    if slot.claim is None:
-                        slot.mark("duplicate")
-        except errors.MismatchError as error:
-            slot.mark("mismatch", error)
         except Exception as error:
             slot.mark("invalid", error)
+            return slot
+        if not isinstance(attempt, Observer):
+            first = firsts.setdefault((attempt.scope, attempt.key), slot)
+            slot.is_first = first is slot
+            slot.first = None if slot.is_first else first
         return slot
 
     def _attempt(self, message: M) -> Lifecycle:
@@ -188,6 +193,36 @@ class Consumer(Generic[M]):
         except Exception as error:
             return unnamed_attempt(self._client, self._driver, options, error)
         return new_attempt(self._client, self._driver, options, scope, key, fingerprints)
+
+    async def _claim(self, slots: list[_Slot[M]]) -> None:
+        for slot in slots:
+            try:
+                slot.claim = slot.attempt.claim_call()
+                if slot.claim is None:
+                    slot.mark("duplicate")
+            except Exception as error:
+                slot.mark(_REFUSALS.get(type(error), "invalid"), error)
+        self._send([slot.claim for slot in slots if slot.claim])
+        for slot in slots:
+            await self._read_claim(slot)
+
+    async def _claim_in_turn(self, slot: _Slot[M]) -> None:
+        if self._outage is not None:  # Or each message would wait out a timeout of its own.
+            return slot.mark("unavailable", self._outage)
+        previous = self._unsent
+        await self._claim([slot])
+        if slot.delivery.status == "unavailable":
+            self._outage = slot.delivery.error
+        elif previous is not None:
+            await previous[0].recorded()  # A crash in the next handler must not put it in doubt.
+
+    def _send(self, claims: list[Call[None]]) -> None:
+        """Sends the last handler's ending and these Claims, in one request."""
+        unsent, self._unsent = self._unsent, None
+        if unsent is not None:
+            unsent[0].end_later(unsent[1], claims)
+        elif claims:
+            self._transport.start(claims)
 
     async def _read_claim(self, slot: _Slot[M]) -> None:
         if slot.claim is None:
@@ -231,7 +266,7 @@ class Consumer(Generic[M]):
                 await attempt.perform(self._handler, message)
         except BaseException as error:
             ending = attempt.ending_for(error)
-            attempt.end_later(ending)
+            self._unsent = attempt, ending
             if not isinstance(error, Exception):
                 raise
             if ending.unbind and isinstance(error, errors.MismatchError):
@@ -239,7 +274,7 @@ class Consumer(Generic[M]):
             else:
                 slot.mark("rejected" if ending.finishes else "failed", error)
         else:
-            attempt.end_later(Ending(None))  # It leaves at once, while the next message is handled.
+            self._unsent = attempt, Ending(None)
             slot.mark("done" if is_new else "duplicate")
         finally:
             attempt.deactivate()

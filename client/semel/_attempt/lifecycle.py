@@ -4,7 +4,7 @@ import inspect
 import logging
 import sys
 import time
-from collections.abc import Callable, Collection, Coroutine, Generator
+from collections.abc import Callable, Collection, Coroutine, Generator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -340,9 +340,12 @@ class Lifecycle(Activity):
         """Waits that long at most. Recording goes on behind, and a failure is only logged."""
         await self._owned().send_within(self.driver, self._take(ending), seconds)
 
-    def end_later(self, ending: Ending) -> None:
-        """Starts to record the ending, from any thread. A failure is only logged."""
-        self._owned().send_later(self._take(ending))
+    def end_later(self, ending: Ending, along: Sequence[Call[None]] = ()) -> None:
+        """Starts to record the ending, from any thread. A failure is only logged.
+
+        `along` are other calls, which leave in the same request.
+        """
+        self._owned().send_later(self._take(ending), along)
 
     async def recorded(self) -> SemelError | None:
         """Waits for what `end_later` started, and returns the error if it did not land."""

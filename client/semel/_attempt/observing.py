@@ -4,7 +4,7 @@ import logging
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -181,7 +181,9 @@ class Observer(Lifecycle):
     async def recorded(self) -> None:
         return None
 
-    def end_later(self, ending: Ending) -> None:
+    def end_later(self, ending: Ending, along: Sequence[Call[None]] = ()) -> None:
+        if along:
+            self._session.transport.start(along)
         ended, self.ended = self.ended, True
         self.collects_writes = False
         if ended or self._claim is None:
