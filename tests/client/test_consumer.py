@@ -84,7 +84,7 @@ def test_under_hold_a_claim_leaves_with_the_previous_ending(make_side, service, 
         side = make_side(relay.address, timeout=60)
         consume(side, key, [{"id": 1}, {"id": 1}, {"id": 0}, {"id": 2}], lambda m: 1 / m["id"])
         assert [
-            {operation.WhichOneof("operation") for operation in request.operations}
+            {entry.operation.WhichOneof("operation") for entry in request.operations}
             for request in relay.requests
         ] == [{"claim"}, {"complete", "claim"}, {"fail", "claim"}, {"complete"}]
 

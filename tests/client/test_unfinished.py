@@ -157,7 +157,7 @@ def retried(error):
         (retried(Declined()), {}, "final"),
         (retried(KeyError()), {}, "unknown"),
         (retried(group(Declined())), {}, "final"),
-        (Retry(), {}, "unknown"),
+        (Retry(), {}, "retryable"),
     ],
 )
 def test_every_helper_judges_a_wrapper_alike(client, key, error, options, expected):
