@@ -25,7 +25,7 @@ from semel.errors import (
     UnavailableError,
     UnknownNamespaceError,
 )
-from semel.model import Checkpoint, Claim, Outcome, Record, Result, State
+from semel.model import Checkpoint, Claim, Outcome, Record, Result, State, Unrecorded
 
 __all__ = [
     "NOTHING_HAPPENED",
@@ -55,6 +55,7 @@ __all__ = [
     "Tracked",
     "UnavailableError",
     "UnknownNamespaceError",
+    "Unrecorded",
     "Work",
     "current",
     "limits",

@@ -115,3 +115,18 @@ class Record(msgspec.Struct, frozen=True):
     lease_expires_at: datetime | None
     expires_at: datetime | None
     forgotten_at: datetime | None
+
+
+class Unrecorded(msgspec.Struct, frozen=True):
+    """A client's metrics of what Semel has not yet stored. They are each process's own."""
+
+    results: int = 0
+    """Results, and other endings of attempts, that are on their way."""
+    withdrawals: int = 0
+    """Claims that got no answer, and are being taken back."""
+    size: int = 0
+    """The bytes of memory that both take, of 64 MiB at most."""
+    dropped: int = 0
+    """How many of either have been given up because they did not fit."""
+    abandoned: int = 0
+    """How many results have been given up by `close` or an exit."""

@@ -40,6 +40,7 @@ class Fault:
     effect: Effect
     code: str = "UNAVAILABLE"
     times: float = 1
+    reason: str = ""
 
 
 @dataclass
@@ -157,7 +158,9 @@ class Replica:
             case "status":
                 raise _RpcEnds(code)
             case "error":
-                return pb.Reply(error=pb.Error(code=code.value[0], message="injected"))
+                reason = fault.reason if fault else ""
+                error = pb.Error(code=code.value[0], reason=reason, message="injected")
+                return pb.Reply(error=error)
             case "end_stream":
                 raise _RpcEnds(grpc.StatusCode.OK)
             case "strange_outcome":

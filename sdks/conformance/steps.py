@@ -160,6 +160,8 @@ def _matches(wanted: Any, got: Any, name: str = "") -> bool:
         return isinstance(got, dict) and all(_matches(v, got.get(n), n) for n, v in wanted.items())
     if isinstance(wanted, list) and name == "event":
         return got in wanted
+    if isinstance(wanted, list) and name == "headers":  # A client may add its own after these.
+        return isinstance(got, list) and got[: len(wanted)] == wanted
     if isinstance(wanted, str) and isinstance(got, str) and name in _JSON_FIELDS:
         try:
             return canonical_json(wanted) == canonical_json(got)

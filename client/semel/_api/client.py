@@ -115,7 +115,7 @@ class Client(BaseClient):
         return Batch(self._session())
 
     def close(self) -> None:
-        """Waits for calls still on their way, then closes the connections."""
+        """Waits up to `record_timeout` for unrecorded results, then closes the connections."""
         self._close()
 
     def __enter__(self) -> Self:
@@ -172,7 +172,7 @@ class AsyncClient(BaseClient):
         return AsyncBatch(self._session())
 
     async def close(self) -> None:
-        """Waits for calls still on their way, then closes the connections."""
+        """Waits up to `record_timeout` for unrecorded results, then closes the connections."""
         await asyncio.to_thread(self._close)
 
     async def __aenter__(self) -> Self:

@@ -61,7 +61,8 @@ def claim(
     """Asks for the right to run an operation. Every outcome is returned, not raised.
 
     Give one of `fingerprint` and `json_payload`. A random `attempt_id` is made for you and
-    kept on every resend.
+    kept on every resend, and the Claim is withdrawn if no answer comes. One with your own
+    `attempt_id` is not, since you may send it again.
     """
     if fingerprint is None and json_payload is None:
         raise InvalidArgumentError("give one of fingerprint and json_payload")
@@ -73,9 +74,12 @@ def claim(
         retention,
         **_payload(fingerprint, json_payload, ignore_fields),
     )
-    return Call(
+    call = Call(
         "claim", request, wire.read_claim, _timeout(session, timeout), wire.wait_seconds(wait)
     )
+    if attempt_id is None:
+        call.if_unheard = session.recorder.withdraw
+    return call
 
 
 def complete(

@@ -32,7 +32,11 @@ def claim_call(
         request.has_receipt = True
     if options.http:
         request.http = True
-    return Call("claim", request, wire.read_nothing, session.timeout, options.wait)
+    call = Call("claim", request, wire.read_nothing, session.timeout, options.wait)
+    # Work that is only observed runs without an answer, so its Claim cannot be taken back.
+    if options.enforce:
+        call.if_unheard = session.recorder.withdraw
+    return call
 
 
 def is_grant(claim: Call[None]) -> bool:

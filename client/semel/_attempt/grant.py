@@ -1,6 +1,7 @@
 """The right to run an operation: a token, and a lease that is kept until the attempt ends."""
 
 import logging
+import math
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -9,20 +10,18 @@ from semel import limits
 from semel._attempt.ending import Ending
 from semel._attempt.waiting import run_at_most
 from semel._transport import wire
-from semel._transport.call import Call
+from semel._transport.call import Call, may_pass
+from semel._transport.recorder import record_name
 from semel._transport.renewer import Lease
 from semel._transport.session import Session
 from semel._transport.sync_async import Driver
-from semel._values.keys import key_hash
 from semel.errors import SemelError
 from semel.model import Checkpoint, Result
+from semel.v1 import idempotency_pb2 as pb
+
+__all__ = ["Grant", "record_name"]
 
 log = logging.getLogger("semel")
-
-
-def record_name(scope: str, key: str) -> str:
-    """A record, in words that are safe to log."""
-    return f"the key with hash {key_hash(key)} in scope {scope!r}"
 
 
 class Grant:
@@ -32,13 +31,15 @@ class Grant:
     """
 
     _ending: Call[None] | None = None
+    # The recorder has the ending, and says so itself if that is delayed.
+    _recorder_has_it = False
 
     def __init__(self, session: Session, scope: str, key: str, claim: Call[None]) -> None:
         self._session = session
         self._scope = scope
         self._key = key
         self._token = token = claim.response.token
-        self._attempt = claim.response.attempt
+        self.attempt = claim.response.attempt
         seconds = wire.read_seconds(claim.response.lease)
         renew = partial(_renewal, session, scope, key, token, seconds)
         self.lease = Lease(self, seconds, claim.sent_at, renew)
@@ -77,24 +78,25 @@ class Grant:
 
     async def send(self, driver: Driver, call: Call[None]) -> None:
         """Sends an ending and waits for it. The lease is kept until it lands, whoever waits."""
+        self._hand_over(call, math.inf)
         try:
             await driver.run(self._session.transport, call)
         except BaseException:
             if not sys.is_finalizing():
-                self._session.transport.when_done(call, partial(self._landed_unwatched, call))
+                self._session.transport.when_done(call, partial(self._ended_unwatched, call))
             raise
-        self._session.renewer.drop(self.lease)
         call.result()
 
-    def send_later(self, call: Call[None] | None, along: Sequence[Call[None]] = ()) -> None:
+    def send_later(
+        self, call: Call[None] | None, along: Sequence[Call[None]] = (), caller_waits: float = 0
+    ) -> None:
         """Starts to send an ending. `along` are other calls that leave in the same request."""
         # A dying interpreter closes open generators and tasks. By then no thread can run, and
         # one may have stopped with a lock in hand.
         if sys.is_finalizing():
             return
         if call is not None:
-            self._ending = call
-            call.then = (partial(self._landed_unwatched, call),)
+            self._hand_over_unwatched(call, caller_waits)
             along = [call, *along]
         if along:
             self._session.transport.start(along)
@@ -102,11 +104,10 @@ class Grant:
     async def send_within(self, driver: Driver, call: Call[None] | None, seconds: float) -> None:
         """`send_later` and a bounded wait. The endings of one turn of a loop share a request."""
         if not driver.suspends:
-            self.send_later(call)
+            self.send_later(call, caller_waits=seconds)
             self.block(seconds)
         elif call is not None and not sys.is_finalizing():
-            self._ending = call
-            call.then = (partial(self._landed_unwatched, call),)
+            self._hand_over_unwatched(call, seconds)
             await run_at_most(self._session.transport, call, seconds)
 
     async def wait(self, driver: Driver) -> SemelError | None:
@@ -120,14 +121,32 @@ class Grant:
         if self._ending is not None:
             self._session.transport.wait(self._ending, seconds)
 
-    def _landed_unwatched(self, call: Call[None]) -> None:
+    def let_go(self) -> None:
         self._session.renewer.drop(self.lease)
+
+    def _hand_over(self, call: Call[None], caller_waits: float) -> None:
+        # An unknown outcome is not worth keeping: a lease that lapses says the same.
+        if call.method == "fail" and call.request.kind == pb.FAILURE_KIND_UNKNOWN:
+            call.then = (self.let_go,)
+        else:
+            self._recorder_has_it = True
+            self._session.recorder.take(call, self, caller_waits)
+
+    def _hand_over_unwatched(self, call: Call[None], caller_waits: float) -> None:
+        self._ending = call
+        self._hand_over(call, caller_waits)
+        call.then += (partial(self._ended_unwatched, call),)
+
+    def _ended_unwatched(self, call: Call[None]) -> None:
         if call.error is not None:
             self.warn_unrecorded(call.error)
 
     def warn_unrecorded(self, error: SemelError) -> None:
-        name = record_name(self._scope, self._key)
-        log.warning("The end of attempt %d at %s is not recorded: %s", self._attempt, name, error)
+        if not (self._recorder_has_it and may_pass(error)):
+            name = record_name(self._scope, self._key)
+            log.warning(
+                "The end of attempt %d at %s is not recorded: %s", self.attempt, name, error
+            )
 
 
 def _renewal(

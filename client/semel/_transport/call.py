@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import grpc
 
 from semel import limits
-from semel.errors import InvalidArgumentError, SemelError, UnavailableError
+from semel.errors import InvalidArgumentError, LeaseLostError, SemelError, UnavailableError
 from semel.v1 import idempotency_pb2 as pb
 
 T = TypeVar("T")
@@ -46,6 +46,14 @@ class Call(Generic[T]):
     # Who to tell when it is done. `then` runs on whichever thread finishes the call.
     future: asyncio.Future[None] | None = None
     then: tuple[Callable[[], object], ...] = ()
+    # Some try may have been applied without its answer being heard.
+    unheard = False
+    # Takes such a call once it is done.
+    if_unheard: Callable[["Call[Any]"], object] | None = None
+    # The client sends it for itself. Closing does not drain such a call, and gives it up.
+    background = False
+    # It is sent again after any error that may pass, and not only while Semel is unavailable.
+    persistent = False
 
     def __init__(
         self, method: str, request: Any, parse: Callable[[Any], T], timeout: float, wait: float = 0
@@ -61,6 +69,13 @@ class Call(Generic[T]):
         self.timeout = timeout
         self.wait = wait
         self.restart_clock(time.monotonic())
+
+    def again(self, timeout: float) -> "Call[T]":
+        """A persistent call with the same request."""
+        fresh = Call(self.method, self.request, self.parse, timeout)
+        fresh.data, fresh.size, fresh.trace = self.data, self.size, self.trace
+        fresh.background = fresh.persistent = True
+        return fresh
 
     def restart_clock(self, now: float) -> None:
         self.wait_until = now + self.wait
@@ -106,7 +121,7 @@ class Call(Generic[T]):
 
     def refused(self, error: SemelError, now: float) -> float | None:
         """Takes an error. Returns when to send again, or None if the error stands."""
-        if not isinstance(error, UnavailableError):
+        if not (isinstance(error, UnavailableError) or (self.persistent and may_pass(error))):
             self.error = error
             return None
         timed_out = error.code is grpc.StatusCode.DEADLINE_EXCEEDED
@@ -139,6 +154,19 @@ class Call(Generic[T]):
         if self.method == "claim":
             return bool(response.outcome == pb.OUTCOME_IN_PROGRESS)
         return bool(response.state == pb.STATE_STARTED)
+
+
+def may_pass(error: SemelError) -> bool:
+    """Whether the same request may succeed later, as once a token or a namespace is back."""
+    final = isinstance(error, LeaseLostError | InvalidArgumentError)
+    return not final and error.reason != "CORRUPT_RECORD"
+
+
+def may_have_applied(error: SemelError) -> bool:
+    """Whether the try that got this error may have changed the record all the same."""
+    if isinstance(error, UnavailableError):
+        return error.reason not in ("OVERLOADED", "STORE_LOST_WRITES")
+    return error.reason == "INTERNAL"
 
 
 def _trace() -> tuple[str, ...]:

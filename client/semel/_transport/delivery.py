@@ -10,7 +10,7 @@ from typing import Any
 
 import grpc
 
-from semel._transport.call import TRY_SECONDS, Call
+from semel._transport.call import TRY_SECONDS, Call, may_have_applied
 from semel._transport.endpoint import Endpoint, error_from_status
 from semel._transport.outbox import Outbox
 from semel._transport.replicas import Connection, Replica, Replicas
@@ -64,13 +64,24 @@ class Delivery:
         while self._outbox and not self.paused and self._send_one(now):
             pass
 
+    def connected(self, stream: Stream) -> None:
+        """The stream has reached a server, and so may every request that was put on it."""
+        stream.connected = True
+        for call in stream.unsent:
+            call.unheard = True
+            if call.done:
+                self.finished.append(call)
+        stream.unsent.clear()
+
     def received(self, stream: Stream, response: pb.StreamResponse, now: float) -> None:
         stream.heard_at, stream.accepted = now, True
         self.enough_to_send = _enough_to_send(response, self.load + len(self._outbox))
         failed = overloaded = False
         for call, answer in stream.answers(response):
-            if isinstance(answer, UnavailableError):
-                failed, overloaded = True, answer.reason == "OVERLOADED"
+            if isinstance(answer, SemelError):
+                call.unheard |= may_have_applied(answer)
+                if isinstance(answer, UnavailableError):
+                    failed, overloaded = True, answer.reason == "OVERLOADED"
             self.settle(call, answer, now)
         if (replica := self.streams.get(stream)) is None:
             return
@@ -95,6 +106,7 @@ class Delivery:
         self._retire(stream)
         del self.streams[stream]
         for call in stream.take_all():
+            call.unheard |= stream.connected and (error is None or may_have_applied(error))
             if error is None:
                 self.add(call, now)
             else:
@@ -109,6 +121,7 @@ class Delivery:
             for number, call in list(stream.calls.items()):
                 if call.overdue_at <= now:
                     stream.take(number)
+                    _unanswered(stream, call)
                     allowed = call.overdue_at - call.sent_at
                     silent |= stream.heard_at < call.sent_at and allowed > _SHORTEST_SILENCE
                     self.settle(call, _timed_out(), now)
@@ -134,8 +147,11 @@ class Delivery:
         elif due <= now:
             self.add(call, now)
         else:
-            self._outbox.put_later(call, due)
-            self.check_at = min(self.check_at, due)
+            self.put_off(call, due)
+
+    def put_off(self, call: Call[Any], due: float) -> None:
+        self._outbox.put_later(call, due)
+        self.check_at = min(self.check_at, due)
 
     def finish(self, call: Call[Any]) -> None:
         call.done = True
@@ -147,6 +163,12 @@ class Delivery:
             self._give_up(stream, now)
         for replica in self._replicas.all if disconnect else ():
             replica.disconnect()
+
+    def give_up_background(self) -> None:
+        """Ends the client's own calls. Call it once no stream is left."""
+        for call in self._outbox.take_background():
+            call.give_up()
+            self.finish(call)
 
     def _send_one(self, now: float) -> bool:
         replicas = self._replicas.in_order(now)
@@ -188,7 +210,16 @@ class Delivery:
         self._retire(stream)
         self.to_cancel.append(stream)
         for call in stream.take_all():
+            _unanswered(stream, call)
             self.add(call, now)
+
+
+def _unanswered(stream: Stream, call: Call[Any]) -> None:
+    """The client stops waiting for a try, while its stream has not ended."""
+    if stream.connected:
+        call.unheard = True
+    elif call.if_unheard:
+        stream.unsent.append(call)
 
 
 def _enough_to_send(response: pb.StreamResponse, outstanding: int) -> float:

@@ -1,6 +1,5 @@
-"""Carries the client's threads and channels through fork and exit."""
+"""Carries the client's threads and channels through fork."""
 
-import atexit
 import os
 import threading
 import weakref
@@ -18,8 +17,11 @@ class Resident(Protocol):
     def forked(self) -> None:
         """Forgets the parent's threads, calls and leases."""
 
-    def close(self) -> None:
-        """Waits a bounded time for calls that nobody awaits any more, then leaves gRPC."""
+    def drain(self) -> None:
+        """Waits a bounded time for the Claims and other calls that are on their way."""
+
+    def finish(self, since: float) -> None:
+        """Waits for what is unrecorded, for a bounded time from `since`, then leaves gRPC."""
 
 
 _residents: weakref.WeakSet[Resident] = weakref.WeakSet()
@@ -30,6 +32,11 @@ lock = threading.RLock()
 def register(resident: Resident) -> None:
     with lock:
         _residents.add(resident)
+
+
+def residents() -> list[Resident]:
+    with lock:
+        return list(_residents)
 
 
 def _before_fork() -> None:
@@ -50,14 +57,6 @@ def _in_child() -> None:
     for resident in _residents:
         resident.forked()
     lock.release()
-
-
-@atexit.register
-def _at_exit() -> None:
-    with lock:
-        residents = list(_residents)
-    for resident in residents:
-        resident.close()
 
 
 if hasattr(os, "register_at_fork"):

@@ -81,7 +81,8 @@ class GrpcStream:
             if tag is _ENDED:
                 self._read_status(event.batch_operations[1])
             elif tag is not _RESPONSE:
-                yield tag
+                if event.success:  # Otherwise the call is about to end.
+                    yield tag
             elif (response := event.batch_operations[0].message()) is not None:
                 self._begin(_core.ReceiveMessageOperation(0), _RESPONSE)
                 yield response

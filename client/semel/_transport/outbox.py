@@ -60,6 +60,13 @@ class Outbox:
                 (expired if call.deadline <= now else queue).append(call)
         return expired
 
+    def take_background(self) -> list[Call[Any]]:
+        """Those that the client sends for itself, whether they are ready or pausing."""
+        calls = [*self._owners, *[call for _, _, call in self._pausing]]
+        self._owners = deque([call for call in self._owners if not call.background])
+        self._pausing = sorted([it for it in self._pausing if not it[2].background])
+        return [call for call in calls if call.background]
+
     def next_due(self) -> float:
         """When a pause ends or a call runs out of time."""
         deadlines = [call.deadline for call in (*self._owners, *self._new_work)]

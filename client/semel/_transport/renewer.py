@@ -107,6 +107,7 @@ class Renewer:
         call = lease.renewal()
         # A stalled replica must not use up a short lease.
         call.try_seconds = min(TRY_SECONDS, max(lease.seconds / 4, _SHORTEST_TRY))
+        call.background = True
         call.then = (partial(self._renewed, lease, call),)
         return call
 

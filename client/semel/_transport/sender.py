@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from semel._transport.call import Call
@@ -116,12 +117,15 @@ class Transport:
         then()
 
     def drain(self, timeout: float) -> None:
+        """Waits for every call that is not a background one."""
         self.start([])
-        self._watch(lambda: not self._unfinished, timeout)
+        self._watch(lambda: all(call.background for call in list(self._unfinished)), timeout)
 
     def close(self, timeout: float) -> None:
         """Closes the channels and lets the threads go. A later call opens them again."""
         self._end_streams(timeout, disconnect=True)
+        with self._lock:
+            self._delivery.give_up_background()
         self.resume()
 
     def pause(self, timeout: float) -> None:
@@ -200,6 +204,8 @@ class Transport:
         by_loop: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
         for call in finished:
             callbacks, call.then = call.then, ()
+            if call.unheard and call.if_unheard:
+                callbacks, call.if_unheard = (partial(call.if_unheard, call), *callbacks), None
             for then in callbacks:
                 try:
                     then()
@@ -239,11 +245,13 @@ class Transport:
         with self._lock:
             if delivery is not self._delivery:
                 return
+            if not stream.connected:
+                delivery.connected(stream)
             if response is not None:
                 delivery.received(stream, response, time.monotonic())
             elif event is WRITTEN:
                 stream.writing = False
-                if not delivery.has_ready:
+                if not (delivery.has_ready or delivery.finished):
                     return
             elif event is ACCEPTED:
                 stream.accepted = True
@@ -306,7 +314,10 @@ class Transport:
         self._alarm.notify()
         for stream in list(old.streams):
             _spawn("semel-cancel", stream.cancel)
-        return [call for call in list(self._unfinished) if not call.done]
+        calls = [call for call in list(self._unfinished) if not call.done]
+        for call in calls:
+            call.unheard |= call.sent_at > 0
+        return calls
 
 
 _NO_THREAD = UnavailableError("no thread could be started to send the call")

@@ -1,30 +1,34 @@
 """A client's settings and threads, made on first use."""
 
+import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from semel._transport import fork, wire
+from semel._transport import exits, fork, wire
 from semel._transport.endpoint import Endpoint, StrPath, setting
+from semel._transport.recorder import Recorder
 from semel._transport.renewer import Renewer
 from semel._transport.sender import Transport
 from semel.errors import InvalidArgumentError
-from semel.model import Span
+from semel.model import Span, Unrecorded
 
 
 class Session:
-    """What a client has once it is first used: its transport, its renewer and its settings."""
+    """What a client has once it is first used: its settings, and what sends its calls."""
 
     def __init__(
         self, transport: Transport, namespace: str, timeout: float, record_timeout: float
     ) -> None:
         self.transport = transport
         self.renewer = Renewer(transport)
+        self.recorder = Recorder(transport, timeout, self)
         self.namespace = namespace
         self.timeout = timeout
         self.record_timeout = record_timeout
         fork.register(self)
+        exits.watch()
 
     def pause(self) -> None:
         self.transport.pause(self.timeout)
@@ -35,9 +39,17 @@ class Session:
     def forked(self) -> None:
         self.transport.forked()
         self.renewer.forked()
+        self.recorder.forked()
 
     def close(self) -> None:
+        self.drain()
+        self.finish(time.monotonic())
+
+    def drain(self) -> None:
         self.transport.drain(self.timeout)
+
+    def finish(self, since: float) -> None:
+        self.recorder.close(since + self.record_timeout)
         with fork.lock:
             self.transport.close(self.timeout)
         self.renewer.close()
@@ -62,7 +74,8 @@ class BaseClient:
         """Nothing is read or opened yet. Settings left out come from SEMEL_* on first use.
 
         `timeout` bounds a call with all its retries, apart from its `wait`. `record_timeout`
-        is how long the helpers keep trying to store the result of work that has run.
+        is how long a caller, or an exit, waits for a result to be stored. Storing goes on behind
+        for as long as the process lives.
         """
         joined = address if address is None or isinstance(address, str) else ",".join(address)
         self._endpoint = partial(
@@ -78,6 +91,10 @@ class BaseClient:
     @property
     def namespace(self) -> str:
         return self._session().namespace
+
+    def unrecorded(self) -> Unrecorded:
+        """What this process still has to tell Semel, and what it has given up."""
+        return Unrecorded() if self._opened is None else self._opened.recorder.unrecorded()
 
     def _session(self) -> Session:
         return self._opened or self._open()

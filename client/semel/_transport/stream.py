@@ -22,6 +22,10 @@ class Stream:
         # When the last response came, or 0.
         self.heard_at = 0.0
         self.accepted = False
+        # A request has left, or the server has been heard. Until then no call can have reached it.
+        self.connected = False
+        # The calls whose tries ended before that. Their request may yet leave.
+        self.unsent: list[Call[Any]] = []
         self.writing = False
         # It gets no more calls, and is cancelled once those on it are answered.
         self.retired = False

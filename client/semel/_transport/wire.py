@@ -142,6 +142,17 @@ def fail_request(
     )
 
 
+def withdrawal(claim: pb.ClaimRequest) -> pb.FailRequest:
+    return pb.FailRequest(
+        namespace=claim.namespace,
+        scope=claim.scope,
+        key=claim.key,
+        attempt_id=claim.attempt_id,
+        kind=pb.FAILURE_KIND_RETRYABLE,
+        message="never started",
+    )
+
+
 def lookup_request(namespace: str, scope: str, key: str, **payload: Any) -> Any:
     return _request(pb.LookupRequest, namespace, scope, key, **payload)
 

@@ -5,7 +5,10 @@ from typing import Any
 
 from semel._for_server import Endpoint
 from semel._for_server.testing import Call, Delivery, wire
-from semel.errors import UnavailableError
+from semel.errors import LeaseLostError, UnavailableError
+
+# In seconds: how often an ending that waits looks whether the outage is over.
+_OUTAGE_POLL = 0.01
 
 
 @dataclass
@@ -15,20 +18,26 @@ class Faults:
 
 
 class FaultyDelivery(Delivery):
-    """A failed call is not sent again, since a test should not sit through the retries."""
+    """A caller's call fails at once, since a test should not sit through the retries."""
 
     def __init__(self, endpoint: Endpoint, faults: Faults) -> None:
         super().__init__(endpoint)
         self._faults = faults
         # Each call whose result is being lost, by the call that goes in its place.
         self._losing: dict[Call[Any], Call[Any]] = {}
+        self._lost_tokens: set[str] = set()
 
     def add(self, call: Call[Any], now: float) -> None:
-        if self._faults.outage and call not in self._losing:
+        if call.persistent and call.request.token in self._lost_tokens:
+            self.settle(call, LeaseLostError("the sandbox lost the result"), now)
+        elif call.persistent and self._faults.outage:
+            self.put_off(call, now + _OUTAGE_POLL)
+        elif self._faults.outage and call not in self._losing:
             self._fail(call, "the sandbox is in an outage", now)
-        elif self._faults.lose_results and _carries_result(call):
+        elif self._faults.lose_results and not call.persistent and _carries_result(call):
             stand_in = _as_unknown(call)
             self._losing[stand_in] = call
+            self._lost_tokens.add(call.request.token)
             super().add(stand_in, now)
         else:
             super().add(call, now)
