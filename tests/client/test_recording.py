@@ -100,7 +100,8 @@ def test_what_does_not_fit_is_dropped_and_named(proxy, client, key, monkeypatch,
 
 def test_the_bound_drops_nothing_while_semel_answers(side, key, monkeypatch):
     monkeypatch.setattr(recorder, "MAX_BYTES", 1)
-    assert [protect(side, lambda key, n=n: n)(key) for n in range(2)] == [0, 0]
+    assert protect(side, lambda key: "paid")(key) == "paid"
+    assert protect(side, lambda key: "again")(key) == "paid"
     assert side.unrecorded() == semel.Unrecorded()
 
 
