@@ -140,8 +140,8 @@ def lookup(
         fields = _payload(fingerprint, json_payload, ignore_fields)
     elif fingerprint is None and json_payload is None:
         pointers = [ignore_fields] if isinstance(ignore_fields, str) else ignore_fields
-        basic, strict = identify("payload", payload, pointers)
-        fields = {"fingerprint": basic, "strict_fingerprint": strict}
+        digests = identify("payload", payload, pointers)
+        fields = {"fingerprint": digests.basic, "strict_fingerprint": digests.strict}
     else:
         raise InvalidArgumentError("give at most one of payload, fingerprint and json_payload")
     request = wire.lookup_request(*_triple(session, operation, scope, key), **fields)
