@@ -1,6 +1,9 @@
 """What a live process knows reaches Semel, however long Semel is away."""
 
+import gc
 import logging
+import weakref
+from contextlib import suppress
 
 import pytest
 
@@ -96,6 +99,26 @@ def test_what_does_not_fit_is_dropped_and_named(proxy, client, key, monkeypatch,
         proxy.heal()
         settle(cut_off)
     assert [look(client, key).result is not None for key in keys] == [False, True, True]
+
+
+def test_a_dropped_result_is_freed_without_the_garbage_collector(proxy, key, monkeypatch, request):
+    class Receipt(dict):
+        pass
+
+    def work(key):
+        proxy.cut()
+        receipts.append(weakref.ref(receipt := Receipt()))
+        return receipt
+
+    receipts = []
+    monkeypatch.setattr(recorder, "MAX_BYTES", 1)
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    with semel.Client(proxy.address, record_timeout=0.1) as cut_off:
+        with suppress(semel.UnavailableError):
+            protect(cut_off, work)(key)
+        assert cut_off.unrecorded().dropped == 1
+    eventually(lambda: receipts[0]() is None, 5)
 
 
 def test_the_bound_drops_nothing_while_semel_answers(side, key, monkeypatch):

@@ -1,5 +1,6 @@
 """The right to run an operation: a token, and a lease that is kept until the attempt ends."""
 
+import copy
 import logging
 import math
 import sys
@@ -85,7 +86,9 @@ class Grant:
             if not sys.is_finalizing():
                 self._session.transport.when_done(call, partial(self._ended_unwatched, call))
             raise
-        call.result()
+        if call.error is not None:
+            # The call's own error would form a cycle with it, which keeps the result in memory.
+            raise copy.copy(call.error)
 
     def send_later(
         self, call: Call[None] | None, along: Sequence[Call[None]] = (), caller_waits: float = 0
