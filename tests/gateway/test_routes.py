@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import tomllib
 import types
 import uuid
 
@@ -9,9 +10,11 @@ import fastapi
 import pytest
 
 import semel
+from semel._values.keys import key_hash
 from semel.asgi import IdempotencyMiddleware
 from tests.gateway.harness import Customer, problem, replayed, response
 from tests.middleware.apps import PATIENT, serve_asgi
+from tests.support.snippets import blocks
 from tests.support.waiting import eventually
 
 
@@ -79,6 +82,30 @@ def test_only_the_exact_path_can_take_a_webhooks_key(open_shop):
     for path in ["/HOOK", "//hook", "/page/%2e%2e/hook", "/hook"]:
         assert not replayed(shop.post(path, key=None, json={"id": shop.key})), path
     assert replayed(shop.post("/hook/", key=None, json={"id": shop.key}))
+
+
+@pytest.mark.parametrize("path", ["/hooks/{team}", "/hooks/*"])
+def test_an_event_runs_once_for_each_path_of_its_route(open_shop, client, path):
+    shop = open_shop(routes={"hook": WEBHOOK | {"path": path, "key": ["/id"]}})
+    for _ in range(2):
+        answers = [shop.post(f"/hooks/{team}", json={"id": shop.key}) for team in ("red", "é/")]
+        assert [answer.text for answer in answers] == ["run 1", "run 2"]
+    key = f"{shop.key}:{key_hash('/hooks/é')}"
+    assert client.lookup(key, operation="hook", scope="single:tenant").result.body == b"run 2"
+
+
+def test_a_fixed_path_is_no_part_of_an_events_key(open_shop, client):
+    shop = open_shop(routes={"hook": WEBHOOK | {"key": "/id"}})
+    shop.post("/hook", json={"id": shop.key})
+    assert client.lookup(shop.key, operation="hook", scope="single:tenant").result.body == b"run 1"
+
+
+def test_the_how_tos_rule_in_a_settings_file(open_shop):
+    [text] = blocks("http-middleware.md", "toml")
+    unknown_hash = b'{"errors": [{"extensions": {"code": "PERSISTED_QUERY_NOT_FOUND"}}]}'
+    shop = open_shop(response(200, unknown_hash), response(200, b"paid"), **tomllib.loads(text))
+    assert shop.post(content=b"hash").content == unknown_hash
+    assert shop.post(content=b"text").text == "paid"
 
 
 def test_a_webhooks_signed_bytes_arrive_unchanged(open_shop):

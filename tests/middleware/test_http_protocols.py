@@ -13,6 +13,7 @@ from grpc import StatusCode
 
 import semel
 from semel import State
+from semel._middleware.http.classify import classifier
 from semel._values.keys import key_hash
 from tests.middleware.apps import Answer, problem, replayed
 from tests.middleware.banks import outcome
@@ -139,6 +140,28 @@ def test_the_how_tos_rules_free_the_key(open_site):
     assert "declined" in site.post(json=hashed).text
     assert problem(site.post(json=hashed | {"query": "mutation { refund }"})) == (422, "mismatch")
     assert site.runs == 4
+
+
+@pytest.mark.parametrize(
+    ("condition", "holds"),
+    [
+        ({"status": [200, 202]}, True),
+        ({"status": 201, "header": "x-state"}, False),
+        ({"header": "x-state", "equals": "busy"}, True),
+        ({"header": "X-State", "equals": "bus"}, False),
+        ({"header": "X-Other"}, False),
+        ({"pointer": "/ok", "equals": False}, True),
+        ({"pointer": "/code", "equals": False}, False),
+        ({"pointer": "/code", "equals": "0"}, True),
+        ({"pointer": "/data"}, False),
+        ({"pointer": "/errors", "contains": "é"}, True),
+        ({"pointer": "/errors/1"}, False),
+    ],
+)
+def test_a_rules_conditions(condition, holds):
+    body = json.dumps({"ok": False, "code": 0, "data": None, "errors": [{"at": "café"}]}).encode()
+    classify = classifier([condition | {"verdict": "unused"}, {"status": 200, "verdict": "store"}])
+    assert classify(200, [("X-State", "busy")], body) == ("unused" if holds else "store")
 
 
 def call(id, **params):

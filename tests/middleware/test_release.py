@@ -10,7 +10,7 @@ from tests.support.daemon import run
 
 pytestmark = pytest.mark.extended
 
-# It names no operation where it is the release's, and the one that keeps those keys otherwise.
+# It names no operation where it is the first release's, and otherwise the one that keeps its keys.
 SERVICE = """
 import gzip, json, sys
 from concurrent.futures import ThreadPoolExecutor
@@ -18,9 +18,9 @@ import grpc, httpx, semel, semel.interceptor, semel.wsgi
 from google.rpc.error_details_pb2 import ErrorInfo
 from werkzeug import Response
 
-address, key, name = sys.argv[1:]
+address, key, name, first = sys.argv[1:]
 options = dict(client=semel.Client(address), caller=lambda _: ("acme", 42), on_unknown="hold")
-named = lambda operation: {} if name == "release" else {"operation": operation}
+named = lambda operation: {} if semel.__file__.startswith(first) else {"operation": operation}
 app = semel.wsgi.IdempotencyMiddleware(Response(name, 201), **options, **named("http"))
 http = httpx.Client(transport=httpx.WSGITransport(app), base_url="http://shop.example")
 requests = [
@@ -51,11 +51,70 @@ options["client"].close()
 print(json.dumps([answers, other.status_code]))
 """
 
+# Its second run has a Semel that remembers nothing if `address` is empty, and so only receipts.
+PROTOCOLS = """
+import contextlib, json, sys
+from hashlib import sha256
+import fastapi, semel.asgi, semel.fastapi, semel.receipts, sqlalchemy, sqlalchemy.orm
+from fastapi.testclient import TestClient
+from semel_server.testing.sandbox import Sandbox
 
+address, database, key, name = sys.argv[1:]
+engine = sqlalchemy.create_engine(f"sqlite:///{database}")
+with engine.connect() as connection:
+    semel.receipts.create_table(connection)
+
+def session():
+    with sqlalchemy.orm.Session(engine) as db:
+        yield db
+
+def route(operation, **options):
+    def handle(db=fastapi.Depends(session)):
+        return name
+    app = fastapi.FastAPI()
+    if address:
+        options |= dict(caller=lambda _: "ann")
+        app.post("/pay")(handle)
+        return semel.asgi.IdempotencyMiddleware(
+            app, client=client, operation=operation, on_unknown="retry", when=bool, **options
+        )
+    options |= dict(caller=lambda: "ann", receipt="db")
+    app.post("/pay")(semel.fastapi.idempotent(client, operation, **options)(handle))
+    return app
+
+hashed = {"persistedQuery": {"sha256Hash": sha256(b"{pay}").hexdigest()}}
+requests = [
+    dict(json={"jsonrpc": "2.0", "id": 7, "method": "pay"}),
+    dict(json={"query": "{pay}", "extensions": hashed}),
+    dict(headers={"Upload-Length": "5", "Upload-Metadata": "filename YQ=="}),
+]
+with contextlib.nullcontext() if address else Sandbox():
+    client = semel.AsyncClient(address or None)
+    api, hook = TestClient(route("api")), TestClient(route("hook", key="/id", key_only=True))
+    answers = [hook.post("/pay", json={"id": key, "delivery": name}).json()]
+    for number, request in enumerate(requests):
+        headers = request.pop("headers", {}) | {"Idempotency-Key": f"{key}{number}"}
+        answers.append(api.post("/pay", headers=headers, **request).json())
+    other = {"jsonrpc": "2.0", "id": 7, "method": "refund"}
+    answers.append(api.post("/pay", headers={"Idempotency-Key": f"{key}0"}, json=other).status_code)
+print(json.dumps(answers))
+"""
+
+
+@pytest.mark.parametrize("stored_in", ["records", "receipts"])
+def test_requests_whose_fingerprints_have_changed_still_replay(grpc_addr, key, tmp_path, stored_in):
+    arguments = [grpc_addr if stored_in == "records" else "", tmp_path / "db", key]
+    for name, python in [("release", release.SECOND.python()), ("today", [sys.executable])]:
+        answers = json.loads(run(*python, "-c", PROTOCOLS, *arguments, name))
+        assert answers == ["release"] * 4 + [422]
+
+
+@pytest.mark.parametrize("earlier", [release.FIRST, release.SECOND], ids=lambda it: it.version)
 @pytest.mark.parametrize("order", [("release", "today"), ("today", "release")], ids="-".join)
-def test_each_replays_what_the_other_stored(grpc_addr, key, order):
+def test_each_replays_what_the_other_stored(grpc_addr, key, order, earlier):
     for name in order:
-        python = release.FIRST.python() if name == "release" else [sys.executable]
-        answers, other = json.loads(run(*python, "-c", SERVICE, grpc_addr, key, name))
+        python = earlier.python() if name == "release" else [sys.executable]
+        arguments = grpc_addr, key, name, release.FIRST.checkout()
+        answers, other = json.loads(run(*python, "-c", SERVICE, *arguments))
         assert answers == [order[0]] * 7
     assert other == 422

@@ -44,7 +44,9 @@ class DjangoIncoming:
         self.notes: MutableMapping[str, Any] = request.META
         self.request = request_of(request.META, request.method or "", latin1(request.path), native)
         if (match := request.resolver_match) is not None:  # Middleware runs before the router.
-            self.request.path_varies = bool(match.args or match.captured_kwargs)
+            # Not `captured_kwargs`, which lacks what the prefix of an include() captured.
+            captured = match.kwargs.keys() - (getattr(match, "extra_kwargs", None) or {}).keys()
+            self.request.path_varies = bool(match.args or captured)
 
     async def read_body(self, rules: HttpRules) -> bytes:
         request = self._request

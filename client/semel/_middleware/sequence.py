@@ -21,7 +21,7 @@ from semel._middleware.options import Rules
 from semel._middleware.refusals import NoAccount, Refusal, log, refusal_for
 from semel._transport.sync_async import BLOCKING, SUSPENDING
 from semel._values.fingerprints import Fingerprints
-from semel.errors import InProgressError, InvalidArgumentError, SemelError
+from semel.errors import InProgressError, InvalidArgumentError, MismatchError, SemelError
 from semel.model import Result
 
 RunAsync = Callable[[Coroutine[Any, Any, Any]], Any]
@@ -124,6 +124,11 @@ class Guard:
         except InProgressError:
             _check_not_waiting_for_itself(attempt)
             raise
+        except MismatchError:
+            if not fingerprints.earlier_strict:
+                raise
+            earlier = Fingerprints(fingerprints.basic, fingerprints.earlier_strict)
+            return await self._claim(scope, key, earlier)
         return attempt
 
     def shares_transaction(self) -> bool:

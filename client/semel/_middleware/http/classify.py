@@ -88,8 +88,9 @@ def _check_members(rule: object) -> None:
     if stray := [name for name in rule if name not in known]:
         raise ValueError(f"has {stray[0]!r}, which is none of {', '.join(known)}")
     places, tests = rule.keys() & {"header", "pointer"}, rule.keys() & {"equals", "contains"}
-    if len(places) > 1 or len(tests) > 1:
-        raise ValueError(f"takes {' or '.join(sorted(max(places, tests, key=len)))}, not both")
+    for either in (places, tests):
+        if len(either) > 1:
+            raise ValueError(f"takes {' or '.join(sorted(either))}, not both")
     if not places and tests:
         raise ValueError(f"{tests.pop()} needs a header or a pointer")
     if not places and "status" not in rule:

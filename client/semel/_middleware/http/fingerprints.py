@@ -55,7 +55,7 @@ def fingerprints(
         return Fingerprints(basic, plain)
     headers |= _header_values(request, uploads)
     strict = "http2-" + text_fingerprint([*line, call or decoded, headers])
-    return Fingerprints(basic, strict)
+    return Fingerprints(basic, strict, "" if strict == plain else plain)
 
 
 def text_fingerprint(value: object) -> str:
