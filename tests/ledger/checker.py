@@ -93,7 +93,7 @@ class Checker:
         elif note.kind == "exited":
             process.exited = min(process.exited, note.time)
         elif note.kind == "stopping":
-            process.may_exit = min(process.may_exit, note.time + float(note.detail))
+            process.may_exit = note.time + float(note.detail)
         elif note.kind == "serves":
             self._processes[int(note.detail)].services.append(note)
 

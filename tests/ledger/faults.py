@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import ClassVar
 
 from tests.ledger.apps import App
-from tests.ledger.timings import LEASE, OUTAGE, TIMEOUT
+from tests.ledger.timings import LEASE, OUTAGE, RECORD_TIMEOUT, TIMEOUT
 from tests.ledger.world import World
 from tests.support.daemon import Daemon
 
@@ -17,7 +17,9 @@ from tests.support.daemon import Daemon
 class Fault(ABC):
     name: ClassVar[str]
     weight: ClassVar[float]
-    """How often a long run draws it. One that stops every payment is rare."""
+    """How often a long run draws it."""
+    is_outage: ClassVar[bool] = False
+    """It stops every payment, so it is rare."""
     breaks: ClassVar[set[str]]
     """Some of `store`, `semel`, `apps` and `provider`. Two faults never break one part at once."""
 
@@ -87,6 +89,7 @@ class Fault(ABC):
 
 class PostgresAway(Fault):
     name, weight, breaks = "postgres_away", 1.5, {"store"}
+    is_outage = True
 
     def strike(self) -> None:
         with self.work_running():
@@ -99,6 +102,7 @@ class StandbyAway(Fault):
     """Commits wait, and then take effect after their callers have gone."""
 
     name, weight, breaks = "standby_away", 1.5, {"store"}
+    is_outage = True
 
     def strike(self) -> None:
         with self.frozen([self.world.standby], OUTAGE):
@@ -110,7 +114,7 @@ class SemelRestarted(Fault):
 
     def strike(self) -> None:
         server = self.chance.choice(self.world.servers)
-        self.world.signals.stop(server, must_try_for=0)
+        self.world.signals.stop(server)
         server.start()
 
 
@@ -136,6 +140,7 @@ class SemelPaused(Fault):
 
 class AllSemelPaused(Fault):
     name, weight, breaks = "all_semel_paused", 0.7, {"semel"}
+    is_outage = True
 
     def strike(self) -> None:
         with self.frozen([*self.world.servers], OUTAGE):
@@ -146,6 +151,7 @@ class SemelAway(Fault):
     """Only the clients know the results."""
 
     name, weight, breaks = "semel_away", 0.7, {"semel"}
+    is_outage = True
 
     def strike(self) -> None:
         self.kill_servers()
@@ -185,10 +191,10 @@ class Killed(Fault):
 
     def strike(self) -> None:
         with self.work_running():
-            chosen = [(app, self.chance.choice(app.replicas)) for app in self.apps]
+            pass
         time.sleep(self.chance.uniform(0, 0.02))
-        for app, replica in chosen:
-            app.kill(replica, self.chance)
+        for app in self.apps:
+            app.kill(self.chance.choice(app.replicas), self.chance)
         self.in_each_app(lambda app, replica: app.start(replica))
 
 
@@ -196,6 +202,7 @@ class KilledInOutage(Fault):
     """Only the servers know the results."""
 
     name, weight, breaks = "killed_in_outage", 0.8, {"store", "apps"}
+    is_outage = True
 
     def strike(self) -> None:
         with self.frozen([self.world.primary], LEASE):
@@ -209,12 +216,14 @@ class RecycledInOutage(Fault):
     """Only the workers know the results, and Semel is back soon after they are told to stop."""
 
     name, weight, breaks = "recycled_in_outage", 0.8, {"semel", "apps"}
+    is_outage = True
 
     def strike(self) -> None:
         self.kill_servers()
+        time.sleep(RECORD_TIMEOUT - TIMEOUT)
         with ThreadPoolExecutor(1) as thread:
             recycled = thread.submit(self.in_each_app, _recycle, together=True)
-            time.sleep(2)  # A response waits this long to be stored, even with no safeguard.
+            time.sleep(RECORD_TIMEOUT / 2)
             self.start_servers()
             recycled.result()
 
@@ -226,17 +235,17 @@ def _recycle(app: App, replica: Daemon) -> None:
 FAULTS: dict[str, type[Fault]] = {
     fault.name: fault
     for fault in [
-        PostgresAway,
-        StandbyAway,
+        Killed,
         SemelRestarted,
+        SlowService,
         SemelKilled,
+        WorkerRecycled,
         SemelPaused,
+        PostgresAway,
+        RollingDeploy,
+        StandbyAway,
         AllSemelPaused,
         SemelAway,
-        RollingDeploy,
-        WorkerRecycled,
-        SlowService,
-        Killed,
         KilledInOutage,
         RecycledInOutage,
     ]

@@ -47,8 +47,8 @@ class Signals:
         daemon.kill()
         self._each("exited", pids)
 
-    def stop(self, daemon: Daemon, must_try_for: float = RECORD_TIMEOUT) -> None:
-        self._each("stopping", _family(daemon), must_try_for)
+    def stop(self, daemon: Daemon) -> None:
+        self._each("stopping", _family(daemon), RECORD_TIMEOUT)
         daemon.stop()
 
     def kill_worker(self, pid: int) -> None:

@@ -151,35 +151,43 @@ class _Run:
     async def _strike_all(self) -> None:
         running: dict[asyncio.Task[None], set[str]] = {}
         await self._wait_for_first_answers()
+        due = time.monotonic()
         async with asyncio.TaskGroup() as tasks:
-            for fault, gap in self._draw_faults():
-                parts = fault.parts()
+            for fault, parts, gap in self._draw_faults():
                 while len(running) >= OVERLAP or any(parts & busy for busy in running.values()):
                     done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
                     running = {task: busy for task, busy in running.items() if task not in done}
                 if self._out_of_time():
                     return
                 running[tasks.create_task(self._strike(fault))] = parts
-                await asyncio.sleep(gap)
+                # A fault that had to wait does not delay those after it.
+                due = due + gap if gap else time.monotonic()
+                await asyncio.sleep(due - time.monotonic())
 
     async def _wait_for_first_answers(self) -> None:
         async with asyncio.timeout(60):
             while not all(customers.served for customers in self._customers):
                 await asyncio.sleep(0.1)
 
-    def _draw_faults(self) -> Iterator[tuple[Fault, float]]:
-        """Each kind once, in every application. Then any kind, in one application at a time."""
+    def _draw_faults(self) -> Iterator[tuple[Fault, set[str], float]]:
+        """Gives each fault, the parts that it needs to itself, and the pause after its start.
+
+        Each kind comes once, in every application. Then any kind may, in one application.
+        """
         chance, kinds = self._chance, [FAULTS[name] for name in self._plan.only]
         for number in range(self._fault_count):
             own_chance = random.Random(chance.random())
             if number < len(kinds):
-                yield kinds[number](self._world, self._apps, own_chance, aim=10), 0
+                fault = kinds[number](self._world, self._apps, own_chance, aim=10)
+                # An outage within another would find no work to strike.
+                yield fault, fault.parts() | ({"work"} if fault.is_outage else set()), 0
                 continue
             [kind] = chance.choices(kinds, [kind.weight for kind in kinds])
             apps: list[App] = self._apps
             if kind.breaks & {"apps", "provider"}:
                 apps = [chance.choice(apps)]
-            yield kind(self._world, apps, own_chance, aim=0.3), chance.uniform(0, 2 * FAULT_GAP)
+            fault = kind(self._world, apps, own_chance, aim=0.3)
+            yield fault, fault.parts(), chance.uniform(0, 2 * FAULT_GAP)
 
     async def _strike(self, fault: Fault) -> None:
         name = f"{fault.name} in {','.join(app.name for app in fault.apps)}"

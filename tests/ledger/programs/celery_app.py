@@ -2,17 +2,11 @@
 
 from celery import Celery, Task, signals
 
+import semel
+import semel.celery
+from tests.ledger.programs import shop
 from tests.ledger.programs.taps import note
 from tests.ledger.timings import RECORD_TIMEOUT
-
-# Celery alone knows when it recycles a worker. This runs before any handler of Semel's.
-signals.worker_process_shutdown.connect(
-    lambda **_: note("stopping", detail=RECORD_TIMEOUT), weak=False
-)
-
-import semel  # noqa: E402
-import semel.celery  # noqa: E402
-from tests.ledger.programs import shop  # noqa: E402
 
 app = Celery("shop")
 app.conf.update(
@@ -26,26 +20,31 @@ client = semel.Client(**shop.TIMEOUTS)
 BY_ORDER = {"key": lambda order: order, "scope": lambda account: account, "countdown": 1}
 
 
+def _payment(account: str, order: str) -> str:
+    return f"{account}/{order}"
+
+
 class Reporting(Task):
     """Tells the customer how the chain ended."""
 
     def on_success(self, value, task_id, args, kwargs):
         if self.name == "ship":
-            note("answered", "{account}/{order}".format(**kwargs), detail=value)
+            note("answered", _payment(**kwargs), detail=value)
+
+    def on_retry(self, error, task_id, args, kwargs, info):
+        if isinstance(error, semel.OutcomeUnknownError):
+            note("held", _payment(**kwargs), self.name)
 
     def on_failure(self, error, task_id, args, kwargs, info):
-        payment = "{account}/{order}".format(**kwargs)
-        if isinstance(error, semel.OutcomeUnknownError):
-            note("held", payment, self.name)
-        elif isinstance(error, semel.SemelError):
-            note("refused", payment, self.name, type(error).__name__)
+        if isinstance(error, semel.SemelError):
+            note("refused", _payment(**kwargs), self.name, type(error).__name__)
 
 
 @app.task(name="charge", base=Reporting)
 @semel.celery.idempotent(client, "charge", on_unknown="hold", **BY_ORDER)
 def charge(account: str, order: str) -> str:
     with shop.noted():
-        return shop.call_provider("charge", f"{account}/{order}")
+        return shop.call_provider("charge", _payment(account, order))
 
 
 @app.task(name="ship", base=Reporting)
@@ -53,7 +52,13 @@ def charge(account: str, order: str) -> str:
 def ship(charged: str, account: str, order: str) -> str:
     with shop.noted():
         key = semel.current().downstream_key("ship")
-        return f"{charged}+{shop.call_provider('ship', f'{account}/{order}', key)}"
+        return f"{charged}+{shop.call_provider('ship', _payment(account, order), key)}"
+
+
+@signals.worker_process_shutdown.connect
+def note_stopping(**_):
+    """Only Celery knows when it recycles a worker. This runs before Semel's own handler."""
+    note("stopping", detail=RECORD_TIMEOUT)
 
 
 @signals.worker_ready.connect
