@@ -73,7 +73,7 @@ class App(ABC):
 
 class HttpApp(App):
     async def connect(self, cleanup: AsyncExitStack) -> None:
-        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=1)
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=10)
         self._session = await cleanup.enter_async_context(
             aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
         )
@@ -107,7 +107,7 @@ class UnderGunicorn(HttpApp):
     def gunicorn(self, *flags: str, **env: str) -> list[Daemon]:
         command = [sys.executable, "-m", "gunicorn", f"{PROGRAMS}.{self.name}_app:app", "--preload"]
         # With no control socket, which would be one file in the home directory for all of them.
-        command += ["--no-control-socket", *flags, "--bind"]
+        command += ["--no-control-socket", "--keep-alive", "30", *flags, "--bind"]
         replicas = [Listener(self.name, lambda port: [*command, f"{HOST}:{port}"]) for _ in "12"]
         for replica in replicas:
             self.world.own(replica).env = self.world.env | env
@@ -124,7 +124,7 @@ class UnderGunicorn(HttpApp):
 
 
 class FastApi(UnderGunicorn):
-    name, effects, share, room = "fastapi", ("fastapi", "row"), 0.08, 24
+    name, effects, share, room = "fastapi", ("fastapi", "row"), 0.05, 24
 
     def prepare(self) -> None:
         self._url = self.world.own(Postgres({"fsync": "off"})).start().url()
@@ -145,7 +145,7 @@ class FastApi(UnderGunicorn):
 
 
 class Django(UnderGunicorn):
-    name, effects, share, room = "django", ("django",), 0.15, 40
+    name, effects, share, room = "django", ("django",), 0.08, 40
 
     def prepare(self) -> None:
         self.replicas = self.gunicorn("--threads", "12")
@@ -154,7 +154,7 @@ class Django(UnderGunicorn):
 class Node(HttpApp):
     """Each replica is a gateway with a service of its own, as in a pod."""
 
-    name, effects, share, room = "node", ("node",), 0.45, 120
+    name, effects, share, room = "node", ("node",), 0.72, 180
 
     def prepare(self) -> None:
         command = [program("node"), ROOT / "tests/ledger/programs/node_app.js"]
@@ -208,7 +208,7 @@ class QueueApp(App):
 
 
 class Celery(QueueApp):
-    name, effects, share, room = "celery", ("charge", "ship"), 0.02, 8
+    name, effects, share, room = "celery", ("charge", "ship"), 0.005, 6
 
     def prepare(self) -> None:
         self._broker = self.world.redis.url.removesuffix("/0") + "/1"
@@ -233,7 +233,7 @@ class Celery(QueueApp):
 
 
 class Nats(QueueApp):
-    name, effects, share, room = "nats", ("nats",), 0.30, 100
+    name, effects, share, room = "nats", ("nats",), 0.145, 60
 
     def prepare(self) -> None:
         command = [program("nats-server"), "--jetstream", "--store_dir", ".", "--addr", HOST]

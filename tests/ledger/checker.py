@@ -47,7 +47,8 @@ class Process:
     may_exit: float = math.inf
     """When it will have tried for as long as a stopping process must."""
     services: list[Note] = field(default_factory=list)
-    granted_in_queue: set[str] = field(default_factory=set)
+    unstarted: dict[str, set[str]] = field(default_factory=dict)
+    """For each batch of a consumer, the payments that it was granted since its last run."""
     notes: list[Note] = field(default_factory=list)
 
 
@@ -72,8 +73,9 @@ class Checker:
             self.stories[note.payment] = [note]
         elif (story := self.stories.get(note.payment)) is not None:
             story.append(note)
-            self._follow_queue(note, story)
-            if note.kind == "closed":
+            if note.kind in ("granted", *_RUNS):
+                self._follow_queue(note, story)
+            elif note.kind == "closed":
                 problems = self._judge(self.stories.pop(note.payment))
         elif note.kind == "effect":
             why = "it came after the customer had its last answer"
@@ -98,13 +100,16 @@ class Checker:
             self._processes[int(note.detail)].services.append(note)
 
     def _follow_queue(self, note: Note, story: list[Note]) -> None:
-        """Marks the keys that a consumer holds, unstarted, while it starts another."""
-        if note.kind == "granted" and _find(story, "queued"):
-            self._processes[note.pid].granted_in_queue.add(note.payment)
-        elif note.kind in _RUNS and (process := self._processes.get(note.pid)):
-            for other in (process.granted_in_queue - {note.payment}) & self.stories.keys():
-                self.stories[other].append(note._replace(kind="overtaken", detail=note.payment))
-            process.granted_in_queue.clear()
+        """Marks the keys that a consumer holds while it starts another of their batch."""
+        if not (queued := [it for it in _find(story, "queued") if it.pid == note.pid]):
+            return
+        unstarted = self._processes[note.pid].unstarted.setdefault(queued[-1].detail, set())
+        if note.kind == "granted":
+            unstarted.add(note.payment)
+            return
+        for other in (unstarted - {note.payment}) & self.stories.keys():
+            self.stories[other].append(note._replace(kind="overtaken", detail=note.payment))
+        unstarted.clear()
 
     def _judge(self, story: list[Note]) -> list[Problem]:
         opened, closed = story[0], story[-1]

@@ -11,7 +11,7 @@ Each line is one `write`, so lines never mix, and a killed process loses none.
 | closed | customer | the customer asks no more | `answered`, `held`, `refused` or `gave_up` |
 | effect | provider | an effect happened | its id |
 | granted | Semel's client | the process was given the key | the attempt |
-| queued | consumer | the key waits for its turn in a batch | |
+| queued | consumer | the key waits for its turn in a batch | which of the process's batches |
 | began, reran | handler | the work starts; `reran` if an earlier one is in doubt | the attempt |
 | finished, failed | handler | the work ended | the attempt |
 | owned | server | the store shows an open attempt, whose Claim came from `pid` | the attempt |

@@ -62,7 +62,6 @@ class Provider:
         for step, caller, answer in calls:
             if step not in stalled and not caller.is_closing():
                 caller.write(answer.encode())
-                caller.close()
 
 
 class Connection(asyncio.Protocol):
@@ -76,4 +75,5 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._line += data
         if self._line.endswith(b"\n"):
-            self._provider.answer(self._line.decode(), self._transport)
+            line, self._line = self._line, b""
+            self._provider.answer(line.decode(), self._transport)

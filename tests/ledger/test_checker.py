@@ -26,6 +26,7 @@ RUNNING = "worker granted 1; worker began 1; run effect ch_1"
 FINISHED = f"{RUNNING}; worker finished 1"
 HELD = "run held; run closed held"
 RERUN = "other granted 2; other reran 2; other finished 2; run answered ch_1; run closed answered"
+TWO_QUEUED = "run opened pay b/1; worker queued A; worker granted 1"
 BEHIND_GATEWAY = f"service serves {PIDS['worker']}; worker granted 1"
 
 
@@ -76,7 +77,10 @@ def test_effects_and_answers_are_counted(count, script):
         (KNOWERS_DIED, f"worker killed; worker exited; worker owned 1; {HELD}"),
         (KNOWERS_DIED, f"{FINISHED}; server heard; worker killed; server killed; {HELD}"),
         (KNOWERS_DIED, f"{FINISHED}; worker stopping 1; worker exited; {HELD}"),
-        (KNOWERS_DIED, f"worker queued; worker granted 1; worker killed; {HELD}"),
+        (
+            KNOWERS_DIED,
+            f"{TWO_QUEUED}; worker queued B b/1; worker began 1 b/1; worker killed; {HELD}",
+        ),
         (SERVICE_KILLED, f"{BEHIND_GATEWAY}; service began 1; service killed; {HELD}"),
         (SERVICE_KILLED, f"{BEHIND_GATEWAY}; service killed; {HELD}"),
     ],
@@ -99,8 +103,7 @@ def test_doubt_with_a_good_reason(reason, script):
         ("no attempt came before", f"worker killed; {HELD}"),
         (
             "claimed before its turn",
-            f"run opened pay b/1; worker queued; worker granted 1; worker began 1 b/1;"
-            f"worker killed; {HELD}",
+            f"{TWO_QUEUED}; worker queued A b/1; worker began 1 b/1; worker killed; {HELD}",
         ),
         (
             "finished, and its owner (2) was alive",

@@ -12,7 +12,9 @@ import semel
 from tests.ledger.programs import shop
 from tests.ledger.programs.taps import note
 
-BATCH = 20
+BATCH = 8
+LANES = 4
+"""How many batches are handled at once."""
 client = semel.AsyncClient(**shop.TIMEOUTS)
 
 
@@ -21,9 +23,9 @@ async def pay(message):
         await shop.acall_provider("nats", message.data.decode())
 
 
-async def handle(messages):
+async def handle(messages, lane):
     for message in messages:
-        note("queued", message.data.decode(), "nats")
+        note("queued", message.data.decode(), "nats", lane)
     deliveries = await client.consume(
         "nats",
         messages,
@@ -46,15 +48,21 @@ async def handle(messages):
             await message.term()
 
 
+async def keep_handling(subscription, lane, stop):
+    while not stop.is_set():
+        with suppress(TimeoutError):
+            await handle(await subscription.fetch(BATCH, timeout=1), lane)
+
+
 async def main():
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     broker = await nats.connect(os.environ["NATS_URL"])
-    subscription = await broker.jetstream().pull_subscribe_bind("shop", "payments")
-    print("ready", flush=True)
-    while not stop.is_set():
-        with suppress(TimeoutError):
-            await handle(await subscription.fetch(BATCH, timeout=0.5))
+    async with asyncio.TaskGroup() as lanes:
+        for lane in range(LANES):
+            subscription = await broker.jetstream().pull_subscribe_bind("shop", "payments")
+            lanes.create_task(keep_handling(subscription, lane, stop))
+        print("ready", flush=True)
     await broker.close()
 
 

@@ -4,6 +4,7 @@ const http = require("node:http");
 const net = require("node:net");
 
 const journal = fs.openSync(process.env.LEDGER_JOURNAL, "a");
+const idle = []; // Connections to the provider.
 
 function note(kind, payment, attempt) {
   const now = (Number(process.hrtime.bigint()) / 1e9).toFixed(4);
@@ -14,9 +15,10 @@ function pay(request, body, response) {
   const payment = `${request.headers["x-account"]}/${JSON.parse(body).order}`;
   const attempt = request.headers["semel-attempt"];
   note(request.headers["semel-previous-unknown"] === "true" ? "reran" : "began", payment, attempt);
-  const provider = net.connect(process.env.LEDGER_PROVIDER);
+  const provider = idle.pop() ?? net.connect(process.env.LEDGER_PROVIDER).unref();
   provider.write(`node ${payment} -\n`);
   provider.once("data", (answer) => {
+    idle.push(provider);
     if (answer.toString() === "error") {
       note("failed", payment, attempt);
       response.writeHead(500).end();
