@@ -5,7 +5,7 @@ import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 
 import psycopg
 import pymysql
@@ -259,6 +259,36 @@ def test_async_methods_that_tracing_has_wrapped_in_plain_functions(service, book
     assert run(program, service.address, books, key, twice) == "UNKNOWN"
 
 
+class ObjectProxy:
+    """Forwards as wrapt's does, which tracers put around connections."""
+
+    def __init__(self, wrapped):
+        self.__wrapped__ = wrapped
+
+    __class__ = property(lambda self: type(self.__wrapped__))
+    __dict__ = property(lambda self: self.__wrapped__.__dict__)
+
+    def __getattr__(self, name):
+        return getattr(self.__wrapped__, name)
+
+
+def test_a_connection_is_the_same_behind_a_tracers_proxy(open_shop, key, threads):
+    shop = open_shop(Psycopg)
+
+    @shop.client.idempotent(
+        "pay", key=lambda: key, scope="", on_unknown="hold", payload=lambda: 1, wait=0
+    )
+    def pay(db, cache) -> int:
+        return psycopg.Cursor(db).execute(insert(key)).fetchone()["id"]
+
+    cache = sqlite3.connect(":memory:", check_same_thread=False)
+    with closing(cache), shop.block():
+        row = pay(ObjectProxy(shop.handle), ObjectProxy(cache))
+        assert threads.submit(pay, ObjectProxy(shop.handle), cache).result() == row
+        assert shop.state(key) is State.STARTED
+    assert (settled(shop, key), shop.rows(key)) == (State.COMPLETED, [row])
+
+
 def test_a_library_that_has_changed_is_refused_at_start():
     program = """if True:
         import semel, psycopg
@@ -321,7 +351,7 @@ def test_yield_per_still_works_with_selectinload(client):
 
 
 @pytest.fixture(params=["sqlite3", pytest.param("pymysql", marks=pytest.mark.extended)])
-def unwatched(request, closing):
+def unwatched(request):
     """A connection whose driver gives no signal when it commits."""
     if request.param == "sqlite3":
         url = sqlalchemy.make_url(request.getfixturevalue("sqlite_books"))

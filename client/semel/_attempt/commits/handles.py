@@ -34,7 +34,8 @@ def unwrapped(value: Any) -> Any:
 
 def attributes_of(value: object) -> Mapping[str, Any]:
     """An object's own attributes. A lazy proxy is not asked, since that would wake it."""
-    return vars(value) if type(value).__dictoffset__ else {}
+    value = unwrapped(value)
+    return getattr(value, "__dict__", {}) if type(value).__dictoffset__ else {}
 
 
 def is_handle(value: Any) -> bool:

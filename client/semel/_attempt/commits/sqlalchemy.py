@@ -14,6 +14,7 @@ from typing import Any
 
 from sqlalchemy import event, orm
 from sqlalchemy.engine import Connection, Engine, RootTransaction
+from sqlalchemy.engine.default import DefaultExecutionContext
 
 from semel._attempt.commits import transactions
 from semel._attempt.commits.handles import attributes_of
@@ -32,10 +33,11 @@ _begun: weakref.WeakKeyDictionary[Any, weakref.WeakSet[orm.Session]] = weakref.W
 
 
 def install() -> None:
-    event.listen(Engine, "after_cursor_execute", _executed)
+    # Not the engine's events: one listener makes every statement in the process dispatch them all.
+    _before(DefaultExecutionContext, "_setup_result_proxy", _executed)
+    _before(Connection, "_rollback_impl", _rolled_back)
+    _before(Connection, "_rollback_twophase_impl", _rolled_back)
     event.listen(Engine, "handle_error", _failed)
-    event.listen(Engine, "rollback", _rolled_back)
-    event.listen(Engine, "rollback_twophase", _rolled_back)
     commit = RootTransaction.commit
 
     @wraps(commit)
@@ -52,14 +54,26 @@ def install() -> None:
     event.listen(orm.Session, "before_attach", _used)
     # Not the event `do_orm_execute`: in 2.0, any listener on it breaks `yield_per` with selectin.
     for name in ("execute", "scalar", "scalars", "get", "merge", "delete"):
-        setattr(orm.Session, name, _using(getattr(orm.Session, name)))
+        _before(orm.Session, name, _used)
     event.listen(orm.Session, "after_flush", _flushed)
     event.listen(orm.Session, "after_commit", _session_committed)
     event.listen(orm.Session, "after_transaction_end", _session_ended)
     event.listen(orm.Session, "after_rollback", _rolled_back)
-    block: Any = orm.SessionTransaction
-    block.__exit__ = _leaving_block(block.__exit__)
+    _before(orm.SessionTransaction, "__exit__", _leaving_block)
     transactions.on_start.append(_watch_sessions)
+
+
+def _before(kind: type, name: str, observe: Callable[..., None]) -> None:
+    """Has `observe` see each call of a method first, while there is anything to watch."""
+    method = getattr(kind, name)
+
+    @wraps(method)
+    def watched(owner: object, /, *args: Any, **kwargs: Any) -> Any:
+        if open_transactions or running() is not None:
+            observe(owner, *args)
+        return method(owner, *args, **kwargs)
+
+    setattr(kind, name, watched)
 
 
 def autocommits(connection: Connection) -> bool:
@@ -80,13 +94,17 @@ def _in_transaction(connection: Connection) -> bool:
     return not autocommits(connection)
 
 
+def _executed(context: Any) -> None:
+    if transactions.watching(context.root_connection):
+        _read_statement(context.root_connection, context)
+
+
 @transactions.observer
-def _executed(connection: Connection, cursor: Any, sql: str, *details: Any) -> None:
-    if transactions.watching(connection):
-        database, many = connection.dialect.name, details[-1]
-        steps = steps_of(sql, transactions.changed_rows(cursor, database, many))
-        if steps or id(connection) in open_transactions:
-            transactions.executed(connection, database, steps, _in_transaction(connection))
+def _read_statement(connection: Connection, context: Any) -> None:
+    database = connection.dialect.name
+    rows = transactions.changed_rows(context.cursor, database, context.executemany)
+    if (steps := steps_of(context.statement, rows)) or id(connection) in open_transactions:
+        transactions.executed(connection, database, steps, _in_transaction(connection))
 
 
 def _failed(context: Any) -> None:
@@ -100,15 +118,10 @@ def _rolled_back(owner: Connection | orm.Session, *_: object) -> None:
     transactions.ended(owner, "rollback")
 
 
-def _leaving_block(method: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(method)
-    def watched(block: orm.SessionTransaction, error_type: object, *args: Any) -> Any:
-        if error_type is None:
-            for writes in writes_of(running()):
-                _note_failed_flush(block.session, writes)
-        return method(block, error_type, *args)
-
-    return watched
+def _leaving_block(block: orm.SessionTransaction, error_type: object, *_: object) -> None:
+    if error_type is None:
+        for writes in writes_of(running()):
+            _note_failed_flush(block.session, writes)
 
 
 def _note_failed_flush(session: orm.Session, writes: Writes) -> None:
@@ -145,16 +158,6 @@ def _watch_sessions(arguments: Collection[object]) -> None:
         session = state.session if state else attributes.get("sync_session", argument)
         if issubclass(type(session), orm.Session):  # isinstance would wake a lazy proxy.
             _used(session)
-
-
-def _using(method: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(method)
-    def watched(session: orm.Session, /, *args: Any, **kwargs: Any) -> Any:
-        if running() is not None:
-            _used(session)
-        return method(session, *args, **kwargs)
-
-    return watched
 
 
 @transactions.observer
