@@ -24,6 +24,7 @@ OTHER_TOOLS='
   curl               curl                curl                curl
   git                git                 git                 git
   kubectl            kubernetes-client   kubernetes-client   kubernetes-cli
+  python3.14         python3.14          python=3.14         python@3.14
   node               nodejs              nodejs              node
   npm                npm                 nodejs              node
   go                 golang-go           go                  go

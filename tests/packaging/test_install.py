@@ -56,7 +56,9 @@ def assert_claims_and_replays(installed, server):
 def test_an_installed_server_serves_on_each_store(
     source, wheel, repository, tmp_path, make_server, database, redis
 ):
-    oldest = floors(PROJECT["dependencies"] + PROJECT["optional-dependencies"]["server"])
+    extras = PROJECT["optional-dependencies"]
+    needed = PROJECT["dependencies"] + extras["server-imports"] + extras["server"][1:]
+    oldest = floors({Requirement(line).name: line for line in needed}.values())
     arguments = {
         "wheel": [*PINNED, f"{wheel}[server]"],
         # Older versions of pip refuse a git URL with no host.
