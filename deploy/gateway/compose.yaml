@@ -30,7 +30,8 @@ services:
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
-    stop_grace_period: 90s
+    # Covers upstream_deadline and record_timeout. It stops at once if no answer is still due.
+    stop_grace_period: 1000s
     restart: unless-stopped
 
   # Your service goes here. It publishes no port, so every request passes the gateway.

@@ -50,7 +50,7 @@ static_resources:
       typed_extension_protocol_options:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-          # The gateway keeps an idle connection for 75 s, so none closes as it is reused.
+          # The gateway keeps an idle connection for longer, so none closes as it is reused.
           common_http_protocol_options: {idle_timeout: 60s}
           explicit_http_config:
             http_protocol_options: {}

@@ -42,8 +42,9 @@ spec:
         prometheus.io/port: "9465"
     spec:
       enableServiceLinks: false
-      # The pause before stopping, the longest drain, and time for the service to stop.
-      terminationGracePeriodSeconds: 100
+      # The pause before stopping, upstream_deadline, record_timeout and the service's own stop.
+      # A pod stays this long only while an answer is still due.
+      terminationGracePeriodSeconds: 1020
       # Kubernetes starts a container of this kind first, and stops it last. So the service is
       # here, where it outlasts the gateway's drain. The other way round, a rollout would cut off
       # payments in flight and leave their keys held.

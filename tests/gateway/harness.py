@@ -38,6 +38,7 @@ DEFAULTS = {
     "ops_listen": "127.0.0.1:0",
     "operation": "shop",
     "on_unknown": "hold",
+    "upstream_deadline": "60s",  # A test that fails must not make the drain wait for 15 minutes.
 }
 CALLERS = {"caller_header", "caller_jwt", "caller_api_key", "single_tenant"}
 

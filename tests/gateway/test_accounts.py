@@ -133,6 +133,10 @@ def test_a_refreshed_jwt_keeps_its_keys_and_no_other_is_taken(open_shop, key_fil
         "another algorithm": token(key="s" * 32, algorithm="HS256"),
         "another issuer": token(iss="https://login.example.org"),
         "another audience": token(aud="other"),
+        "no audience": token(aud=None),
+        "another app's access token": token(aud=None, client_id="other"),
+        "for another audience, by this app": token(aud="other", client_id="shop"),
+        "an audience that only holds the name": token(aud="workshop"),
         "no account": token(None),
         "no id": token(True),
         "not a token": "é".encode().hex(),
@@ -144,6 +148,12 @@ def test_a_refreshed_jwt_keeps_its_keys_and_no_other_is_taken(open_shop, key_fil
         assert "invalid_token" in refused.headers["WWW-Authenticate"]
     assert shop.service.runs == 1
     assert shop.get(**bearer("not a token")).status_code == 201
+
+
+def test_a_cognito_access_token_names_its_app_in_client_id(open_shop, key_file):
+    shop = open_shop(caller_jwt=key_file, **JWT)
+    assert shop.post(**bearer(token(aud=None, client_id="shop", token_use="access"))).is_success
+    assert shop.post(**bearer(token(aud=["other", "shop"]))).text == "run 1"
 
 
 def test_several_claims_can_name_the_account(open_shop, key_file, client):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import threading
 
 import pytest
@@ -21,15 +22,14 @@ from tests.gateway.harness import (
 from tests.support.waiting import eventually
 
 MIB = 1024 * 1024
-GET = b"GET / HTTP/1.1\r\n"
+GET = b"GET / HTTP/1.1\r\nHost: a\r\n"
 
 
 def test_requests_that_cannot_be_passed_on_whole(open_shop):
     shop = open_shop()
     for request, expected in [
         (b"\x16\x03\x01 not HTTP", (400, "malformed")),
-        (GET + b"X-Name: caf\xe9\r\n\r\n", (400, "malformed")),
-        (GET + b"Host: a\r\nHost: b\r\n\r\n", (400, "malformed")),
+        (GET + b"Host: b\r\n\r\n", (400, "malformed")),
         (GET + b"Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n", (400, "malformed")),
         (GET + b"Transfer-Encoding: gzip, chunked\r\n\r\n", (400, "malformed")),
         (b"CONNECT shop.example:443 HTTP/1.1\r\n\r\n", (400, "malformed")),
@@ -55,7 +55,7 @@ def test_a_trailer_is_no_header(open_shop):
 
 def test_slow_clients_get_408(open_shop):
     shop = open_shop(client_timeout="1s")
-    upload = b"POST / HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf"
+    upload = b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nhalf"
     slow = [shop.connect(start) for start in (GET, shop.head() + b"p", upload)]
     with shop.connect() as silent:
         assert read_to_the_end(silent) == b""
@@ -118,7 +118,9 @@ def test_a_long_pipeline_is_answered_in_part_and_then_closed(open_shop):
 
 
 def fill_the_budget(shop, closing):
-    held = [closing(shop.connect(shop.head(length=MIB, key=f"held-{n}"))) for n in range(3)]
+    """Four uploads stall after three quarters of a MiB each."""
+    part = b"x" * (3 * MIB // 4)
+    held = [closing(shop.connect(shop.head(length=MIB, key=f"held-{n}") + part)) for n in range(4)]
     eventually(lambda: shop.metric("semel_gateway_buffered_bytes") == 3 * MIB)
     return held
 
@@ -147,7 +149,7 @@ def test_a_response_is_counted_while_it_is_recorded_and_is_never_refused(open_sh
         eventually(lambda: shop.service.runs)
         fill_the_budget(shop, closing)
         first.set()
-        eventually(lambda: shop.metric("semel_gateway_buffered_bytes") == 4 * MIB)
+        eventually(lambda: shop.metric("semel_gateway_buffered_bytes") == 3 * MIB + 100_000)
         rest.set()
         assert len(read_response(connection).content) == 100_000
     eventually(lambda: shop.metric("semel_gateway_buffered_bytes") == 3 * MIB)
@@ -159,14 +161,51 @@ def test_observing_passes_a_request_that_the_budget_cannot_take(open_shop, closi
     assert (shop.post().text, shop.service.seen[0].body) == ("run 1", b"pay")
 
 
-async def test_a_response_waits_for_room():
-    budget = Budget(8)
-    body, first, second = Share(budget), Share(budget), Share(budget)
-    assert body.try_take(6) and not body.try_take(1)
-    await first.take(2)
-    waiting = asyncio.create_task(second.take(2))
-    await asyncio.sleep(0)
-    assert not waiting.done()
-    first.give_back(2)
-    await waiting
-    assert budget.used == 8
+def test_observing_passes_a_body_whole_when_the_budget_fills_part_way(open_shop, closing):
+    shop = open_shop(observe=True, max_buffered="4MiB")
+    for number in range(3):
+        closing(shop.connect(shop.head(length=MIB, key=f"held-{number}") + b"x" * 900_000))
+    eventually(lambda: shop.metric("semel_gateway_buffered_bytes") == 2_700_000)
+    body = os.urandom(MIB)
+    assert (shop.post(content=body).text, shop.service.seen[0].body) == ("run 1", body)
+
+
+def test_stalled_uploads_count_only_for_what_they_sent(open_shop, closing):
+    shop = open_shop()
+    for number in range(100):
+        closing(shop.connect(shop.head(length=MIB, key=f"stalled-{number}") + b"x"))
+    eventually(lambda: shop.metric("semel_gateway_buffered_bytes") == 100)
+    assert shop.post().text == "run 1"
+
+
+@pytest.mark.parametrize(("streams", "size", "held"), [(150, 70_000, 70_000), (5, 2 * MIB, 0)])
+def test_streams_count_only_for_what_is_kept_of_them(open_shop, closing, streams, size, held):
+    gate = threading.Event()
+    stream = [CHUNKED, chunk(b"x" * (size - 3) + b"end"), gate, chunk(b"")]
+    shop = open_shop(*[stream] * streams, response(201, b"paid"))
+    for number in range(streams):
+        connection = closing(shop.connect(shop.head(length="0", key=f"{shop.key}-{number}")))
+        received = b""
+        while not received.endswith(b"end\r\n"):
+            received = received[-8:] + connection.recv(1 << 16)
+    assert shop.metric("semel_gateway_buffered_bytes") == streams * held
+    assert shop.post().text == "paid"
+    gate.set()
+
+
+async def test_responses_wait_for_room_but_never_all_for_each_other():
+    budget = Budget(4 * MIB)
+    body = Share(budget)
+    assert body.try_take(3 * MIB) and not body.try_take(1)
+    used = []
+
+    async def respond():
+        share = Share(budget)
+        for _ in range(4):
+            await share.take(MIB // 4)
+            used.append(budget.used)
+            await asyncio.sleep(0)
+        share.give_back(share.size)
+
+    await asyncio.wait_for(asyncio.gather(*(respond() for _ in range(5))), 30)
+    assert (len(used), max(used), budget.used) == (20, 4 * MIB, 3 * MIB)

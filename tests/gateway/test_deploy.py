@@ -35,7 +35,12 @@ API_KEY = {"user": None, "headers": {"Authorization": "Bearer sk_test_4f9a1c7e2b
 
 
 def longest_drain(settings):
-    return GatewayTimings().drain_unprotected + settings.wait + settings.upstream_timeout
+    return (
+        GatewayTimings().drain_unprotected
+        + settings.wait
+        + settings.upstream_deadline
+        + settings.record_timeout
+    )
 
 
 @pytest.mark.parametrize("version", ["1.30", "1.37"])

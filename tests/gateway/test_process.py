@@ -98,10 +98,12 @@ def test_a_drain_ends_streams_and_a_protected_one_last(grpc_addr, closing, clien
             connection.sendall(chunk(b"tick"))
 
     service = closing(Service([CHUNKED, endless]))
-    running = gateway_on_a_thread(grpc_addr, upstream=service.url, upstream_timeout="4s")
+    running = gateway_on_a_thread(
+        grpc_addr, upstream=service.url, upstream_timeout="3s", upstream_deadline="4s"
+    )
     shop = Customer(running.__enter__())
     with (
-        shop.connect(b"GET / HTTP/1.1\r\n\r\n") as events,
+        shop.connect(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n") as events,
         shop.connect(shop.head() + b"pay") as payment,
         ThreadPoolExecutor() as pool,
     ):
@@ -169,7 +171,9 @@ def test_a_gigabyte_passes_in_under_150_mb(closing, grpc_addr):
     shop = Customer(closing(GatewayProcess(*flags, *SHOP)))
     block, digest, peak = bytes(range(256)) * 4096, hashlib.sha256(), 0
     process = psutil.Process(shop.gateway.pid)
-    with shop.connect(b"PUT /file HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % 2**30) as connection:
+    with shop.connect(
+        b"PUT /file HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % 2**30
+    ) as connection:
         for _ in range(1024):
             connection.sendall(block)
             digest.update(block)

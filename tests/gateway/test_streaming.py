@@ -41,7 +41,7 @@ def test_bodies_far_over_the_limit_pass_both_ways(open_shop):
 )
 def test_half_an_upload_never_looks_whole(open_shop, start):
     shop = open_shop()
-    connection = shop.connect(b"POST /files HTTP/1.1\r\n" + start)
+    connection = shop.connect(b"POST /files HTTP/1.1\r\nHost: a\r\n" + start)
     eventually(lambda: shop.service.connections)
     hang_up(connection)
     eventually(lambda: shop.metric("semel_gateway_requests_total"))
@@ -58,7 +58,7 @@ def test_events_arrive_as_they_happen_and_stop_when_the_client_leaves(open_shop)
     gate, closed = threading.Event(), threading.Event()
     steps = [CHUNKED, gate, chunk(b"data: 1\n\n"), lambda it: it.recv(1) or closed.set()]
     shop = open_shop(steps)
-    with shop.connect(b"GET /events HTTP/1.1\r\n\r\n") as it, it.makefile("rb") as lines:
+    with shop.connect(b"GET /events HTTP/1.1\r\nHost: a\r\n\r\n") as it, it.makefile("rb") as lines:
         assert b"\r\n" in lines
         gate.set()
         assert b"data: 1\n" in lines
@@ -68,7 +68,7 @@ def test_events_arrive_as_they_happen_and_stop_when_the_client_leaves(open_shop)
 def test_a_response_to_an_unfinished_upload_stops_when_the_client_leaves(open_shop, closing):
     listener = closing(socket.create_server(("127.0.0.1", 0)))
     shop = open_shop(upstream=f"127.0.0.1:{listener.getsockname()[1]}")
-    connection = shop.connect(b"POST / HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf")
+    connection = shop.connect(b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nhalf")
     with listener.accept()[0] as upstream:
         upstream.settimeout(30)
         upstream.sendall(CHUNKED + chunk(b"so far"))
@@ -81,7 +81,7 @@ def test_a_quiet_stream_outlasts_every_timeout(open_shop):
     gate = threading.Event()
     steps = [CHUNKED, gate, chunk(b"late"), chunk(b"")]
     shop = open_shop(steps, gate, upstream_timeout="3s", client_timeout="2s")
-    with shop.connect(b"GET /events HTTP/1.1\r\n\r\n") as connection:
+    with shop.connect(b"GET /events HTTP/1.1\r\nHost: a\r\n\r\n") as connection:
         eventually(lambda: shop.service.runs)
         assert shop.get().status_code == 504
         gate.set()

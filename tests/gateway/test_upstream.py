@@ -6,7 +6,6 @@ import ssl
 import threading
 from dataclasses import replace
 
-import httpx
 import pytest
 
 from semel import State
@@ -102,7 +101,7 @@ def test_the_upstream_is_told_of_the_attempt_and_clients_cannot_forge_that(open_
 def test_a_request_never_inherits_the_attempt_before_it_on_its_connection(open_shop):
     shop = open_shop()
     body = b"x" * 300_000
-    with shop.connect(shop.head(length=len(body)) + body + b"GET / HTTP/1.1\r\n\r\n"):
+    with shop.connect(shop.head(length=len(body)) + body + b"GET / HTTP/1.1\r\nHost: a\r\n\r\n"):
         eventually(lambda: shop.service.runs == 2)
     assert [seen.headers["Semel-Attempt"] for seen in shop.service.seen] == ["1", None]
 
@@ -163,23 +162,6 @@ def test_an_answer_that_is_not_http_is_unknown(open_shop, answer):
     assert problem(shop.post()) == (409, "held")
 
 
-def test_a_silent_upstream_is_unknown(open_shop):
-    gate = threading.Event()
-    shop = open_shop(gate, upstream_timeout="3s")
-    assert problem(shop.post()) == (504, "upstream-timeout")
-    gate.set()
-    assert (problem(shop.post()), shop.service.runs) == ((409, "held"), 1)
-
-
-def test_a_response_that_stalls_is_cut_and_unknown(open_shop, client):
-    gate = threading.Event()
-    shop = open_shop([CHUNKED, chunk(b"half"), gate], upstream_timeout="3s")
-    with pytest.raises(httpx.TransportError):
-        shop.post()
-    gate.set()
-    eventually(lambda: state(client, shop) is State.UNKNOWN)
-
-
 def test_a_client_that_hangs_up_does_not_cancel_the_call(open_shop, client):
     gate = threading.Event()
     shop = open_shop([gate, CHUNKED, chunk(b"pa"), chunk(b"id"), chunk(b"")])
@@ -216,7 +198,7 @@ def test_a_connection_is_reused_but_not_after_a_5xx(open_shop):
     in_two_parts = [response(500, b"oops")[:-2], gate, b"ps"]
     shop = open_shop(response(500), in_two_parts, response(200), timings=PATIENT_POOL)
     shop.get()
-    with shop.connect(b"GET / HTTP/1.1\r\n\r\n") as connection:
+    with shop.connect(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n") as connection:
         connection.recv(1, socket.MSG_PEEK)
         gate.set()
         assert read_response(connection).text == "oops"

@@ -33,7 +33,9 @@ def gateway(
         bool | None, switch("--single-tenant", "Everyone has the same account.")
     ] = None,
     jwt_issuer: Annotated[str | None, option("TEXT", "What `iss` must be.")] = None,
-    jwt_audience: Annotated[str | None, option("TEXT", "What `aud` must hold.")] = None,
+    jwt_audience: Annotated[
+        str | None, option("TEXT", "What `aud`, or else `client_id`, holds.")
+    ] = None,
     jwt_claim: Annotated[
         str | None, option("NAME,…", "The claims that name the account. [default: sub]")
     ] = None,
@@ -60,7 +62,7 @@ def gateway(
     ] = None,
     key_header: Annotated[str | None, option("NAME", "[default: Idempotency-Key]")] = None,
     key: Annotated[
-        str | None, option("POINTER", "Read the key from a JSON body, as in /id.")
+        str | None, option("POINTER", "Read the key from a JSON body or a form, as in /id.")
     ] = None,
     wait: Annotated[
         str | None, option("TIME", "How long a duplicate waits for the first. [default: 0]")
@@ -77,6 +79,9 @@ def gateway(
     ] = None,
     client_timeout: Annotated[
         str | None, option("TIME", "How long a client may stall. [default: 30s]")
+    ] = None,
+    record_timeout: Annotated[
+        str | None, option("TIME", "How long an exit waits to store results. [default: 60s]")
     ] = None,
     max_connections: Annotated[str | None, option("NUMBER", "[default: 1024]")] = None,
     max_buffered: Annotated[
@@ -105,4 +110,8 @@ def gateway(
         raise CommandError(
             f"this command needs the `gateway` extra ({error.name} is not installed)"
         ) from None
-    uvloop.run(run(load_as(GatewaySettings, context.params, os.environ), context.obj))
+    except ImportError as error:
+        raise ConfigError(f"{error}; install the versions that semel[gateway] names") from None
+    settings = load_as(GatewaySettings, context.params, os.environ)
+    if abandoned := uvloop.run(run(settings, context.obj)):
+        raise CommandError(f"results that could not be recorded: {abandoned}. The log names each")

@@ -1,18 +1,20 @@
 """The ASGI app that every request enters."""
 
 import asyncio
-import time
+import logging
 from collections.abc import Sequence
+from functools import partial
 
 from semel.asgi import Receive, Scope, Send
-from semel_server.gateway.budget import Budget, Share
 from semel_server.gateway.headers import RequestHeaders
 from semel_server.gateway.problems import GatewayProblem, Refused
 from semel_server.gateway.proxy import CutShort
 from semel_server.gateway.routes import Route, route_for
 from semel_server.gateway.settings import GatewaySettings
 from semel_server.gateway.telemetry import Telemetry
-from semel_server.gateway.transit import TRANSIT, NoRoom, Transit
+from semel_server.gateway.transit import TRANSIT, Traffic, Transit
+
+log = logging.getLogger(__name__)
 
 
 class GatewayApp:
@@ -22,55 +24,44 @@ class GatewayApp:
         self,
         settings: GatewaySettings,
         routes: Sequence[Route],
-        budget: Budget,
+        traffic: Traffic,
         telemetry: Telemetry,
     ) -> None:
         self.in_flight: dict[Transit, asyncio.Task[object] | None] = {}
-        self._settings = settings
+        self._max_waiting = settings.max_connections
         self._routes = routes
-        self._budget = budget
+        self._traffic = traffic
         self._telemetry = telemetry
         self._headers = RequestHeaders(settings.believed, settings.caller_header)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["client"] is None:
             return  # It was reset before it was accepted.
-        began = time.perf_counter()
         scope["headers"] = self._headers.clean(
             scope["headers"], scope["client"][0], scope["scheme"]
         )
         route = route_for(self._routes, scope["method"], scope["path"])
-        share = Share(self._budget)
-        transit = Transit(
-            scope, receive, send, share, route.protection.max_body, self._settings.client_timeout
+        report = partial(self._telemetry.request, route.name)
+        scope[TRANSIT] = transit = Transit(
+            scope, receive, send, self._traffic, route.protection, route.cors_headers, report
         )
-        scope[TRANSIT] = transit
         self.in_flight[transit] = asyncio.current_task()
         try:
-            await self._serve(route, scope, transit)
+            # A request outlives a client that hangs up, so the limit on connections is not enough.
+            if len(self.in_flight) - len(self._traffic.late) > self._max_waiting:
+                raise Refused(GatewayProblem.BUSY, "It has too many requests in progress.")
+            await route.app(scope, transit.receive, transit.send)
         except Refused as refused:
             await transit.refuse(refused)
         except CutShort as error:
-            transit.cause = str(error)
-            transit.connection.cut()
+            transit.cut(str(error))
         except asyncio.CancelledError:
-            transit.cause = "drained"
-            transit.connection.cut()
+            transit.cut("drained")
         except Exception:
-            transit.status = transit.status or 500  # as uvicorn will answer
-            raise
+            log.exception("request_failed")
+            await transit.refuse(Refused(GatewayProblem.INTERNAL, "Retry with the same key."))
         finally:
             del self.in_flight[transit], scope[TRANSIT]
-            share.give_back(share.size)
-            self._telemetry.request(route.name, scope, transit, time.perf_counter() - began)
-
-    async def _serve(self, route: Route, scope: Scope, transit: Transit) -> None:
-        # A request outlives a client that hangs up, so the limit on connections does not bound it.
-        if len(self.in_flight) > self._settings.max_connections:
-            raise Refused(GatewayProblem.BUSY, "It has too many requests in progress.")
-        try:
-            await route.app(scope, transit.receive, transit.send)
-        except NoRoom:
-            if not route.protection.observe:
-                raise
-            await route.proxy(scope, transit.receive, transit.send)
+            await transit.close()
+            if transit.late:
+                self._telemetry.late_request(route.name, transit)

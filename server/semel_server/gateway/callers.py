@@ -6,7 +6,7 @@ from typing import Any
 
 import jwt
 
-from semel._for_server.http import Account, Problem, Refusal
+from semel._for_server.http import Account, NoAccount, Problem, Refusal, is_jwt
 from semel.asgi import Scope
 from semel_server.gateway.headers import values
 from semel_server.gateway.jwt_keys import JwtKeys, VerifyingKey
@@ -15,8 +15,8 @@ from semel_server.gateway.jwt_keys import JwtKeys, VerifyingKey
 SINGLE_TENANT = ("single", "tenant")
 
 _API_KEY = re.compile(rb"(?:(bearer|token|key|api-?key) +)?(?P<key>[!-~]{16,})", re.IGNORECASE)
-_JWT = re.compile(rb"ey[A-Za-z0-9_-]+(\.[A-Za-z0-9_=-]*){2,4}")
 _BEARER = re.compile(rb"bearer +(\S+)", re.IGNORECASE)
+_SEND_A_TOKEN = "Send one Authorization header with a bearer token."
 # Seconds by which the issuer's clock may differ.
 _LEEWAY = 5
 
@@ -45,19 +45,20 @@ class ApiKeyCaller:
     """Only the upstream can tell whether a key is valid. A made-up one is a new, empty account."""
 
     def __init__(self, name: str) -> None:
-        self._name = name
         self._raw_name = name.lower().encode()
+        self._advice = (
+            f"Send one {name} header with an API key of 16 characters or more. A JWT, a password"
+            " or a signature cannot name an account here."
+        )
 
     def __call__(self, scope: Scope) -> Account:
+        if not values(scope["headers"], self._raw_name):
+            raise NoAccount(self._advice)
         match = _API_KEY.fullmatch(_one(scope, self._raw_name))
         # A token or a signature changes between two tries, and then the second would run too.
         # A password could be guessed from its hash.
-        if match is None or _JWT.fullmatch(match["key"]):
-            raise Refusal(
-                Problem.UNAUTHENTICATED,
-                f"Send one {self._name} header with an API key of 16 characters or more. A JWT, a"
-                " password or a signature cannot name an account here.",
-            )
+        if match is None or is_jwt(match["key"]):
+            raise Refusal(Problem.UNAUTHENTICATED, self._advice)
         return sha256(match["key"]).hexdigest()
 
 
@@ -69,9 +70,11 @@ class JwtCaller:
         self._claims = claims
 
     async def __call__(self, scope: Scope) -> Account:
+        if not values(scope["headers"], b"authorization"):
+            raise NoAccount(_SEND_A_TOKEN, "Bearer")
         match = _BEARER.fullmatch(_one(scope, b"authorization"))
         if match is None:
-            raise _unauthenticated("Send one Authorization header with a bearer token.", "Bearer")
+            raise _unauthenticated(_SEND_A_TOKEN, "Bearer")
         try:
             claims = await self._verified(match[1])
         except jwt.ExpiredSignatureError:
@@ -105,16 +108,27 @@ class JwtCaller:
         return None
 
     def _decode(self, token: bytes, key: VerifyingKey) -> dict[str, Any]:
-        return jwt.decode(
+        claims = jwt.decode(
             token,
             key.key,
             key.algorithms,
             # Many issuers write a number as `sub`, which PyJWT would refuse.
-            {"require": ["exp"], "verify_sub": False, "verify_jti": False, "verify_iat": False},
+            {
+                "require": ["exp"],
+                "verify_sub": False,
+                "verify_jti": False,
+                "verify_iat": False,
+                "verify_aud": False,
+            },
             issuer=self._issuer,
-            audience=self._audience,
             leeway=_LEEWAY,
         )
+        # Cognito's access tokens have no `aud`. They name the app that they are for in `client_id`.
+        audience = claims.get("aud", claims.get("client_id"))
+        names = audience if isinstance(audience, list) else [audience]
+        if not any(name in self._audience for name in names):
+            raise jwt.InvalidAudienceError
+        return claims
 
 
 def _unauthenticated(detail: str, challenge: str = 'Bearer error="invalid_token"') -> Refusal:

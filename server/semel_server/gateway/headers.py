@@ -7,6 +7,11 @@ from ipaddress import IPv4Network, IPv6Network, ip_address
 
 RawHeaders = list[tuple[bytes, bytes]]
 
+MAX_HEAD_BYTES = 64 * 1024
+MAX_HEADERS = 200
+# The size of the parts in which a body is passed on.
+CHUNK_BYTES = 64 * 1024
+
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer"
     b" transfer-encoding upgrade".split()

@@ -12,6 +12,7 @@ class GatewayProblem(enum.Enum):
     MALFORMED = 400, "The request cannot be passed on"
     TOO_SLOW = 408, "The request was sent too slowly"
     HEADERS_TOO_LARGE = 431, "The request's headers are too large"
+    INTERNAL = 500, "The gateway failed"
     UPSTREAM_UNREACHABLE = 502, "The service cannot be reached"
     UPSTREAM_FAILED = 502, "The service gave no valid answer"
     BUSY = 503, "The gateway is busy"

@@ -12,24 +12,28 @@ from semel_server.core.errors import ConfigError
 from semel_server.core.timings import Timings
 from semel_server.gateway.server import Gateway
 from semel_server.gateway.settings import GatewaySettings
+from semel_server.gateway.telemetry import relog_recording
 from semel_server.gateway.timings import GatewayTimings
 from semel_server.telemetry.logs import configure_logging
 
 
-async def run(settings: GatewaySettings, server_timings: Timings) -> None:
-    """Serve until a signal says to stop, then drain."""
+async def run(settings: GatewaySettings, server_timings: Timings) -> int:
+    """Serve until a signal says to stop, then drain. Return how many results were abandoned."""
     writer = configure_logging(settings.log_level)
     # `gateway_serving` is the only place to learn a port that the system chose.
     logging.getLogger(Gateway.__module__).setLevel(logging.INFO)
+    logging.getLogger("semel").addFilter(relog_recording)
     _allow_more_files()
     stop = asyncio.Event()
     loop = asyncio.get_running_loop()
     async with AsyncExitStack() as stack:
+        address, tls = settings.address, None
         if settings.embeds_server:
-            address = await _start_server(settings, server_timings, stack)
-            client = semel.AsyncClient(address, namespace=settings.namespace, tls=False)
-        else:
-            client = semel.AsyncClient(settings.address, namespace=settings.namespace)
+            # It starts first and so stops last, after the gateway's results have been recorded.
+            address, tls = await _start_server(settings, server_timings, stack), False
+        client = semel.AsyncClient(
+            address, namespace=settings.namespace, tls=tls, record_timeout=settings.record_timeout
+        )
         await stack.enter_async_context(Gateway(settings, client, GatewayTimings(), writer))
         # SIGHUP too, as from a closed terminal: to die of it would leave keys unknown.
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -38,6 +42,7 @@ async def run(settings: GatewaySettings, server_timings: Timings) -> None:
         gc.freeze()
         gc.set_threshold(20_000)
         await stop.wait()
+    return client.unrecorded().abandoned
 
 
 async def _start_server(settings: GatewaySettings, timings: Timings, stack: AsyncExitStack) -> str:

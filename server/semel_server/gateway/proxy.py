@@ -14,19 +14,20 @@ from semel._for_server.http import VERDICT, Message
 from semel.asgi import Receive, Scope, Send
 from semel.limits import RESULT_BYTES
 from semel_server.gateway import tunnel
-from semel_server.gateway.connection import Connection
-from semel_server.gateway.headers import RawHeaders, response_headers
+from semel_server.gateway.headers import CHUNK_BYTES, RawHeaders, response_headers
+from semel_server.gateway.insides.connection import Connection
+from semel_server.gateway.insides.session import take_over
 from semel_server.gateway.problems import GatewayProblem, Refused
+from semel_server.gateway.silence import SilenceLimit
 from semel_server.gateway.transit import TRANSIT, Transit
-from semel_server.gateway.upstream import CHUNK_BYTES, NotAnswered, NotSent, Upstream
+from semel_server.gateway.upstream import NotAnswered, NotSent, Upstream
 
 log = logging.getLogger(__name__)
 
 # What `semel.current().downstream_key` takes to give the value of Semel-Downstream-Key.
 DOWNSTREAM_STEP = "upstream"
 
-_OUTCOMES = {b"store": "store", b"retryable": "retryable", b"unknown": "unknown"}
-_MAY_HAVE_RUN = "The request may have taken effect."
+_OUTCOMES = {name.encode(): name for name in ("store", "retryable", "unused", "unknown")}
 
 
 class CutShort(Exception):
@@ -34,12 +35,12 @@ class CutShort(Exception):
 
 
 class Proxy:
-    """Each route has one. `timeout` is how long the upstream may stay silent."""
+    """Each route has one. `SilenceLimit` says what `timeout` and `deadline` bound."""
 
-    def __init__(self, upstream: Upstream, timeout: float, deadline: float = 900) -> None:
+    def __init__(self, upstream: Upstream, timeout: float, deadline: float) -> None:
         self._upstream = upstream
-        self._deadline = deadline
         self._timeout = timeout
+        self._deadline = deadline
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         transit: Transit = scope[TRANSIT]
@@ -49,95 +50,65 @@ class Proxy:
             if (work := semel.current()).protected:
                 transit.attempt = work.attempt
                 headers = [*headers, *_attempt_headers(work)]
+        if transit.attempt and len(transit.traffic.late) >= transit.traffic.max_late:
+            return await _answer(transit, GatewayProblem.BUSY, send, may_have_run=False)
         if transit.arrival.websocket:
             headers = [*headers, (b"connection", b"Upgrade"), (b"upgrade", b"websocket")]
         first = await receive()
         if first["type"] == "http.disconnect":
             return
-        upload = _Upload(first, receive, self._timeout)
+        silence = SilenceLimit(transit, self._timeout, self._deadline)
+        upload = _Upload(first, receive, silence)
         try:
-            response = await self._ask(scope, headers, upload)
+            response = await silence.wait(self._ask(transit, headers, upload))
         except NotSent as error:
-            problem, verdict, cause = GatewayProblem.UPSTREAM_UNREACHABLE, "no-handler", str(error)
+            problem, transit.cause = GatewayProblem.UPSTREAM_UNREACHABLE, str(error)
         except NotAnswered as error:
-            problem, verdict, cause = GatewayProblem.UPSTREAM_FAILED, "unknown", str(error)
+            problem, transit.cause = GatewayProblem.UPSTREAM_FAILED, str(error)
         except TimeoutError:
-            problem, verdict, cause = GatewayProblem.UPSTREAM_TIMEOUT, "unknown", ""
+            problem, transit.cause = GatewayProblem.UPSTREAM_TIMEOUT, "TimeoutError"
         else:
             try:
                 if response.status == 101:
                     return await _tunnel(response, transit)
-                return await self._relay(response, transit, upload, send)
+                await _relay(response, transit, upload, silence, send)
+                transit.late_status = response.status if transit.late else 0
+                return
             finally:
                 response.close()  # After a whole response, its connection is back in the pool.
-        if upload.abandoned:
-            return
-        transit.problem, transit.cause = problem.slug, cause
-        detail = _MAY_HAVE_RUN if verdict == "unknown" else "This attempt did not run."
-        status, headers, body = Refused(problem, detail).answer()
-        await send(_start(status, headers, verdict))
-        await send({"type": "http.response.body", "body": body})
+        if not upload.abandoned:
+            sent = problem is not GatewayProblem.UPSTREAM_UNREACHABLE
+            await _answer(transit, problem, send, may_have_run=sent)
 
     async def _ask(
-        self, scope: Scope, headers: RawHeaders, upload: "_Upload"
+        self, transit: Transit, headers: RawHeaders, upload: "_Upload"
     ) -> aiohttp.ClientResponse:
-        try:
-            async with asyncio.timeout(self._timeout) as upload.silence:
-                response = await self._upstream.send(
-                    scope["method"],
-                    scope["raw_path"],
-                    scope["query_string"],
-                    headers,
-                    upload.body(),
-                    self._timeout,
-                )
-        finally:
-            upload.silence = None
-        switches = response.status == 101 and scope[TRANSIT].arrival.websocket
+        scope = transit.scope
+        response = await self._upstream.send(
+            scope["method"],
+            scope["raw_path"],
+            scope["query_string"],
+            headers,
+            upload.body(),
+            self._timeout,
+        )
+        switches = response.status == 101 and transit.arrival.websocket
         if not (200 <= response.status <= 599 or switches):
             response.close()
             raise NotAnswered(f"status {response.status}")
         return response
 
-    async def _relay(
-        self, response: aiohttp.ClientResponse, transit: Transit, upload: "_Upload", send: Send
-    ) -> None:
-        headers, outcomes = response_headers(response.status, response.raw_headers)
-        content, length = response.content, response.content_length
-        at_hand = content.is_eof() and content.total_bytes <= CHUNK_BYTES
-        transit.streams = not at_hand and (length is None or length > CHUNK_BYTES)
-        await send(_start(response.status, headers, _verdict(outcomes)))
-        if at_hand:
-            return await send({"type": "http.response.body", "body": await _read(content, None)})
-        # A stream that nothing protects may be quiet for as long as its client stays.
-        timeout = self._timeout if transit.attempt else None
-        watcher = asyncio.create_task(upload.until_client_leaves(transit.connection))
-        watcher.add_done_callback(lambda _: response.close())
-        try:
-            size, more = 0, True
-            while more:
-                chunk = await _read(content, timeout)
-                more = not content.at_eof()
-                if transit.keyed and size <= CHUNK_BYTES < size + len(chunk):
-                    # The middleware keeps a copy, until the response is too large to store.
-                    await transit.share.take(min(length or RESULT_BYTES, RESULT_BYTES))
-                size += len(chunk)
-                await send({"type": "http.response.body", "body": chunk, "more_body": more})
-        finally:
-            watcher.cancel()
-
 
 class _Upload:
-    """The request's body, and after it the news that the client has left."""
+    """Feeds the client's request body to the upstream call, then watches for its disconnect."""
 
-    silence: asyncio.Timeout | None = None
-    """Runs while the upstream is waited for, and not while the client is."""
     abandoned = False
+    """The client left in the middle of the body."""
 
-    def __init__(self, first: Message, receive: Receive, timeout: float) -> None:
+    def __init__(self, first: Message, receive: Receive, silence: SilenceLimit) -> None:
         self._first = first
         self._receive = receive
-        self._timeout = timeout
+        self._silence = silence
 
     def body(self) -> bytes | AsyncIterator[bytes] | None:
         return self._chunks() if self._first.get("more_body") else self._first.get("body") or None
@@ -149,21 +120,62 @@ class _Upload:
             await self._receive()
 
     async def _chunks(self) -> AsyncIterator[bytes]:
-        message, loop = self._first, asyncio.get_running_loop()
+        message = self._first
         yield message["body"]
         while message.get("more_body"):
-            self._allow(None)
+            self._silence.pause()
             message = await self._receive()
-            self._allow(loop.time() + self._timeout)
+            self._silence.restart()
             if message["type"] == "http.disconnect":
                 self.abandoned = True
                 # To return would end the body cleanly, and half of it would pass for whole.
                 raise ConnectionAbortedError
             yield message["body"]
 
-    def _allow(self, deadline: float | None) -> None:
-        if self.silence and not self.silence.expired():
-            self.silence.reschedule(deadline)
+
+async def _relay(
+    response: aiohttp.ClientResponse,
+    transit: Transit,
+    upload: _Upload,
+    silence: SilenceLimit,
+    send: Send,
+) -> None:
+    headers, outcomes = response_headers(response.status, response.raw_headers)
+    content, length = response.content, response.content_length
+    at_hand = content.is_eof() and content.total_bytes <= CHUNK_BYTES
+    transit.streams = not at_hand and (length is None or length > CHUNK_BYTES)
+    await send(_start(response.status, headers, _verdict(outcomes)))
+    if at_hand:
+        return await send({"type": "http.response.body", "body": await _read(content, None)})
+    watcher = asyncio.create_task(upload.until_client_leaves(transit.connection))
+    watcher.add_done_callback(lambda _: response.close())
+    try:
+        size, counted, more = 0, 0, True
+        while more:
+            # A stream that nothing protects may be quiet for as long as its client stays.
+            chunk = await _read(content, silence if transit.attempt else None)
+            more = not content.at_eof()
+            size += len(chunk)
+            # The middleware keeps a copy, until the response is too large to store.
+            if size > RESULT_BYTES:
+                transit.share.give_back(counted)
+                counted = 0
+            elif transit.keyed and size > CHUNK_BYTES:
+                await transit.share.take(size - counted)
+                counted = size
+            await send({"type": "http.response.body", "body": chunk, "more_body": more})
+    finally:
+        watcher.cancel()
+
+
+async def _answer(
+    transit: Transit, problem: GatewayProblem, send: Send, *, may_have_run: bool
+) -> None:
+    """Answer in the upstream's place, and tell the middleware what that means for the key."""
+    detail = "The request may have taken effect." if may_have_run else "This attempt did not run."
+    status, headers, body = transit.answer_to(Refused(problem, detail))
+    await send(_start(status, headers, "unknown" if may_have_run else "unused"))
+    await send({"type": "http.response.body", "body": body})
 
 
 def _attempt_headers(work: semel.Work) -> RawHeaders:
@@ -189,34 +201,18 @@ def _start(status: int, headers: RawHeaders, verdict: str | None) -> Message:
     return {"type": "http.response.start", "status": status, "headers": headers, VERDICT: verdict}
 
 
-async def _read(content: aiohttp.StreamReader, timeout: float | None) -> bytes:
+async def _read(content: aiohttp.StreamReader, silence: SilenceLimit | None) -> bytes:
     try:
-        if timeout is None:
-            return await content.readany()
-        async with asyncio.timeout(timeout):
-            return await content.readany()
+        return await (silence.wait(content.readany()) if silence else content.readany())
     except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
         raise CutShort(type(error).__name__) from None
 
 
-class _Frames(bytearray):
-    """Collects, as aiohttp's parser would, what the upstream sent right behind its handshake."""
-
-    def feed_data(self, data: bytes) -> tuple[bool, bytes]:
-        self.extend(data)
-        return False, b""
-
-    def feed_eof(self) -> None:
-        pass
-
-
 async def _tunnel(response: aiohttp.ClientResponse, transit: Transit) -> None:
-    client, connection = transit.connection, response.connection
-    protocol = connection.protocol if connection else None
-    if protocol is None or protocol.transport is None or client.transport.is_closing():
+    client, taken = transit.connection, take_over(response)
+    if taken is None or client.transport.is_closing():
         raise CutShort("the WebSocket closed at once")
-    frames, upstream = _Frames(), protocol.transport
-    protocol.set_parser(frames, None)
+    upstream, frames = taken
     transit.status = 101
     try:
         upstream.write(client.switch_protocols(response_headers(101, response.raw_headers)[0]))

@@ -2,13 +2,9 @@
 
 import asyncio
 import logging
-import socket
 import ssl
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
-
-import uvicorn
-from uvicorn.server import ServerState
 
 import semel
 from semel_server.app.lifetime import Lifetime
@@ -18,19 +14,19 @@ from semel_server.core.errors import ConfigError
 from semel_server.gateway import callers
 from semel_server.gateway.app import GatewayApp
 from semel_server.gateway.budget import Budget
-from semel_server.gateway.connection import Bounds, Connection
+from semel_server.gateway.insides.connection import Bounds
+from semel_server.gateway.insides.listener import Listener
 from semel_server.gateway.jwt_keys import JwtKeys
 from semel_server.gateway.routes import Caller, Route, make_routes
 from semel_server.gateway.settings import GatewaySettings
 from semel_server.gateway.telemetry import Telemetry
 from semel_server.gateway.timings import GatewayTimings
+from semel_server.gateway.transit import Traffic, Transit
 from semel_server.gateway.upstream import Upstream, upstream_context
 from semel_server.rpc.transport import bind
 from semel_server.telemetry.logs import LogWriter
 
 log = logging.getLogger(__name__)
-
-_BACKLOG = 2048
 
 
 class Gateway(Lifetime):
@@ -47,15 +43,15 @@ class Gateway(Lifetime):
         self.client = client
         self.ready = False
         self._timings = timings
-        self._state = ServerState()
-        self.budget = Budget(settings.max_buffered)
-        self._telemetry = Telemetry(writer, self.budget, lambda: len(self._state.connections))
+        budget = Budget(settings.max_buffered)
+        self._traffic = Traffic(budget, settings.client_timeout, settings.max_connections)
+        self._telemetry = Telemetry(writer, self._traffic, client)
 
     async def _start(self) -> None:
         settings, cleanup = self.settings, self._cleanup
-        listener = cleanup.enter_context(bind("listen", settings.listen))
+        bound = cleanup.enter_context(bind("listen", settings.listen))
         host = settings.listen.rpartition(":")[0] or "0.0.0.0"
-        self.address = f"{host}:{listener.getsockname()[1]}"
+        self.address = f"{host}:{bound.getsockname()[1]}"
         pages: dict[str, Page] = {
             "/healthz": lambda: (200, PLAIN, b"ok\n"),
             "/readyz": self._readiness,
@@ -70,11 +66,15 @@ class Gateway(Lifetime):
         upstream = Upstream(settings.upstream, self._upstream_tls(), self._timings)
         cleanup.push_async_callback(upstream.close)
         self._routes = self.routes(upstream, await self._caller())
-        self._app = GatewayApp(settings, self._routes, self.budget, self._telemetry)
+        self._app = GatewayApp(settings, self._routes, self._traffic, self._telemetry)
+        report = self._telemetry.unread_request
+        bounds = Bounds(settings.max_connections, settings.client_timeout, self._timings, report)
+        self._listener = Listener(self._app, bounds)
+        self._telemetry.connections = self._listener.connections
         tls = self._own_tls()
         await self.check_client()
         self._keep_running(self._sweep())
-        await self._listen(listener, tls)
+        await self._listener.open(bound, tls)
         cleanup.push_async_callback(self._drain)
         self.ready = True
         log.info(
@@ -134,79 +134,37 @@ class Gateway(Lifetime):
             return context
         return None
 
-    async def _listen(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
-        settings = self.settings
-        config = uvicorn.Config(
-            self._app,
-            http="httptools",
-            ws="none",
-            lifespan="off",
-            interface="asgi3",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            timeout_keep_alive=int(self._timings.client_idle) + 1,
-            # Or else a request could inherit the attempt of the one before it on its connection.
-            reset_contextvars=True,
-        )
-        bounds = Bounds(
-            settings.max_connections,
-            settings.client_timeout,
-            self._timings,
-            self._telemetry.unread_request,
-        )
-        # Connections inherit this. It ends a quiet stream whose client has vanished.
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        self._server = await asyncio.get_running_loop().create_server(
-            lambda: Connection(config, self._state, bounds),
-            sock=listener,
-            backlog=_BACKLOG,
-            ssl=tls,
-            ssl_handshake_timeout=settings.client_timeout if tls else None,
-        )
-
     def _keep_running(self, loop: Coroutine[Any, Any, None]) -> None:
         self._cleanup.callback(asyncio.create_task(loop).cancel)
-
-    def _connections(self) -> list[Connection]:
-        return [it for it in self._state.connections if isinstance(it, Connection)]
 
     async def _sweep(self) -> None:
         while True:
             await asyncio.sleep(self._timings.sweep)
-            for connection in self._connections():
+            for connection in self._listener.connections():
                 try:
                     connection.sweep(self._timings.sweep)
                 except Exception:  # One connection must not end every other's time limits.
                     log.exception("sweep_failed")
 
     async def _drain(self) -> None:
-        log.info("gateway_draining")
+        log.info("gateway_draining", extra={"late_answers_due": len(self._traffic.late)})
         self.ready = False
-        self._server.close()
-        grace = self._timings.drain_unprotected
-        await self._until_idle(grace)
-        for transit, task in self._app.in_flight.items():
-            if task and transit.forwarded and not transit.keyed:
-                task.cancel()
-        # Only a protected stream can take longer, and it then ends as unknown.
-        await self._until_idle(
-            max(route.protection.wait + route.protection.upstream_timeout for route in self._routes)
+        self._listener.close()
+        routes = [route.protection for route in self._routes]
+        await self._listener.until_idle(self._timings.drain_unprotected)
+        self._cancel(lambda transit: transit.forwarded and not transit.keyed)
+        await self._listener.until_idle(max(it.wait + it.upstream_timeout for it in routes))
+        self._cancel(lambda transit: transit.forwarded and not transit.attempt)
+        # A late answer has its own deadline. Only a stream can outlast this, and ends as unknown.
+        await self._listener.until_idle(
+            max(it.upstream_deadline - it.upstream_timeout for it in routes)
         )
-        for task in self._state.tasks:
-            task.cancel()
-        await asyncio.gather(*self._state.tasks, return_exceptions=True)
-        for connection in self._connections():
-            connection.transport.abort()
+        await self._listener.abort()
 
-    async def _until_idle(self, seconds: float) -> None:
-        """Closes each connection after its response, and waits for requests whose client left."""
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + seconds
-        while (self._state.connections or self._state.tasks) and loop.time() < deadline:
-            for connection in self._connections():
-                connection.shutdown()
-            await asyncio.sleep(0.02)
+    def _cancel(self, which: Callable[[Transit], bool]) -> None:
+        for transit, task in self._app.in_flight.items():
+            if task and which(transit):
+                task.cancel()
 
     def _readiness(self) -> tuple[int, str, bytes]:
         """Neither Semel nor the upstream plays a part: without one, the other still has answers."""

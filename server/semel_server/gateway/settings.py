@@ -68,6 +68,7 @@ class GatewaySettings(Protection):
     jwt_claim: Annotated[list[Text], Commas, Field(min_length=1)] = Field(default=["sub"])
     trusted_proxies: Annotated[list[Network], Commas] = Field(default=[])
     client_timeout: Timeout = 30.0
+    record_timeout: Timeout = 60.0
     max_connections: PositiveInt = 1024
     max_buffered: ByteSize = ByteSize(128 * MIB)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Lowered] = "info"

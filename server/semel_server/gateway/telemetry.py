@@ -2,8 +2,9 @@
 
 import logging
 import re
+import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from datetime import UTC, datetime
 
 from msgspec import Struct
@@ -12,14 +13,14 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 import semel
-from semel.asgi import Scope
-from semel_server.gateway.budget import Budget
 from semel_server.gateway.headers import values
 from semel_server.gateway.problems import GatewayProblem
-from semel_server.gateway.transit import Transit
+from semel_server.gateway.transit import Traffic, Transit
 from semel_server.telemetry.families import CONTENT_TYPE, counter, gauge, histogram
 from semel_server.telemetry.logs import LogWriter
 from semel_server.telemetry.recorder import SECONDS, Histogram
+
+log = logging.getLogger(__name__)
 
 _TRACEPARENT = re.compile(rb"[0-9a-f]{2}-([0-9a-f]{32})-")
 
@@ -45,11 +46,13 @@ class Telemetry(Collector):
     """Is changed only on the event loop, and read from the ops port's threads."""
 
     def __init__(
-        self, writer: LogWriter | None, budget: Budget, connections: Callable[[], int]
+        self, writer: LogWriter | None, traffic: Traffic, client: semel.AsyncClient
     ) -> None:
         self._writer = writer if writer and writer.level <= logging.INFO else None
-        self._budget = budget
-        self._connections = connections
+        self._traffic = traffic
+        self._client = client
+        self.connections: Callable[[], Sized] = tuple
+        self._late: Counter[tuple[str, str]] = Counter()
         self._requests: Counter[tuple[str, str, str]] = Counter()
         self._problems: Counter[tuple[str, str]] = Counter()
         self._seconds: dict[tuple[str, str], Histogram] = defaultdict(lambda: Histogram(SECONDS))
@@ -57,7 +60,9 @@ class Telemetry(Collector):
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
 
-    def request(self, route: str, scope: Scope, transit: Transit, seconds: float) -> None:
+    def request(self, route: str, transit: Transit) -> None:
+        """The client has had its answer, or has left."""
+        seconds = time.perf_counter() - transit.began
         if transit.forwarded:
             decision = "ran" if transit.attempt else "passed"
         else:
@@ -65,7 +70,6 @@ class Telemetry(Collector):
         self._count(route, decision, transit.status, transit.problem)
         self._seconds[route, decision].observe(seconds)
         if self._writer:
-            trace = _TRACEPARENT.match(b"".join(values(scope["headers"], b"traceparent")))
             line = _RequestLine(
                 datetime.now(UTC),
                 "info",
@@ -73,14 +77,24 @@ class Telemetry(Collector):
                 decision,
                 transit.status,
                 route,
-                scope["method"],
+                transit.scope["method"],
                 round(seconds * 1000, 2),
                 transit.attempt,
                 transit.problem,
                 transit.cause,
-                trace[1].decode() if trace else "",
+                _trace_id(transit),
             )
             self._writer.put(line)
+
+    def late_request(self, route: str, transit: Transit) -> None:
+        """A request has ended whose client had been told that it timed out."""
+        ms = round((time.perf_counter() - transit.began) * 1000, 2)
+        line = {"route": route, "ms": ms, "trace_id": _trace_id(transit)}
+        self._late[route, "answered" if transit.late_status else "unanswered"] += 1
+        if transit.late_status:
+            log.info("late_answer", extra=line | {"status": transit.late_status})
+        else:
+            log.warning("no_late_answer", extra=line | {"cause": transit.cause})
 
     def unread_request(self, problem: GatewayProblem) -> None:
         """A connection refused a request before it had a route."""
@@ -110,7 +124,7 @@ class Telemetry(Collector):
         )
         yield counter(
             "semel_gateway_observed",
-            "What enforcing would have done, on routes that only observe.",
+            "What enforcing would have done, on routes that only observe. Also `no_key`, on any.",
             "operation would",
             {
                 (operation, would): number
@@ -124,9 +138,45 @@ class Telemetry(Collector):
             "route decision",
             self._seconds,
         )
+        yield counter(
+            "semel_gateway_late_requests",
+            "Requests that went on after their client's 504, by how they ended.",
+            "route outcome",
+            self._late,
+        )
+        budget, waiting = self._traffic.budget, self._client.unrecorded()
+        yield counter(
+            "semel_gateway_dropped_results",
+            "Results and withdrawals given up, because too much was waiting to be recorded.",
+            "",
+            {(): waiting.dropped},
+        )
         for name, text, value in (
-            ("connections", "Clients' open connections.", self._connections()),
-            ("buffered_bytes", "Bytes of the budget that are in use.", self._budget.used),
-            ("max_buffered_bytes", "The budget.", self._budget.limit),
+            ("connections", "Clients' open connections.", len(self.connections())),
+            ("late_answers_due", "Requests that go on after a 504.", len(self._traffic.late)),
+            ("unrecorded_results", "Results that wait to be recorded.", waiting.results),
+            ("unrecorded_withdrawals", "Claims that wait to be withdrawn.", waiting.withdrawals),
+            ("unrecorded_bytes", "The memory that those two take.", waiting.size),
+            ("buffered_bytes", "Bytes of the budget that are in use.", budget.used),
+            ("max_buffered_bytes", "The budget.", budget.limit),
         ):
             yield gauge(f"semel_gateway_{name}", text, "", {(): value})
+
+
+def relog_recording(record: logging.LogRecord) -> bool:
+    """A filter for the client's logger, which gives its lines about unrecorded results an event.
+
+    The log drops a library's arguments, and here the first says which result is meant. It ends with
+    the scope, which holds the account and so is left out.
+    """
+    if record.module != "recorder" or not (isinstance(record.args, tuple) and record.args):
+        return True
+    subject, *others = record.args
+    message = record.msg % (str(subject).partition(" in scope ")[0], *others)
+    log.log(record.levelno, "recording", extra={"detail": message})
+    return False
+
+
+def _trace_id(transit: Transit) -> str:
+    trace = _TRACEPARENT.match(b"".join(values(transit.scope["headers"], b"traceparent")))
+    return trace[1].decode() if trace else ""

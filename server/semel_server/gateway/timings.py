@@ -9,8 +9,10 @@ from semel._for_server.http import MiddlewareTimings
 class GatewayTimings:
     # How often connections are checked for slow clients, and certificate files for changes.
     sweep: float = 0.5
-    # Longer than nginx and cloud balancers keep an idle connection (60 s), so they close first.
-    client_idle: float = 75.0
+    # Longer than balancers keep an idle connection (Google Cloud's: 600 s), so they close first.
+    client_idle: float = 620.0
+    # The same when connections are nearly at their limit, so that idle ones keep nobody out.
+    client_idle_when_crowded: float = 75.0
     # How long a refused client may go on sending. To close at once could destroy its answer.
     linger: float = 2.0
     connect: float = 5.0

@@ -2,29 +2,38 @@
 
 import asyncio
 import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from email.utils import formatdate
 from functools import lru_cache
 
-from semel._for_server.http import Message
+from semel._for_server.http import Message, Problem, Refusal
 from semel.asgi import Receive, Scope, Send
-from semel_server.gateway.budget import Share
-from semel_server.gateway.connection import ARRIVAL, Arrival
-from semel_server.gateway.headers import values
+from semel_server.gateway.budget import Budget, Share
+from semel_server.gateway.headers import CHUNK_BYTES, RawHeaders
+from semel_server.gateway.insides.connection import ARRIVAL, Arrival
 from semel_server.gateway.problems import GatewayProblem, Refused
-from semel_server.gateway.upstream import CHUNK_BYTES
+from semel_server.gateway.route_settings import Protection
 
 # The key under which a request's scope has its transit.
 TRANSIT = "semel.transit"
 
 
-class NoRoom(Refused):
-    """The budget cannot take a request's body, of which nothing has been read."""
+@dataclass
+class Traffic:
+    """What all requests share."""
+
+    budget: Budget
+    client_timeout: float
+    max_late: int
+    late: set["Transit"] = field(default_factory=set)
+    """The requests whose clients have had a 504, and whose answers are still awaited."""
 
 
 class Transit:
     """Stands between the client and the middleware, to bound what the middleware buffers.
 
-    `GatewayApp` makes one for each request, and logs what it and `Proxy` have noted on it.
+    `GatewayApp` makes one for each request. `report` logs what has been noted on it.
     """
 
     forwarded = False
@@ -35,49 +44,108 @@ class Transit:
     """The response's headers go out at once. Or else they wait for its first bytes, so that a
     client sees the status of a short response only once it is stored."""
     status = 0
+    late_status = 0
+    """The status of an answer that came whole after the client's wait had ended."""
     replayed = False
     problem = ""
     cause = ""
     _body_deadline: float | None = None
-    _body_bytes = 0
+    _uncounted: Message | None = None
     _start: Message | None = None
+    _dismissal: "asyncio.Task[None] | None" = None
 
     def __init__(
         self,
         scope: Scope,
         receive: Receive,
         send: Send,
-        share: Share,
-        max_body: int,
-        client_timeout: float,
+        traffic: Traffic,
+        protection: Protection,
+        cors_headers: Callable[[Scope], RawHeaders],
+        report: Callable[["Transit"], None],
     ) -> None:
+        self.began = time.perf_counter()
+        self.scope = scope
         self.arrival: Arrival = scope[ARRIVAL]
         self.connection = self.arrival.connection
-        self.share = share
-        self._scope = scope
+        self.traffic = traffic
+        self.share = Share(traffic.budget)
         self._receive = receive
-        self._send = send
-        self._max_body = max_body
-        self._client_timeout = client_timeout
+        self._send = self.arrival.sender(send)
+        self._protection = protection
+        self._cors_headers = cors_headers
+        self._report = report
 
     @property
     def keyed(self) -> bool:
         """The middleware has taken the request, and so records its response, even to observe."""
         return self._body_deadline is not None
 
+    @property
+    def late(self) -> bool:
+        """The client waits no longer, so what the upstream sends now is only stored."""
+        return self._dismissal is not None
+
     async def receive(self) -> Message:
         if self.forwarded:
-            return await self._receive()
+            message, self._uncounted = self._uncounted, None
+            return message or await self._receive()
         if self._body_deadline is None:
-            self._reserve_body()
-            self._body_deadline = asyncio.get_running_loop().time() + self._client_timeout
+            self._body_deadline = asyncio.get_running_loop().time() + self.traffic.client_timeout
         message = await (self._receive() if self.arrival.whole else self._receive_in_time())
-        self._body_bytes += len(message.get("body", b""))
-        if not message.get("more_body"):
-            self.share.give_back(self.share.size - self._body_bytes)
-        return message
+        if self.share.try_take(len(message.get("body", b""))):
+            return message
+        if self._protection.observe:
+            # The middleware counts its own kind of refusal, and passes the request on.
+            self._uncounted = message
+            raise Refusal(Problem.UNAVAILABLE, "The gateway's memory is full.")
+        raise Refused(GatewayProblem.BUSY, "This attempt did not run. Retry with the same key.")
 
     async def send(self, message: Message) -> None:
+        if self._dismissal is None:
+            await self._deliver(message)
+
+    def answer_to(self, refused: Refused) -> tuple[int, RawHeaders, bytes]:
+        """The status, headers and body of one of the gateway's own answers."""
+        status, headers, body = refused.answer()
+        self.problem = refused.problem.slug
+        if refused.problem is GatewayProblem.TOO_SLOW:
+            headers.append((b"connection", b"close"))
+        return status, headers + self._cors_headers(self.scope), body
+
+    async def refuse(self, refused: Refused) -> None:
+        """Answer with a problem, or cut a response that has begun."""
+        if not self.late:
+            await self._refuse(refused)
+
+    def cut(self, cause: str) -> None:
+        self.cause = cause
+        if not self.late:  # or else its connection may serve another request by now
+            self.connection.cut()
+
+    def dismiss_client(self, refused: Refused) -> None:
+        """End the client's wait. The request goes on, so that its answer can be stored."""
+        self.traffic.late.add(self)
+        self._dismissal = asyncio.create_task(self._refuse(refused))
+        self._dismissal.add_done_callback(lambda _: self._report(self))
+
+    async def close(self) -> None:
+        self.share.give_back(self.share.size)
+        if self._dismissal is None:
+            self._report(self)
+        else:
+            self.traffic.late.discard(self)
+            await self._dismissal
+
+    async def _refuse(self, refused: Refused) -> None:
+        if self.status:
+            self.cause = refused.problem.slug
+            return self.connection.cut()
+        status, headers, body = self.answer_to(refused)
+        await self._deliver({"type": "http.response.start", "status": status, "headers": headers})
+        await self._deliver({"type": "http.response.body", "body": body})
+
+    async def _deliver(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self._start = message
             if self.streams:
@@ -92,13 +160,6 @@ class Transit:
             await self._send(self._take_start())
             await self._send(message)
 
-    async def refuse(self, refused: Refused) -> None:
-        status, headers, body = refused.answer()
-        if refused.problem is GatewayProblem.TOO_SLOW:
-            headers.append((b"connection", b"close"))
-        await self.send({"type": "http.response.start", "status": status, "headers": headers})
-        await self.send({"type": "http.response.body", "body": body})
-
     async def _receive_in_time(self) -> Message:
         """The limit is for the whole body, so that a trickle cannot keep its part of the budget."""
         try:
@@ -106,13 +167,6 @@ class Transit:
                 return await self._receive()
         except TimeoutError:
             raise Refused(GatewayProblem.TOO_SLOW, "It did not arrive in time.") from None
-
-    def _reserve_body(self) -> None:
-        size = self._max_body
-        if not self.arrival.chunked:
-            size = min(size, sum(map(int, values(self._scope["headers"], b"content-length"))))
-        if not self.share.try_take(size):
-            raise NoRoom(GatewayProblem.BUSY, "This attempt did not run. Retry with the same key.")
 
     def _take_start(self) -> Message:
         assert self._start is not None
@@ -132,7 +186,7 @@ class Transit:
             raise Refused(GatewayProblem.BUSY, "Its answer is stored. Retry with the same key.")
         for at in range(0, len(body), CHUNK_BYTES):
             part, more = body[at : at + CHUNK_BYTES], at + CHUNK_BYTES < len(body)
-            await self.send({"type": "http.response.body", "body": part, "more_body": more})
+            await self._deliver({"type": "http.response.body", "body": part, "more_body": more})
 
 
 @lru_cache(1)

@@ -1,4 +1,4 @@
-"""The HTTP client for the upstream: aiohttp, with every habit of a browser turned off."""
+"""The upstream's HTTP client: it sends each request once, and says if it never left."""
 
 import ssl
 from collections.abc import AsyncIterator
@@ -6,16 +6,13 @@ from functools import cache
 from pathlib import Path
 
 import aiohttp
-from aiohttp.connector import Connection
 from multidict import CIMultiDict
 from yarl import URL
 
 from semel_server.core.errors import ConfigError
-from semel_server.gateway.connection import MAX_HEAD_BYTES, MAX_HEADERS
 from semel_server.gateway.headers import RawHeaders
+from semel_server.gateway.insides.session import make_session
 from semel_server.gateway.timings import GatewayTimings
-
-CHUNK_BYTES = 64 * 1024
 
 
 class NotSent(Exception):
@@ -33,20 +30,7 @@ class Upstream:
         url = URL(origin)
         self._scheme, self._authority = url.scheme, url.raw_authority
         self._connect_timeout = timings.connect
-        connector = aiohttp.TCPConnector(
-            limit=0, ssl=tls or True, keepalive_timeout=timings.upstream_idle
-        )
-        self._session = aiohttp.ClientSession(
-            connector=connector,
-            cookie_jar=aiohttp.DummyCookieJar(),  # or one user's cookie would go with the next
-            auto_decompress=False,
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            response_class=_Response,
-            middlewares=(_send_once,),
-            read_bufsize=CHUNK_BYTES,
-            max_field_size=MAX_HEAD_BYTES,
-            max_headers=MAX_HEADERS,
-        )
+        self._session = make_session(tls, timings.upstream_idle, _send_once)
 
     async def send(
         self,
@@ -57,18 +41,20 @@ class Upstream:
         body: bytes | AsyncIterator[bytes] | None,
         seconds: float,
     ) -> aiohttp.ClientResponse:
-        """Returns once the response's headers are in. The caller stops it after `seconds`."""
+        """Returns once the response's headers are in. Its client waits for `seconds`."""
         url = URL.build(
             scheme=self._scheme,
             authority=self._authority,
-            path=path.decode(),
-            query_string=query.decode(),
+            path=path.decode("latin-1"),
+            query_string=query.decode("latin-1"),
             encoded=True,
         )
         return await self._session.request(
             method,
             url,
-            headers=CIMultiDict([(name.decode(), value.decode()) for name, value in headers]),
+            headers=CIMultiDict(
+                [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
+            ),
             data=body,
             allow_redirects=False,
             # This must strike before the caller's limit, which cannot tell that nothing was sent.
@@ -94,23 +80,6 @@ def upstream_context(ca: Path | None) -> ssl.SSLContext:
 @cache
 def _to_connect(seconds: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(connect=seconds)
-
-
-class _Response(aiohttp.ClientResponse):
-    async def start(self, connection: Connection) -> aiohttp.ClientResponse:
-        """Reuses no connection after a 5xx.
-
-        Servers such as uvicorn close it unannounced once a handler has raised. A request that took
-        it just then would look as if it might have run, and its key would be held.
-        """
-        protocol = connection.protocol
-        await super().start(connection)
-        if self.status >= 500 and protocol is not None:
-            if self.connection is None:  # The whole response is in, and so it is in the pool.
-                protocol.close()
-            else:
-                protocol.force_close()
-        return self
 
 
 async def _send_once(

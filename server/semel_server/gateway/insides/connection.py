@@ -2,7 +2,10 @@
 
 import asyncio
 import enum
+import socket
+import struct
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,15 +18,16 @@ from uvicorn.protocols.http.httptools_impl import (
 )
 from uvicorn.server import ServerState
 
-from semel_server.gateway.headers import RawHeaders, values
-from semel_server.gateway.output import Output
+from semel._for_server.http import Message
+from semel.asgi import Send
+from semel_server.gateway.headers import MAX_HEAD_BYTES, RawHeaders
+from semel_server.gateway.insides.output import Output
 from semel_server.gateway.problems import GatewayProblem, Refused
+from semel_server.gateway.request_head import asks_for_websocket, check_head, head_too_large
 from semel_server.gateway.timings import GatewayTimings
 
 # The key under which a request's scope has its `Arrival`.
 ARRIVAL = "semel.arrival"
-MAX_HEAD_BYTES = 64 * 1024
-MAX_HEADERS = 200
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,24 @@ class Arrival:
     """What the connection knows of one request, and ASGI does not say."""
 
     connection: "Connection"
-    chunked: bool
+    cycle: RequestResponseCycle
     websocket: bool
     whole: bool = False
+
+    def sender(self, send: Send) -> Send:
+        """uvicorn's `send`, which for an HTTP/1.0 client must not frame a body in chunks."""
+        cycle = self.cycle
+        if cycle.scope["http_version"] != "1.0":
+            return send
+
+        async def send_unframed(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                cycle.chunked_encoding = False  # uvicorn then reads no length from the headers.
+            else:
+                cycle.expected_content_length = len(message.get("body", b""))
+            await send(message)
+
+        return send_unframed
 
 
 class _Awaited(enum.Enum):
@@ -102,7 +121,7 @@ class Connection(HttpToolsProtocol):
                 data = self._parse(data)
             # The parser keeps an unfinished header or trailer to itself, however long.
             if self._unparsed > MAX_HEAD_BYTES:
-                raise _head_too_large()
+                raise head_too_large()
         except Refused as refused:
             self._refuse(refused)
         except _EnoughRequests:
@@ -147,29 +166,18 @@ class Connection(HttpToolsProtocol):
             super().on_header(name, value)
 
     def on_headers_complete(self) -> None:
-        headers = self.headers
-        text = b"\n".join([self.url, *map(b"".join, headers)])
-        if len(text) > MAX_HEAD_BYTES or len(headers) > MAX_HEADERS:
-            raise _head_too_large()
-        method = self.parser.get_method()
-        if method == b"CONNECT" or self.url.startswith(b"*") or len(values(headers, b"host")) > 1:
-            raise Refused(GatewayProblem.MALFORMED, "Send a path, and one Host header.")
-        try:
-            text.decode()
-        except UnicodeDecodeError:
-            # aiohttp would drop these bytes, and the upstream get another request than was sent.
-            raise Refused(GatewayProblem.MALFORMED, "Its headers must be UTF-8.") from None
-        codings = b",".join(values(headers, b"transfer-encoding")).lower()
-        if codings not in (b"", b"chunked"):
-            raise Refused(GatewayProblem.MALFORMED, "The only transfer coding is chunked.")
+        method, version = self.parser.get_method(), self.parser.get_http_version()
+        self.url = check_head(method, self.url, version, self.headers)
         upgrades = self.parser.should_upgrade()
-        if upgrades and not (method == b"GET" and not codings and _asks_for_websocket(headers)):
+        if upgrades and not asks_for_websocket(method, self.headers):
             self._declines_upgrade = True
             return
-        scope: Any = self.scope
-        scope[ARRIVAL] = self._arrival = Arrival(self, bool(codings), upgrades)
+        if version == "1.0":
+            self.expect_100_continue = False  # It would take that for the response.
         self._earlier_cycle = self.cycle if self._answering else None
         super().on_headers_complete()
+        scope: Any = self.scope
+        scope[ARRIVAL] = self._arrival = Arrival(self, self.cycle, upgrades)
         self.cycle.transport = self.output  # type: ignore[assignment]
         if upgrades:
             self.cycle.keep_alive = False
@@ -206,7 +214,9 @@ class Connection(HttpToolsProtocol):
         if self._awaited is _Awaited.NOTHING:
             patience = bounds.timings.linger
         elif self._awaited is _Awaited.REQUEST and self.cycle is not None:
-            patience = bounds.timings.client_idle
+            crowded = len(self.connections) > 0.9 * bounds.max_connections
+            timings = bounds.timings
+            patience = timings.client_idle_when_crowded if crowded else timings.client_idle
         else:
             patience = bounds.client_timeout
         if self._waited > patience:
@@ -219,7 +229,13 @@ class Connection(HttpToolsProtocol):
         """Close in the middle of a response, which is how HTTP says that it is not whole."""
         self._abandon_requests()
         self._expect(_Awaited.NOTHING)
-        self.transport.close()
+        if self.cycle.scope["http_version"] != "1.0" or self.transport.is_closing():
+            return self.transport.close()
+        # Here a clean close is how a whole response ends, so only a reset says otherwise.
+        with suppress(OSError):
+            raw = self.transport.get_extra_info("socket")
+            raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.transport.abort()
 
     def switch_protocols(self, headers: RawHeaders) -> bytes:
         """Accept the WebSocket, and return what the client sent ahead of that."""
@@ -267,16 +283,6 @@ class Connection(HttpToolsProtocol):
 
 class _EnoughRequests(Exception):
     """Stops the parser at a request that this connection will not serve."""
-
-
-def _head_too_large() -> Refused:
-    detail = f"A request may have {MAX_HEADERS} headers, in {MAX_HEAD_BYTES:,} bytes with its path."
-    return Refused(GatewayProblem.HEADERS_TOO_LARGE, detail)
-
-
-def _asks_for_websocket(headers: RawHeaders) -> bool:
-    bodiless = values(headers, b"content-length") in ([], [b"0"])
-    return bodiless and b",".join(values(headers, b"upgrade")).lower() == b"websocket"
 
 
 def _head(status: int, headers: RawHeaders) -> bytes:

@@ -1,0 +1,23 @@
+"""All that leans on undocumented parts of uvicorn and aiohttp. The `gateway` extra caps both.
+
+`listener` and `connection` serve clients, with uvicorn's protocol and httptools' parser. `session`
+reaches the upstream, with aiohttp. Each checks at start that the names which it needs are there.
+"""
+
+from importlib.metadata import version
+
+from semel_server.core.errors import ConfigError
+
+
+def require(library: str, owner: object, names: str) -> None:
+    """Stop the start if `owner` lacks one of these attributes.
+
+    Python would not complain: to set a renamed attribute, or override a renamed method, does
+    nothing. A bound or a safeguard would then be gone in silence.
+    """
+    if missing := [name for name in names.split() if not hasattr(owner, name)]:
+        kind = owner if isinstance(owner, type) else type(owner)
+        raise ConfigError(
+            f"the gateway cannot use {library} {version(library)}, whose {kind.__name__} has no"
+            f" {', '.join(missing)}; install the versions that semel[gateway] names"
+        )
