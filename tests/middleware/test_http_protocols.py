@@ -6,16 +6,21 @@ import logging
 import re
 import uuid
 from hashlib import sha256
+from typing import Annotated
 
 import jwt
 import pytest
+import sqlalchemy as sa
+from fastapi import Depends, FastAPI, Header
+from fastapi.testclient import TestClient
 from grpc import StatusCode
 
 import semel
 from semel import State
 from semel._middleware.http.classify import classifier
 from semel._values.keys import key_hash
-from tests.middleware.apps import Answer, problem, replayed
+from semel.fastapi import idempotent
+from tests.middleware.apps import PATIENT, Answer, problem, replayed
 from tests.middleware.banks import outcome
 from tests.support.snippets import blocks
 
@@ -108,6 +113,19 @@ def test_the_redirect_of_a_handler_that_acted_is_its_answer(open_site, framework
         site = open_site(Answer(307, headers={"Location": "/thanks", "Semel-Outcome": "store"}))
     else:
         site = open_site(Answer(307, headers={"Location": "/thanks"}, act=act))
+    assert [replayed(site.post()) for _ in range(2)] == [False, True]
+
+
+@pytest.mark.parametrize("framework", ["fastapi", "flask", "django-wsgi"])
+def test_the_redirect_of_a_handler_that_committed_is_its_answer(open_site, tmp_path):
+    engine = sa.create_engine(f"sqlite:///{tmp_path}/shop", poolclass=sa.NullPool)
+
+    def order():
+        with engine.begin() as connection:
+            connection.execute(sa.text("CREATE TABLE IF NOT EXISTS orders (id)"))
+            connection.execute(sa.text("INSERT INTO orders VALUES (1)"))
+
+    site = open_site(Answer(307, headers={"Location": "/thanks"}, act=order))
     assert [replayed(site.post()) for _ in range(2)] == [False, True]
 
 
@@ -229,6 +247,25 @@ def test_one_route_serves_guests_and_members(open_site):
     assert site.state() is State.COMPLETED
     assert site.post(key=site.key[:8]).text == "run 4"
     assert problem(site.post(key=site.key[:8], user=None)) == (400, "key-malformed")
+
+
+def test_a_decorated_route_serves_guests_and_members(grpc_addr, key):
+    app, buyers = FastAPI(), []
+
+    def member(user: Annotated[str | None, Header()] = None):
+        return user
+
+    options = {"caller": member, "guests": True, "on_unknown": "hold", "timings": PATIENT}
+
+    @app.post("/checkout")
+    @idempotent(semel.AsyncClient(grpc_addr), "checkout", **options)
+    def checkout(user: Annotated[str | None, Depends(member)]):
+        buyers.append(user)
+
+    for headers in [{}, {"User": "ann"}] * 2:
+        answer = TestClient(app).post("/checkout", headers=headers | {"Idempotency-Key": key})
+        assert answer.status_code == 200
+    assert buyers == [None, "ann"]
 
 
 def test_a_bearer_token_names_no_account(open_site, caplog):

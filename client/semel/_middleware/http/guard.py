@@ -125,9 +125,9 @@ class HttpGuard(Guard):
         count(rules.attempt_options, "no_key", names)
         if (now := time.monotonic()) >= self._next_warning_at:
             self._next_warning_at = now + _SECONDS_BETWEEN_WARNINGS
-            log.warning(
-                "a request to %s runs unprotected: its key needs %s", rules.operation, names
-            )
+            # Whole, because the gateway's log leaves out a message's arguments.
+            warning = f"a request to {rules.operation} runs unprotected: its key needs {names}"
+            log.warning(warning)
 
     def replay(self, result: Result, request: Request) -> Awaitable[Response]:
         return self._compute(is_rewritten(result, request), replay, result, request)
