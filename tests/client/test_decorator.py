@@ -137,7 +137,7 @@ def test_unrecorded_success_carries_its_value_and_never_fails(make_side, make_pr
         charge(key)
     assert (caught.value.unrecorded, caught.value.value) == (True, "charged")
     proxy.heal()
-    assert side.lookup(key, operation="charge").state is State.STARTED
+    assert eventually(lambda: side.lookup(key, operation="charge").result).json() == "charged"
 
 
 def test_an_inner_calls_unrecorded_value_is_not_taken_for_the_outers(

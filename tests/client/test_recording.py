@@ -128,6 +128,17 @@ def test_the_bound_drops_nothing_while_semel_answers(side, key, monkeypatch):
     assert side.unrecorded() == semel.Unrecorded()
 
 
+def test_a_signal_just_before_the_send_loses_no_result(client, key, monkeypatch):
+    def interrupted(*args, take=recorder.Recorder.take):
+        take(*args)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(recorder.Recorder, "take", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        protect(client, lambda key: "paid")(key)
+    assert eventually(lambda: look(client, key).result).json() == "paid"
+
+
 def test_close_counts_and_names_what_it_abandons(proxy, key, caplog):
     with semel.Client(proxy.address, record_timeout=0.1) as cut_off:
         finish_in_an_outage(cut_off, proxy, [key], b"paid")

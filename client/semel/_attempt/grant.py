@@ -79,11 +79,12 @@ class Grant:
 
     async def send(self, driver: Driver, call: Call[None]) -> None:
         """Sends an ending and waits for it. The lease is kept until it lands, whoever waits."""
-        self._hand_over(call, math.inf)
         try:
+            self._hand_over(call, math.inf)
             await driver.run(self._session.transport, call)
         except BaseException:
             if not sys.is_finalizing():
+                self._session.transport.ensure_started(call)
                 self._session.transport.when_done(call, partial(self._ended_unwatched, call))
             raise
         if call.error is not None:
@@ -98,11 +99,16 @@ class Grant:
         # one may have stopped with a lock in hand.
         if sys.is_finalizing():
             return
-        if call is not None:
+        transport = self._session.transport
+        if call is None:
+            transport.start(along)
+            return
+        try:
             self._hand_over_unwatched(call, caller_waits)
-            along = [call, *along]
-        if along:
-            self._session.transport.start(along)
+            transport.start([call, *along])
+        except BaseException:  # Or the recorder would keep the lease for a call that never left.
+            transport.ensure_started(call)
+            raise
 
     async def send_within(self, driver: Driver, call: Call[None] | None, seconds: float) -> None:
         """`send_later` and a bounded wait. The endings of one turn of a loop share a request."""

@@ -95,6 +95,13 @@ class Transport:
             self._start_afresh()
             raise
 
+    def ensure_started(self, call: Call[Any]) -> None:
+        """For a caller that a signal handler may have interrupted just before it sent the call."""
+        with self._lock:
+            started = call.done or call in self._unfinished
+        if not started:
+            self.start([call])
+
     def wait(self, call: Call[Any], seconds: float = -1) -> None:
         """Blocks until a call that has started is done, or for `seconds` if they are given."""
         signal = threading.Lock()
