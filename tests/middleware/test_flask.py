@@ -107,11 +107,11 @@ def test_a_commit_that_fails_at_teardown_is_unknown(protect, state):
     assert state() is State.UNKNOWN
 
 
-def test_writes_that_teardown_rolls_back_are_not_stored_as_done(protect, state, engine):
+def test_a_session_that_teardown_closes_with_no_commit_is_the_apps_business(protect, state, engine):
     app, db = flask.Flask("shop"), Session(engine)
     app.post("/pay")(lambda: db.execute(sa.text("INSERT INTO ledger VALUES (1)")) and "paid")
     app.teardown_appcontext(lambda _: db.close())
-    assert (protect(app)().text, state()) == ("paid", State.UNKNOWN)
+    assert (protect(app)().text, state()) == ("paid", State.COMPLETED)
 
 
 @pytest.mark.parametrize(("end", "expected"), [("commit", "COMPLETED"), ("rollback", "UNKNOWN")])

@@ -30,6 +30,7 @@ Changes = dict[int, tuple[Any, dict[str, Any]]]
 # The sessions that each thread or task has begun. Its work can change an object that was loaded
 # earlier, and no event tells of that.
 _begun: weakref.WeakKeyDictionary[Any, weakref.WeakSet[orm.Session]] = weakref.WeakKeyDictionary()
+_last_flush: weakref.WeakKeyDictionary[orm.Session, int] = weakref.WeakKeyDictionary()
 
 
 def install() -> None:
@@ -55,6 +56,7 @@ def install() -> None:
     # Not the event `do_orm_execute`: in 2.0, any listener on it breaks `yield_per` with selectin.
     for name in ("execute", "scalar", "scalars", "get", "merge", "delete"):
         _before(orm.Session, name, _used)
+    event.listen(orm.Session, "before_flush", _flushing)
     event.listen(orm.Session, "after_flush", _flushed)
     event.listen(orm.Session, "after_commit", _session_committed)
     event.listen(orm.Session, "after_transaction_end", _session_ended)
@@ -124,9 +126,13 @@ def _leaving_block(block: orm.SessionTransaction, error_type: object, *_: object
             _note_failed_flush(block.session, writes)
 
 
+def _flushing(session: orm.Session, *_: object) -> None:
+    _last_flush[session] = next(transactions.clock)
+
+
 def _note_failed_flush(session: orm.Session, writes: Writes) -> None:
     """A flush that fails rolls back. Work that goes on without `rollback()` has not noticed."""
-    writes.undone |= writes.discarded and not session.is_active
+    writes.undone |= not session.is_active and writes.last_rollback > _last_flush.get(session, 0)
 
 
 def _caller() -> object:

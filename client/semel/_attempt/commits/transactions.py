@@ -28,7 +28,7 @@ POSTGRES_OPEN, POSTGRES_ABORTED = 2, 3
 
 # Reentrant, because the garbage collector can drop a connection at any point.
 _lock = threading.RLock()
-_clock = itertools.count(1)
+clock = itertools.count(1)
 open_transactions: dict[int, "OpenTransaction"] = {}
 """By the id of the connection or session."""
 in_django_tests: set[int] = set()
@@ -67,20 +67,20 @@ class OpenTransaction:
     def __init__(self, owner: object) -> None:
         self._id = id(owner)
         self.spans: dict[Writes, tuple[int, int]] = {}
-        """When each attempt first and last wrote, by `_clock`."""
+        """When each attempt first and last wrote, by `clock`."""
         self._savepoints: list[tuple[str, int]] = []
         self._finalizer = weakref.finalize(owner, self.ended, "rollback", wait=False)
         self._finalizer.atexit = False
 
     def add(self, writes: Writes) -> None:
-        now = next(_clock)
+        now = next(clock)
         self.spans[writes] = self.spans.get(writes, (now,))[0], now
         writes.transactions.add(self)
 
     def apply(self, step: Step) -> None:
         """Follows a statement that controls the transaction."""
         if step.kind == "savepoint":
-            self._savepoints.append((step.savepoint, next(_clock)))
+            self._savepoints.append((step.savepoint, next(clock)))
         elif step.kind in ("commit", "rollback"):
             self.ended(step.kind)
         else:
@@ -138,7 +138,7 @@ class OpenTransaction:
             )
             writes.undone |= belied or self.silent or end == "silent rollback" or bool(writes.then)
             writes.commit_failed |= end == "failed commit"
-            writes.discarded = True
+            writes.last_rollback = next(clock)
         writes.answered &= bool(writes.transactions)
 
 

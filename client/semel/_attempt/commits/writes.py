@@ -15,8 +15,8 @@ class Writes:
 
     committed = False
     """Some have committed."""
-    discarded = False
-    """The work rolled some back, or got an error that did. That is its own business."""
+    last_rollback = 0
+    """When some were last rolled back, for whatever reason, by `transactions.clock`."""
     undone = False
     """Some were rolled back in silence, or by the caller."""
     commit_failed = False
