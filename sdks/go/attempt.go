@@ -20,9 +20,12 @@ type Attempt struct {
 	// PreviousUnknown means that an earlier attempt may have acted.
 	PreviousUnknown bool
 
-	client   *Client
-	name     Name
-	token    string
+	client       *Client
+	name         Name
+	token        string
+	fingerprints fingerprints
+	// ending is set once the attempt has begun to end. Only the goroutine of Once uses it.
+	ending   bool
 	lease    time.Duration
 	stopWork context.CancelFunc
 	ended    chan struct{}
@@ -35,14 +38,15 @@ type Attempt struct {
 	checkpoint *Checkpoint
 }
 
-func (c *Client) newAttempt(name Name, grant *pb.ClaimResponse, since time.Time, stopWork context.CancelFunc) *Attempt {
-	lease := grant.Lease.AsDuration()
+func (c *Client) newAttempt(name Name, grant claimed, stopWork context.CancelFunc) *Attempt {
+	lease, since := grant.Lease.AsDuration(), grant.since
 	a := &Attempt{
 		Number:          grant.Attempt,
 		PreviousUnknown: grant.PreviousUnknown,
 		client:          c,
 		name:            name,
 		token:           grant.Token,
+		fingerprints:    grant.fingerprints,
 		lease:           lease,
 		stopWork:        stopWork,
 		ended:           make(chan struct{}),
@@ -120,7 +124,7 @@ func (a *Attempt) renew() {
 		operation: a.client.renewal(a.name, a.token, a.lease),
 		timeout:   a.client.config.Timeout,
 		// A stalled replica must not use up a short lease.
-		tryTimeout: shorter(tryTimeout, longer(a.lease/4, 300*time.Millisecond)),
+		tryTimeout: min(tryTimeout, max(a.lease/4, 300*time.Millisecond)),
 		gone:       a.ended,
 	}).split()
 	a.mu.Lock()
@@ -129,7 +133,7 @@ func (a *Attempt) renew() {
 	switch {
 	case closed(a.ended) || errors.Is(err, ErrLeaseLost):
 	case err != nil:
-		a.renewer.Reset(shorter(a.lease/10, lastBackoff))
+		a.renewer.Reset(min(a.lease/10, lastBackoff))
 	default:
 		a.renewer.Reset(time.Until(answer.since.Add(a.lease / 3)))
 	}
@@ -146,34 +150,48 @@ func (a *Attempt) note(leaseEnds time.Time, err error) {
 	}
 }
 
-// end sends a Complete or a Fail. It goes out, and the lease is kept, whether or not ctx has ended.
-func (a *Attempt) end(ctx context.Context, operation *pb.Operation) *Error {
-	config := &a.client.config
-	timeout := config.RecordTimeout
-	if fail := operation.GetFail(); fail != nil && fail.Result == nil {
-		timeout = config.Timeout
+// complete and fail end the attempt.
+func (a *Attempt) complete(ctx context.Context, result *pb.Result) *Error {
+	return a.end(ctx, a.client.completion(a.name, a.token, result), a.client.config.RecordTimeout)
+}
+
+func (a *Attempt) fail(ctx context.Context, request *pb.FailRequest) {
+	wait := a.client.config.Timeout
+	if request.Result != nil {
+		wait = a.client.config.RecordTimeout
 	}
-	done := make(chan *Error, 1)
-	a.client.transport.background(func() {
-		err := a.client.transport.send(call{operation: operation, timeout: timeout}).err
-		a.mu.Lock()
-		close(a.ended)
-		a.renewer.Stop()
-		a.mu.Unlock()
-		if err != nil {
-			config.Logf("semel: the end of attempt %d at %s is not recorded: %s", a.Number, a.name.describe(), err.message)
-		}
-		done <- err
-	})
+	a.end(ctx, a.client.failure(a.name, a.token, request), wait)
+}
+
+// end sends a Complete or a Fail, and waits for up to `wait`. Sending goes on after that, and the
+// lease is kept, whether or not ctx has ended.
+func (a *Attempt) end(ctx context.Context, operation *pb.Operation, wait time.Duration) *Error {
+	a.ending = true
+	a.mu.Lock()
+	held := 0
+	if a.checkpoint != nil {
+		held = len(a.checkpoint.Data)
+	}
+	a.mu.Unlock()
+	answered, leave := a.client.backlog.send(
+		&entry{operation: operation, name: a.name, attempt: a.Number, size: held, finished: a.stopRenewing}, wait)
 	select {
-	case err := <-done:
+	case err := <-answered:
 		return err
 	case <-ctx.Done():
 	}
 	select {
-	case err := <-done:
+	case err := <-answered:
 		return err
 	case <-time.After(endingGrace):
+		leave()
 		return newError(ErrUnavailable, "UNAVAILABLE", "%v, and recording goes on in the background", ctx.Err())
 	}
+}
+
+func (a *Attempt) stopRenewing() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	close(a.ended)
+	a.renewer.Stop()
 }

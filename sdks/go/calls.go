@@ -3,8 +3,6 @@ package semel
 import (
 	"context"
 	"crypto/rand"
-	"encoding/hex"
-	"fmt"
 	"time"
 	"unicode/utf8"
 
@@ -20,12 +18,13 @@ const (
 )
 
 // Claim asks for the right to run an operation. Every outcome is an answer, not an error. If ctx
-// ends first, a grant that arrives later is given back.
+// ends first, or Semel does not answer, the Claim is withdrawn.
 func (c *Client) Claim(ctx context.Context, options Options) (*Claim, error) {
-	response, _, err := c.claim(ctx, options)
+	claim, err := c.claim(ctx, options, false)
 	if err != nil {
 		return nil, err
 	}
+	response := claim.ClaimResponse
 	return &Claim{
 		Outcome:         Outcome(response.Outcome),
 		Name:            options.name(),
@@ -81,11 +80,12 @@ func (c *Client) Renew(ctx context.Context, name Name, token string, lease time.
 func (c *Client) Lookup(ctx context.Context, name Name, options LookupOptions) (*Record, error) {
 	request := &pb.LookupRequest{Namespace: c.config.Namespace, Scope: name.WireScope(), Key: name.Key}
 	if options.Payload != nil || options.Fingerprint != "" {
-		fingerprint, err := fingerprintOf(options.Payload, options.Fingerprint)
+		digests, err := fingerprintsOf(options.Payload, options.Fingerprint)
 		if err != nil {
 			return nil, err
 		}
-		request.Payload = &pb.LookupRequest_Fingerprint{Fingerprint: fingerprint}
+		request.Payload = &pb.LookupRequest_Fingerprint{Fingerprint: digests.basic}
+		request.StrictFingerprint = digests.strict
 	}
 	operation := &pb.Operation{Operation: &pb.Operation_Lookup{Lookup: request}}
 	a, err := c.do(ctx, name, call{operation: operation, wait: options.Wait}, options.Fingerprint)
@@ -110,30 +110,38 @@ func (c *Client) Lookup(ctx context.Context, name Name, options LookupOptions) (
 	}, nil
 }
 
-// claim also returns when the lease began.
-func (c *Client) claim(ctx context.Context, options Options) (*pb.ClaimResponse, time.Time, error) {
-	fingerprint, err := fingerprintOf(options.Payload, options.Fingerprint)
-	if err != nil {
-		return nil, time.Time{}, err
+// claimed is the answer to a Claim, with what it compared and when its lease began.
+type claimed struct {
+	*pb.ClaimResponse
+	fingerprints fingerprints
+	since        time.Time
+}
+
+func (c *Client) claim(ctx context.Context, options Options, hasReceipt bool) (claimed, error) {
+	if options.Scope == "" {
+		return claimed{}, invalid("Scope is required: give the account, so that one cannot replay another's " +
+			"result, or semel.AllAccounts if keys are unique across all accounts")
 	}
-	// One id for every resend, so that a grant whose reply was lost is given again.
-	var id [16]byte
-	if _, err := rand.Read(id[:]); err != nil {
-		return nil, time.Time{}, fmt.Errorf("semel: cannot make an attempt id: %w", err)
+	digests, err := fingerprintsOf(options.Payload, options.Fingerprint)
+	if err != nil {
+		return claimed{}, err
 	}
 	name := options.name()
 	operation := &pb.Operation{Operation: &pb.Operation_Claim{Claim: &pb.ClaimRequest{
-		Namespace: c.config.Namespace,
-		Scope:     name.WireScope(),
-		Key:       name.Key,
-		Payload:   &pb.ClaimRequest_Fingerprint{Fingerprint: fingerprint},
-		AttemptId: hex.EncodeToString(id[:]),
-		OnUnknown: pb.OnUnknown(options.OnUnknown),
-		Lease:     optionalDuration(options.Lease),
-		Retention: optionalDuration(options.Retention),
+		Namespace:         c.config.Namespace,
+		Scope:             name.WireScope(),
+		Key:               name.Key,
+		Payload:           &pb.ClaimRequest_Fingerprint{Fingerprint: digests.basic},
+		StrictFingerprint: digests.strict,
+		// One id for every resend, so that a grant whose reply was lost is given again.
+		AttemptId:  rand.Text(),
+		OnUnknown:  pb.OnUnknown(options.OnUnknown),
+		HasReceipt: hasReceipt,
+		Lease:      optionalDuration(options.Lease),
+		Retention:  optionalDuration(options.Retention),
 	}}}
-	a, err := c.do(ctx, name, call{operation: operation, wait: options.Wait}, fingerprint)
-	return a.reply.GetClaim(), a.since, err
+	a, err := c.do(ctx, name, call{operation: operation, wait: options.Wait}, digests.basic)
+	return claimed{a.reply.GetClaim(), digests, a.since}, err
 }
 
 // do sends a call for a caller who may leave. `text` is whatever else of theirs it carries.
@@ -159,17 +167,26 @@ func (c *Client) do(ctx context.Context, name Name, request call, text string) (
 		return answer{}, err
 	}
 	request.timeout, request.gone = c.config.Timeout, ctx.Done()
+	send := func() answer {
+		a := c.transport.send(request)
+		outcome := a.reply.GetClaim().GetOutcome()
+		settled := outcome == pb.Outcome_OUTCOME_ACQUIRED || outcome == pb.Outcome_OUTCOME_REPLAY
+		if claim := request.operation.GetClaim(); claim != nil && a.inDoubt && !settled {
+			c.withdraw(name, "", claim.AttemptId)
+		}
+		return a
+	}
 	if request.gone == nil {
-		return c.transport.send(request).split()
+		return send().split()
 	}
 	answers := make(chan answer)
 	c.transport.background(func() {
-		a := c.transport.send(request)
+		a := send()
 		select {
 		case answers <- a:
 		case <-ctx.Done():
 			if grant := a.reply.GetClaim(); grant.GetOutcome() == pb.Outcome_OUTCOME_ACQUIRED {
-				c.release(name, grant.Token)
+				c.withdraw(name, grant.Token, "")
 			}
 		}
 	})
@@ -184,12 +201,11 @@ func (c *Client) do(ctx context.Context, name Name, request call, text string) (
 	}
 }
 
-// release gives back a grant that nobody is waiting for, which would otherwise lapse into doubt.
-func (c *Client) release(name Name, token string) {
-	request := &pb.FailRequest{Kind: pb.FailureKind_FAILURE_KIND_RETRYABLE, Message: "never started"}
-	if a := c.transport.send(call{operation: c.failure(name, token, request), timeout: c.config.Timeout}); a.err != nil {
-		c.config.Logf("semel: the unused grant of %s was not given back: %s", name.describe(), a.err.message)
-	}
+// withdraw takes back a Claim whose work never began, which would otherwise lapse into doubt. It
+// is named by its grant's token, or by its attempt id if no grant was seen.
+func (c *Client) withdraw(name Name, token, attemptID string) {
+	request := &pb.FailRequest{Kind: pb.FailureKind_FAILURE_KIND_RETRYABLE, Message: "never started", AttemptId: attemptID}
+	c.backlog.withdraw(name, c.failure(name, token, request))
 }
 
 func (a answer) split() (answer, error) {
@@ -214,16 +230,6 @@ func (c *Client) renewal(name Name, token string, lease time.Duration) *pb.Opera
 	return &pb.Operation{Operation: &pb.Operation_Renew{Renew: &pb.RenewRequest{
 		Namespace: c.config.Namespace, Scope: name.WireScope(), Key: name.Key, Token: token, Lease: optionalDuration(lease),
 	}}}
-}
-
-func fingerprintOf(payload any, fingerprint string) (string, error) {
-	if (payload == nil) == (fingerprint == "") {
-		return "", invalid("give one of Payload and Fingerprint")
-	}
-	if payload == nil {
-		return fingerprint, nil
-	}
-	return Fingerprint(payload)
 }
 
 func optionalDuration(d time.Duration) *durationpb.Duration {

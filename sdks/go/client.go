@@ -8,6 +8,7 @@ import (
 	"log"
 	"os"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -28,8 +29,8 @@ type Config struct {
 
 	// Timeout bounds a call with all its resends, apart from its wait. Zero means 10 s.
 	Timeout time.Duration
-	// RecordTimeout is how long Once keeps trying to store the result of work that has run.
-	// Zero means 60 s.
+	// RecordTimeout is how long Once waits for its result to be stored, and how long Close waits.
+	// Recording goes on after Once has returned. Zero means 60 s.
 	RecordTimeout time.Duration
 	// CancelGrace is how long running work has to finish after its caller's context is cancelled,
 	// before its own is. Zero means 10 s, and a negative value means none.
@@ -42,6 +43,9 @@ type Config struct {
 type Client struct {
 	config    Config
 	transport *transport
+	backlog   *backlog
+	// dialects has the *dialect of each *sql.DB that was given to OnceInTransaction.
+	dialects sync.Map
 }
 
 // NewClient checks the settings. It connects on the first call.
@@ -60,13 +64,26 @@ func NewClient(config Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{config, newTransport(endpoint)}, nil
+	transport := newTransport(endpoint)
+	return &Client{config: config, transport: transport, backlog: newBacklog(transport, config)}, nil
 }
 
-// Close waits up to Timeout for calls still on their way, then closes the connections. A later
-// call opens them again, so work that is still running does not lose its result.
+// Close waits up to RecordTimeout for results that are not yet stored. It logs each one that it
+// abandons, and then returns ErrUnrecorded. Call it before the process exits.
+//
+// A later call opens the connections again, so work that is still running does not lose its result.
 func (c *Client) Close() error {
-	return c.transport.close(c.config.Timeout)
+	c.transport.awaitQuiet(c.config.RecordTimeout)
+	defer c.transport.close()
+	if count := c.backlog.abandon(); count > 0 {
+		return newError(ErrUnavailable, "UNAVAILABLE", "%d abandoned after %v", count, c.config.RecordTimeout).asUnrecorded()
+	}
+	return nil
+}
+
+// Unrecorded counts what the client has yet to tell Semel, for your metrics.
+func (c *Client) Unrecorded() Unrecorded {
+	return c.backlog.snapshot()
 }
 
 func setting(name string) string {
@@ -81,18 +98,4 @@ func first[T comparable](values ...T) (zero T) {
 		}
 	}
 	return zero
-}
-
-func shorter(a, b time.Duration) time.Duration {
-	if a < b {
-		return a
-	}
-	return b
-}
-
-func longer(a, b time.Duration) time.Duration {
-	if a > b {
-		return a
-	}
-	return b
 }

@@ -31,7 +31,7 @@ func connect(t *testing.T, config semel.Config) (*semel.Client, semel.Options) {
 	}
 	t.Cleanup(func() { client.Close() })
 	key := fmt.Sprint(t.Name(), time.Now().UnixNano())
-	return client, semel.Options{Operation: "charge", Key: key, Payload: 100, OnUnknown: semel.Hold}
+	return client, semel.Options{Operation: "charge", Scope: "acct_1", Key: key, Payload: 100, OnUnknown: semel.Hold}
 }
 
 func returning[T any](value T, err error) semel.Work[T] {
@@ -89,6 +89,7 @@ func TestBadOptionsAreRefusedBeforeTheClaim(t *testing.T) {
 		"Operation":   func(o *semel.Options) { o.Operation = "" },
 		"Key":         func(o *semel.Options) { o.Key = "\xff" },
 		"Scope":       func(o *semel.Options) { o.Scope = strings.Repeat("x", 512) },
+		"AllAccounts": func(o *semel.Options) { o.Scope = "" },
 		"Payload":     func(o *semel.Options) { o.Payload = nil },
 		"Fingerprint": func(o *semel.Options) { o.Fingerprint = "both" },
 		"Wait":        func(o *semel.Options) { o.Wait = time.Hour },
@@ -112,9 +113,9 @@ func TestAFinalErrorLooksTheSameToTheFirstCallAndItsRetry(t *testing.T) {
 	client, options := connect(t, semel.Config{})
 	declined := errors.New("no funds")
 	for i := 0; i < 2; i++ {
-		_, err := semel.Once(background, client, options, returning(0, fmt.Errorf("charging: %w", semel.Final("Declined", declined, nil))))
+		_, err := semel.Once(background, client, options, returning(0, fmt.Errorf("charging: %w", semel.Final("Declined", fmt.Errorf("visa: %w", declined), nil))))
 		var stored *semel.StoredError
-		if !errors.Is(err, semel.ErrStored) || !errors.As(err, &stored) || stored.Error() != "Declined: no funds" || errors.Is(err, declined) != (i == 0) {
+		if !errors.Is(err, semel.ErrStored) || !errors.As(err, &stored) || stored.Error() != "Declined: visa: no funds" || !errors.Is(err, declined) || errors.Is(err, errors.New("no card")) {
 			t.Errorf("call %d got %v", i, err)
 		}
 	}
@@ -185,7 +186,7 @@ func TestWorkIsCancelledAfterItsGrace(t *testing.T) {
 func TestAContextEndsTheWaitForAServerThatIsSilent(t *testing.T) {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
-	client, options := connect(t, semel.Config{Address: listener.Addr().String()})
+	client, options := connect(t, semel.Config{Address: listener.Addr().String(), RecordTimeout: time.Millisecond})
 	ctx, cancel := context.WithTimeout(background, 100*time.Millisecond)
 	defer cancel()
 	if _, err := semel.Once(ctx, client, options, returning(1, nil)); err != context.DeadlineExceeded {

@@ -1,9 +1,11 @@
 package semel
 
 import (
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -37,8 +39,11 @@ var (
 	ErrUnknownNamespace = errors.New("semel: unknown namespace")
 	// ErrAuth means that the token is missing or unknown, or lacks the namespace or the role.
 	ErrAuth = errors.New("semel: not allowed")
-	// ErrUnrecorded accompanies one of the others when the work succeeded, but its result could
-	// not be stored. Once then returns the work's value too.
+	// ErrReceipt means that a receipt could not be read or written, or that the work ended the
+	// transaction that it belongs to.
+	ErrReceipt = errors.New("semel: the receipt failed")
+	// ErrUnrecorded accompanies one of the others when the work succeeded, but its result is
+	// not stored yet. Once then returns the work's value too.
 	ErrUnrecorded = errors.New("semel: the work ran, but its result is not recorded")
 )
 
@@ -63,6 +68,11 @@ func (e *Error) Error() string {
 	return "semel: " + e.message
 }
 
+func (e Error) asUnrecorded() *Error {
+	e.unrecorded = true
+	return &e
+}
+
 // Is makes errors.Is match the error's kind.
 func (e *Error) Is(target error) bool {
 	return errors.Is(e.kind, target) || e.unrecorded && target == ErrUnrecorded
@@ -75,12 +85,44 @@ type StoredError struct {
 	Data     map[string]any
 
 	cause error
+	// causes is set in a replay. It has the causeID of each error that cause wrapped.
+	causes []string
 }
 
 func (e *StoredError) Error() string { return e.TypeName + ": " + e.Message }
 
-// Is makes errors.Is match ErrStored.
-func (e *StoredError) Is(target error) bool { return target == ErrStored }
+// Is makes errors.Is match ErrStored. In a replay it also matches an error with the same type and
+// text as one that the first call's error wrapped.
+func (e *StoredError) Is(target error) bool {
+	return target == ErrStored || target != ErrUnrecorded && slices.Contains(e.causes, causeID(target))
+}
+
+// causeID stands for an error in another process. It is a hash, since the text may hold user data.
+func causeID(err error) string {
+	id := digest(fmt.Sprintf("%T", err), fmt.Sprint(err))
+	return hex.EncodeToString(id[:8])
+}
+
+// appendCauses adds the causeID of err and of every error that it wraps, up to mostCauses in all.
+func appendCauses(ids []string, err error) []string {
+	if err == nil || len(ids) == mostCauses {
+		return ids
+	}
+	ids = append(ids, causeID(err))
+	switch err := err.(type) {
+	case *StoredError:
+		ids = append(ids, err.causes[:min(len(err.causes), mostCauses-len(ids))]...)
+		return appendCauses(ids, err.cause)
+	case settled:
+		return appendCauses(ids, err.cause)
+	case interface{ Unwrap() []error }:
+		for _, part := range err.Unwrap() {
+			ids = appendCauses(ids, part)
+		}
+		return ids
+	}
+	return appendCauses(ids, errors.Unwrap(err))
+}
 
 // Unwrap returns what was given to Final, or nil in a replay.
 func (e *StoredError) Unwrap() error { return e.cause }
@@ -91,6 +133,15 @@ func newError(kind error, reason, format string, args ...any) *Error {
 
 func invalid(format string, args ...any) error {
 	return newError(ErrInvalidArgument, "INVALID_ARGUMENT", format, args...)
+}
+
+// receiptError keeps the database's error, if there is one, for errors.As.
+func receiptError(cause error, format string, args ...any) error {
+	err := newError(ErrReceipt, "RECEIPT", format, args...)
+	if cause == nil {
+		return err
+	}
+	return fmt.Errorf("%w: %w", err, cause)
 }
 
 var kindByReason = map[string]error{

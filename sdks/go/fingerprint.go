@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"sort"
 	"strconv"
 	"strings"
@@ -20,13 +21,51 @@ const (
 	plainDigits     = 20
 )
 
-var byteOrderMark = []byte("\uFEFF")
+var (
+	byteOrderMark = []byte("\uFEFF")
+	// JSON without this has no time.Time in it, so its value need not be searched for one.
+	timeOfDay = regexp.MustCompile(`T\d\d:\d\d`)
+)
 
-// Fingerprint returns the digest by which Semel tells a retry from another request. It is that of
-// the payload's JSON, and the same in every language. Give JSON text as a json.RawMessage.
-func Fingerprint(payload any) (string, error) {
-	var form []byte
+// fingerprints are the two digests of a payload. The strict one is compared where both sides have
+// it. It has each time.Time in UTC, and only a payload with a time has one.
+type fingerprints struct{ basic, strict string }
+
+func (f fingerprints) matches(other fingerprints) bool {
+	if f.strict != "" && other.strict != "" {
+		return f.strict == other.strict
+	}
+	return f.basic == other.basic
+}
+
+func fingerprintsOf(payload any, own string) (fingerprints, error) {
+	if (payload == nil) == (own == "") {
+		return fingerprints{}, invalid("give one of Payload and Fingerprint")
+	}
+	if payload == nil {
+		return fingerprints{basic: own}, nil
+	}
 	text, err := marshal(payload)
+	basic, err := hashJSON(text, err)
+	if err != nil || !timeOfDay.Match(text) {
+		return fingerprints{basic: basic}, err
+	}
+	inUTC, hasTime := withTimesInUTC(payload)
+	if !hasTime {
+		return fingerprints{basic: basic}, nil
+	}
+	strict, err := Fingerprint(inUTC)
+	return fingerprints{basic, strict}, err
+}
+
+// Fingerprint returns the digest of the payload's JSON, which is the same in every language. Give
+// JSON text as a json.RawMessage. A time counts here as it is written, with its zone.
+func Fingerprint(payload any) (string, error) {
+	return hashJSON(marshal(payload))
+}
+
+func hashJSON(text []byte, err error) (string, error) {
+	var form []byte
 	if err == nil {
 		form, err = canonical(text)
 	}

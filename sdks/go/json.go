@@ -96,7 +96,7 @@ func checkText(text []byte) error {
 }
 
 // findLoss looks for a part of the value that its JSON does not show. A type that marshals itself
-// and a field tagged `json:"-"` are taken at their word.
+// and a field tagged `semel:"-"` are taken at their word.
 func findLoss(v reflect.Value) error {
 	if !v.IsValid() {
 		return nil
@@ -153,13 +153,12 @@ func findLostField(v reflect.Value, depth int, written map[string]writtenField) 
 		var err error
 		switch inner := reflect.Indirect(value); {
 		case tag == "-":
+			err = findHidden(v, i, isMessage)
 		case field.Anonymous && name == "" && !inner.IsValid():
 		case field.Anonymous && name == "" && inner.Kind() == reflect.Struct && depth < deepestPayload:
 			err = findLostField(inner, depth+1, written)
 		case !field.IsExported():
-			if !isMessage && !value.IsZero() {
-				err = fmt.Errorf("the field %s of %v is not exported: export it, or tag it `json:\"-\"`", field.Name, v.Type())
-			}
+			err = findHidden(v, i, isMessage)
 		default:
 			name = first(name, field.Name)
 			// Of two fields with one name, JSON has the shallower, or neither.
@@ -179,6 +178,16 @@ func findLostField(v reflect.Value, depth int, written map[string]writtenField) 
 	return nil
 }
 
+// findHidden refuses a field that JSON leaves out, unless it is unset or is tagged as not needed.
+func findHidden(v reflect.Value, i int, isMessage bool) error {
+	field := v.Type().Field(i)
+	if isMessage || field.Tag.Get("semel") == "-" || v.Field(i).IsZero() {
+		return nil
+	}
+	return fmt.Errorf("JSON leaves out the field %s of %v: export it with a JSON name, or tag it "+
+		"`semel:\"-\"` if a retry can do without it", field.Name, v.Type())
+}
+
 // findBorrowedMarshaler catches a struct that embeds a type such as time.Time, and so is written
 // as that type alone.
 func findBorrowedMarshaler(v reflect.Value) error {
@@ -190,7 +199,7 @@ func findBorrowedMarshaler(v reflect.Value) error {
 		field, value := v.Type().Field(i), v.Field(i)
 		if field.Anonymous && value.CanInterface() && (marshalsItself(field.Type) || marshalsItself(reflect.PointerTo(field.Type))) {
 			embedded = append(embedded, value)
-		} else if field.IsExported() && field.Tag.Get("json") != "-" && !value.IsZero() {
+		} else if field.IsExported() && field.Tag.Get("semel") != "-" && !value.IsZero() {
 			others = append(others, value)
 		}
 	}

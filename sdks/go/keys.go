@@ -8,6 +8,11 @@ import (
 	"unicode/utf8"
 )
 
+// AllAccounts is the Scope of keys that are unique across all accounts, such as a broker's message
+// ids. Whoever gives such a key gets its result. No account has this name, since Semel refuses
+// control characters in a scope.
+const AllAccounts = "\x00all accounts"
+
 // Name identifies a record within the client's namespace.
 type Name struct {
 	// Operation names the work, such as "charge". If it is empty, Scope is sent as it is.
@@ -22,6 +27,9 @@ var operationEscapes = strings.NewReplacer("%", "%25", ":", "%3A")
 
 // WireScope is the scope that the service sees, and that `semel lookup` takes.
 func (n Name) WireScope() string {
+	if n.Scope == AllAccounts {
+		n.Scope = ""
+	}
 	if n.Operation == "" || n.Scope == "" {
 		return operationEscapes.Replace(n.Operation) + n.Scope
 	}
@@ -34,12 +42,17 @@ func (n Name) describe() string {
 	return fmt.Sprintf("the key with hash %x in scope %q", hash[:8], n.WireScope())
 }
 
-func downstreamKey(namespace string, name Name, step string) string {
+// digest hashes each part after its length, so that no two lists of parts give the same input.
+func digest(parts ...string) [sha256.Size]byte {
 	var data []byte
-	for _, part := range []string{"semel.downstream.v1", namespace, name.WireScope(), name.Key, step} {
+	for _, part := range parts {
 		data = append(binary.BigEndian.AppendUint32(data, uint32(len(part))), part...)
 	}
-	id := sha256.Sum256(data)
+	return sha256.Sum256(data)
+}
+
+func downstreamKey(namespace string, name Name, step string) string {
+	id := digest("semel.downstream.v1", namespace, name.WireScope(), name.Key, step)
 	id[6] = id[6]&0x0f | 0x80
 	id[8] = id[8]&0x3f | 0x80
 	return fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:16])

@@ -1,6 +1,7 @@
 package semel
 
 import (
+	"database/sql"
 	"strings"
 	"time"
 
@@ -12,7 +13,8 @@ type Options struct {
 	// Operation names the work, such as "charge". Once requires it.
 	Operation string
 	// Scope is the tenant or the account, from your own authentication. Whoever gives the same
-	// operation, scope and key gets the same result.
+	// operation, scope and key gets the same result. It is required: give AllAccounts if keys are
+	// unique across all accounts.
 	Scope string
 	// Key is the idempotency key: 1 to 255 characters.
 	Key string
@@ -30,6 +32,8 @@ type Options struct {
 	Wait time.Duration
 	// Retention is how long the result replays, if longer than the namespace's.
 	Retention time.Duration
+	// Isolation is the level of OnceInTransaction's transaction. Zero means the database's default.
+	Isolation sql.IsolationLevel
 }
 
 // NoWait makes Once return ErrInProgress at once while another attempt runs.

@@ -42,67 +42,73 @@ func OnceReconciled[T any](ctx context.Context, client *Client, options Options,
 }
 
 func once[T any](ctx context.Context, c *Client, options Options, reconcile Reconciler[T], work Work[T]) (value T, err error) {
-	if options.Operation == "" || work == nil {
-		return value, invalid("Once needs an Operation and work")
+	if work == nil {
+		return value, invalid("work must not be nil")
 	}
-	if kind := reflect.TypeOf(&value).Elem().Kind(); kind == reflect.Chan || kind == reflect.Func {
+	return protect(ctx, c, options, false, func(workCtx context.Context, attempt *Attempt) (value T, err error) {
+		acted := false
+		if attempt.PreviousUnknown && reconcile != nil {
+			value, acted, err = reconcile(workCtx, attempt)
+			err = settle(err) // An error while finding out says nothing of what the earlier attempt did.
+		}
+		if err == nil && !acted {
+			value, err = work(workCtx, attempt)
+		}
+		if err != nil {
+			attempt.fail(ctx, c.classify(attempt.name, err))
+			return value, settle(err)
+		}
+		if failure := attempt.complete(ctx, resultOf(c, attempt.name, value)); failure != nil {
+			return value, failure.asUnrecorded()
+		}
+		return value, nil
+	})
+}
+
+// protect claims the key, and calls run if it is granted. Unless it panics, run ends the attempt.
+func protect[T any](ctx context.Context, c *Client, options Options, hasReceipt bool, run Work[T]) (value T, err error) {
+	switch kind := reflect.TypeFor[T]().Kind(); {
+	case options.Operation == "":
+		return value, invalid(`name the work, as in Operation: "charge"`)
+	case kind == reflect.Chan || kind == reflect.Func:
 		return value, invalid("work that returns a %v is not finished when it returns, so it cannot be protected", kind)
 	}
 	if options.Wait == 0 {
 		options.Wait = defaultWait(options.Lease)
 	}
 	name := options.name()
-	grant, since, err := c.claim(ctx, options)
+	claim, err := c.claim(ctx, options, hasReceipt)
 	switch {
 	case err != nil:
 		return value, err
-	case grant.GetOutcome() == pb.Outcome_OUTCOME_REPLAY:
-		return replay[T](name, grant.Result)
-	case grant.GetOutcome() != pb.Outcome_OUTCOME_ACQUIRED:
-		return value, refusal(name, grant)
+	case claim.GetOutcome() == pb.Outcome_OUTCOME_REPLAY:
+		return replay[T](name, claim.Result)
+	case claim.GetOutcome() != pb.Outcome_OUTCOME_ACQUIRED:
+		return value, refusal(name, claim.ClaimResponse)
 	case ctx.Err() != nil:
-		c.transport.background(func() { c.release(name, grant.Token) })
+		c.withdraw(name, claim.Token, "")
 		return value, ctx.Err()
 	}
 
 	workCtx, stopWork := workContext(ctx, c.config.CancelGrace)
 	defer stopWork()
-	attempt := c.newAttempt(name, grant, since, stopWork)
-	fail := func(request *pb.FailRequest) { attempt.end(ctx, c.failure(name, attempt.token, request)) }
-	returned := false
+	attempt := c.newAttempt(name, claim, stopWork)
 	defer func() {
-		if !returned { // The work panicked, or ended its goroutine.
-			fail(&pb.FailRequest{Kind: pb.FailureKind_FAILURE_KIND_UNKNOWN, Message: "panic"})
+		if !attempt.ending { // The work panicked, or ended its goroutine.
+			attempt.fail(ctx, &pb.FailRequest{Kind: pb.FailureKind_FAILURE_KIND_UNKNOWN, Message: "panic"})
 		}
 	}()
+	return run(workCtx, attempt)
+}
 
-	acted := false
-	if attempt.PreviousUnknown && reconcile != nil {
-		value, acted, err = reconcile(workCtx, attempt)
-		err = settle(err) // An error while finding out says nothing of what the earlier attempt did.
-	}
-	if err == nil && !acted {
-		value, err = work(workCtx, attempt)
-	}
-	if err != nil {
-		request := c.classify(name, err)
-		returned = true
-		fail(request)
-		return value, settle(err)
-	}
-	returned = true
-
+// resultOf never fails: the work has run, and must be recorded as finished whatever it returned.
+func resultOf[T any](c *Client, name Name, value T) *pb.Result {
 	result, lost := storeValue(value)
 	if lost != nil {
 		c.config.Logf("semel: retries of %s will get ErrResultOmitted, since its %T cannot be stored: %v", name.describe(), value, lost)
-		result = &pb.Result{Omitted: true}
+		return &pb.Result{Omitted: true}
 	}
-	if failure := attempt.end(ctx, c.completion(name, attempt.token, result)); failure != nil {
-		unrecorded := *failure
-		unrecorded.unrecorded = true
-		return value, &unrecorded
-	}
-	return value, nil
+	return result
 }
 
 // defaultWait outlasts one lease, so that a duplicate takes over from an owner that has died.
@@ -110,7 +116,7 @@ func defaultWait(lease time.Duration) time.Duration {
 	if lease == 0 { // Only the server knows the namespace's.
 		return longestWait
 	}
-	return shorter(longer(lease+5*time.Second, 10*time.Second), longestWait)
+	return min(max(lease+5*time.Second, 10*time.Second), longestWait)
 }
 
 func refusal(name Name, response *pb.ClaimResponse) error {
@@ -130,13 +136,6 @@ func refusal(name Name, response *pb.ClaimResponse) error {
 	}
 }
 
-// valuesOf is a context's values without its ending.
-type valuesOf struct{ context.Context }
-
-func (valuesOf) Deadline() (time.Time, bool) { return time.Time{}, false }
-func (valuesOf) Done() <-chan struct{}       { return nil }
-func (valuesOf) Err() error                  { return nil }
-
 func workContext(caller context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
 	if grace < 0 || caller.Done() == nil {
 		return context.WithCancel(caller)
@@ -144,9 +143,9 @@ func workContext(caller context.Context, grace time.Duration) (context.Context, 
 	var ctx context.Context
 	var cancel context.CancelFunc
 	if deadline, ok := caller.Deadline(); ok {
-		ctx, cancel = context.WithDeadline(valuesOf{caller}, deadline)
+		ctx, cancel = context.WithDeadline(context.WithoutCancel(caller), deadline)
 	} else {
-		ctx, cancel = context.WithCancel(valuesOf{caller})
+		ctx, cancel = context.WithCancel(context.WithoutCancel(caller))
 	}
 	go func() {
 		select {

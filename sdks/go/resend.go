@@ -38,47 +38,49 @@ type answer struct {
 	reply *pb.Reply
 	since time.Time
 	err   *Error
+	// inDoubt means that a try whose reply never came may have been applied, or may yet be.
+	inDoubt bool
 }
 
 // send repeats the call until it is answered or its time is up. Every request is safe to repeat.
-// A call that its caller has left is dropped, unless it is a Claim that may have been granted.
+// A call that its caller has left is not sent again.
 func (t *transport) send(c call) answer {
 	t.begin()
 	defer t.end()
 	size := proto.Size(c.operation)
 	waitUntil, deadline := time.Now().Add(c.wait), time.Now().Add(c.timeout)
 	patience, backoff := first(c.tryTimeout, tryTimeout), firstBackoff
-	var waiting, mayBeGranted bool
+	var waiting, inDoubt bool
 	var last *Error
 	for {
 		sentAt := time.Now()
 		this := &try{operation: c.operation, size: size}
-		if waiting && !closed(c.gone) {
-			this.wait = longer(0, shorter(waitUntil.Sub(sentAt), waitSlice))
+		if waiting {
+			this.wait = max(0, min(waitUntil.Sub(sentAt), waitSlice))
 			this.operation = withWait(c.operation, this.wait)
 		}
-		this.deadline = sentAt.Add(shorter(this.wait+patience, deadline.Sub(sentAt)))
+		this.deadline = sentAt.Add(min(this.wait+patience, deadline.Sub(sentAt)))
 		reply, err := t.attempt(this, patience)
 		var pause time.Duration
 		switch now := time.Now(); {
 		case err == nil && isBusy(reply) && now.Before(waitUntil):
 			if waiting {
-				pause = shorter(waitSpacing-now.Sub(sentAt), waitUntil.Sub(now))
+				pause = min(waitSpacing-now.Sub(sentAt), waitUntil.Sub(now))
 			}
-			waiting, mayBeGranted, deadline, last = true, false, waitUntil.Add(c.timeout), nil
+			waiting, deadline, last = true, waitUntil.Add(c.timeout), nil
 		case err == nil && this.wait > 0:
-			return answer{reply: reply, since: now}
+			return answer{reply, now, nil, inDoubt}
 		case err == nil || err.kind != ErrUnavailable:
-			return answer{reply, sentAt, err}
+			return answer{reply, sentAt, err, inDoubt}
 		default:
-			mayBeGranted = mayBeGranted || this.written.Load() && c.operation.GetClaim() != nil
+			inDoubt = inDoubt || this.written.Load() && err.Reason != "OVERLOADED"
 			if err == errTimedOut {
 				patience *= 2
 			} else if err != errStreamOver {
 				// The last pause shrinks, so that there is still a try near the deadline.
 				pause = backoff/2 + time.Duration(rand.Int63n(int64(backoff/2)))
-				pause = shorter(pause, longer(deadline.Sub(now)/2, firstBackoff))
-				backoff = shorter(2*backoff, lastBackoff)
+				pause = min(pause, max(deadline.Sub(now)/2, firstBackoff))
+				backoff = min(2*backoff, lastBackoff)
 			}
 			if last == nil || err != errTimedOut { // A timeout says less than a refusal.
 				last = err
@@ -86,12 +88,12 @@ func (t *transport) send(c call) answer {
 			if !now.Add(pause).Before(deadline) {
 				failure := newError(ErrUnavailable, last.Reason, "no answer within %v: %s", c.timeout, last.message)
 				failure.Code = last.Code
-				return answer{err: failure}
+				return answer{err: failure, inDoubt: inDoubt}
 			}
 		}
 		time.Sleep(pause)
-		if closed(c.gone) && !mayBeGranted {
-			return answer{err: statusError(codes.Canceled, "", "the caller has left")}
+		if closed(c.gone) {
+			return answer{err: statusError(codes.Canceled, "", "the caller has left"), inDoubt: inDoubt}
 		}
 	}
 }

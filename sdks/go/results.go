@@ -22,8 +22,11 @@ const (
 	errorFormat  = "error/1"
 	// Lists the positions of the headers whose bytes were not UTF-8, and are stored as Latin-1.
 	latin1Header = "semel-latin1-1"
+	// Lists the errors that a final error wraps, each as its causeID.
+	causesHeader = "semel-go-causes-1"
 
 	resultBytes            = 1 << 20
+	mostCauses             = 32
 	resultHeaders          = 1000
 	errorMessageCharacters = 10_000
 )
@@ -162,17 +165,22 @@ type storedErrorBody struct {
 // storeError keeps the type and the message even when the data cannot be kept, and then says why.
 func storeError(e *StoredError) (*pb.Result, error) {
 	body := storedErrorBody{truncate(e.TypeName, 255), truncate(e.Message, errorMessageCharacters), e.Data}
+	headers := []*pb.Header{{Name: formatHeader, Value: errorFormat}}
+	causes := strings.Join(appendCauses(nil, e.cause), ",")
+	if causes != "" {
+		headers = append(headers, &pb.Header{Name: causesHeader, Value: causes})
+	}
 	result, lost := storeValue(body)
 	if lost == nil && len(result.Headers) > 0 {
 		lost = errRawString
-	} else if lost == nil && len(result.Body) > resultBytes-len(formatHeader+errorFormat) {
+	} else if lost == nil && len(result.Body) > resultBytes-len(formatHeader+errorFormat+causesHeader+causes) {
 		lost = errTooLarge
 	}
 	if lost != nil || e.Data == nil {
 		body.Data = map[string]any{}
 		result, _ = storeValue(body)
 	}
-	result.Headers = []*pb.Header{{Name: formatHeader, Value: errorFormat}}
+	result.Headers = headers
 	return result, lost
 }
 
@@ -182,9 +190,13 @@ func replay[T any](name Name, result *pb.Result) (value T, err error) {
 		return zero, newError(ErrResultOmitted, "RESULT_OMITTED", "%s has %s", name.describe(), fmt.Sprintf(format, args...))
 	}
 	format, body := "", result.GetBody()
+	var causes []string
 	for _, h := range result.GetHeaders() {
-		if h.Name == formatHeader {
+		switch h.Name {
+		case formatHeader:
 			format = h.Value
+		case causesHeader:
+			causes = strings.Split(h.Value, ",")
 		}
 	}
 	switch {
@@ -198,7 +210,10 @@ func replay[T any](name Name, result *pb.Result) (value T, err error) {
 			code := json.Number(strconv.Itoa(int(result.Code)))
 			stored = storedErrorBody{"Error", strings.ToValidUTF8(string(body), "\uFFFD"), map[string]any{"code": code}}
 		}
-		return value, &StoredError{TypeName: stored.Type, Message: stored.Message, Data: stored.Data}
+		if causes == nil { // Another language stored it, or an earlier release, so only its text is known.
+			causes = []string{causeID(errors.New(stored.Message))}
+		}
+		return value, &StoredError{TypeName: stored.Type, Message: stored.Message, Data: stored.Data, causes: causes}
 	case isNothing[T]():
 		return value, nil
 	case format != "" && format != rawStringsFormat:

@@ -217,7 +217,7 @@ func (s *stream) nextRequest() (request *pb.StreamRequest, finished bool) {
 			if t.wait == 0 {
 				s.unanswered++
 			}
-			left := longer(t.deadline.Sub(now), time.Millisecond)
+			left := max(t.deadline.Sub(now), time.Millisecond)
 			request.Operations = append(request.Operations, &pb.StreamOperation{
 				Id: t.id, Operation: t.operation, TimeoutMs: uint32(left.Milliseconds()),
 			})

@@ -138,7 +138,7 @@ func (r *replica) failed() {
 		r.dropStream()
 	}
 	if now.After(r.restUntil) {
-		r.rest = shorter(longer(2*r.rest, firstRest), longestRest)
+		r.rest = min(max(2*r.rest, firstRest), longestRest)
 		r.restUntil = now.Add(r.rest)
 	}
 }
@@ -164,7 +164,7 @@ func (r *replica) dropChannel() {
 	}
 }
 
-// begin and end enclose whatever close must wait for.
+// begin and end enclose whatever awaitQuiet must wait for.
 func (t *transport) begin() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -180,7 +180,7 @@ func (t *transport) end() {
 	}
 }
 
-// background runs a function that close waits for.
+// background runs a function that awaitQuiet waits for.
 func (t *transport) background(run func()) {
 	t.begin()
 	go func() {
@@ -189,26 +189,28 @@ func (t *transport) background(run func()) {
 	}()
 }
 
-func (t *transport) close(timeout time.Duration) error {
+// awaitQuiet returns when no call is on its way, or when the time is up.
+func (t *transport) awaitQuiet(timeout time.Duration) {
+	t.mu.Lock()
+	if t.calls == 0 {
+		t.mu.Unlock()
+		return
+	}
+	if t.quiet == nil {
+		t.quiet = make(chan struct{})
+	}
+	quiet := t.quiet
+	t.mu.Unlock()
+	select {
+	case <-quiet:
+	case <-time.After(timeout):
+	}
+}
+
+func (t *transport) close() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.calls > 0 {
-		if t.quiet == nil {
-			t.quiet = make(chan struct{})
-		}
-		quiet := t.quiet
-		t.mu.Unlock()
-		select {
-		case <-quiet:
-		case <-time.After(timeout):
-		}
-		t.mu.Lock()
-	}
 	for _, r := range t.replicas {
 		r.dropChannel()
 	}
-	if t.calls > 0 {
-		return newError(ErrUnavailable, "UNAVAILABLE", "calls were still unanswered after %v", timeout)
-	}
-	return nil
 }

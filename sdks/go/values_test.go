@@ -1,6 +1,7 @@
 package semel
 
 import (
+	"database/sql"
 	"encoding/json"
 	"errors"
 	"math"
@@ -70,7 +71,10 @@ func TestWhatJSONWouldLoseIsRefusedAsAPayloadAndNotStoredAsAResult(t *testing.T)
 	cycle := &loop{}
 	cycle.Next = cycle
 	for name, value := range map[string]any{
-		"an unexported field":   struct{ amount int }{1},
+		"an unexported field": struct{ amount int }{1},
+		"a field tagged -": struct {
+			ChargeID string `json:"-"`
+		}{"ch_1"},
 		"one deep inside":       map[string][]any{"items": {&struct{ amount int }{1}}},
 		"an error":              map[string]any{"cause": errors.New("declined")},
 		"a shadowed field":      shadowing{base{1}, 2},
@@ -100,7 +104,7 @@ func TestPayloadsCountByTheirJSON(t *testing.T) {
 		base
 		Amount uint64 `json:"amount"`
 		Note   string `json:"note,omitempty"`
-		Trace  string `json:"-"`
+		Trace  string `json:"-" semel:"-"`
 		cache  []byte
 	}
 	for text, value := range map[string]any{
@@ -114,6 +118,36 @@ func TestPayloadsCountByTheirJSON(t *testing.T) {
 		if got, err := Fingerprint(value); err != nil || got != want {
 			t.Errorf("%s: got %q, %v", text, got, err)
 		}
+	}
+}
+
+func TestOneInstantIsOnePayloadInEveryZone(t *testing.T) {
+	type embedding struct{ time.Time }
+	type order struct {
+		At    time.Time
+		Due   *time.Time
+		Paid  sql.NullTime
+		Sent  embedding
+		Notes map[string]any
+	}
+	digests := func(at time.Time) fingerprints {
+		value := &order{at, &at, sql.NullTime{Time: at, Valid: true}, embedding{at}, map[string]any{"seen": []any{at}}}
+		got, err := fingerprintsOf(value, "")
+		if released, _ := Fingerprint(value); err != nil || got.basic != released || value.Due.Location() != value.At.Location() {
+			t.Fatalf("got %v, %v, and the caller has %v", got, err, value)
+		}
+		return got
+	}
+	at := time.Unix(1_900_000_000, 5).UTC()
+	inTokyo := digests(at.In(time.FixedZone("JST", 9*3600)))
+	if !inTokyo.matches(digests(at)) || inTokyo.matches(digests(at.Add(1))) {
+		t.Error("the zone counts, or the instant does not")
+	}
+	if !inTokyo.matches(fingerprints{basic: inTokyo.basic}) {
+		t.Error("a record from before the strict fingerprint no longer matches")
+	}
+	if got, _ := fingerprintsOf("2030-01-02T03:04:05+09:00", ""); got.strict != "" {
+		t.Error("text was taken for a time")
 	}
 }
 

@@ -2,22 +2,23 @@
 
 import os
 import re
-import textwrap
 
 import pytest
 
 from sdks.builds import SDKS, make
 from tests.support.daemon import run
-from tests.support.programs import ROOT, program
+from tests.support.programs import program
 
 pytestmark = [pytest.mark.extended, pytest.mark.timeout(1200)]
 
-HOW_TO = ROOT / "docs/how-to/other-languages.md"
+
+def snippets(client, language):
+    return re.findall(rf"```{language}\n(.*?)```", (SDKS / client / "README.md").read_text(), re.S)
 
 
-def snippet(page, language):
-    [code] = re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
-    return textwrap.dedent(code)
+NODE_FIRST, NODE_TRANSACTION = snippets("typescript", "js")
+[NODE_PROVIDER] = snippets("typescript", "ts")
+GO_FIRST, GO_TRANSACTION, GO_PROVIDER = snippets("go", "go")
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,7 @@ def node_project(tmp_path_factory, env):
     run(npm, "pack", "--pack-destination", project, cwd=SDKS / "typescript", env=env)
     (project / "package.json").write_text("{}")
     quietly = ["--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund"]
-    run(npm, "install", *quietly, "./semel-0.3.0.tgz", cwd=project, env=env)
+    run(npm, "install", *quietly, "./semel-0.3.0.tgz", "pg@8.23.1", cwd=project, env=env)
     return project
 
 
@@ -47,7 +48,8 @@ def go_project(tmp_path_factory, env):
     edit = ["-require", "semel@v0.0.0", "-replace", f"semel={SDKS / 'go'}"]
     run(go, "mod", "edit", *edit, cwd=project, env=env)
     (project / "billing").mkdir()
-    (project / "billing/billing.go").write_text(snippet(SDKS / "go/README.md", "go"))
+    (project / "billing/billing.go").write_text(GO_PROVIDER)
+    (project / "billing/pay.go").write_text(GO_TRANSACTION)
     run(go, "mod", "tidy", cwd=project, env=env)
     return project
 
@@ -59,40 +61,50 @@ def assert_runs_once(*command, **options):
 
 
 def test_from_esm(node_project, env):
-    (node_project / "charge.mjs").write_text(snippet(HOW_TO, "js").replace("order-1", "esm"))
+    (node_project / "charge.mjs").write_text(NODE_FIRST.replace("order-1", "esm"))
     assert_runs_once(program("node"), "charge.mjs", cwd=node_project, env=env)
 
 
 def test_from_commonjs_and_without_closing(node_project, env):
-    _, _, body = snippet(HOW_TO, "js").replace("order-1", "cjs").partition("\n")
+    _, _, body = NODE_FIRST.replace("order-1", "cjs").partition("\n")
     body = body.replace("await client.close();", "")
     code = f'const {{ Client }} = require("semel");\n(async () => {{{body}}})();'
     (node_project / "charge.cjs").write_text(code)
     assert_runs_once(program("node"), "charge.cjs", cwd=node_project, env=env, timeout=120)
 
 
+def test_a_transaction_in_node(node_project, env, postgres, database):
+    postgres.sql("CREATE TABLE payments (id serial, amount int)", url=database)
+    (node_project / "pay.mjs").write_text(NODE_TRANSACTION)
+    env = env | {"DATABASE_URL": database}
+    assert [run(program("node"), "pay.mjs", cwd=node_project, env=env) for _ in "12"] == ["1\n"] * 2
+    assert postgres.sql("SELECT amount FROM payments", url=database) == [(1999,)]
+
+
 def test_the_types_come_with_the_package(node_project, env):
     mistake = """
     // @ts-expect-error: neither onUnknown nor reconcile
-    client.once({ operation: "charge", key: "k", payload: 1 }, () => 1);
+    client.once({ operation: "charge", scope: "", key: "k", payload: 1 }, () => 1);
+    // @ts-expect-error: no scope
+    client.once({ operation: "charge", key: "k", payload: 1, onUnknown: "hold" }, () => 1);
     export const at: Promise<{ at: Date }> = charge({} as Provider, "a", "o", 1n);
     """
     for name in ("charge.mts", "charge.cts"):
-        (node_project / name).write_text(snippet(SDKS / "typescript/README.md", "ts") + mistake)
+        (node_project / name).write_text(NODE_PROVIDER + mistake)
     tsc = SDKS / "typescript/node_modules/.bin/tsc"
     flags = ["--strict", "--noEmit", "--module", "nodenext", "--types", "node"]
     run(tsc, *flags, "charge.mts", "charge.cts", cwd=node_project, env=env)
 
 
 def test_from_go(go_project, env):
-    (go_project / "main.go").write_text(snippet(HOW_TO, "go").replace("order-1", "go"))
+    (go_project / "main.go").write_text(GO_FIRST.replace("order-1", "go"))
     run(program("go"), "vet", "./...", cwd=go_project, env=env)
     run(program("go"), "build", "-o", "shop", cwd=go_project, env=env)
     assert_runs_once(go_project / "shop", env=env)
 
 
-def test_go_replays_node_as_the_how_to_says(node_project, go_project, env):
-    (node_project / "charge.mjs").write_text(snippet(HOW_TO, "js"))
-    (go_project / "main.go").write_text(snippet(HOW_TO, "go"))
+def test_go_replays_node(node_project, go_project, env):
+    (node_project / "charge.mjs").write_text(NODE_FIRST)
+    (go_project / "main.go").write_text(GO_FIRST)
     assert "charging" in run(program("node"), "charge.mjs", cwd=node_project, env=env)
     assert run(program("go"), "run", ".", cwd=go_project, env=env) == "ch_1\n"

@@ -20,7 +20,7 @@ function withClient(address: string): Charge {
   const client = new Client({ address });
   return (key, work) =>
     client.once(
-      { operation: "charge", key, payload: { key, amount: AMOUNT }, onUnknown: "retry" },
+      { operation: "charge", scope: "", key, payload: { key, amount: AMOUNT }, onUnknown: "retry" },
       work,
     );
 }

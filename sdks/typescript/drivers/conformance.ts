@@ -2,7 +2,15 @@
 
 import { EventEmitter, on, once } from "node:events";
 import { createInterface } from "node:readline";
-import { type Attempt, Client, NOTHING_HAPPENED, SemelError, StoredError } from "../src/index.js";
+import { Pool, type PoolClient } from "pg";
+import {
+  type Attempt,
+  Client,
+  createReceiptTable,
+  NOTHING_HAPPENED,
+  SemelError,
+  StoredError,
+} from "../src/index.js";
 import { parse, stringify } from "../src/json.js";
 
 interface Command {
@@ -23,6 +31,8 @@ interface Command {
   message: string;
   data: string;
   step: string;
+  receipt?: string;
+  statement: string;
 }
 
 class WorkError extends Error {}
@@ -58,21 +68,38 @@ async function protect(command: Command, signal: AbortSignal): Promise<unknown> 
   if (!client) throw refusal;
   const { call, operation, scope, key, on_unknown: onUnknown } = command;
   const reconcile = (attempt: Attempt) => work(call, "reconcile", attempt, signal);
+  const options = {
+    ...{ operation, scope, key, signal, payload: read(command.payload) },
+    leaseMs: command.lease_ms,
+    waitMs: command.wait_ms,
+    retryOn: [NotSent],
+    finalOn: [CardDeclined],
+    errorData: (error: CardDeclined) => error.data,
+  };
+  if (command.receipt) {
+    const pool = new Pool({ connectionString: command.receipt }).on("error", () => {});
+    try {
+      await createReceiptTable(pool);
+      return await client.onceInTransaction(pool, options, (tx, attempt) =>
+        work(call, "work", attempt, signal, tx),
+      );
+    } finally {
+      await pool.end();
+    }
+  }
   return client.once(
-    {
-      ...{ operation, scope, key, signal, payload: read(command.payload) },
-      ...(onUnknown === "reconcile" ? { reconcile } : { onUnknown }),
-      leaseMs: command.lease_ms,
-      waitMs: command.wait_ms,
-      retryOn: [NotSent],
-      finalOn: [CardDeclined],
-      errorData: (error) => error.data,
-    },
+    { ...options, ...(onUnknown === "reconcile" ? { reconcile } : { onUnknown }) },
     (attempt) => work(call, "work", attempt, signal),
   );
 }
 
-async function work(call: string, event: string, attempt: Attempt, signal: AbortSignal) {
+async function work(
+  call: string,
+  event: string,
+  attempt: Attempt,
+  signal: AbortSignal,
+  tx?: PoolClient,
+) {
   const saved = attempt.loadCheckpoint();
   say(call, event, {
     attempt: attempt.attempt,
@@ -93,6 +120,10 @@ async function work(call: string, event: string, attempt: Attempt, signal: Abort
         throw Object.assign(new CardDeclined(command.message), { data: read(command.data) });
       case "stop":
         throw signal.reason;
+      case "sql":
+        await tx?.query(command.statement);
+        say(call, "executed");
+        break;
       case "downstream_key":
         say(call, "downstream_key", { key: attempt.downstreamKey(command.step) });
         break;

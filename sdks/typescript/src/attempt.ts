@@ -1,21 +1,14 @@
-import {
-  AlreadyFinishedError,
-  InvalidArgumentError,
-  LeaseLostError,
-  messageOf,
-  UnavailableError,
-} from "./errors.js";
+import { InvalidArgumentError, messageOf, UnavailableError } from "./errors.js";
 import type * as pb from "./gen/semel/v1/idempotency.js";
 import { parse, stringify } from "./json.js";
-import { checkText, describe, downstreamKey, type WireName } from "./keys.js";
+import { checkText, downstreamKey, type WireName } from "./keys.js";
+import { Lease } from "./lease.js";
 import type { Checkpoint, FailureKind, Grant, Result } from "./model.js";
 import { onAbort, type Session } from "./session.js";
-import { type Call, TRY_MS } from "./transport.js";
 import * as wire from "./wire.js";
 
 // Once its caller has left, an ending gets this long to land before it goes on in the background.
 const ENDING_GRACE_MS = 2000;
-const SHORTEST_TRY_MS = 300;
 
 /** What running work knows of its claim. */
 export interface Attempt {
@@ -35,19 +28,24 @@ export interface Attempt {
   saveCheckpoint(value: unknown): Promise<void>;
 }
 
-/** An attempt as `once` holds it. It renews the lease from the grant until the ending has landed. */
+/** How an attempt failed. */
+export interface Failure {
+  kind: FailureKind;
+  /** A note for operators. */
+  message: string;
+  result?: Partial<Result> | undefined;
+  /** Frees the key for another payload. */
+  unbind?: boolean;
+}
+
+/** An attempt as `once` holds it. Its lease is renewed from the grant until the ending has landed. */
 export class OwnedAttempt implements Attempt {
   readonly attempt: number;
   readonly previousUnknown: boolean;
 
   readonly #session: Session;
-  readonly #name: WireName;
-  readonly #grant: Grant;
-  readonly #ended = { aborted: false };
-  // Made on first use, since most work never looks and a controller is slow to make.
-  #takeover: AbortController | undefined;
-  #renewer: NodeJS.Timeout | undefined;
-  #leaseEnds: number;
+  readonly #owner: WireName & { token: string };
+  readonly #lease: Lease;
   #checkpoint: Checkpoint | undefined;
   #sequence: bigint;
 
@@ -55,25 +53,22 @@ export class OwnedAttempt implements Attempt {
     this.attempt = grant.attempt;
     this.previousUnknown = grant.previousUnknown;
     this.#session = session;
-    this.#name = name;
-    this.#grant = grant;
-    this.#leaseEnds = since + grant.leaseMs;
+    this.#owner = { ...name, token: grant.token };
+    this.#lease = new Lease(session, this.#owner, grant.leaseMs, since);
     this.#checkpoint = grant.checkpoint;
     this.#sequence = grant.checkpoint?.sequence ?? 0n;
-    this.#renewAt(since + grant.leaseMs / 3);
   }
 
   get leaseLost(): boolean {
-    return !!this.#takeover?.signal.aborted || performance.now() > this.#leaseEnds;
+    return this.#lease.lost;
   }
 
   get signal(): AbortSignal {
-    this.#takeover ??= new AbortController();
-    return this.#takeover.signal;
+    return this.#lease.signal;
   }
 
   downstreamKey(step: string): string {
-    return downstreamKey(this.#name, checkText("step", step, 0, 1 << 20));
+    return downstreamKey(this.#owner, checkText("step", step, 0, 1 << 20));
   }
 
   loadCheckpoint<T>(): T | undefined {
@@ -84,82 +79,63 @@ export class OwnedAttempt implements Attempt {
     const data = checkpointData(value);
     // A save that timed out may still land, so its sequence is never used again.
     const checkpoint = { sequence: ++this.#sequence, data };
-    await this.#renew(wire.checkpointMessage(checkpoint));
+    await this.#lease.renew(wire.checkpointMessage(checkpoint));
     if ((this.#checkpoint?.sequence ?? -1n) < checkpoint.sequence) this.#checkpoint = checkpoint;
   }
 
-  complete(result: Partial<Result>, signal: AbortSignal | undefined): Promise<void> {
-    const complete = { ...this.#owner(), result: wire.resultMessage(result) };
-    return this.#end({ operation: { complete }, timeoutMs: this.#session.recordTimeoutMs }, signal);
-  }
-
-  /** Never rejects, since the work's own error matters more. */
-  async fail(
-    kind: FailureKind,
-    message: string,
-    result: Partial<Result> | undefined,
-    signal: AbortSignal | undefined,
-  ): Promise<void> {
-    const fail = {
-      ...this.#owner(),
-      kind: wire.FAILURE_KINDS[kind],
-      message,
-      result: result && wire.resultMessage(result),
-    };
-    const timeoutMs = result ? this.#session.recordTimeoutMs : this.#session.timeoutMs;
-    await this.#end({ operation: { fail }, timeoutMs }, signal).catch(() => {});
-  }
-
-  #owner() {
-    return { ...this.#name, token: this.#grant.token };
-  }
-
-  /** Keeps trying through an outage, since a lapsed lease is ours until another attempt takes it. */
-  #renewAt(due: number): void {
-    if (this.#ended.aborted) return;
-    const { leaseMs } = this.#grant;
-    const renew = () =>
-      this.#renew().then(
-        (since) => this.#renewAt(since + leaseMs / 3),
-        (error) => {
-          if (error instanceof LeaseLostError) return;
-          this.#renewAt(performance.now() + Math.min(leaseMs / 10, 1000));
-        },
-      );
-    this.#renewer = setTimeout(renew, Math.max(1, Math.floor(due - performance.now()))).unref();
-  }
-
-  async #renew(checkpoint?: pb.Checkpoint): Promise<number> {
-    const { leaseMs } = this.#grant;
-    const renew = { ...this.#owner(), lease: wire.duration("leaseMs", leaseMs), checkpoint };
+  /** For a grant that lapsed before it was read. Rejects, and withdraws it, unless it is still ours. */
+  async confirm(): Promise<void> {
     try {
-      const { reply, since } = await this.#session.transport.send({
-        operation: { renew },
-        timeoutMs: this.#session.timeoutMs,
-        // A stalled replica must not use up a short lease.
-        tryMs: Math.min(TRY_MS, Math.max(leaseMs / 4, SHORTEST_TRY_MS)),
-        gone: checkpoint ? undefined : this.#ended,
-      });
-      this.#leaseEnds = Math.max(this.#leaseEnds, since + wire.readMs(reply.renew?.lease));
-      return since;
+      await this.#lease.renew();
     } catch (error) {
-      if (error instanceof LeaseLostError && !(error instanceof AlreadyFinishedError)) {
-        this.#takeover ??= new AbortController();
-        this.#takeover.abort(error);
-      }
+      this.#lease.end();
+      this.#session.withdraw(this.#owner, { token: this.#owner.token });
       throw error;
     }
   }
 
+  complete(result: Partial<Result>, signal: AbortSignal | undefined): Promise<void> {
+    const complete = { ...this.#owner, result: wire.resultMessage(result) };
+    return this.#end({ complete }, this.#session.recordTimeoutMs, signal);
+  }
+
+  /** For a result that a receipt holds. It stands whatever Semel says, so this never rejects. */
+  async recordBriefly(stored: Partial<Result>): Promise<void> {
+    const request = { ...this.#owner, result: wire.resultMessage(stored) };
+    const kind = wire.FAILURE_KINDS.final;
+    const operation = stored.failed ? { fail: { ...request, kind } } : { complete: request };
+    const waitMs = Math.min(ENDING_GRACE_MS, this.#session.recordTimeoutMs);
+    await this.#end(operation, waitMs, undefined).catch(() => {});
+  }
+
+  /** Never rejects, since the work's own error matters more. */
+  async fail({ kind, result, ...rest }: Failure, signal: AbortSignal | undefined): Promise<void> {
+    const fail = {
+      ...this.#owner,
+      ...rest,
+      kind: wire.FAILURE_KINDS[kind],
+      result: result && wire.resultMessage(result),
+    };
+    const waitMs = result ? this.#session.recordTimeoutMs : this.#session.timeoutMs;
+    await this.#end({ fail }, waitMs, signal).catch(() => {});
+  }
+
   /** The ending goes out, and the lease is kept, whether or not the caller's signal has aborted. */
-  #end(call: Call, signal: AbortSignal | undefined): Promise<void> {
-    const landed = this.#land(call);
+  #end(operation: pb.Operation, waitMs: number, signal: AbortSignal | undefined): Promise<void> {
+    const ending = { operation, attempt: this.attempt, lease: this.#lease };
+    const gone = { aborted: false };
+    const landed = this.#session.backlog.send(ending, waitMs, gone);
     if (!signal) return landed;
     return new Promise((resolve, reject) => {
       let timer: NodeJS.Timeout | undefined;
+      const leave = () => {
+        gone.aborted = true;
+        reject(
+          new UnavailableError("the caller has left, and recording goes on in the background"),
+        );
+      };
       const stopListening = onAbort(signal, () => {
-        const message = "the caller has left, and recording goes on in the background";
-        timer = setTimeout(() => reject(new UnavailableError(message)), ENDING_GRACE_MS);
+        timer = setTimeout(leave, ENDING_GRACE_MS);
       });
       landed.then(resolve, reject).finally(() => {
         stopListening();
@@ -167,26 +143,13 @@ export class OwnedAttempt implements Attempt {
       });
     });
   }
-
-  async #land(call: Call): Promise<void> {
-    try {
-      await this.#session.transport.send(call);
-    } catch (error) {
-      const which = `attempt ${this.attempt} at ${describe(this.#name)}`;
-      this.#session.warn(`The end of ${which} is not recorded: ${messageOf(error)}`);
-      throw error;
-    } finally {
-      this.#ended.aborted = true;
-      clearTimeout(this.#renewer);
-    }
-  }
 }
 
 /** A checkpoint has no header that could restore a Date, bytes or a small bigint. */
 function checkpointData(value: unknown): Buffer {
   let problem: string;
   try {
-    const { text, revivals } = stringify(value);
+    const { text, revivals } = stringify(value, { toJSON: false });
     if (!revivals[0]) return Buffer.from(text);
     problem = `JSON would not give back its ${revivals[0][0]}`;
   } catch (error) {

@@ -3,9 +3,9 @@ import { InvalidArgumentError } from "./errors.js";
 import { checkText, truncate } from "./keys.js";
 import type * as model from "./model.js";
 import { type OnceOptions, once, type Work } from "./once.js";
-import { Replicas } from "./replicas.js";
+import type { Connection, Pool } from "./receipts.js";
 import { Session } from "./session.js";
-import { Transport } from "./transport.js";
+import { onceInTransaction, type TransactionOptions, type TransactionWork } from "./transaction.js";
 import * as wire from "./wire.js";
 
 export interface ClientOptions extends EndpointOptions {
@@ -13,9 +13,9 @@ export interface ClientOptions extends EndpointOptions {
   namespace?: string | undefined;
   /** Bounds a call with all its resends, apart from its wait. 10 s by default. */
   timeoutMs?: number | undefined;
-  /** How long `once` keeps trying to store the result of work that has run. 60 s by default. */
+  /** How long `once`, `close` and an exit wait for a result to be stored. 60 s by default. */
   recordTimeoutMs?: number | undefined;
-  /** Is told of results that were omitted or not recorded. By default, process.emitWarning is. */
+  /** Is told of results that were omitted or not recorded. By default, console.error is. */
   onWarning?: ((message: string) => void) | undefined;
 }
 
@@ -47,14 +47,12 @@ export class Client {
     if (!timeoutMs || !recordMs) {
       throw new InvalidArgumentError("timeoutMs and recordTimeoutMs must be more than 0");
     }
-    const { onWarning = (message) => process.emitWarning(message, "SemelWarning") } = options;
     this.#session = new Session(
-      new Transport(new Replicas(new Endpoint(options))),
+      new Endpoint(options),
       checkText("namespace", options.namespace || setting("NAMESPACE") || "default", 1, 255),
       timeoutMs,
       recordMs,
-      // On its own stack, so that a logger that throws cannot keep an ending from going out.
-      (message) => queueMicrotask(() => onWarning(message)),
+      options.onWarning,
     );
   }
 
@@ -73,10 +71,27 @@ export class Client {
     return once(this.#session, options, work);
   }
 
+  /**
+   * `once` for work in PostgreSQL. It begins a transaction, hands it to the work, and commits it
+   * together with a receipt that holds the result. So the work's rows are committed once, wherever
+   * the process dies. `createReceiptTable` makes the table.
+   *
+   * An error rolls the work back. A retry then runs it again, unless the error is in `finalOn`.
+   */
+  onceInTransaction<C extends Connection, T, E = Error>(
+    pool: Pool<C>,
+    options: TransactionOptions<T, E>,
+    work: TransactionWork<C, T>,
+  ): Promise<T> {
+    return onceInTransaction(this.#session, pool, options, work);
+  }
+
   /** Asks for the right to run an operation. Every outcome is returned, not thrown. */
   async claim(options: model.ClaimOptions): Promise<model.Claim> {
     const names = ["payload", "fingerprint", "onUnknown", "leaseMs", "waitMs", "retentionMs"];
-    return (await this.#session.claim(this.#name("claim", options, names), options)).claim;
+    const name = this.#name("claim", options, names);
+    wire.checkScope(options);
+    return (await this.#session.claim(name, options)).claim;
   }
 
   /** Stores the result. Returns when its retention ends, or undefined for never. */
@@ -116,12 +131,18 @@ export class Client {
     return wire.readLookup(reply.lookup);
   }
 
+  /** Counts what the client has yet to tell Semel, for your metrics. */
+  unrecorded(): model.Unrecorded {
+    return this.#session.backlog.counts;
+  }
+
   /**
-   * Waits up to `timeoutMs` for calls still on their way, then closes the connections. A later call
-   * opens them again, so work that is still running does not lose its result.
+   * Waits up to `recordTimeoutMs` for results that are not yet stored, logs each one that it
+   * abandons, and closes the connections. A later call opens them again, so work that is still
+   * running does not lose its result.
    */
   close(): Promise<void> {
-    return this.#session.transport.close(this.#session.timeoutMs);
+    return this.#session.close();
   }
 
   #name(method: string, options: model.Name, names: string[]) {

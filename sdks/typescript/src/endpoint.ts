@@ -73,6 +73,11 @@ export class Endpoint {
     this.#credentials(); // A bad path fails here, at start.
   }
 
+  /** Options that make the same endpoint in another thread. */
+  toJSON(): EndpointOptions {
+    return { address: this.targets, token: this.#token, tls: this.#secure, ...this.#files };
+  }
+
   metadata(): grpc.Metadata {
     const metadata = new grpc.Metadata();
     if (this.#token) metadata.set("authorization", `Bearer ${this.#token}`);

@@ -7,7 +7,7 @@ export class SemelError extends Error {
   reason = "";
   /** The gRPC status, if there was one. */
   code: number | undefined;
-  /** The work succeeded, but its result could not be stored. */
+  /** The work succeeded, but its result is not stored yet. */
   unrecorded = false;
   /** With `unrecorded`, what the work returned. It is not enumerable, so loggers pass it over. */
   declare value?: unknown;
@@ -99,6 +99,12 @@ export class AuthError extends SemelError {
   override name = "AuthError";
 }
 
+/** A receipt could not be read or written, or the work ended the transaction that it belongs to. */
+export class ReceiptError extends SemelError {
+  override name = "ReceiptError";
+  override reason = "RECEIPT";
+}
+
 /** Why a try failed. It becomes an error only if no resend follows. */
 export interface Status {
   code: number;
@@ -127,6 +133,14 @@ const BY_CODE = new Map<number, typeof SemelError>([
 
 export function worthResending({ code }: Status): boolean {
   return BY_CODE.get(code) === UnavailableError;
+}
+
+/**
+ * Says that sending an ending again cannot change the answer. A token or a namespace that is refused
+ * may be back after the server's next reload.
+ */
+export function isLastWord(error: unknown): boolean {
+  return error instanceof LeaseLostError || error instanceof InvalidArgumentError;
 }
 
 export function errorFrom({ code, reason, message }: Status): SemelError {

@@ -9,6 +9,7 @@ export {
   LeaseLostError,
   MismatchError,
   OutcomeUnknownError,
+  ReceiptError,
   ResultOmittedError,
   SemelError,
   StoredError,
@@ -19,3 +20,6 @@ export { fingerprint } from "./fingerprint.js";
 export { type Key, wireScope } from "./keys.js";
 export type * from "./model.js";
 export { NOTHING_HAPPENED, type NothingHappened, type OnceOptions } from "./once.js";
+export { createReceiptTable } from "./receipts.js";
+export type { Serializer } from "./results.js";
+export type { TransactionOptions } from "./transaction.js";

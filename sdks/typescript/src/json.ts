@@ -14,7 +14,11 @@ const MAY_BE_INEXACT = /[\d.]{16}|\d[eE][+-]?\d{3}/;
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 const utf8 = new TextDecoder("utf-8", { fatal: true });
 
-export function stringify(value: unknown): { text: string; revivals: Revival[] } {
+/** With `toJSON`, an object that has that method is written as what the method returns. */
+export function stringify(
+  value: unknown,
+  { toJSON = true } = {},
+): { text: string; revivals: Revival[] } {
   const revivals: Revival[] = [];
   const path: Path = [];
 
@@ -31,7 +35,7 @@ export function stringify(value: unknown): { text: string; revivals: Revival[] }
     return text;
   }
 
-  function write(item: unknown): string {
+  function write(item: unknown, converted = false): string {
     if (item === null || typeof item === "boolean" || typeof item === "string") {
       return JSON.stringify(item);
     }
@@ -47,6 +51,10 @@ export function stringify(value: unknown): { text: string; revivals: Revival[] }
     if (Array.isArray(item)) return `[${Array.from(item, (v, i) => part(i, v)).join(",")}]`;
     if (types.isDate(item)) return revived("Date", `"${item.toISOString()}"`);
     if (types.isUint8Array(item)) return revived("Buffer", `"${base64(item)}"`);
+    const convert = (item as { toJSON?: unknown }).toJSON;
+    if (toJSON && !converted && typeof convert === "function") {
+      return write(convert.call(item, String(path.at(-1) ?? "")), true);
+    }
     if (!isPlainObject(item)) {
       throw new TypeError(`it has ${kindOf(item)}, which JSON would not give back`);
     }

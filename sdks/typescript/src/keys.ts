@@ -59,14 +59,19 @@ export function describe({ scope, key }: WireName): string {
   return `the key with hash ${hash} in scope ${JSON.stringify(scope)}`;
 }
 
-export function downstreamKey({ namespace, scope, key }: WireName, step: string): string {
+/** Hashes each part after its length, so that no two lists of parts give the same input. */
+export function digest(...parts: string[]): Buffer {
   const hash = createHash("sha256");
-  for (const part of ["semel.downstream.v1", namespace, scope, key, step]) {
+  for (const part of parts) {
     const length = Buffer.alloc(4);
     length.writeUInt32BE(Buffer.byteLength(part));
     hash.update(length).update(part);
   }
-  const id = hash.digest();
+  return hash.digest();
+}
+
+export function downstreamKey({ namespace, scope, key }: WireName, step: string): string {
+  const id = digest("semel.downstream.v1", namespace, scope, key, step);
   id.writeUInt8((id.readUInt8(6) & 0x0f) | 0x80, 6);
   id.writeUInt8((id.readUInt8(8) & 0x3f) | 0x80, 8);
   return id.toString("hex", 0, 16).replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");

@@ -35,7 +35,7 @@ export interface ClaimTimes {
 
 export type ClaimOptions = CallOptions &
   Payload &
-  ClaimTimes & { onUnknown?: "retry" | "hold" | "reconcile" };
+  ClaimTimes & { scope: Key; onUnknown?: "retry" | "hold" | "reconcile" };
 
 export interface CompleteOptions extends CallOptions {
   token: string;
@@ -88,6 +88,20 @@ export interface Grant {
   leaseMs: number;
   previousUnknown: boolean;
   checkpoint: Checkpoint | undefined;
+}
+
+/** What a client has yet to tell Semel. */
+export interface Unrecorded {
+  /** Attempts that have ended, and wait for Semel to store that. */
+  results: number;
+  /** Claims whose work never began, and that wait to be taken back. */
+  withdrawals: number;
+  /** The bytes that both hold, 64 MiB at most. */
+  size: number;
+  /** Results that were lost because they did not fit. */
+  dropped: number;
+  /** Results that were lost because `close` gave them up. */
+  abandoned: number;
 }
 
 /** The answer to a claim. Do the work only if the outcome is "acquired". */

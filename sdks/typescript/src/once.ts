@@ -1,7 +1,8 @@
 /** The steps of a protected call: claim, replay or reconcile, run, and record. */
 
 import { types } from "node:util";
-import { type Attempt, OwnedAttempt } from "./attempt.js";
+import { type Attempt, type Failure, OwnedAttempt } from "./attempt.js";
+import { classify, type Errors, problemWith } from "./classify.js";
 import {
   ExpiredError,
   InProgressError,
@@ -12,8 +13,8 @@ import {
   SemelError,
 } from "./errors.js";
 import { isPlainObject } from "./json.js";
-import { describe } from "./keys.js";
-import type { CallOptions, ClaimTimes, FailureKind, Payload, Result } from "./model.js";
+import { describe, type Key, type WireName } from "./keys.js";
+import type { CallOptions, ClaimOptions, ClaimTimes, Payload, Result } from "./model.js";
 import * as results from "./results.js";
 import type { Session } from "./session.js";
 import * as wire from "./wire.js";
@@ -25,8 +26,6 @@ export const NOTHING_HAPPENED = Symbol.for("semel.NOTHING_HAPPENED") as NothingH
 export type NothingHappened = symbol & { readonly nothingHappened: true };
 
 export type Work<T> = (attempt: Attempt) => T | PromiseLike<T>;
-
-type ErrorClass<E = unknown> = abstract new (...args: never[]) => E;
 
 /** What happens after an attempt that may have acted. */
 type AfterUnknown<T> =
@@ -41,22 +40,35 @@ type AfterUnknown<T> =
       onUnknown?: never;
     };
 
-export type OnceOptions<T = unknown, E = Error> = CallOptions &
+/** What `once` and `onceInTransaction` both take. */
+export type SharedOptions<T = unknown, E = Error> = CallOptions &
   Payload &
-  ClaimTimes &
-  AfterUnknown<T> & {
+  ClaimTimes & {
     operation: string;
+    /** The account, from your own authentication. "" says that keys are unique across all accounts. */
+    scope: Key;
     /** Errors that mean that nothing happened, so a retry runs the work. */
-    retryOn?: readonly ErrorClass[];
+    retryOn?: Errors;
     /** Errors that are the operation's answer. Retries get a StoredError. */
-    finalOn?: readonly ErrorClass<E>[];
+    finalOn?: Errors<E>;
     /** What to store of a final error, beside its name and its message. */
     errorData?: (error: E) => Record<string, unknown>;
+    /** Stores the result in place of JSON, so that a replay has the first call's classes. */
+    results?: results.Serializer<NoInfer<T>>;
   };
 
-const NAMES = [
-  ...["operation", "scope", "key", "payload", "fingerprint", "onUnknown", "reconcile"],
-  ...["retryOn", "finalOn", "errorData", "leaseMs", "waitMs", "retentionMs", "signal"],
+export type OnceOptions<T = unknown, E = Error> = SharedOptions<T, E> & AfterUnknown<T>;
+
+/** A call that has been granted its key. */
+export interface Granted {
+  attempt: OwnedAttempt;
+  name: WireName;
+  fingerprint: string;
+}
+
+const SHARED_NAMES = [
+  ...["operation", "scope", "key", "payload", "fingerprint", "retryOn", "finalOn", "errorData"],
+  ...["results", "leaseMs", "waitMs", "retentionMs", "signal"],
 ];
 
 export async function once<T, E>(
@@ -64,17 +76,69 @@ export async function once<T, E>(
   options: OnceOptions<T, E>,
   work: Work<T>,
 ): Promise<T> {
-  check(options, work);
-  const { operation, reconcile, signal, leaseMs } = options;
-  const name = wire.wireName(session.namespace, options);
-  const { claim, since } = await session.claim(name, {
-    ...options,
-    onUnknown: options.onUnknown ?? "reconcile",
-    waitMs: options.waitMs ?? defaultWaitMs(leaseMs),
+  const { reconcile, onUnknown, signal } = options;
+  check("once", options, work, ["onUnknown", "reconcile"]);
+  if (reconcile ? onUnknown !== undefined : onUnknown !== "retry" && onUnknown !== "hold") {
+    throw new InvalidArgumentError(
+      'say what to do when an attempt may have acted, with one of these: onUnknown: "retry" runs ' +
+        'the work again, "hold" keeps the key until someone finds out, and reconcile finds out',
+    );
+  }
+  if (reconcile && typeof reconcile !== "function") {
+    throw new InvalidArgumentError("reconcile must be a function");
+  }
+  return protect(session, options, onUnknown ?? "reconcile", async ({ attempt }) => {
+    let value: T | NothingHappened = NOTHING_HAPPENED;
+    // Only the work's own errors say what it did. One while finding out says nothing of that.
+    let working = false;
+    try {
+      if (attempt.previousUnknown && reconcile) {
+        value = await reconcile(attempt);
+        if (value === undefined || value === null) {
+          throw new TypeError(
+            "reconcile must return the result that it found, or NOTHING_HAPPENED",
+          );
+        }
+      }
+      if (value === NOTHING_HAPPENED) {
+        working = true;
+        value = await work(attempt);
+        working = false;
+      }
+      checkFinished(options.operation, value);
+    } catch (error) {
+      await attempt.fail(failureOf(session, options, error, working), signal);
+      throw error;
+    }
+    try {
+      await attempt.complete(storedValue(session, options, value as T), signal);
+    } catch (error) {
+      (error as SemelError).unrecorded = true;
+      throw Object.defineProperty(error, "value", { value, configurable: true });
+    }
+    return value as T;
   });
+}
+
+/** Claims the key, and calls `run` if it is granted. `run` ends the attempt. */
+export async function protect<T, E>(
+  session: Session,
+  options: SharedOptions<T, E>,
+  afterUnknown: NonNullable<ClaimOptions["onUnknown"]> | "receipt",
+  run: (granted: Granted) => Promise<T>,
+): Promise<T> {
+  const { operation, signal, leaseMs, waitMs = defaultWaitMs(leaseMs) } = options;
+  const name = wire.wireName(session.namespace, options);
+  const hasReceipt = afterUnknown === "receipt";
+  const request = {
+    ...options,
+    waitMs,
+    onUnknown: hasReceipt ? "reconcile" : afterUnknown,
+  } as const;
+  const { claim, fingerprint, since } = await session.claim(name, request, hasReceipt);
   switch (claim.outcome) {
     case "replay":
-      return results.replay(operation, claim.result) as T;
+      return results.replay(operation, claim.result, options.results) as T;
     case "in_progress":
       throw new InProgressError(`${describe(name)} is in progress`, claim.retryAfterMs);
     case "mismatch":
@@ -85,69 +149,35 @@ export async function once<T, E>(
       throw new OutcomeUnknownError(`${describe(name)} is held: an earlier attempt may have acted`);
   }
   if (signal?.aborted) {
-    session.release(name, claim.token);
+    session.withdraw(name, { token: claim.token });
     throw signal.reason;
   }
-
   const attempt = new OwnedAttempt(session, name, claim, since);
-  let value: T | NothingHappened = NOTHING_HAPPENED;
-  // Only the work's own errors say what it did. One while finding out says nothing of that.
-  let working = false;
-  try {
-    if (claim.previousUnknown && reconcile) {
-      value = await reconcile(attempt);
-      if (value === undefined || value === null) {
-        throw new TypeError("reconcile must return the result that it found, or NOTHING_HAPPENED");
-      }
-    }
-    if (value === NOTHING_HAPPENED) {
-      working = true;
-      value = await work(attempt);
-      working = false;
-    }
-    if (isUnfinished(value)) {
-      throw new TypeError(`${operation} returned an iterator or promises, so it has not finished`);
-    }
-  } catch (error) {
-    if (error instanceof SemelError) {
-      // It may tell of an inner call's success, not of this one's.
-      error.unrecorded = false;
-      delete error.value;
-    }
-    const kind = working ? classify(options, error) : "unknown";
-    const stored = kind === "final" ? storedError(session, options, error as E) : undefined;
-    // Only the class is noted, because operators read the note and messages hold user data.
-    await attempt.fail(kind, results.typeName(error), stored, signal);
-    throw error;
-  }
-
-  try {
-    await attempt.complete(storedValue(session, operation, value), signal);
-  } catch (error) {
-    (error as SemelError).unrecorded = true;
-    throw Object.defineProperty(error, "value", { value, configurable: true });
-  }
-  return value as T;
+  // Other work may have blocked the event loop while the grant lay unread.
+  if (attempt.leaseLost) await attempt.confirm();
+  return run({ attempt, name, fingerprint });
 }
 
-function check<T, E>(options: OnceOptions<T, E>, work: unknown): void {
-  wire.checkNames("once", options, NAMES);
-  const { operation, onUnknown, reconcile, errorData, retryOn = [], finalOn = [] } = options;
+export function check<T, E>(
+  method: string,
+  options: SharedOptions<T, E>,
+  work: unknown,
+  moreNames: string[],
+): void {
+  wire.checkNames(method, options, [...SHARED_NAMES, ...moreNames]);
+  wire.checkScope(options);
+  const { operation, errorData, results: serializer = JSON } = options;
   let problem: string | undefined;
   if (operation === undefined) {
     problem = 'name the operation, as in operation: "charge"';
-  } else if (reconcile ? onUnknown !== undefined : onUnknown !== "retry" && onUnknown !== "hold") {
-    problem =
-      'say what to do when an attempt may have acted, with one of these: onUnknown: "retry" runs ' +
-      'the work again, "hold" keeps the key until someone finds out, and reconcile finds out';
-  } else if ([work, reconcile ?? work, errorData ?? work].some((f) => typeof f !== "function")) {
-    problem = "the work, reconcile and errorData must be functions";
+  } else if ([work, errorData ?? work].some((f) => typeof f !== "function")) {
+    problem = "the work and errorData must be functions";
   } else if (types.isGeneratorFunction(work)) {
     problem = "a generator does its work after it returns, so it cannot be protected";
-  } else if (![retryOn, finalOn].every((list) => Array.isArray(list) && list.every(isClass))) {
-    problem = "retryOn and finalOn must be arrays of classes";
-  } else if (finalOn.some((kind) => retryOn.includes(kind))) {
-    problem = "a class is in both retryOn and finalOn";
+  } else if ([serializer?.stringify, serializer?.parse].some((f) => typeof f !== "function")) {
+    problem = "results must have the functions stringify and parse";
+  } else {
+    problem = problemWith(options);
   }
   if (problem) throw new InvalidArgumentError(problem);
 }
@@ -159,8 +189,10 @@ function defaultWaitMs(leaseMs: number | undefined): number {
   return Math.min(Math.max(leaseMs + 5000, 10_000), wire.LONGEST_WAIT_MS);
 }
 
-function isClass(kind: unknown): boolean {
-  return typeof kind === "function" && kind.prototype !== undefined;
+export function checkFinished(operation: string, value: unknown): void {
+  if (isUnfinished(value)) {
+    throw new TypeError(`${operation} returned an iterator or promises, so it has not finished`);
+  }
 }
 
 /** Such as what `items.map(async …)` returns without Promise.all. */
@@ -173,19 +205,32 @@ function isUnfinished(value: unknown): boolean {
   return isData && Object.values(value).some(types.isPromise);
 }
 
-/** The listed class that is nearest to the error's own decides. */
-function classify<T, E>(options: OnceOptions<T, E>, error: unknown): FailureKind {
-  for (let level = Object(error); level !== null; level = Object.getPrototypeOf(level)) {
-    if (options.finalOn?.some((kind) => kind.prototype === level)) return "final";
-    if (options.retryOn?.some((kind) => kind.prototype === level)) return "retryable";
+/** What to tell Semel of an error. Only one that the work itself threw can be final or retryable. */
+export function failureOf<T, E>(
+  session: Session,
+  options: SharedOptions<T, E>,
+  error: unknown,
+  fromWork: boolean,
+): Failure {
+  if (error instanceof SemelError) {
+    // It may tell of an inner call's success, not of this one's.
+    error.unrecorded = false;
+    delete error.value;
   }
-  return "unknown";
+  const kind = fromWork ? classify(options, error) : "unknown";
+  const result = kind === "final" ? storedError(session, options, error as E) : undefined;
+  // Only the class is noted, because operators read the note and messages hold user data.
+  return { kind, message: results.typeName(error), result };
 }
 
 /** Never throws: the work has run, and must be recorded as finished whatever it returned. */
-function storedValue(session: Session, operation: string, value: unknown): Partial<Result> {
+export function storedValue<T, E>(
+  session: Session,
+  { operation, results: serializer }: SharedOptions<T, E>,
+  value: T,
+): Partial<Result> {
   try {
-    return results.fromValue(value);
+    return results.fromValue(value, serializer);
   } catch (error) {
     session.warn(
       `Retries of ${operation} will get ResultOmittedError, since its result cannot be stored: ` +
@@ -197,7 +242,7 @@ function storedValue(session: Session, operation: string, value: unknown): Parti
 
 function storedError<T, E>(
   session: Session,
-  options: OnceOptions<T, E>,
+  options: SharedOptions<T, E>,
   error: E,
 ): Partial<Result> {
   try {

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { errorFrom, type Status, worthResending } from "./errors.js";
+import { errorFrom, type Status, UnavailableError, worthResending } from "./errors.js";
 import * as pb from "./gen/semel/v1/idempotency.js";
 import type { Replicas } from "./replicas.js";
 import { STREAM_OVER, TIMED_OUT } from "./stream.js";
@@ -7,7 +7,8 @@ import { duration } from "./wire.js";
 
 // A try that takes longer is taken for a stalled replica. Each timeout doubles the next bound, so
 // that a service that is merely slow still gets to answer.
-export const TRY_MS = 2000;
+const TRY_MS = 2000;
+const SHORTEST_TRY_MS = 300;
 // A wait is cut into slices, so that a stalled replica cannot use it all up.
 const WAIT_SLICE_MS = 2000;
 const WAIT_SPACING_MS = 50;
@@ -20,9 +21,16 @@ export interface Call {
   timeoutMs: number;
   waitMs?: number;
   /** Replaces the usual bound on the first try. */
-  tryMs?: number;
+  tryMs?: number | undefined;
   /** Says that nobody wants the answer any more. */
   gone?: { readonly aborted: boolean } | undefined;
+  /** Is told of each try that fails, and whether it may have been applied all the same. */
+  onFailedTry?: (inDoubt: boolean) => void;
+}
+
+/** The bound on a Renew's first try. A stalled replica must not use up a short lease. */
+export function renewalTryMs(leaseMs: number): number {
+  return Math.min(TRY_MS, Math.max(leaseMs / 4, SHORTEST_TRY_MS));
 }
 
 /** A lease in the reply counts from `since`, on the clock of `performance.now()`. */
@@ -42,7 +50,7 @@ export class Transport {
     return this.track(this.#resend(call));
   }
 
-  /** Makes `close` wait for the promise. */
+  /** Makes `quiet` wait for the promise. */
   async track<T>(promise: Promise<T>): Promise<T> {
     this.#unfinished++;
     try {
@@ -52,30 +60,27 @@ export class Transport {
     }
   }
 
-  async close(timeoutMs: number): Promise<void> {
-    if (this.#unfinished > 0) {
-      let timer: NodeJS.Timeout | undefined;
-      await new Promise<void>((resolve) => {
-        this.#onQuiet.push(resolve);
-        timer = setTimeout(resolve, timeoutMs);
-      });
-      clearTimeout(timer);
-    }
+  /** Resolves when no call is on its way. */
+  quiet(): Promise<void> {
+    return new Promise((resolve) => (this.#unfinished ? this.#onQuiet.push(resolve) : resolve()));
+  }
+
+  close(): void {
     this.replicas.close();
   }
 
-  /** A call that its caller has left is dropped, unless it is a claim that may have been granted. */
-  async #resend({ operation, timeoutMs, waitMs = 0, tryMs = TRY_MS, gone }: Call): Promise<Answer> {
+  /** A call that its caller has left is not sent again. */
+  async #resend(call: Call): Promise<Answer> {
+    const { operation, timeoutMs, waitMs = 0, gone } = call;
+    let { tryMs = TRY_MS } = call;
     const waitUntil = performance.now() + waitMs;
     let deadline = performance.now() + timeoutMs;
     let backoffMs = FIRST_BACKOFF_MS;
     let waiting = false;
-    let mayBeGranted = false;
     let last: Status | undefined;
     for (;;) {
       const sentAt = performance.now();
-      const waits = waiting && !gone?.aborted;
-      const sliceMs = waits ? Math.max(0, Math.min(waitUntil - sentAt, WAIT_SLICE_MS)) : 0;
+      const sliceMs = waiting ? Math.max(0, Math.min(waitUntil - sentAt, WAIT_SLICE_MS)) : 0;
       const sent = {
         operation: sliceMs ? withWait(operation, sliceMs) : operation,
         waitMs: sliceMs,
@@ -89,12 +94,11 @@ export class Transport {
         if (!isBusy(reply) || now >= waitUntil) return { reply, since: sliceMs ? now : sentAt };
         if (waiting) pauseMs = Math.min(sentAt + WAIT_SPACING_MS, waitUntil) - now;
         waiting = true;
-        mayBeGranted = false;
         deadline = waitUntil + timeoutMs;
         last = undefined;
       } else {
         if (!worthResending(status)) throw errorFrom(status);
-        mayBeGranted ||= sent.written && operation.claim !== undefined;
+        call.onFailedTry?.(sent.written && status.reason !== "OVERLOADED");
         if (status === TIMED_OUT) {
           tryMs *= 2;
         } else if (status !== STREAM_OVER) {
@@ -110,7 +114,8 @@ export class Transport {
         }
       }
       if (pauseMs > 0) await sleep(pauseMs);
-      if (gone?.aborted && !mayBeGranted) throw new Error("the caller has left");
+      if (gone?.aborted)
+        throw new UnavailableError("Semel has not answered, and the caller has left");
     }
   }
 }

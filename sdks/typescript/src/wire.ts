@@ -57,6 +57,14 @@ export function readMs(span: Duration | undefined): number {
   return Number(span?.seconds ?? 0) * 1000 + (span?.nanos ?? 0) / 1e6;
 }
 
+export function checkScope({ scope }: Name): void {
+  if (scope !== undefined) return;
+  throw new InvalidArgumentError(
+    "scope is required: give the account, so that one cannot replay another's result, " +
+      'or scope: "" if keys are unique across all accounts',
+  );
+}
+
 export function wireName(namespace: string, name: Name): WireName {
   // `scope: user?.id` with no user is a mistake, not a wish to share keys.
   const given = "scope" in name ? keyText("scope", name.scope) : "";
@@ -113,7 +121,7 @@ export function checkpointMessage({ sequence, data }: Checkpoint): pb.Checkpoint
 }
 
 /** The bytes are copied, since the response that holds them has other callers' results too. */
-function readResult(result: pb.Result): Result {
+export function readResult(result: pb.Result): Result {
   return {
     code: result.code ?? 0,
     headers: (result.headers ?? []).map(({ name = "", value = "" }) => [name, value]),

@@ -7,6 +7,7 @@ import { getEventListeners, once } from "node:events";
 import { type AddressInfo, createServer } from "node:net";
 import { after, test } from "node:test";
 import { inspect } from "node:util";
+import { Decimal } from "decimal.js";
 import * as semel from "../src/index.js";
 
 assert(process.env.SEMEL_ADDRESS, "set SEMEL_ADDRESS to a server that tests may write to");
@@ -15,7 +16,7 @@ const client = new semel.Client({ timeoutMs: 60_000, onWarning: (text) => warnin
 after(() => client.close());
 
 const fresh = () =>
-  ({ operation: "charge", key: randomUUID(), payload: 100, onUnknown: "hold" }) as const;
+  ({ operation: "charge", scope: "", key: randomUUID(), payload: 100, onUnknown: "hold" }) as const;
 const never = () => assert.fail("the work ran");
 const raise = (error: unknown) => () => Promise.reject(error);
 
@@ -129,6 +130,62 @@ test("the nearest listed class decides, and a final error stores only what is as
   assert.match(warnings.pop() ?? "", /without its data.*Map/);
 });
 
+test("a scope must be given, and an empty one is the operation's own", async () => {
+  const { scope, ...options } = fresh();
+  await assert.rejects(client.once(options as never, never), /scope is required.*scope: ""/);
+  await assert.rejects(client.claim(options as never), /scope is required/);
+  await client.once({ ...options, scope }, () => 1);
+  assert.equal((await client.lookup({ scope: "charge", key: options.key })).state, "completed");
+});
+
+test("a class from another build of its package is final, and so is what a predicate accepts", async () => {
+  const build = () => {
+    class ProviderError extends Error {}
+    class CardError extends ProviderError {
+      code = "declined";
+    }
+    return { ProviderError, CardError };
+  };
+  const [esm, cjs] = [build(), build()];
+  const retry = async (lists: object, error: Error) => {
+    const options = { ...fresh(), ...lists };
+    await assert.rejects(client.once(options, raise(error)), error);
+    return client.once(options, () => "ran").catch((refusal) => refusal.name);
+  };
+  const declined = (error: { code?: string }) => error.code === "declined";
+  for (const [lists, error, expected] of [
+    [{ finalOn: [esm.CardError] }, new cjs.CardError(), "StoredError"],
+    [{ finalOn: [esm.ProviderError] }, new cjs.CardError(), "StoredError"],
+    [{ finalOn: declined, retryOn: [cjs.CardError] }, new cjs.CardError(), "StoredError"],
+    [{ retryOn: [declined] }, new cjs.CardError(), "ran"],
+    [{ finalOn: declined }, new Error(), "OutcomeUnknownError"],
+    [{ finalOn: [esm.CardError] }, new (class CardError extends Error {})(), "OutcomeUnknownError"],
+    [{ retryOn: [esm.CardError] }, new cjs.CardError(), "OutcomeUnknownError"],
+    [{ retryOn: async () => false }, new Error(), "OutcomeUnknownError"],
+    [{ retryOn: () => JSON.parse("{") }, new Error(), "OutcomeUnknownError"],
+  ] as const) {
+    assert.equal(await retry(lists, error), expected, inspect(lists));
+  }
+});
+
+test("a Decimal replays by its toJSON, and an entity by the caller's serializer", async () => {
+  const options = fresh();
+  await client.once(options, () => ({ total: new Decimal("19.90"), id: 5n }));
+  assert.deepEqual(await client.once(options, never), { total: "19.9", id: 5n });
+
+  class Invoice {
+    constructor(readonly total: Decimal) {}
+  }
+  const results = {
+    stringify: (invoice: Invoice) => invoice.total.toFixed(),
+    parse: (text: string) => new Invoice(new Decimal(text)),
+  };
+  const own = fresh();
+  const first = await client.once({ ...own, results }, () => new Invoice(new Decimal("0.1")));
+  assert.deepEqual(await client.once<Invoice>({ ...own, results }, never), first);
+  await assert.rejects(client.once(own, never), semel.ResultOmittedError);
+});
+
 test("an inner call's success is not reported as the outer one's", async () => {
   const inner = Object.assign(new semel.UnavailableError("x"), {
     unrecorded: true,
@@ -149,6 +206,7 @@ test("work runs in its caller's async context", async () => {
 test("a checkpoint that would come back changed is refused", async () => {
   await client.once(fresh(), async (attempt) => {
     await assert.rejects(attempt.saveCheckpoint({ at: new Date() }), /Date/);
+    await assert.rejects(attempt.saveCheckpoint(new Decimal(1)), /Decimal/);
     assert.equal(attempt.loadCheckpoint(), undefined);
   });
 });
@@ -157,7 +215,7 @@ test("a signal ends the wait for a server that is silent", async () => {
   const server = createServer((socket) => socket.resume().unref()).listen(0, "127.0.0.1");
   await once(server, "listening");
   const address = `127.0.0.1:${(server.address() as AddressInfo).port}`;
-  const stranded = new semel.Client({ address, timeoutMs: 3_600_000 });
+  const stranded = new semel.Client({ address, timeoutMs: 3_600_000, recordTimeoutMs: 100 });
   const signal = AbortSignal.timeout(100);
   const calls = Array.from({ length: 20 }, () => stranded.once({ ...fresh(), signal }, never));
   assert.equal(getEventListeners(signal, "abort").length, 1);

@@ -37,7 +37,7 @@ func withClient(address string) chargeFunc {
 		Amount int    `json:"amount"`
 	}
 	return func(ctx context.Context, key string, work func() string) (string, error) {
-		options := semel.Options{Operation: "charge", Key: key, Payload: payment{key, amount}, OnUnknown: semel.Retry}
+		options := semel.Options{Operation: "charge", Scope: semel.AllAccounts, Key: key, Payload: payment{key, amount}, OnUnknown: semel.Retry}
 		return semel.Once(ctx, client, options, func(context.Context, *semel.Attempt) (string, error) {
 			return work(), nil
 		})

@@ -2,13 +2,19 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"database/sql"
 	"encoding/json"
 	"errors"
+	"net/url"
 	"os"
 	"strings"
 	"sync"
 	"time"
+
+	_ "github.com/go-sql-driver/mysql"
+	_ "github.com/jackc/pgx/v5/stdlib"
 
 	"semel"
 )
@@ -24,6 +30,7 @@ type command struct {
 	Wait                             *time.Duration `json:"wait_ms"`
 	Operation, Scope, Key, Payload   string
 	Value, Kind, Message, Data, Step string
+	Receipt, Statement               string
 }
 
 type fields = map[string]any
@@ -94,7 +101,7 @@ func open(c command) (*semel.Client, error) {
 func (c *call) run(client *semel.Client, once command) {
 	options := semel.Options{
 		Operation: once.Operation,
-		Scope:     once.Scope,
+		Scope:     cmp.Or(once.Scope, semel.AllAccounts),
 		Key:       once.Key,
 		Payload:   json.RawMessage(once.Payload),
 		OnUnknown: map[string]semel.OnUnknown{"retry": semel.Retry, "hold": semel.Hold}[once.OnUnknown],
@@ -109,10 +116,10 @@ func (c *call) run(client *semel.Client, once command) {
 		}
 	}
 	work := func(ctx context.Context, attempt *semel.Attempt) (any, error) {
-		return c.work(ctx, "work", attempt)
+		return c.work(ctx, "work", attempt, nil)
 	}
 	reconcile := func(ctx context.Context, attempt *semel.Attempt) (any, bool, error) {
-		value, err := c.work(ctx, "reconcile", attempt)
+		value, err := c.work(ctx, "reconcile", attempt, nil)
 		if err == errNothingHappened {
 			return nil, false, nil
 		}
@@ -120,7 +127,10 @@ func (c *call) run(client *semel.Client, once command) {
 	}
 	var value any
 	var err error
-	if once.OnUnknown == "reconcile" {
+	if once.Receipt != "" {
+		options.OnUnknown = 0
+		value, err = c.runInTransaction(client, once.Receipt, options)
+	} else if once.OnUnknown == "reconcile" {
 		value, err = semel.OnceReconciled(c.ctx, client, options, reconcile, work)
 	} else {
 		value, err = semel.Once(c.ctx, client, options, work)
@@ -132,7 +142,26 @@ func (c *call) run(client *semel.Client, once command) {
 	}
 }
 
-func (c *call) work(ctx context.Context, event string, attempt *semel.Attempt) (any, error) {
+func (c *call) runInTransaction(client *semel.Client, address string, options semel.Options) (any, error) {
+	driver := "pgx"
+	if u, err := url.Parse(address); err == nil && u.Scheme == "mysql" {
+		driver, address = "mysql", u.User.String()+"@tcp("+u.Host+")"+u.Path
+	}
+	db, err := sql.Open(driver, address)
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+	db.SetMaxOpenConns(1) // A call must never need two connections at once.
+	if err := semel.CreateReceiptTable(c.ctx, db); err != nil {
+		return nil, err
+	}
+	return semel.OnceInTransaction(c.ctx, client, db, options, func(ctx context.Context, tx *sql.Tx, attempt *semel.Attempt) (any, error) {
+		return c.work(ctx, "work", attempt, tx)
+	})
+}
+
+func (c *call) work(ctx context.Context, event string, attempt *semel.Attempt, tx *sql.Tx) (any, error) {
 	began := fields{"attempt": attempt.Number, "previous_unknown": attempt.PreviousUnknown}
 	var saved any
 	if found, err := attempt.LoadCheckpoint(&saved); err != nil {
@@ -153,6 +182,11 @@ func (c *call) work(ctx context.Context, event string, attempt *semel.Attempt) (
 			return nil, raised(next)
 		case "stop":
 			return nil, c.ctx.Err()
+		case "sql":
+			if _, err := tx.ExecContext(ctx, next.Statement); err != nil {
+				return nil, err
+			}
+			say(c.name, "executed", fields{})
 		case "downstream_key":
 			say(c.name, "downstream_key", fields{"key": attempt.DownstreamKey(next.Step)})
 		case "await_lease_lost":
@@ -187,7 +221,7 @@ func raised(c command) error {
 
 func describe(err error, value any) fields {
 	var stored *semel.StoredError
-	if !errors.Is(err, errWork) && errors.As(err, &stored) {
+	if errors.As(err, &stored) && stored.Unwrap() == nil {
 		return fields{"error": "StoredError", "type": stored.TypeName, "message": stored.Message, "data": write(stored.Data)}
 	}
 	event := fields{"error": "SemelError"}
@@ -208,6 +242,9 @@ func describe(err error, value any) fields {
 		if errors.Is(err, kind) {
 			event["error"] = name
 		}
+	}
+	if errors.Is(err, semel.ErrReceipt) {
+		event["error"] = "ReceiptError"
 	}
 	if errors.Is(err, semel.ErrUnrecorded) {
 		event["unrecorded"], event["value"] = true, write(value)

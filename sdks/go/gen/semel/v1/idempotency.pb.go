@@ -931,7 +931,7 @@ type FailRequest struct {
 	Scope string `protobuf:"bytes,2,opt,name=scope,proto3" json:"scope,omitempty"`
 	// Required.
 	Key string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
-	// From the grant.
+	// From the grant. Empty in a withdrawal.
 	Token string `protobuf:"bytes,4,opt,name=token,proto3" json:"token,omitempty"`
 	// Required.
 	Kind FailureKind `protobuf:"varint,5,opt,name=kind,proto3,enum=semel.v1.FailureKind" json:"kind,omitempty"`
@@ -941,7 +941,11 @@ type FailRequest struct {
 	Message string `protobuf:"bytes,7,opt,name=message,proto3" json:"message,omitempty"`
 	// Only with FAILURE_KIND_RETRYABLE: nothing has seen this payload. If every attempt says so, the
 	// key is not tied to it, and a Claim with another payload is granted.
-	Unbind        bool `protobuf:"varint,8,opt,name=unbind,proto3" json:"unbind,omitempty"`
+	Unbind bool `protobuf:"varint,8,opt,name=unbind,proto3" json:"unbind,omitempty"`
+	// In place of token, with FAILURE_KIND_RETRYABLE: withdraws the Claim that had this attempt_id,
+	// whose answer never came and whose work never began. It succeeds whether or not that Claim was
+	// granted, and implies unbind. If the Claim arrives afterwards, it gets LEASE_LOST.
+	AttemptId     string `protobuf:"bytes,9,opt,name=attempt_id,json=attemptId,proto3" json:"attempt_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1030,6 +1034,13 @@ func (x *FailRequest) GetUnbind() bool {
 		return x.Unbind
 	}
 	return false
+}
+
+func (x *FailRequest) GetAttemptId() string {
+	if x != nil {
+		return x.AttemptId
+	}
+	return ""
 }
 
 // The failure is committed.
@@ -2244,7 +2255,7 @@ const file_semel_v1_idempotency_proto_rawDesc = "" +
 	"\x06result\x18\x05 \x01(\v2\x10.semel.v1.ResultR\x06result\"M\n" +
 	"\x10CompleteResponse\x129\n" +
 	"\n" +
-	"expires_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"\xf0\x01\n" +
+	"expires_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"\x8f\x02\n" +
 	"\vFailRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
 	"\x05scope\x18\x02 \x01(\tR\x05scope\x12\x10\n" +
@@ -2253,7 +2264,9 @@ const file_semel_v1_idempotency_proto_rawDesc = "" +
 	"\x04kind\x18\x05 \x01(\x0e2\x15.semel.v1.FailureKindR\x04kind\x12(\n" +
 	"\x06result\x18\x06 \x01(\v2\x10.semel.v1.ResultR\x06result\x12\x18\n" +
 	"\amessage\x18\a \x01(\tR\amessage\x12\x16\n" +
-	"\x06unbind\x18\b \x01(\bR\x06unbind\"\x0e\n" +
+	"\x06unbind\x18\b \x01(\bR\x06unbind\x12\x1d\n" +
+	"\n" +
+	"attempt_id\x18\t \x01(\tR\tattemptId\"\x0e\n" +
 	"\fFailResponse\"\xac\x02\n" +
 	"\rLookupRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +

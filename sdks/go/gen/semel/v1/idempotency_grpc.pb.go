@@ -68,9 +68,11 @@ type IdempotencyServiceClient interface {
 	// Asks for the right to run the operation. Every outcome is an answer, with status OK.
 	Claim(ctx context.Context, in *ClaimRequest, opts ...grpc.CallOption) (*ClaimResponse, error)
 	// Stores the result. The reply waits for the commit. Repeating it with an equal result
-	// succeeds, and it may follow a Fail of kind UNKNOWN.
+	// succeeds, and it may follow a Fail of kind UNKNOWN. After STORE_UNAVAILABLE the server keeps
+	// the result, if it has room, and stores it when the store is back. Send it again all the same.
 	Complete(ctx context.Context, in *CompleteRequest, opts ...grpc.CallOption) (*CompleteResponse, error)
-	// Ends the attempt without success. Repeating it succeeds.
+	// Ends the attempt without success, or withdraws a Claim that got no answer. Repeating it
+	// succeeds.
 	Fail(ctx context.Context, in *FailRequest, opts ...grpc.CallOption) (*FailResponse, error)
 	// Reads a key's state. It never writes, and never returns the token or a fingerprint.
 	Lookup(ctx context.Context, in *LookupRequest, opts ...grpc.CallOption) (*LookupResponse, error)
@@ -210,9 +212,11 @@ type IdempotencyServiceServer interface {
 	// Asks for the right to run the operation. Every outcome is an answer, with status OK.
 	Claim(context.Context, *ClaimRequest) (*ClaimResponse, error)
 	// Stores the result. The reply waits for the commit. Repeating it with an equal result
-	// succeeds, and it may follow a Fail of kind UNKNOWN.
+	// succeeds, and it may follow a Fail of kind UNKNOWN. After STORE_UNAVAILABLE the server keeps
+	// the result, if it has room, and stores it when the store is back. Send it again all the same.
 	Complete(context.Context, *CompleteRequest) (*CompleteResponse, error)
-	// Ends the attempt without success. Repeating it succeeds.
+	// Ends the attempt without success, or withdraws a Claim that got no answer. Repeating it
+	// succeeds.
 	Fail(context.Context, *FailRequest) (*FailResponse, error)
 	// Reads a key's state. It never writes, and never returns the token or a fingerprint.
 	Lookup(context.Context, *LookupRequest) (*LookupResponse, error)

@@ -130,6 +130,7 @@ export interface FailRequest {
   result?: Result | undefined;
   message?: string | undefined;
   unbind?: boolean | undefined;
+  attemptId?: string | undefined;
 }
 
 export interface FailResponse {
@@ -932,7 +933,17 @@ export const CompleteResponse: MessageFns<CompleteResponse> = {
 };
 
 function createBaseFailRequest(): FailRequest {
-  return { namespace: "", scope: "", key: "", token: "", kind: 0, result: undefined, message: "", unbind: false };
+  return {
+    namespace: "",
+    scope: "",
+    key: "",
+    token: "",
+    kind: 0,
+    result: undefined,
+    message: "",
+    unbind: false,
+    attemptId: "",
+  };
 }
 
 export const FailRequest: MessageFns<FailRequest> = {
@@ -960,6 +971,9 @@ export const FailRequest: MessageFns<FailRequest> = {
     }
     if (message.unbind !== undefined && message.unbind !== false) {
       writer.uint32(64).bool(message.unbind);
+    }
+    if (message.attemptId !== undefined && message.attemptId !== "") {
+      writer.uint32(74).string(message.attemptId);
     }
     return writer;
   },
@@ -1039,6 +1053,14 @@ export const FailRequest: MessageFns<FailRequest> = {
             }
 
             message.unbind = reader.bool();
+            continue;
+          }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.attemptId = reader.string();
             continue;
           }
         }
