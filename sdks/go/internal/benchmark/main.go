@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 
 	"semel"
 	pb "semel/gen/semel/v1"
@@ -45,7 +46,7 @@ func withClient(address string) chargeFunc {
 }
 
 func withStubs(address string) chargeFunc {
-	conn, err := grpc.Dial(address, grpc.WithInsecure())
+	conn, err := grpc.NewClient(address, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	check(err)
 	stub := pb.NewIdempotencyServiceClient(conn)
 	fingerprint := &pb.ClaimRequest_Fingerprint{Fingerprint: strings.Repeat("5e", 32)}
