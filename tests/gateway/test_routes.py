@@ -100,6 +100,14 @@ def test_a_fixed_path_is_no_part_of_an_events_key(open_shop, client):
     assert client.lookup(shop.key, operation="hook", scope="single:tenant").result.body == b"run 1"
 
 
+def test_only_a_request_with_no_credential_is_a_guests(open_shop):
+    shop = open_shop(caller_api_key="X-Api-Key", guests=True)
+    for _ in range(2):
+        assert shop.post().text == "run 1"
+        assert shop.post(headers={"X-Api-Key": "k" * 16}).text == "run 2"
+    assert problem(shop.post(headers={"X-Api-Key": "short"})) == (401, "unauthenticated")
+
+
 def test_the_how_tos_rule_in_a_settings_file(open_shop):
     [text] = blocks("http-middleware.md", "toml")
     unknown_hash = b'{"errors": [{"extensions": {"code": "PERSISTED_QUERY_NOT_FOUND"}}]}'

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.console.browser import chromium
 from tests.gateway.harness import CLOSE, Customer, Service, gateway_on_a_thread, response
 from tests.middleware.test_http_protocols import how_to_rules
 from tests.support.daemon import run
@@ -131,3 +132,27 @@ def test_a_tus_client_cannot_reuse_a_key_for_another_file(node, open_shop):
     outcomes = node("tus", shop.gateway.address, shop.key, "a.txt", "a.txt", "b.txt")
     assert outcomes == ["uploaded", "uploaded", 422]
     assert [seen.line.split()[0] for seen in shop.service.seen] == ["POST", "PATCH", "PATCH"]
+
+
+FETCH = """async ([url, key, body]) => {
+    const headers = {"Idempotency-Key": key, "X-User": "ann"};
+    const answer = await fetch(url, {method: "POST", headers, body, credentials: "include"});
+    return [answer.status, answer.headers.get("Idempotency-Problem"), (await answer.json()).status];
+}"""
+
+
+def test_a_page_on_another_origin_can_read_a_refusal(open_shop):
+    site = open_shop(response(200, b"<title>Shop</title>", ["Content-Type: text/html"])).service
+    allowed = [
+        f"Access-Control-Allow-Origin: {site.url}",
+        "Access-Control-Allow-Credentials: true",
+        "Access-Control-Allow-Headers: Idempotency-Key, X-User",
+        "Access-Control-Max-Age: 600",
+    ]
+    shop = open_shop(response(200, headers=allowed), [CLOSE])
+    with chromium() as browser:
+        page = browser.new_page()
+        page.goto(site.url)
+        url = f"http://{shop.gateway.address}/pay"
+        answers = [page.evaluate(FETCH, [url, shop.key, body]) for body in ("a", "a", "b")]
+    assert answers == [[502, "upstream-failed", 502], [409, "held", 409], [422, "mismatch", 422]]

@@ -15,7 +15,7 @@ from semel._middleware.http.rules import HttpRules
 from semel._middleware.refusals import Problem, Refusal
 
 VERDICT = "semel.verdict"
-"""In `http.response.start`, the gateway's word on that response: a verdict, "no-handler" or None.
+"""In `http.response.start`, the gateway's word on that response: a verdict or None.
 
 An app that sets it has nothing left to commit.
 """
@@ -189,9 +189,8 @@ class AsgiRelay:
         message["headers"] = headers = list(message.get("headers", ()))
         run.start(status, decoded_headers(headers))
         self._is_proxied = VERDICT in message
-        verdict = message.pop(VERDICT, None)
-        run.declared = "retryable" if verdict == "no-handler" else verdict
-        run.handler_ran = verdict != "no-handler" and status not in self._sighting.refusals
+        run.declared = message.pop(VERDICT, None)
+        run.handler_ran = status not in self._sighting.refusals
         return run.add(b"")  # A 204 is whole already.
 
     async def _store_or_hold(self) -> None:
