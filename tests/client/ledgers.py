@@ -61,7 +61,10 @@ class Ledger:
         self.options = {"scope": "", "key": lambda payment: payment, "ignore": ["then"], **options}
 
     def pay(self, payment, then=lambda: None, amount=1):
-        with semel.Client(self.address, timeout=self.timeout) as client, self.connect() as handle:
+        with (
+            semel.Client(self.address, timeout=self.timeout, record_timeout=self.timeout) as client,
+            self.connect() as handle,
+        ):
 
             @client.idempotent("pay", receipt="db", **self.options)
             def pay(db, payment: str, amount: int, then) -> int:
@@ -134,7 +137,9 @@ class AsyncLedger(Ledger):
     def pay(self, payment, then=lambda: None, amount=1):
         async def run():
             async with (
-                semel.AsyncClient(self.address, timeout=self.timeout) as client,
+                semel.AsyncClient(
+                    self.address, timeout=self.timeout, record_timeout=self.timeout
+                ) as client,
                 await self.connect() as handle,
             ):
 

@@ -5,6 +5,7 @@ the real record must change no answer. The invariants state the promises without
 """
 
 from collections import Counter
+from dataclasses import replace
 from math import inf
 
 from hypothesis import HealthCheck, settings
@@ -386,6 +387,25 @@ class OneKey(RuleBasedStateMachine):
             return
         assert answer.verdict in GRANTS
         assert answer.record.previous_unknown == life.unaccounted()
+
+    @invariant()
+    def a_withdrawal_ends_the_doubt_of_its_own_attempt_alone(self):
+        if (life := self.retained()) is None:
+            return
+        for attempt_id in ("a", "b", "never sent"):
+            named = [a for a in life.attempts if a.attempt_id == attempt_id]
+            if len(named) > 1:
+                continue
+            _, answer = self.ask(c.Abandon, "", False, "", True, attempt_id)
+            self.seen[answer.verdict] += 1
+            assert answer.record.result == life.result
+            # Only an attempt that has said nothing can turn out never to have begun.
+            silent = [a for a in named if a.ending is None]
+            others = [a for a in life.attempts[life.resolved :] if a not in silent]
+            if replace(life, attempts=others, resolved=0).unaccounted():
+                assert rules.is_open(answer.record)
+            elif not (life.late or len(answer.record.history) == rules.MAX_HISTORY):
+                assert not rules.is_open(answer.record)
 
     @invariant()
     def a_held_key_never_expires(self):
