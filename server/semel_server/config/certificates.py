@@ -52,7 +52,10 @@ class CertificateWatcher:
 
     def _read(self) -> Contents:
         try:
-            return [it and it.read_bytes().removeprefix(codecs.BOM_UTF8) for it in self._paths]
+            return [
+                path.read_bytes().removeprefix(codecs.BOM_UTF8) if path else None
+                for path in self._paths
+            ]
         except OSError as error:
             cause = f"cannot read {error.filename}: {error.strerror}"
             raise ConfigError(f"{self._setting}: {cause}") from None

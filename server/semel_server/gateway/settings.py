@@ -147,7 +147,8 @@ class GatewaySettings(Protection):
     def _check_routes(self) -> Self:
         routes = {name: self.protection(route) for name, route in self.routes.items()}
         check_routes(self, routes)
-        bodies = [it.max_body for it in (self, *routes.values()) if it.protect]
+        every: list[Protection] = [self, *routes.values()]
+        bodies = [it.max_body for it in every if it.protect]
         if self.max_buffered < (least := 4 * max(MIB, *bodies)):
             raise ValueError(f"max_buffered: must be {least:,} bytes or more")
         return self

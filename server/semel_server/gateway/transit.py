@@ -11,7 +11,7 @@ from semel._for_server.http import Message, Problem, Refusal
 from semel.asgi import Receive, Scope, Send
 from semel_server.gateway.budget import Budget, Share
 from semel_server.gateway.headers import CHUNK_BYTES, RawHeaders
-from semel_server.gateway.insides.connection import ARRIVAL, Arrival
+from semel_server.gateway.insides.connection import ARRIVAL, Arrival, Connection
 from semel_server.gateway.problems import GatewayProblem, Refused
 from semel_server.gateway.route_settings import Protection
 
@@ -67,11 +67,11 @@ class Transit:
         self.began = time.perf_counter()
         self.scope = scope
         self.arrival: Arrival = scope[ARRIVAL]
-        self.connection = self.arrival.connection
+        self.connection: Connection = self.arrival.connection
         self.traffic = traffic
         self.share = Share(traffic.budget)
         self._receive = receive
-        self._send = self.arrival.sender(send)
+        self._send: Send = self.arrival.sender(send)
         self._protection = protection
         self._cors_headers = cors_headers
         self._report = report

@@ -31,7 +31,7 @@ def make_session(
     )
     require("aiohttp", aiohttp.ClientRequest, "send")
     require("aiohttp", aiohttp.ClientResponse, "start connection")
-    connector = aiohttp.TCPConnector(limit=0, ssl=tls or True, keepalive_timeout=idle)
+    connector: Any = aiohttp.TCPConnector(limit=0, ssl=tls or True, keepalive_timeout=idle)
     require("aiohttp", connector, "_factory")
     connector._factory = partial(_Protocol, loop=loop)
     return aiohttp.ClientSession(
