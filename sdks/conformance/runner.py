@@ -13,9 +13,11 @@ import grpc
 from sdks.conformance.driver import Driver
 from sdks.conformance.replica import Replica, Traffic
 from sdks.conformance.scenario import Scenario
-from sdks.conformance.steps import Steps
+from sdks.conformance.shop import Shop
+from sdks.conformance.steps import OPERATION, Steps
 from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
 from tests.support.certificates import Certificates
+from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 from tests.support.server import SemelServer
 
@@ -67,7 +69,9 @@ class Runner:
                 env[name] = self._secure[value] if value.startswith("<") else value
             settings = {"timeout_ms": 30_000, "record_timeout_ms": 30_000, **scenario.client}
             record = {"namespace": env.get("SEMEL_NAMESPACE", ""), "key": uuid.uuid4().hex}
-            steps = Steps(driver, self._stub, traffic, replicas, record, self._patience)
+            name_in_shop = (record["namespace"] or "default", OPERATION, record["key"])
+            shop = Shop(lambda: self._postgres, name_in_shop)
+            steps = Steps(driver, self._stub, traffic, replicas, record, shop, self._patience)
             try:
                 steps.take({"send": {"do": "open", **settings, "env": env}})
                 for step in scenario.steps:
@@ -78,6 +82,10 @@ class Runner:
             except BaseException:
                 self._stop_driver()  # Its calls may be anywhere.
                 raise
+
+    @cached_property
+    def _postgres(self) -> Postgres:
+        return self._stack.enter_context(Postgres({"fsync": "off"}))
 
     @cached_property
     def _secure(self) -> dict[str, str]:

@@ -12,13 +12,14 @@ from google.protobuf import json_format
 from sdks.conformance.driver import Driver, Message
 from sdks.conformance.replica import Fault, Replica, Traffic
 from sdks.conformance.scenario import Step
+from sdks.conformance.shop import Shop
 from semel.fingerprint import FingerprintError, canonical_json
 from semel.v1 import idempotency_pb2 as pb
 from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
-_OPERATION = "charge"
+OPERATION = "charge"
 _PAYLOAD = '{"amount": 100}'
 # These hold JSON text, which counts by its value.
 _JSON_FIELDS = {"value", "checkpoint", "data", "body"}
@@ -33,6 +34,7 @@ class Steps:
     traffic: Traffic
     replicas: Mapping[Replica, Proxy]
     record: dict[str, str]
+    shop: Shop
     patience: float
     _token: str = ""
     _frozen: tuple[Replica, int] | None = None
@@ -47,8 +49,10 @@ class Steps:
     def _send(self, message: Message) -> None:
         message = {"call": "a", **message}
         if message["do"] == "once":
-            usual = {"operation": _OPERATION, "scope": "", "key": self.record["key"]}
+            usual = {"operation": OPERATION, "scope": "", "key": self.record["key"]}
             message = {**usual, "payload": _PAYLOAD, "on_unknown": "hold", **message}
+        if message.get("receipt"):
+            message["receipt"] = self.shop.url
         if size := message.pop("value_of_size", None):
             message["value"] = json.dumps("x" * (size - 2))
         self.driver.send(message)
@@ -127,7 +131,7 @@ class Steps:
         assert len(ids) == count, f"got {ids}"
 
     def _lookup(self) -> Message:
-        request = pb.LookupRequest(scope=_OPERATION, **self.record)  # type: ignore[arg-type]
+        request = pb.LookupRequest(scope=OPERATION, **self.record)  # type: ignore[arg-type]
         return _readable(self.server.Lookup(request, timeout=self.patience))
 
     def _record(self, wanted: Message) -> None:
@@ -140,12 +144,23 @@ class Steps:
     def _other(self, operation: dict[str, Any]) -> None:
         [(method, fields)] = operation.items()
         usual = {"json_payload": _PAYLOAD} if method == "claim" else {"token": self._token}
-        fields = {**self.record, "scope": _OPERATION, **usual, **_with_bytes(fields)}
+        fields = {**self.record, "scope": OPERATION, **usual, **_with_bytes(fields)}
         request = json_format.ParseDict(fields, getattr(pb, f"{method.title()}Request")())
         response = getattr(self.server, method.title())(request, timeout=120)
         if method == "claim":
             assert response.outcome == pb.OUTCOME_ACQUIRED, f"the other caller got {response}"
             self._token = response.token
+
+    def _rows(self, count: int) -> None:
+        assert (got := self.shop.rows()) == count, f"got {got}"
+
+    def _add_receipt(self, fields: dict[str, Any]) -> None:
+        self.shop.add_receipt(_PAYLOAD, **fields)
+
+    def _receipt(self, wanted: Message | bool) -> None:
+        result = self.shop.receipt(_PAYLOAD)
+        got = None if result is None else _readable(result)
+        assert _matches(wanted, got), f"got {got}"
 
     def _wait_for(self, read: Callable[[], Any], good: Callable[[Any], bool]) -> None:
         try:

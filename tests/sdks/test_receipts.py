@@ -1,7 +1,6 @@
 """Node's and Go's receipts on real databases: crashes, takeovers, and replays between languages."""
 
 import json
-import signal
 import uuid
 
 import pytest
@@ -143,10 +142,10 @@ def test_killed_after_the_commit(language, shop, worker, server, make_proxy, rec
 def test_paused_past_a_takeover(language, shop, worker):
     first = worker(language)
     first.write("first")
-    first.driver._process.send_signal(signal.SIGSTOP)
+    first.driver.freeze()
     worker(language).pay("second")
     first.send("return", value='"first"')
-    first.driver._process.send_signal(signal.SIGCONT)
+    first.driver.thaw()
     assert first.receive().get("value") == '"second"'
     assert shop.rows() == ["second"]
 

@@ -7,6 +7,8 @@ import os
 import sys
 from typing import Any
 
+import psycopg
+
 import semel
 
 Message = dict[str, Any]
@@ -83,7 +85,9 @@ class Driver:
             for name in ("lease", "wait")
             if f"{name}_ms" in command
         }
-        if command["on_unknown"] == "reconcile":
+        if "receipt" in command:
+            options["receipt"] = "database"
+        elif command["on_unknown"] == "reconcile":
             options["reconcile"] = reconcile
         else:
             options["on_unknown"] = command["on_unknown"]
@@ -98,12 +102,15 @@ class Driver:
             error_data=lambda error: error.data,
             **options,
         )
-        async def protected() -> Any:
-            return await self.work(call, "work", semel.current())
+        async def protected(database: Any) -> Any:
+            return await self.work(call, "work", semel.current(), database)
 
-        return await protected()
+        if "receipt" not in command:
+            return await protected(None)
+        async with await psycopg.AsyncConnection.connect(command["receipt"]) as database:
+            return await protected(database)
 
-    async def work(self, call: str, event: str, attempt: Any) -> Any:
+    async def work(self, call: str, event: str, attempt: Any, database: Any = None) -> Any:
         saved = attempt.checkpoint and json.dumps(attempt.load_checkpoint())
         doubt = attempt.previous_unknown
         say(call, event, attempt=attempt.attempt, previous_unknown=doubt, checkpoint=saved)
@@ -123,6 +130,9 @@ class Driver:
                     raise _error(command)
                 case "stop":
                     raise asyncio.CancelledError
+                case "sql":
+                    await database.execute(command["statement"])
+                    say(call, "executed")
                 case "downstream_key":
                     say(call, "downstream_key", key=attempt.downstream_key(command["step"]))
                 case "await_lease_lost":
