@@ -42,9 +42,10 @@ typescript: $(COMPILED)
 go:
 	$(GO) -C go/internal build -o $(BUILD)/ ./...
 
-# It needs a server at SEMEL_ADDRESS.
+# It needs a server at SEMEL_ADDRESS, and empty databases at POSTGRES_URL and MYSQL_DSN.
 test-go:
 	$(GO) -C go test -count=1 .
+	$(GO) -C go/internal test -count=1 ./databases
 
 # Only when a source has changed, since a test beside this one may be loading the output.
 $(COMPILED): $(NODE_MODULES) typescript/tsconfig.json \

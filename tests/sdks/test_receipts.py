@@ -9,7 +9,6 @@ import sqlalchemy
 import semel
 import semel.receipts
 from sdks.conformance.driver import Driver, command_for
-from tests.support.mariadb import MariaDB
 from tests.support.server import SemelServer
 from tests.support.waiting import eventually
 
@@ -73,12 +72,6 @@ class Worker:
     def pay(self, name):
         self.write(name)
         assert self.ask("return", value=f'"{name}"').get("value") == f'"{name}"'
-
-
-@pytest.fixture(scope="module")
-def mariadb():
-    with MariaDB() as server:
-        yield server
 
 
 @pytest.fixture(scope="module")
