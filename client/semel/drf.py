@@ -16,13 +16,14 @@ from semel import Client
 from semel._frameworks.django import DjangoGuard, DjangoIncoming, django_response
 from semel._frameworks.django_responses import record_response, stream_within
 from semel._frameworks.drf_bodies import keep_bodies
+from semel._frameworks.drf_retries import PROTECTION, Protection, reached
 from semel._middleware.accounts import Account
 from semel._middleware.http.guard import HttpGuard, keyless
 from semel._middleware.http.response import Response
 from semel._middleware.http.rules import HttpOptions, route_rules
 from semel._middleware.http.transactions import Transaction, streams_error, transaction_for
 from semel._transport.sync_async import finish
-from semel.receipts._database import database_for
+from semel.receipts._routes import route_handle
 
 __all__ = ["idempotent"]
 
@@ -52,7 +53,7 @@ def idempotent(
 
     Put it on a view's method or a viewset's action, or under `@api_view`. The account is
     `request.user.pk`, unless `caller` gives another. `receipt` is the alias of a database, such
-    as "default", whose writes then commit together with the response. Without it, give
+    as "default", whose commit then carries a receipt. Without it, give
     `on_unknown` or `reconcile`. docs/how-to/drf.md has the steps.
     """
     rules = route_rules(operation, caller, receipt, reconcile, adopt, options)
@@ -74,6 +75,7 @@ def idempotent(
                 raise TypeError("@idempotent needs a handler that takes DRF's request")
             return _serve(guard, receipt, request, partial(handler, *args, **kwargs))
 
+        vars(protected)[PROTECTION] = Protection(guard, receipt)
         return cast(Handler, protected)
 
     return decorate
@@ -83,16 +85,15 @@ def _serve(
     guard: HttpGuard, alias: str | None, request: Request, handler: Callable[[], Any]
 ) -> HttpResponseBase:
     incoming = DjangoIncoming(request._request, request)
-    database = None if alias is None else database_for(connections[alias])
-    if database is not None:
-        database.check()
+    reached(request)
+    handle = None if alias is None else route_handle(connections[alias])
     run = finish(guard.admit(incoming)) if guard.rules.covers(incoming.request) else None
     if isinstance(run, Response):
         return django_response(run)
     work = keyless(request.META) if run is None else nullcontext()
     transaction = None
-    if database is not None:
-        transaction = transaction_for(database, incoming.request, lambda step: step, guard, run)
+    if handle is not None:
+        transaction = transaction_for(handle, lambda step: step, guard, incoming.request, run)
     try:
         with work:
             response = _respond(request, handler, transaction)
@@ -121,10 +122,10 @@ def _respond(
                 raise streams_error()
             own = Response(response.status_code, list(response.items()), response.getvalue())
             rival = finish(transaction.settle(own))
-        except BaseException:
-            if transaction:
-                finish(transaction.undo())
-            raise
+        except BaseException as error:
+            rival = finish(transaction.abort()) if transaction else None
+            if rival is None or not isinstance(error, Exception):
+                raise
     except Exception as error:
         return _finalized(view, request, view.handle_exception(error))
     return response if rival is None else django_response(rival)

@@ -2,17 +2,20 @@
 
 import inspect
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial, update_wrapper
 from typing import Any, TypeVar, Unpack, cast
 
 from fastapi import Depends, Request, params
 from fastapi.concurrency import run_in_threadpool
 
 from semel import AsyncClient
-from semel._frameworks.fastapi_calls import RouteCall
-from semel._frameworks.fastapi_routes import GUARD, routed
+from semel._frameworks.fastapi_calls import Protection, RouteCall
+from semel._frameworks.fastapi_endpoints import endpoint_for
+from semel._frameworks.fastapi_routes import PROTECTION, routed
 from semel._middleware.http.guard import HttpGuard
 from semel._middleware.http.rules import HttpOptions, route_rules
+from semel._signatures import signature_of
+from semel.receipts._database import check_supported
 
 __all__ = ["idempotent"]
 
@@ -32,8 +35,8 @@ def idempotent(
     """Runs an endpoint once for each account and Idempotency-Key, and replays its response.
 
     Put it under the route's decorator. `caller` is a dependency that gives the account's id, or an
-    object with an `id`. `receipt` names the parameter that holds the database session, which then
-    commits together with the response. Without it, give `on_unknown` or `reconcile`.
+    object with an `id`. `receipt` names the parameter that holds the database session, whose
+    commit then carries a receipt. Without it, give `on_unknown` or `reconcile`.
     docs/how-to/fastapi.md has the steps.
     """
     dependency = caller.dependency if isinstance(caller, params.Depends) else caller
@@ -43,28 +46,32 @@ def idempotent(
     guard = HttpGuard(client, AsyncClient, rules)
     depends_on_caller = caller if isinstance(caller, params.Depends) else Depends(rules.caller)
 
-    async def find_call(request: Request, account: object = depends_on_caller) -> object:
-        return RouteCall.of(request.scope), account
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    account = inspect.Parameter("account", keyword, default=depends_on_caller)
+
+    async def find_call(request: Request, account: object = depends_on_caller) -> RouteCall:
+        call = RouteCall.of(request.scope)
+        call.knows(account)
+        return call
 
     def decorate(function: Endpoint) -> Endpoint:
-        signature = inspect.signature(function)
+        signature = signature_of(function)
         _check(function, signature, receipt)
         endpoint = _awaitable(function)
 
-        @wraps(function)
-        async def protected(*bound: Any, _semel: tuple[RouteCall, object], **arguments: Any) -> Any:
-            call, account = _semel
-            if answer := await call.enter(account, arguments[receipt] if receipt else None):
+        async def run(*bound: Any, _semel: RouteCall, **arguments: Any) -> Any:
+            if answer := await _semel.enter(arguments[receipt] if receipt else None):
                 return answer
             value = await endpoint(*bound, **arguments)
-            await call.flush()
+            await _semel.flush()
             return value
 
-        keyword = inspect.Parameter.KEYWORD_ONLY
         own = inspect.Parameter("_semel", keyword, default=Depends(find_call))
         parameters = sorted([*signature.parameters.values(), own], key=lambda each: each.kind)
+        protected = update_wrapper(endpoint_for(function, run), function)
         vars(protected)["__signature__"] = signature.replace(parameters=parameters)
-        vars(protected)[GUARD] = guard
+        session = signature.parameters[receipt] if receipt else None
+        vars(protected)[PROTECTION] = Protection(guard, function, account, session)
         return cast(Endpoint, protected)
 
     return decorate
@@ -87,10 +94,12 @@ def _check(function: Callable[..., Any], signature: inspect.Signature, receipt: 
         raise TypeError(
             "put @idempotent under the route's decorator: above it, it protects nothing"
         )
-    if hasattr(function, GUARD):
+    if hasattr(function, PROTECTION):
         raise TypeError("this endpoint has @idempotent twice")
     inner = inspect.unwrap(function)
     if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
         raise TypeError("@idempotent takes no generator: return a StreamingResponse")
-    if receipt is not None and receipt not in signature.parameters:
-        raise TypeError(f"receipt={receipt!r} names no parameter of {function.__name__}")
+    if receipt is not None:
+        if receipt not in signature.parameters:
+            raise TypeError(f"receipt={receipt!r} names no parameter of {function.__name__}")
+        check_supported(signature.parameters[receipt].annotation)

@@ -1,6 +1,7 @@
 """What receipts must do on every database, whose locks and snapshots all differ."""
 
 import asyncio
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -110,7 +111,7 @@ def test_the_caller_decides_in_its_own_transaction(kind, url, service, client, k
         first = pay(db, key)
         assert pay(db, key, pytest.fail) == first
         later = threads.submit(duplicate)
-        eventually(lambda: client.lookup(key, operation="pay").attempt == 4)
+        assert not wait([later], timeout=0.3).done
     assert [later.result()] == [first] == rows()
     eventually(lambda: client.lookup(key, operation="pay").state is State.COMPLETED)
 
@@ -165,8 +166,8 @@ def test_pruning_takes_only_old_receipts(empty, service, key, kind):
     committed(empty, "UPDATE semel_receipts SET created_at = '2020-01-01 00:00:00'")
     ledger.pay(key)
     with ledger.connect() as db:
-        assert semel.receipts.prune(db, namespace="other", older_than=3600) == 0
-        assert semel.receipts.prune(db, namespace="default", older_than=3600) == 1
+        assert semel.receipts.prune(db, namespace="other", older_than=8 * 86400) == 0
+        assert semel.receipts.prune(db, namespace="default", older_than=8 * 86400) == 1
     assert committed(empty, "SELECT r.key FROM semel_receipts r") == [(key,)]
 
 

@@ -1,6 +1,7 @@
 """Receipts inside transactions that the caller controls, or that the work interferes with."""
 
 import asyncio
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 
 import psycopg
@@ -23,7 +24,6 @@ from tests.client.ledgers import (
     alchemy_url,
     insert,
 )
-from tests.support.waiting import eventually
 
 
 class Abort(Exception):
@@ -85,11 +85,11 @@ def state(client, key):
     return read
 
 
-def test_complete_follows_the_callers_commit(account, state, key, rows):
+def test_complete_follows_the_callers_commit(account, client, state, key, rows):
     with account.block():
         first = account.pay(key)
         assert account.pay(key) == first
-        assert (state(), rows()) == (State.UNKNOWN, [])
+        assert (client.lookup(key, operation="pay").state, rows()) == (State.STARTED, [])
     assert (state(), rows(), account.runs) == (State.COMPLETED, [first], 1)
 
 
@@ -113,11 +113,11 @@ def test_a_commit_that_postgres_turns_into_a_rollback_records_nothing(account, s
     assert (state(), rows()) == (State.UNKNOWN, [])
 
 
-def test_a_duplicate_waits_for_the_callers_commit(account, client, key, rows, threads):
+def test_a_duplicate_waits_for_the_callers_commit(account, key, rows, threads):
     with account.block():
         first = account.pay(key)
         duplicate = threads.submit(account.ledger.pay, key, pytest.fail)
-        eventually(lambda: client.lookup(key, operation="pay").attempt == 2)
+        assert not wait([duplicate], timeout=0.3).done
     assert [duplicate.result()] == [first] == rows()
 
 
@@ -230,7 +230,7 @@ async def test_an_async_session_completes_after_the_callers_commit(
 
         async with AsyncSession(engine) as session, session.begin():
             first = await pay(session, key)
-            assert state() is State.UNKNOWN
+            assert (await client.lookup(key, operation="pay")).state is State.STARTED
     await engine.dispose()
     assert (state(), rows()) == (State.COMPLETED, [first])
 

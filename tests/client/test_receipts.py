@@ -8,6 +8,7 @@ import pytest
 import semel
 from semel import State
 from tests.client.ledgers import LEDGERS, Psycopg
+from tests.client.traced import ObjectProxy
 from tests.support.waiting import eventually
 
 
@@ -171,13 +172,79 @@ async def test_pruning_takes_only_old_receipts_of_one_namespace(database, postgr
                       1, '', now() - CASE WHEN n > 12010 THEN '1 day' ELSE interval '9 days' END
                FROM generate_series(1, 12015) n"""
         )
-        week = timedelta(days=7)
+        age = timedelta(days=8)
         assert (
-            await semel.receipts.aprune(connection, namespace="payments", older_than=week) == 12000
+            await semel.receipts.aprune(connection, namespace="payments", older_than=age) == 12000
         )
     with psycopg.connect(database) as connection:
-        assert semel.receipts.prune(connection, namespace="refunds", older_than=week) == 10
+        assert semel.receipts.prune(connection, namespace="refunds", older_than=age) == 10
     assert postgres.sql("SELECT count(*) FROM semel_receipts", url=database) == [(5,)]
+
+
+@pytest.fixture
+def payments(database, semel_sandbox):
+    """A connection, and a function with a receipt that returns how often it has run."""
+    runs = []
+
+    @semel.Client().idempotent("pay", key=lambda key: key, scope="", receipt="db")
+    def pay(db, key: str) -> int:
+        runs.append(key)
+        return len(runs)
+
+    with psycopg.connect(database, autocommit=True) as db:
+        semel.receipts.create_table(db)
+        yield db, pay
+
+
+@pytest.mark.parametrize(("retention", "days"), [("24h", 1), ("30d", 10), ("forever", 1000)])
+def test_pruning_refuses_an_age_at_which_retries_still_come(
+    payments, semel_sandbox, retention, days
+):
+    db, pay = payments
+    semel_sandbox.configure("default", retention=retention)
+    pay(db, "k1")
+    for age in ["0 days", "20 days"]:
+        db.execute("UPDATE semel_receipts SET created_at = now() - %s::interval", [age])
+        with pytest.raises(semel.InvalidArgumentError, match="a retry still needs"):
+            semel.receipts.prune(db, namespace="default", older_than=timedelta(days=days))
+    assert db.execute("SELECT key FROM semel_receipts").fetchall() == [("k1",)]
+
+
+def test_pruning_keeps_the_receipt_of_a_key_in_doubt(payments, semel_sandbox):
+    db, pay = payments
+    pay(db, "finished")
+    with semel_sandbox.lose_results():
+        first = pay(db, "in doubt")
+    semel_sandbox.advance(timedelta(days=40))
+    db.execute("UPDATE semel_receipts SET created_at = now() - interval '40 days'")
+    with semel_sandbox.outage(), pytest.raises(semel.UnavailableError):
+        semel.receipts.prune(db, namespace="default", older_than=timedelta(days=8))
+    assert semel.receipts.prune(db, namespace="default", older_than=timedelta(days=8)) == 1
+    assert pay(db, "in doubt") == first
+
+
+def test_pruning_asks_the_client_that_it_is_given(books, service, key):
+    with semel.Client(service.address, namespace="brief") as client, psycopg.connect(books) as db:
+        options = {"namespace": "brief", "older_than": timedelta(days=7, hours=1)}
+        with pytest.raises(semel.InvalidArgumentError, match="8 days by default"):
+            semel.receipts.prune(db, **options)
+        assert semel.receipts.prune(db, **options, client=client) == 0
+
+
+@pytest.mark.parametrize("amount", [1, 2])
+def test_each_sandbox_has_receipts_of_its_own(books, semel_sandbox, amount):
+    ledger, runs = Psycopg(books, None), []
+    first = ledger.pay("k1", lambda: runs.append(amount), amount)
+    assert (ledger.pay("k1", pytest.fail, amount), runs) == (first, [amount])
+
+
+def test_a_connection_behind_a_tracers_proxy(books, service, key, rows):
+    class Traced(Psycopg):
+        def connect(self):
+            return ObjectProxy(super().connect())
+
+    ledger = Traced(books, service.address)
+    assert [ledger.pay(key)] == [ledger.pay(key, pytest.fail)] == rows()
 
 
 def test_a_missing_table_stops_the_work_and_frees_the_key(database, service, client, key):

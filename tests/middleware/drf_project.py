@@ -6,6 +6,7 @@ from contextlib import nullcontext, suppress
 from types import SimpleNamespace
 
 import django
+import psycopg
 from django.conf import settings
 from psycopg.conninfo import conninfo_to_dict
 
@@ -52,11 +53,17 @@ from django.db import DatabaseError, connection, models, transaction
 from django.http import HttpResponse
 from django.urls import path
 from django.views.decorators.http import require_GET
-from rest_framework import serializers, viewsets
+from rest_framework import exceptions, generics, serializers, viewsets
 from rest_framework.authentication import BaseAuthentication, TokenAuthentication
 from rest_framework.authtoken.models import Token
-from rest_framework.decorators import api_view, authentication_classes, permission_classes
+from rest_framework.decorators import (
+    api_view,
+    authentication_classes,
+    permission_classes,
+    throttle_classes,
+)
 from rest_framework.response import Response
+from rest_framework.throttling import UserRateThrottle
 
 import semel
 from semel.drf import idempotent
@@ -135,6 +142,62 @@ def kind_of_user(request):
     return Response(type(request.user).__name__)
 
 
+@api_view(["POST"])
+@idempotent(semel.Client(), "commits", receipt="default")
+def commits(request, then):
+    """Commits a row in a block of its own, unless only Django opens one."""
+    if then == "get_or_create":
+        Payment.objects.get_or_create(cents=Payment.objects.count() + 1000)
+        raise OSError
+    with transaction.atomic(durable=then == "durable"):
+        row = Payment.objects.create(cents=1)
+    reach("before the response")
+    if then == "declines":
+        raise exceptions.ValidationError("wrong PIN")
+    if then == "raises":
+        raise OSError
+    with psycopg.connect(os.environ["DATABASE_URL"]) as worker:
+        seen = worker.execute("SELECT 1 FROM payments WHERE id = %s", [row.id]).fetchall()
+    return Response(bool(seen), status=201)
+
+
+@api_view(["POST"])
+@idempotent(semel.Client(), "swallows", receipt="default")
+def swallows(request, how):
+    if "audit" in request.GET:
+        Payment.objects.create(cents=2)
+    return swallow(request, how)
+
+
+class OneADay(UserRateThrottle):
+    rate = "1/day"
+
+    def get_cache_key(self, request, view):
+        return request.get_full_path()
+
+
+@api_view(["POST"])
+@throttle_classes([OneADay])
+@idempotent(semel.Client(), "daily", on_unknown="hold")
+def daily(request):
+    return Response(Payment.objects.create(cents=1).id, status=201)
+
+
+class HasRows(NotSuspended):
+    def has_permission(self, request, view):
+        return User.objects.exists() and super().has_permission(request, view)
+
+
+class Daily(generics.CreateAPIView):
+    serializer_class = PaymentSerializer
+    throttle_classes = (OneADay,)
+    permission_classes = (HasRows,)
+
+    @idempotent(semel.Client(), "daily generic", receipt="default")
+    def create(self, request):
+        return super().create(request)
+
+
 class Accounts(viewsets.ViewSet):
     def create(self, request):
         return Response(f"{request.user} in {self.action}")
@@ -155,6 +218,10 @@ urlpatterns = [
     path("payments", how_to["Payments"].as_view({"post": "create"})),
     path("charges", how_to["charge"]),
     path("login/<name>", log_in),
+    path("commits/<then>", commits),
+    path("swallows/<how>", swallows),
+    path("daily", daily),
+    path("daily/generic", Daily.as_view()),
     path("kind", kind_of_user),
     path("stock/swallow/<how>", swallow),
     path("stock/whoami", whoami),

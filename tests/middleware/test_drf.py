@@ -2,6 +2,7 @@
 
 import pytest
 
+from semel import State
 from tests.middleware.apps import problem, replayed
 from tests.middleware.workers import Worker, settled
 
@@ -22,6 +23,10 @@ def site(request, grpc_addr, postgres):
     else:
         worker = Worker(f"{PROJECT}:on_asgi", "uvicorn", ATOMIC_REQUESTS="1", **env)
     worker.rows = lambda: postgres.sql("SELECT id FROM payments", url=env["DATABASE_URL"])
+    worker.receipts = lambda key: postgres.sql(
+        "SELECT version FROM semel_receipts WHERE key = %s", [key], url=env["DATABASE_URL"]
+    )
+    worker.autocommits = request.param == "wsgi"
     with worker:
         yield worker
 
@@ -138,6 +143,71 @@ def test_an_exception_rolls_the_rows_back(post, site, key):
     assert site.rows() == before
 
 
+def test_a_views_outermost_block_is_a_commit_as_it_is_without_semel(post, site, key):
+    before = len(site.rows())
+    for then, status, body in [
+        ("answers", 201, site.autocommits),  # Whether another connection saw the row.
+        ("declines", 400, ["wrong PIN"]),
+        *[("durable", 201, True)] * site.autocommits,
+    ]:
+        answers = [post(f"/commits/{then}", token="ann", key=key + then) for _ in range(2)]
+        assert [(each.status_code, each.json()) for each in answers] == [(status, body)] * 2
+        assert replayed(answers[1])
+    assert post("/commits/declines", token="ann", key=None).status_code == 400
+    assert len(site.rows()) - before == (4 if site.autocommits else 1)
+    assert site.receipts(key + "declines") == [(1,)] * site.autocommits
+
+
+def test_a_view_that_raises_after_its_commit_is_held(post, site, key):
+    before = len(site.rows())
+    again = [post("/commits/raises", token="ann") for _ in range(2)][1]
+    expected = (409, 1) if site.autocommits else (500, 0)
+    assert (again.status_code, len(site.rows()) - before) == expected
+
+
+def test_djangos_own_blocks_are_not_the_views_commits(post, site):
+    before = site.rows()
+    assert [post("/commits/get_or_create", token="ann").status_code for _ in range(2)] == [500] * 2
+    assert site.rows() == before
+
+
+def test_a_success_that_django_rolled_back_in_silence_has_no_receipt(post, site, client, key):
+    before = site.rows()
+    for query in ["", "?own"][site.autocommits :]:
+        answers = [post(f"/swallows/orm{query}", token="ann", key=key + query) for _ in range(2)]
+        assert [(each.status_code, replayed(each)) for each in answers] == [(200, False)] * 2
+        record = client.lookup(key + query, operation="swallows", scope="1")
+        assert (record.state, site.receipts(key + query)) == (State.UNKNOWN, [])
+    assert site.rows() == before
+
+
+def test_what_stands_beside_such_a_rollback_is_kept_and_never_repeated(post, site):
+    before = len(site.rows())
+    assert post("/swallows/orm?own&audit", token="ann").status_code == 200
+    assert problem(post("/swallows/orm?own&audit", token="ann")) == (409, "held")
+    assert len(site.rows()) == before + 1
+
+
+def test_a_success_is_not_sent_if_semels_transaction_cost_it_a_row(post, site):
+    before = site.rows()
+    status = post("/swallows/orm?audit", token="ann").status_code
+    assert (status, site.rows()) == (500 if site.autocommits else 200, before)
+
+
+@pytest.mark.parametrize("path", ["/daily", "/daily/generic"])
+def test_a_throttle_does_not_stop_a_retry_and_permissions_do(post, key, path):
+    order = {"json": {"cents": 5}}
+    first, again = [post(path, token="ann", **order) for _ in range(2)]
+    assert (again.status_code, again.content, replayed(again)) == (201, first.content, True)
+    assert post(path, token="ann", key=key + "2", **order).status_code == 429
+    assert post(path, token="bob", **order).status_code == 429
+    suspended = {"X-Suspended": "1"}
+    assert post(path, token="ann", headers=suspended, **order).status_code == 403
+    # Negotiation comes before permissions.
+    unacceptable = suspended | {"Accept": "text/x-none"}
+    assert post(path, token="ann", headers=unacceptable, **order).status_code == 406
+
+
 @pytest.mark.extended
 def test_a_worker_killed_in_the_middle_of_a_call(post, site, key):
     site.env["SEMEL_NAMESPACE"] = "hasty"
@@ -153,6 +223,14 @@ def test_a_worker_killed_in_the_middle_of_a_call(post, site, key):
         answer = settled(pay)
         assert site.rows() == [*before, (answer.json()["id"],)]
         assert replayed(answer) == (point == "after the commit")
+
+    def commit():
+        return post("/commits/answers", token="ann")
+
+    before = len(site.rows())
+    site.die_at("before the response", commit)
+    answer = settled(commit)
+    assert (answer.status_code, len(site.rows())) == (409 if site.autocommits else 201, before + 1)
 
     def charge():
         return post("/charges", token="ann", json={"cents": 5})

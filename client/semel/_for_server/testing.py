@@ -5,5 +5,6 @@ from semel._transport.call import Call
 from semel._transport.delivery import Delivery
 from semel._transport.sender import Transport
 from semel._transport.session import Session, redirect
+from semel.receipts._receipt import isolated as isolated_receipts
 
-__all__ = ["Call", "Delivery", "Session", "Transport", "redirect", "wire"]
+__all__ = ["Call", "Delivery", "Session", "Transport", "isolated_receipts", "redirect", "wire"]

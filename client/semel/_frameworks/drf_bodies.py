@@ -13,6 +13,11 @@ from django.core.exceptions import RequestDataTooBig
 from django.http import RawPostDataException, UnreadablePostError
 from rest_framework.views import APIView
 
+from semel._supported import require
+
+require("django")
+require("drf")
+
 # For each key's header, as META names it, the largest `max_body`. None is for a key in the body.
 _limits: dict[str | None, int] = {}
 _initial = APIView.initial

@@ -1,7 +1,10 @@
 """One request to a FastAPI route that has the `idempotent` decorator."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import anyio
@@ -15,16 +18,29 @@ from semel._frameworks.asgi import (
     request_of,
     send_response,
 )
+from semel._frameworks.fastapi_endpoints import with_dependency
 from semel._frameworks.starlette import App, Message, Receive, RouteSighting, Scope, Send
 from semel._middleware.http.guard import HttpGuard, HttpRun, keyless
-from semel._middleware.http.response import Response, problem_response
+from semel._middleware.http.response import Response
+from semel._middleware.http.retries import Retry, may_be_stopped_retry
 from semel._middleware.http.rules import HttpRules
 from semel._middleware.http.transactions import Transaction, streams_error, transaction_for
-from semel._middleware.refusals import Refusal
+from semel._middleware.refusals import Refusal, log
 from semel._transport.sync_async import finish
-from semel.receipts._database import database_for
+from semel.receipts._routes import route_handle
 
 _CALL = "semel.route_call"
+_UNKNOWN = object()
+
+
+@dataclass(frozen=True)
+class Protection:
+    """What the decorator knows of one endpoint."""
+
+    guard: HttpGuard
+    function: Callable[..., Any]
+    caller: inspect.Parameter
+    receipt: inspect.Parameter | None
 
 
 class RouteCall(AsgiIncoming):
@@ -36,15 +52,19 @@ class RouteCall(AsgiIncoming):
     """
 
     _body = b""
-    _account: object = None
+    _account: object = _UNKNOWN
     _relay: AsgiRelay | None = None
     _transaction: Transaction | None = None
-    _session: Any = None
+    _responding = False
+    _entered = False
+    _replaced = False
+    """The route's own answer is being dropped for the key's."""
 
-    def __init__(self, guard: HttpGuard, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, protection: Protection, scope: Scope, receive: Receive, send: Send) -> None:
         super().__init__(scope, receive)
         self.request = request_of(scope, fastapi.Request(scope))
-        self._guard = guard
+        self._protection = protection
+        self._guard = guard = protection.guard
         self._send = send
         self._covered = guard.rules.covers(self.request)
         self._sighting = RouteSighting()
@@ -68,7 +88,8 @@ class RouteCall(AsgiIncoming):
                 self._body = await super().read_body(rules)
             except Refusal as refusal:
                 if not self._guard.lets_through(refusal):
-                    return await send_response(problem_response(refusal), self._send)
+                    answer = rules.refusal_response(self.request, refusal)
+                    return await send_response(answer, self._send)
                 self._covered = False
         async with self._exits:
             await route(self.notes, self._next_message, self._pass_on)
@@ -77,12 +98,49 @@ class RouteCall(AsgiIncoming):
         return await (self._relay or self).receive()
 
     async def _pass_on(self, message: Message) -> None:
-        if self._relay is None:
-            return await self._send(message)
-        self._sighting.sends(message, self.notes)
-        await self._relay.send(message)
+        if self._relay is not None:
+            self._sighting.sends(message, self.notes)
+            return await self._relay.send(message)
+        starts = not self._entered and message["type"] == "http.response.start"
+        if starts and (answer := await self._answer_if_retry(message["status"])):
+            self._replaced = True
+            await send_response(answer, self._send)
+        elif not self._replaced:
+            await self._send(message)
+
+    async def _answer_if_retry(self, status: int) -> Response | None:
+        """A dependency or validation has answered, and the endpoint was never reached."""
+        rules, protection = self._guard.rules, self._protection
+        keyed = rules.key or self.request.header(rules.key_header.lower()) is not None
+        if not (keyed and self._covered and may_be_stopped_retry(rules, status)):
+            return None
+        retry = Retry(self._guard, self)
+
+        async def know(account: object) -> None:
+            self.knows(account)
+
+        async def answer(handle: object) -> Response | None:
+            return await retry.answer(route_handle(handle), _in_a_thread)
+
+        solve = partial(with_dependency, protection.function, self.notes, self._body)
+        if self._account is _UNKNOWN:
+            with suppress(Exception):  # The request has no account.
+                await solve(protection.caller, know)
+        try:
+            if self._account is _UNKNOWN or not await retry.is_known():
+                return None
+            if retry.can_find_out and protection.receipt is not None:
+                return await solve(protection.receipt, answer)
+            return await retry.answer(None, _in_a_thread)
+        except Exception:
+            log.exception("could not tell whether a refused request is a retry")
+            return None
+
+    def knows(self, account: object) -> None:
+        self._account = account
 
     async def respond(self, handler: Callable[[], Awaitable[Any]]) -> Any:
+        self._responding = True
         try:
             response = await handler()
             if self._transaction is None:
@@ -92,28 +150,28 @@ class RouteCall(AsgiIncoming):
             headers = decoded_headers(response.raw_headers)
             own = Response(response.status_code, headers, bytes(response.body))
             rival = await self._transaction.settle(own)
-        except BaseException:
-            if self._transaction is not None:
-                with anyio.CancelScope(shield=True):
-                    await self._transaction.undo()
-            raise
+        except BaseException as error:
+            if self._transaction is None:
+                raise
+            with anyio.CancelScope(shield=True):
+                rival = await self._transaction.abort()
+            if rival is None or not isinstance(error, Exception):
+                raise
         return response if rival is None else _fastapi_response(rival)
 
-    async def enter(self, account: object, handle: object | None) -> fastapi.Response | None:
+    async def enter(self, session: object | None) -> fastapi.Response | None:
         """Return the answer to send in place of the endpoint's, if there is one."""
-        self._account = account
-        database = None if handle is None else database_for(handle)
-        if database is not None:
-            database.check()
+        if not self._responding:
+            raise RuntimeError("this route's class does not call APIRoute.get_route_handler")
+        self._entered = True
+        handle = None if self._protection.receipt is None else route_handle(session)
         run = await self._guard.admit(self) if self._covered else None
         if isinstance(run, Response):
             return _fastapi_response(run)
         self._follow(run)
-        if database is None:
+        if handle is None:
             return None
-        self._step = _awaited if database.suspends else _in_a_thread
-        self._session = handle
-        transaction = transaction_for(database, self.request, self._step, self._guard, run)
+        transaction = transaction_for(handle, _in_a_thread, self._guard, self.request, run)
         if (answer := await transaction.begin()) is not None:
             return _fastapi_response(answer)
         self._transaction = transaction
@@ -128,8 +186,8 @@ class RouteCall(AsgiIncoming):
 
     async def flush(self) -> None:
         """Give an ORM's new rows their ids, before FastAPI serialises them."""
-        if (flush := getattr(self._session, "flush", None)) is not None:
-            await self._step(_called(flush))
+        if self._transaction is not None:
+            await self._transaction.flush()
 
     async def read_body(self, rules: HttpRules) -> bytes:
         return self._body
@@ -139,15 +197,6 @@ class RouteCall(AsgiIncoming):
         account = self._account
         # All of a tuple counts, since an id may be unique only within its tenant.
         return account if isinstance(account, tuple) else getattr(account, "id", account)
-
-
-async def _called(function: Callable[[], Awaitable[None] | None]) -> None:
-    if (pending := function()) is not None:
-        await pending
-
-
-def _awaited(step: Coroutine[Any, Any, Any]) -> Awaitable[Any]:
-    return step
 
 
 def _in_a_thread(step: Coroutine[Any, Any, Any]) -> Awaitable[Any]:

@@ -13,27 +13,30 @@ from typing import Any
 from fastapi import Request
 from fastapi.routing import APIRoute
 
-from semel._frameworks.fastapi_calls import RouteCall
+from semel._frameworks.fastapi_calls import Protection, RouteCall
 from semel._frameworks.starlette import Receive, Scope, Send
-from semel._middleware.http.guard import HttpGuard
 from semel._middleware.http.rules import HttpRules
 from semel._middleware.refusals import Problem
 from semel.limits import KEY_CHARACTERS
 
-GUARD = "_semel_guard"
-"""The endpoint's attribute that holds its guard. Other decorators pass it on with `wraps`."""
+PROTECTION = "_semel_protection"
+"""Where an endpoint has its `Protection`. Other decorators pass it on with `wraps`."""
 
 routed: "weakref.WeakSet[Callable[..., Any]]" = weakref.WeakSet()
 """The endpoints that already have a route, without the decorator."""
 
 _PROBLEM = {
     "type": "object",
-    "required": ["type", "title", "status", "detail"],
+    "required": ["type", "title", "status", "detail", "error"],
     "properties": {
         "type": {"type": "string"},
         "title": {"type": "string"},
         "status": {"type": "integer"},
         "detail": {"type": "string"},
+        "error": {
+            "type": "object",
+            "properties": {name: {"type": "string"} for name in ("type", "code", "message")},
+        },
     },
 }
 _DESCRIPTIONS = {
@@ -46,14 +49,14 @@ _get_route_handler = APIRoute.get_route_handler
 @wraps(_get_route_handler)
 def _get_protected_handler(route: APIRoute) -> Any:
     handler = _get_route_handler(route)
-    guard: HttpGuard | None = getattr(route.endpoint, GUARD, None)
-    if guard is None:
+    protection: Protection | None = getattr(route.endpoint, PROTECTION, None)
+    if protection is None:
         with suppress(TypeError):
             routed.add(route.endpoint)
         return handler
     if "handle" not in vars(route):
-        vars(route)["handle"] = partial(_serve, guard, route.handle)
-        _document(route, guard.rules)
+        vars(route)["handle"] = partial(_serve, protection, route.handle)
+        _document(route, protection.guard.rules)
 
     async def respond(request: Request) -> Any:
         return await RouteCall.of(request.scope).respond(partial(handler, request))
@@ -61,8 +64,10 @@ def _get_protected_handler(route: APIRoute) -> Any:
     return respond
 
 
-async def _serve(guard: HttpGuard, handle: Any, scope: Scope, receive: Receive, send: Send) -> None:
-    await RouteCall(guard, scope, receive, send).serve(handle)
+async def _serve(
+    protection: Protection, handle: Any, scope: Scope, receive: Receive, send: Send
+) -> None:
+    await RouteCall(protection, scope, receive, send).serve(handle)
 
 
 def _document(route: APIRoute, rules: HttpRules) -> None:

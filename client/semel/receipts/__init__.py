@@ -5,17 +5,16 @@ connection, or a Django connection. Those that start with `a` take the async one
 """
 
 from semel._attempt.accounts import spellings
-from semel._transport import wire
+from semel._transport.session import BaseClient
 from semel._transport.sync_async import BLOCKING, SUSPENDING, finish
 from semel._values.keys import Key, key_text
 from semel.errors import InvalidArgumentError
 from semel.model import Result, Span
-from semel.receipts import _format
+from semel.receipts import _format, _prune
 from semel.receipts._database import Database, database_for, dialect_named, sql
 
 __all__ = ["acreate_table", "aerase", "aprune", "create_table", "erase", "prune", "schema"]
 
-_PRUNE_BATCH = 5000
 _ERASE_BATCH = 100  # Each result may take 1 MiB.
 _SCHEMA = {
     "postgresql": ("create_table", "create_index"),
@@ -39,16 +38,21 @@ async def acreate_table(handle: object) -> None:
     await _create_table(database_for(handle, SUSPENDING))
 
 
-def prune(handle: object, *, namespace: str, older_than: Span) -> int:
+def prune(
+    handle: object, *, namespace: str, older_than: Span, client: BaseClient | None = None
+) -> int:
     """Deletes a namespace's old receipts in short transactions, and returns how many.
 
-    `older_than` should exceed the namespace's retention plus its tombstone.
+    It asks Semel, through `client` or at SEMEL_ADDRESS. An age under the namespace's retention
+    plus its tombstone is refused, and a receipt stays for as long as Semel knows its key.
     """
-    return finish(_prune(database_for(handle, BLOCKING), namespace, older_than))
+    return finish(_prune.prune(database_for(handle, BLOCKING), namespace, older_than, client))
 
 
-async def aprune(handle: object, *, namespace: str, older_than: Span) -> int:
-    return await _prune(database_for(handle, SUSPENDING), namespace, older_than)
+async def aprune(
+    handle: object, *, namespace: str, older_than: Span, client: BaseClient | None = None
+) -> int:
+    return await _prune.prune(database_for(handle, SUSPENDING), namespace, older_than, client)
 
 
 def erase(handle: object, *, namespace: str, account: Key) -> int:
@@ -71,22 +75,6 @@ async def _create_table(database: Database) -> None:
                 await database.query(name, {})
 
 
-async def _prune(database: Database, namespace: str, older_than: Span) -> int:
-    parameters = {
-        "namespace": namespace or "default",
-        "seconds": float(wire.seconds("older_than", older_than)),
-        "limit": _PRUNE_BATCH,
-    }
-    total = 0
-    while True:
-        async with database.transaction():
-            row = await database.first("prune", parameters)
-        count: int = row[0] if row else 0
-        total += count
-        if count < _PRUNE_BATCH:
-            return total
-
-
 async def _erase(database: Database, namespace: str, account: Key) -> int:
     if not (text := key_text("account", account)):
         raise InvalidArgumentError("account must not be empty")
@@ -104,6 +92,8 @@ async def _erase(database: Database, namespace: str, account: Key) -> int:
             for row_id, scope, version, data in rows:
                 after = bytes(row_id)
                 fingerprints, result = _format.decode("", version, data)
+                if result is None:
+                    continue
                 erased = Result(result.code, failed=result.failed, omitted=True)
                 # MySQL's comparison ignores trailing spaces.
                 if result != erased and scope.partition(":")[2] in names:

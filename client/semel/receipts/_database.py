@@ -1,25 +1,23 @@
 """What receipts need from a database library, and which library a handle belongs to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cache
 from importlib import import_module, resources
-from typing import Any
+from typing import Annotated, Any, get_origin
 
+from semel._attempt.commits.handles import unwrapped
 from semel._transport.sync_async import Driver
 from semel.errors import ReceiptError
 
 Row = Sequence[Any]
 Parameters = Mapping[str, Any]
 
-_ADAPTERS = {
-    "psycopg": "semel.receipts._psycopg",
-    "sqlalchemy": "semel.receipts._sqlalchemy",
-    "django": "semel.receipts._django",
-}
+MANY = 500
+"""How many parameters `%(ids)s` stands for in a statement: `id0`, `id1` and so on."""
 
-
+_LIBRARIES = ("psycopg", "sqlalchemy", "django")
 _DIALECTS = {"postgresql": "postgresql", "mysql": "mysql", "mariadb": "mysql", "sqlite": "sqlite"}
 # Only MySQL needs a statement of its own to see past its snapshot.
 _SAME_AS = {"read_latest": "read"}
@@ -36,9 +34,9 @@ def sql(dialect: str, name: str) -> str:
     """The dialect's own statement of that name, or else the one that all share."""
     folder = resources.files("semel.receipts") / "sql"
     own = folder / dialect / f"{name}.sql"
-    return (
-        (own if own.is_file() else folder / f"{_SAME_AS.get(name, name)}.sql").read_text().strip()
-    )
+    path = own if own.is_file() else folder / f"{_SAME_AS.get(name, name)}.sql"
+    ids = ", ".join(f"%(id{place})s" for place in range(MANY))
+    return path.read_text().strip().replace("%(ids)s", ids)
 
 
 def changed(count: int) -> list[Row]:
@@ -49,17 +47,18 @@ def changed(count: int) -> list[Row]:
 class Database(ABC):
     """One caller's connection or session. A blocking one never suspends in these coroutines."""
 
+    library: str
     suspends: bool
     dialect: str
-    handle: object
+    handle: Any
     """What holds the transaction, behind any proxy."""
 
     @abstractmethod
     def check(self) -> None:
-        """Raises ReceiptError if a commit on this handle could not be observed."""
+        """Raises ReceiptError if the handle is in a state that receipts do not support."""
 
     @abstractmethod
-    def transaction(self, *, flush_on_commit: bool = False) -> AbstractAsyncContextManager[None]:
+    def transaction(self) -> AbstractAsyncContextManager[None]:
         """Undoes the block if it raises. Otherwise commits, unless the caller's block is open."""
 
     @abstractmethod
@@ -78,16 +77,23 @@ class Database(ABC):
         """A transaction that the caller controls is open, so nothing is committed yet."""
         return False
 
-    def after_commit(self, name: str, parameters: Parameters, then: Callable[[Row], None]) -> None:
-        """Once the caller's transaction ends, hands `then` the row if it is visible to all."""
-        raise AssertionError("only an enclosed handle has a commit to wait for")
-
 
 def _library(handle: object) -> str | None:
-    for kind in type(handle).__mro__:
-        if (library := kind.__module__.partition(".")[0]) in _ADAPTERS:
+    return _library_of(type(unwrapped(handle)))
+
+
+def _library_of(kind: type) -> str | None:
+    for base in kind.__mro__:
+        if (library := base.__module__.partition(".")[0]) in _LIBRARIES:
             return library
     return None
+
+
+def check_supported(annotation: Any) -> None:
+    """Raises ImportError at start, if a parameter's type shows a library that is too old."""
+    kind = annotation.__origin__ if get_origin(annotation) is Annotated else annotation
+    if isinstance(kind, type) and (library := _library_of(kind)):
+        import_module(f"semel.receipts._{library}")
 
 
 def is_handle(candidate: object) -> bool:
@@ -99,7 +105,7 @@ def database_for(handle: object, driver: Driver | None = None) -> Database:
     library = _library(handle)
     if library is None:
         raise not_a_handle(handle)
-    database: Database = import_module(_ADAPTERS[library]).adapt(handle)
+    database: Database = import_module(f"semel.receipts._{library}").adapt(unwrapped(handle))
     if driver is not None and database.suspends != driver.suspends:
         need = "async" if database.suspends else "blocking"
         raise ReceiptError(f"a receipt on a {type(handle).__name__} needs {need} code")

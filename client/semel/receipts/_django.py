@@ -1,10 +1,11 @@
 """Receipts on a Django connection."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from django.db import connections, transaction
 
+from semel._supported import require
 from semel.errors import ReceiptError
 from semel.receipts._database import (
     Database,
@@ -16,6 +17,8 @@ from semel.receipts._database import (
     sql,
 )
 
+require("django")
+
 
 def adapt(handle: object) -> Database:
     alias = getattr(handle, "alias", None)
@@ -25,6 +28,7 @@ def adapt(handle: object) -> Database:
 
 
 class _Django(Database):
+    library = "django"
     suspends = False
 
     def __init__(self, alias: str) -> None:
@@ -36,17 +40,14 @@ class _Django(Database):
         connection = self._connection
         manual = not (connection.commit_on_exit if self.enclosed else connection.get_autocommit())
         if manual:
-            raise ReceiptError("with autocommit off, Django runs no hook when it commits")
+            raise ReceiptError("a receipt needs autocommit, and Django's connection has it off")
 
     @asynccontextmanager
-    async def transaction(self, *, flush_on_commit: bool = False) -> AsyncIterator[None]:
+    async def transaction(self) -> AsyncIterator[None]:
         with transaction.atomic(self._alias):
             yield
 
     async def query(self, name: str, parameters: Parameters) -> Sequence[Row]:
-        return self._query(name, parameters)
-
-    def _query(self, name: str, parameters: Parameters) -> Sequence[Row]:
         with self._connection.cursor() as cursor:
             cursor.execute(sql(self.dialect, name), parameters or None)
             return cursor.fetchall() if cursor.description else changed(cursor.rowcount)
@@ -54,12 +55,3 @@ class _Django(Database):
     @property
     def enclosed(self) -> bool:
         return self._connection.in_atomic_block
-
-    def after_commit(self, name: str, parameters: Parameters, then: Callable[[Row], None]) -> None:
-        def confirm() -> None:
-            # The hook also runs when Postgres has turned the COMMIT of a failed transaction into
-            # a rollback, and inside the transaction under captureOnCommitCallbacks.
-            if not self.enclosed and (rows := self._query(name, parameters)):
-                then(rows[0])
-
-        transaction.on_commit(confirm, self._alias, robust=True)

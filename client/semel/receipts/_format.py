@@ -11,6 +11,8 @@ from semel.model import Result
 from semel.v1 import idempotency_pb2 as pb
 
 VERSION = 1
+OPEN = 2
+"""The version of a receipt that has no result yet. Earlier clients refuse it, and do not run."""
 
 # The strict fingerprint rides in the result as a field that semel.v1.Result does not have. So the
 # table needs no column for it, and a reader that does not know it skips it.
@@ -26,10 +28,11 @@ def encode(result: Result, strict: str) -> bytes:
     return data + _STRICT_TAG + bytes([len(strict)]) + strict.encode()
 
 
-def decode(basic: str, version: int, data: Any) -> tuple[Fingerprints, Result]:
-    if version != VERSION:
+def decode(basic: str, version: int, data: Any) -> tuple[Fingerprints, Result | None]:
+    if version not in (VERSION, OPEN):
         raise ReceiptError(f"the receipt has version {version}, which needs a newer client")
     message = pb.Result.FromString(bytes(data))
     unknown: Any = UnknownFieldSet(message)
     extra = {field.field_number: field.data for field in unknown}
-    return Fingerprints(basic, extra.get(_STRICT_FIELD, b"").decode()), wire.read_result(message)
+    fingerprints = Fingerprints(basic, extra.get(_STRICT_FIELD, b"").decode())
+    return fingerprints, None if version == OPEN else wire.read_result(message)

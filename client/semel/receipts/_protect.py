@@ -11,6 +11,7 @@ from semel.errors import LeaseLostError, MismatchError, ReceiptError, SemelError
 from semel.model import Result
 from semel.receipts._database import Database
 from semel.receipts._receipt import REFUSED, Receipt
+from semel.receipts._transaction import FunctionTransaction
 
 log = logging.getLogger("semel")
 
@@ -23,7 +24,8 @@ class ReceiptRun:
 
     def __init__(self, attempt: Lifecycle, database: Database, codec: Codec) -> None:
         self._attempt = attempt
-        self._receipt = Receipt(attempt, database)
+        self._receipt = Receipt(attempt)
+        self._transaction = FunctionTransaction(attempt, database, self._receipt)
         self._database = database
         self._codec = codec
         self._refused = True
@@ -39,28 +41,31 @@ class ReceiptRun:
             raise
 
     async def _run(self, work: Callable[[], Awaitable[Any]]) -> Any:
-        receipt = self._receipt
-        if (found := await receipt.begin()) is None:
+        transaction = self._transaction
+        if (found := await transaction.begin()) is None:
             self._refused = False
             try:
                 value, result = await self._perform(work)
-                found = await receipt.commit(result)
+                found = await transaction.commit(result)
             except Exception as error:
                 found = await self._after_rollback(error)
             if found is None:
-                await self._record(result)
+                await self._complete(result)
                 return value
         self.replayed = True
-        await self._record(found)
+        await self._complete(found)
         return self._codec.decode(found)
 
     async def _perform(self, work: Callable[[], Awaitable[Any]]) -> tuple[Any, Result]:
         try:
             value = await work()
+            if doubt := self._attempt.doubt:
+                self._transaction.lost = True
+                raise ReceiptError(f"the work has no receipt, because {doubt}")
             return value, self._codec.encode(value)
         except BaseException as error:
             try:
-                await self._receipt.rollback()
+                await self._transaction.rollback()
             except Exception as stuck:
                 error.add_note(f"Its transaction could not be rolled back: {stuck!r}")
             if self._database.asks_for_rollback(error):
@@ -74,13 +79,13 @@ class ReceiptRun:
         receipt, and a commit that raised may have landed.
         """
         ending = self._attempt.ending_for(error)
-        if self._receipt.lost_transaction:  # What was undone is not known, whatever the error.
+        if self._transaction.lost:  # What was undone is not known, whatever the error.
             ending = Ending("unknown", message=ending.message)
         try:
             if ending.result is None:
-                found = await self._receipt.read()
+                found = await self._transaction.read()
             else:
-                found = await self._receipt.commit(ending.result)
+                found = await self._transaction.commit(ending.result)
         except MismatchError:
             self._refused = True
             raise
@@ -94,13 +99,16 @@ class ReceiptRun:
         if ending.result is None:
             await self._attempt.raised(error, ending)
         else:
-            await self._record(ending.result)
+            await self._complete(ending.result)
         raise error
 
-    async def _record(self, result: Result) -> None:
+    async def _complete(self, result: Result) -> None:
+        await self._receipt.complete(result, self._record, enclosed=self._database.enclosed)
+
+    async def _record(self, ending: Ending) -> None:
         """Tells Semel. If that fails the receipt still stands, so the caller gets its result."""
         try:
-            await self._attempt.end(self._receipt.ending(result), briefly=True)
+            await self._attempt.end(ending, briefly=True)
         except LeaseLostError:
             pass  # The successor completes from the same receipt.
         except SemelError as error:

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 from semel._for_server import Endpoint
-from semel._for_server.testing import Session, Transport, redirect, wire
+from semel._for_server.testing import Session, Transport, isolated_receipts, redirect, wire
 from semel.model import Span
 from semel_server.app.background import BackgroundServer
 from semel_server.config import Config
@@ -28,7 +28,8 @@ class Sandbox:
     """Inside `with`, every Client and AsyncClient in the process talks to a new, empty server.
 
     That includes clients and decorated functions made earlier. Their addresses, tokens and TLS
-    settings are not used. Their namespaces are created on first use.
+    settings are not used. Their namespaces are created on first use. They find only the receipts
+    that were written inside this sandbox.
     """
 
     def __init__(self) -> None:
@@ -49,6 +50,7 @@ class Sandbox:
             self._background = stack.enter_context(BackgroundServer(config, {url: store}, timings))
             self._sessions = stack.enter_context(ExitStack())
             stack.enter_context(redirect(self._session))
+            stack.enter_context(isolated_receipts())
             self._stack = stack.pop_all()
         return self
 

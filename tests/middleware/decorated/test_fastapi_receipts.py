@@ -1,5 +1,7 @@
 """The FastAPI decorator with `receipt=`."""
 
+import sys
+from datetime import timedelta
 from typing import Annotated
 
 import pytest
@@ -11,7 +13,6 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 import semel
 from semel.fastapi import idempotent
-from semel_server.testing.sandbox import Sandbox
 from tests.middleware.apps import PATIENT, problem, replayed
 from tests.middleware.decorated.routes import Order, PaymentOut, current_user
 from tests.middleware.workers import Worker, settled
@@ -130,7 +131,9 @@ async def test_a_commit_that_fails_is_never_replayed(app, protect, post, db, eng
     assert [(await post()).json(), (await post()).json(), rows()] == [[1], [1], 1]
 
 
-async def test_an_async_session_whose_receipt_outlives_semels_record(app, post, engine, rows):
+async def test_an_async_session_whose_receipt_outlives_semels_record(
+    app, post, engine, rows, semel_sandbox
+):
     async_engine = create_async_engine(engine.url)
 
     async def session():
@@ -143,11 +146,10 @@ async def test_an_async_session_whose_receipt_outlives_semels_record(app, post, 
         db.add(payment := Payment(cents=order.cents))
         return payment
 
-    with Sandbox():
-        first = await post()
-    with Sandbox():
-        assert problem(await post(json={"cents": 6})) == (422, "mismatch")
-        again = await post()
+    first = await post()
+    semel_sandbox.advance(timedelta(days=9))
+    assert problem(await post(json={"cents": 6})) == (422, "mismatch")
+    again = await post()
     assert (again.content, replayed(again), rows()) == (first.content, True, 1)
     await async_engine.dispose()
 
@@ -171,3 +173,14 @@ def test_the_how_to_with_a_worker_killed_in_the_middle_of_a_call(
             assert replayed(answer) == (point == "after the commit")
         worker.die_at("after the charge", charge := sender("/charges", key))
         assert (problem(settled(charge)), worker.charges) == ((409, "held"), 1)
+
+
+async def test_a_session_of_sqlalchemy_1_is_refused_at_start(protect, monkeypatch):
+    monkeypatch.setattr(sa, "__version__", "1.4.54")
+    monkeypatch.delitem(sys.modules, "semel.receipts._sqlalchemy", raising=False)
+
+    def pay(db: Annotated[Session, Depends(Session)]):
+        pass
+
+    with pytest.raises(ImportError, match=r"needs sqlalchemy 2\.0 or later"):
+        protect(receipt="db")(pay)

@@ -1,0 +1,107 @@
+"""Answers a retry that a route's own checks have stopped before its decorator.
+
+The first request may have closed the cart that a dependency looks for, or used up a throttle. Its
+sender must not be told that it failed.
+"""
+
+from semel._middleware.endings import unknown
+from semel._middleware.http.guard import HttpGuard, HttpRun, Incoming
+from semel._middleware.http.response import Response
+from semel._middleware.http.rules import HttpRules
+from semel._middleware.http.transactions import ReceiptTransaction, Step
+from semel._middleware.refusals import Refusal, log, refusal_for
+from semel._transport import wire
+from semel._transport.call import Call
+from semel._values.fingerprints import Fingerprints
+from semel.errors import InProgressError, OutcomeUnknownError, SemelError
+from semel.model import Record, Result, State
+from semel.receipts._routes import RouteHandle
+
+
+def may_be_stopped_retry(rules: HttpRules, status: int) -> bool:
+    """Whether a check's answer gives way to the key's.
+
+    Under `key_only` it never does. Nothing is compared there, and a signature check may answer 400.
+    """
+    return status >= 300 and status not in (401, 403) and rules.enforce and not rules.key_only
+
+
+class _NotARetry(Exception):
+    """No earlier request has this key and payload."""
+
+
+class Retry(HttpGuard):
+    """Reads one request as the route's guard does, and looks its key up in place of claiming it."""
+
+    _record: Record | None = None
+    _replay: Response | None = None
+
+    def __init__(self, guard: HttpGuard, incoming: Incoming) -> None:
+        vars(self).update(vars(guard))
+        self._guard = guard
+        self._incoming = incoming
+
+    async def is_known(self) -> bool:
+        """Whether an earlier request had the same account, key and payload."""
+        try:
+            answer = await self._admit(self._incoming)
+        except (Refusal, _NotARetry):
+            return False
+        except SemelError as error:
+            log.warning("could not tell whether a refused request is a retry: %s", error)
+            return False
+        if isinstance(answer, Response) and self._record and self._record.result is not None:
+            self._replay = answer
+        return self._record is not None
+
+    async def begin(self, scope: str, key: str, fingerprints: Fingerprints, *_: object) -> Result:
+        session = self._client._session()
+        names = session.namespace, self.rules.attempt_options.scope(scope), key
+        for strict in (fingerprints.strict, *filter(None, [fingerprints.earlier_strict])):
+            request = wire.lookup_request(
+                *names, fingerprint=fingerprints.basic, strict_fingerprint=strict
+            )
+            call = Call("lookup", request, wire.read_lookup, session.timeout)
+            await self.driver.run(session.transport, call)
+            if (record := call.result()).matches:
+                self._record = record
+                return record.result or Result()
+        raise _NotARetry
+
+    def _note_missing_field(self) -> None:
+        """The request did not run, so it did not run unprotected."""
+
+    @property
+    def can_find_out(self) -> bool:
+        """The key is in doubt, and a receipt or `reconcile` may settle it."""
+        record = self._record
+        in_doubt = record is not None and record.previous_unknown
+        running = record is not None and record.state is State.STARTED
+        return in_doubt and not running and self.rules.attempt_options.on_unknown == "reconcile"
+
+    async def answer(self, handle: RouteHandle | None, step: Step) -> Response | None:
+        """What to send, or None if the check's answer stands. `handle` is for `can_find_out`."""
+        record = self._record
+        assert record is not None
+        if self.can_find_out:
+            return await self._find_out(handle, step)
+        if record.state is State.STARTED:
+            return self._refuse(InProgressError("it is in progress", retry_after=1))
+        return self._refuse(OutcomeUnknownError("it is held")) if record.held else self._replay
+
+    def _refuse(self, error: SemelError) -> Response:
+        refusal = refusal_for(error, self.rules.compared)
+        return self.rules.refusal_response(self._incoming.request, refusal)
+
+    async def _find_out(self, handle: RouteHandle | None, step: Step) -> Response | None:
+        run = await self._guard.admit(self._incoming)
+        if not isinstance(run, HttpRun):
+            return run
+        try:
+            if handle is None:
+                return None
+            request = self._incoming.request
+            return await ReceiptTransaction(handle, step, self._guard, request, run).find_earlier()
+        finally:
+            run.attempt.deactivate()
+            await run.record(unknown("a check refused its retry"))

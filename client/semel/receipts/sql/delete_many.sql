@@ -1,0 +1,1 @@
+DELETE FROM semel_receipts WHERE id IN (%(ids)s)
