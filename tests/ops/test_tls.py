@@ -78,14 +78,14 @@ def test_a_token_from_the_command_line_works_in_both_clients(
     monkeypatch.setenv("SEMEL_TLS_CERT", str(certificates.client.cert))
     monkeypatch.setenv("SEMEL_TLS_KEY", str(certificates.client.key))
     with Client() as client, pytest.raises(AuthError):
-        client.claim("k", fingerprint="f")
+        client.claim("k", scope="", fingerprint="f")
     monkeypatch.setenv("SEMEL_TOKEN", made["token"])
     with Client() as client:
-        assert client.claim("k", fingerprint="f").outcome is Outcome.ACQUIRED
+        assert client.claim("k", scope="", fingerprint="f").outcome is Outcome.ACQUIRED
 
     async def retry():
         async with AsyncClient() as client:
-            return await client.claim("k", fingerprint="f")
+            return await client.claim("k", scope="", fingerprint="f")
 
     assert asyncio.run(retry()).outcome is Outcome.IN_PROGRESS
 
@@ -95,7 +95,7 @@ def test_certificates_rotate_without_a_restart(start, files, certificates, other
     old = {"tls_ca": certificates.ca, **as_holder_of(certificates.client)}
     new = {"tls_ca": other.ca, **as_holder_of(other.client)}
     connected = closing(Client(server.address, **old))
-    assert connected.claim(new_key(), fingerprint="f").outcome is Outcome.ACQUIRED
+    assert connected.claim(new_key(), scope="", fingerprint="f").outcome is Outcome.ACQUIRED
 
     # Half way through, the certificate and the key do not match.
     shutil.copy(other.server.cert, files["tls_cert"])
@@ -106,7 +106,7 @@ def test_certificates_rotate_without_a_restart(start, files, certificates, other
     shutil.copy(other.ca, files["tls_client_ca"])
     eventually(lambda: admitted(server, **new))
     assert not admitted(server, tls_ca=other.ca, **as_holder_of(certificates.client))
-    assert connected.claim(new_key(), fingerprint="f").outcome is Outcome.ACQUIRED
+    assert connected.claim(new_key(), scope="", fingerprint="f").outcome is Outcome.ACQUIRED
 
 
 @pytest.mark.parametrize("setting", ["tls_cert", "tls_key", "tls_client_ca"])
