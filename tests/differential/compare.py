@@ -60,9 +60,11 @@ class Comparison:
 
 
 def _refused_lost_work(stack, handler, first, rows, expected_rows, believed):
-    """The one documented difference: a function raises if a swallowed error cost all its writes."""
+    """The documented difference: work fails loudly if a swallowed error cost all its writes."""
     if first[0] != 500 or rows or handler.clean:
         return False
     if stack.receipt == "function":  # Its one transaction is lost, or commits without some writes.
         return not expected_rows or expected_rows != believed
-    return first[1] == "SemelError" and bool(believed) and not expected_rows
+    # Under autocommit the rows would have stood, but for the receipt's transaction.
+    loud = first[1] == "SemelError" or (stack.receipt and stack.autocommit)
+    return loud and bool(believed) and not expected_rows

@@ -1,7 +1,7 @@
 """Seeded handlers, and how each database library runs one."""
 
 import random
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import psycopg
@@ -191,6 +191,9 @@ class Entry(models.Model):
 class OnDjango(Run):
     """Django commits and rolls back only as a block ends."""
 
+    receipts_block = None
+    """Stands for a receipt's transaction, which the view's first outermost block commits."""
+
     def execute(self, sql):
         with self.db.cursor() as cursor:
             cursor.execute(sql)
@@ -201,8 +204,13 @@ class OnDjango(Run):
     def save_duplicate(self):
         self.save(id=0)
 
+    @contextmanager
     def block(self):
-        return transaction.atomic()
+        with transaction.atomic():
+            yield
+            kept = not self.db.needs_rollback
+        if kept and self.receipts_block is not None and len(self.db.atomic_blocks) == 1:
+            self.receipts_block.close()
 
     def ask_to_undo(self, block):
         transaction.set_rollback(True)

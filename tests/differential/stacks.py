@@ -6,7 +6,7 @@ Where Semel has a receipt, the plain twin has the one transaction that a receipt
 import asyncio
 import types
 from collections.abc import Callable
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
@@ -51,6 +51,7 @@ class Stack:
     """Something outside the handler commits what it leaves."""
     receipt: str | None = None
     """Whether a "route" or a "function" has one."""
+    autocommit: bool = False
 
 
 class Site:
@@ -78,7 +79,7 @@ class Site:
             for how in ("Django", "Django receipt", "DRF", "DRF receipt"):
                 receipt = {"Django receipt": "function", "DRF receipt": "route"}.get(how)
                 serve = partial(self.django, how, atomic)
-                found[f"{how}, {mode}"] = Stack(OnDjango, serve, receipt=receipt)
+                found[f"{how}, {mode}"] = Stack(OnDjango, serve, True, receipt, not atomic)
         serve = partial(self.flask, False, receipt=True)
         found["Flask receipt"] = Stack(OnSQLAlchemy, serve, receipt="function")
         for library in (OnPsycopg, OnSQLAlchemy, OnDjango):
@@ -158,9 +159,11 @@ class Site:
             return (Response if "DRF" in how else http.HttpResponse)(str(status), status=status)
 
         def in_one_transaction(request, view=view):
-            with transaction.atomic():
+            with ExitStack() as block:
+                block.enter_context(transaction.atomic())
+                self.run.receipts_block = None if atomic else block
                 response = view(request)
-                if response.status_code not in _STORED:
+                if response.status_code not in _STORED and connection.in_atomic_block:
                     transaction.set_rollback(True)
             return response
 
