@@ -15,7 +15,7 @@ import psycopg
 import semel.receipts
 from tests.gateway.daemons import Listener
 from tests.ledger.processes import SEMEL_COMMAND, Worker, workers_of
-from tests.ledger.timings import LEASE, OUTAGE, UPSTREAM_TIMEOUT
+from tests.ledger.timings import LEASE, OUTAGE, RECORD_TIMEOUT, UPSTREAM_TIMEOUT
 from tests.ledger.world import World
 from tests.support.daemon import Daemon
 from tests.support.gateway import GatewayProcess
@@ -33,7 +33,7 @@ class App(ABC):
     share: ClassVar[float]
     """Its part of the load. A cheap application gets more."""
     room: ClassVar[int]
-    """How many of its payments may be waiting for their first answer."""
+    """It gets no new payment while this many customers wait for an answer."""
     replicas: list[Daemon]
 
     def __init__(self, world: World) -> None:
@@ -124,7 +124,7 @@ class UnderGunicorn(HttpApp):
 
 
 class FastApi(UnderGunicorn):
-    name, effects, share, room = "fastapi", ("fastapi", "row"), 0.05, 24
+    name, effects, share, room = "fastapi", ("fastapi", "row"), 0.05, 30
 
     def prepare(self) -> None:
         self._url = self.world.own(Postgres({"fsync": "off"})).start().url()
@@ -145,7 +145,7 @@ class FastApi(UnderGunicorn):
 
 
 class Django(UnderGunicorn):
-    name, effects, share, room = "django", ("django",), 0.08, 40
+    name, effects, share, room = "django", ("django",), 0.08, 48
 
     def prepare(self) -> None:
         self.replicas = self.gunicorn("--threads", "12")
@@ -154,13 +154,13 @@ class Django(UnderGunicorn):
 class Node(HttpApp):
     """Each replica is a gateway with a service of its own, as in a pod."""
 
-    name, effects, share, room = "node", ("node",), 0.72, 180
+    name, effects, share, room = "node", ("node",), 0.72, 260
 
     def prepare(self) -> None:
         command = [program("node"), ROOT / "tests/ledger/programs/node_app.js"]
         flags = ["--operation", self.name, "--on-unknown", "hold", "--required"]
         flags += ["--caller-header", "X-Account", "--upstream-timeout", f"{UPSTREAM_TIMEOUT}s"]
-        flags += ["--log-level", "warning"]
+        flags += ["--record-timeout", f"{RECORD_TIMEOUT}s", "--log-level", "warning"]
         self._services = {}
         for _ in range(2):
             service = self.world.own(Listener("node", lambda port: [*command, str(port)]))
@@ -208,7 +208,7 @@ class QueueApp(App):
 
 
 class Celery(QueueApp):
-    name, effects, share, room = "celery", ("charge", "ship"), 0.005, 6
+    name, effects, share, room = "celery", ("charge", "ship"), 0.005, 8
 
     def prepare(self) -> None:
         self._broker = self.world.redis.url.removesuffix("/0") + "/1"
@@ -233,7 +233,7 @@ class Celery(QueueApp):
 
 
 class Nats(QueueApp):
-    name, effects, share, room = "nats", ("nats",), 0.145, 60
+    name, effects, share, room = "nats", ("nats",), 0.145, 80
 
     def prepare(self) -> None:
         command = [program("nats-server"), "--jetstream", "--store_dir", ".", "--addr", HOST]

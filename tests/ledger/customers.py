@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from tests.ledger.apps import App
-from tests.ledger.timings import LEASE
+from tests.ledger.timings import LEASE, TIMEOUT
 
 HANG_UPS = 0.02
 """The share of first tries whose customer does not wait for the answer."""
@@ -16,7 +16,8 @@ TICK = 0.4
 than one that wakes for it."""
 GIVE_UP_AFTER = 180.0
 TIMES_HELD = 3
-"""A key that is found held this often, a lease apart, counts as held for good."""
+"""A key that is promptly found held this often in a row, a lease apart, is held for good."""
+MOST_ANSWERS = 20
 
 
 class Customers:
@@ -29,7 +30,7 @@ class Customers:
         self._each_tick = math.ceil(rate * TICK)
         self._random = random.Random(f"{seed} {app.name}")
         self._phase = self._random.uniform(0, TICK)
-        self._unanswered = 0
+        self._waiting = 0
         self._note = app.world.journal.note
         self._ended: list[tuple[str, str]] = []
 
@@ -37,11 +38,10 @@ class Customers:
         """Returns once every payment that it began has ended."""
         async with asyncio.TaskGroup() as payments:
             while not enough():
-                for _ in range(min(self._each_tick, self.app.room - self._unanswered)):
+                for _ in range(min(self._each_tick, self.app.room - self._waiting)):
                     # Two accounts use each key, with the same body.
                     key, account = divmod(self.started, 2)
                     self.started += 1
-                    self._unanswered += 1
                     payments.create_task(self._pay(f"{'ab'[account]}/{self.app.name}{key}"))
                 await self._pause(0.01)
 
@@ -56,30 +56,37 @@ class Customers:
 
     async def _pay(self, payment: str) -> None:
         self._note("opened", payment, detail=",".join(self.app.effects))
-        answers = [await self._retry(payment, self._random.random() < HANG_UPS)]
-        self._unanswered -= 1
-        self.served = True
+        answers: list[str] = []
+        times_held = 0
         # The first answer may have come from a process that then lost it, so everyone asks again.
-        while answers[-1] != "gave_up" and not _is_settled(answers):
-            await self._pause(LEASE if answers[-1] == "held" else self._random.uniform(0, LEASE))
-            answers.append(await self._retry(payment, impatient=False))
+        for _ in range(MOST_ANSWERS):
+            asked = time.monotonic()
+            impatient = not answers and self._random.random() < HANG_UPS
+            answers.append(answer := await self._retry(payment, impatient))
+            self.served = True
+            # While Semel is slow, a process that knows better may not have got through to it.
+            prompt = time.monotonic() - asked < TIMEOUT
+            times_held = times_held * prompt + 1 if answer == "held" else 0
+            if answer == "gave_up" or times_held == TIMES_HELD:
+                break
+            if answer != "held" and answers.count(answer) == 2:
+                break
+            await self._pause(LEASE if answer == "held" else self._random.uniform(0, LEASE))
         self._ended.append((payment, answers[-1]))
 
     async def _retry(self, payment: str, impatient: bool) -> str:
         deadline, pause = time.monotonic() + GIVE_UP_AFTER, 0.25
-        while time.monotonic() < deadline:
-            if (answer := await self.app.ask(payment, impatient)) != "again":
-                return answer
-            await self._pause(pause * self._random.uniform(0.5, 1))
-            impatient, pause = False, min(pause * 2, LEASE)
-        return "gave_up"
+        self._waiting += 1
+        try:
+            while time.monotonic() < deadline:
+                if (answer := await self.app.ask(payment, impatient)) != "again":
+                    return answer
+                await self._pause(pause * self._random.uniform(0.5, 1))
+                impatient, pause = False, min(pause * 2, LEASE)
+            return "gave_up"
+        finally:
+            self._waiting -= 1
 
     async def _pause(self, seconds: float) -> None:
         """Sleeps for that long, and then until the next tick."""
         await asyncio.sleep(seconds + (self._phase - time.monotonic() - seconds) % TICK)
-
-
-def _is_settled(answers: list[str]) -> bool:
-    if answers[-1] == "held":
-        return answers.count("held") >= TIMES_HELD
-    return answers.count(answers[-1]) >= 2

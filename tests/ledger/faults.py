@@ -23,12 +23,12 @@ class Fault(ABC):
     breaks: ClassVar[set[str]]
     """Some of `store`, `semel`, `apps` and `provider`. Two faults never break one part at once."""
 
-    def __init__(self, world: World, apps: list[App], chance: random.Random, aim: float) -> None:
-        """It waits up to `aim` seconds for work to be running in each of `apps`."""
+    def __init__(self, world: World, apps: list[App], chance: random.Random, sure: bool) -> None:
+        """With `sure`, it takes the time to strike running work in each of `apps`."""
         self.world = world
         self.apps = apps
         self.chance = chance
-        self.aim = aim
+        self.sure = sure
 
     @abstractmethod
     def strike(self) -> None: ...
@@ -40,7 +40,7 @@ class Fault(ABC):
     @contextmanager
     def work_running(self) -> Iterator[None]:
         """Keeps handlers waiting for the provider, so that they finish just after the block."""
-        provider, deadline = self.world.provider, time.monotonic() + self.aim
+        provider, deadline = self.world.provider, time.monotonic() + (10 if self.sure else 0.3)
         with provider.stalled({effect for app in self.apps for effect in app.effects}):
             while time.monotonic() < deadline:
                 running = {step for step, *_ in provider.unanswered}
@@ -191,11 +191,17 @@ class Killed(Fault):
 
     def strike(self) -> None:
         with self.work_running():
-            pass
-        time.sleep(self.chance.uniform(0, 0.02))
+            if at_once := self.sure or self.chance.random() < 0.5:
+                self._kill()
+        if not at_once:
+            time.sleep(self.chance.uniform(0, 0.02))
+            self._kill()
+        self.in_each_app(lambda app, replica: app.start(replica), together=True)
+
+    def _kill(self) -> None:
         for app in self.apps:
-            app.kill(self.chance.choice(app.replicas), self.chance)
-        self.in_each_app(lambda app, replica: app.start(replica))
+            for replica in app.replicas if self.sure else [self.chance.choice(app.replicas)]:
+                app.kill(replica, self.chance)
 
 
 class KilledInOutage(Fault):

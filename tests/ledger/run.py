@@ -119,7 +119,7 @@ class _Run:
 
     async def _pay_under_faults(self) -> None:
         plan, report = self._plan, self._report
-        rate = plan.rate or min(max(60, plan.payments / 400), 500)
+        rate = plan.rate or min(max(60, plan.payments / 500), 400)
         shares = sum(app.share for app in self._apps)
         self._customers = [Customers(a, rate * a.share / shares, plan.seed) for a in self._apps]
         self._began = time.monotonic()
@@ -178,7 +178,7 @@ class _Run:
         for number in range(self._fault_count):
             own_chance = random.Random(chance.random())
             if number < len(kinds):
-                fault = kinds[number](self._world, self._apps, own_chance, aim=10)
+                fault = kinds[number](self._world, self._apps, own_chance, sure=True)
                 # An outage within another would find no work to strike.
                 yield fault, fault.parts() | ({"work"} if fault.is_outage else set()), 0
                 continue
@@ -186,7 +186,7 @@ class _Run:
             apps: list[App] = self._apps
             if kind.breaks & {"apps", "provider"}:
                 apps = [chance.choice(apps)]
-            fault = kind(self._world, apps, own_chance, aim=0.3)
+            fault = kind(self._world, apps, own_chance, sure=False)
             yield fault, fault.parts(), chance.uniform(0, 2 * FAULT_GAP)
 
     async def _strike(self, fault: Fault) -> None:

@@ -5,7 +5,7 @@ import sys
 from semel_server.__main__ import main
 from tests.ledger import mutants
 from tests.ledger.programs import taps
-from tests.ledger.timings import RECORD_TIMEOUT, TIMEOUT
+from tests.ledger.timings import TIMEOUT
 
 if sys.argv[1] == "serve":
     taps.tap_server()
@@ -14,6 +14,5 @@ else:
 
     taps.tap_client()
     mutants.apply("gateway")
-    # The gateway has no setting for these.
-    semel.AsyncClient.__init__.__kwdefaults__.update(timeout=TIMEOUT, record_timeout=RECORD_TIMEOUT)
+    semel.AsyncClient.__init__.__kwdefaults__["timeout"] = TIMEOUT  # It is no gateway setting.
 main()
