@@ -16,7 +16,7 @@ protoc = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
 	--python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) protos/semel/v1/*.proto
 
 .PHONY: help serve gateway console demo install tools all-tools test-fast test test-all lint \
-	format generate check-generated lint-sdks conformance chaos soak bench constraints
+	format generate check-generated lint-sdks conformance chaos ledger simulate soak bench constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
@@ -78,6 +78,12 @@ check-generated: $(GENERATOR)/.installed ## Fail if client/semel/v1 differs from
 
 chaos: install all-tools ## Check the promises under injected faults
 	$(BIN)/python -m tests.faults.chaos $(ARGS)
+
+ledger: install all-tools ## Count the effects of real applications' payments under faults
+	$(BIN)/python -m tests.ledger $(ARGS)
+
+simulate: install ## Check the servers in a seeded simulation on virtual time
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 soak: install tools ## Watch memory and table size under a long load
 	$(BIN)/python -m tests.faults.soak $(ARGS)

@@ -5,6 +5,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+# A dash means that Debian's is too old.
 #  program           Debian              conda-forge         Homebrew
 TOOLS='
   redis-server       redis-server        redis-server        redis
@@ -24,21 +25,16 @@ OTHER_TOOLS='
   curl               curl                curl                curl
   git                git                 git                 git
   kubectl            kubernetes-client   kubernetes-client   kubernetes-cli
-  python3.14         python3.14          python=3.14         python@3.14
+  python3.14         -                   python=3.14         python@3.14
   node               nodejs              nodejs              node
   npm                npm                 nodejs              node
-  go                 golang-go           go                  go
-  protoc-gen-go      protoc-gen-go       protoc-gen-go       protoc-gen-go
-  protoc-gen-go-grpc protoc-gen-go-grpc  protoc-gen-go-grpc  protoc-gen-go-grpc
+  go                 -                   go                  go
 '
 
 DEBIAN_LIBRARIES=()
 if [[ ${1:-} == --all ]]; then
   TOOLS+=$OTHER_TOOLS
-  # With the first two, the Go client builds offline. gRPC's package alone would settle for
-  # protobuf 1.3, which panics on a oneof. The Dockerfile's test needs the third when run as root.
-  DEBIAN_LIBRARIES=(golang-google-grpc-dev golang-github-golang-protobuf-1-5-dev python3-venv)
-  DEBIAN_LIBRARIES+=(go-staticcheck) # Go's linter, which conda-forge lacks
+  DEBIAN_LIBRARIES=(python3-venv) # The Dockerfile's test needs it when run as root.
 fi
 POLICY=/usr/sbin/policy-rc.d
 
@@ -51,7 +47,8 @@ survey() {
   missing=() debian=() conda=() brew=()
   while read -r program from_debian from_conda from_brew; do
     if [[ -n $program ]] && ! PATH=$places have "$program"; then
-      missing+=("$program") debian+=("$from_debian") conda+=("$from_conda") brew+=("$from_brew")
+      missing+=("$program") conda+=("$from_conda") brew+=("$from_brew")
+      [[ $from_debian == - ]] || debian+=("$from_debian")
     fi
   done <<<"$TOOLS"
 }
