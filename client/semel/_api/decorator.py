@@ -20,13 +20,14 @@ from semel._attempt.options import (
     unknown_policy,
 )
 from semel._attempt.reconciled import NOTHING_HAPPENED
+from semel._signatures import signature_of
 from semel._transport import wire
 from semel._transport.session import BaseClient
 from semel._transport.sync_async import Driver
 from semel._values.keys import Key, key_text, require_scope
 from semel._values.results import Codec, Serialiser, check_serialiser
 from semel.model import Result, Span
-from semel.receipts._database import database_for, is_handle
+from semel.receipts._database import check_supported, database_for, is_handle
 from semel.receipts._protect import ReceiptRun
 
 _SHORTEST_DEFAULT_WAIT = 10
@@ -98,6 +99,10 @@ class Protected:
         self._reconcile = _finder(driver, arguments, "reconcile", reconcile)
         self._adopt = _finder(driver, arguments, "adopt", adopt)
         self._handle = None if receipt is None else _handle(arguments, receipt)
+        if isinstance(receipt, str):
+            check_supported(signature_of(function).parameters[receipt].annotation)
+        else:
+            check_supported(type(receipt))
 
         ignore = [ignore] if isinstance(ignore, str) else list(ignore)
         if ignore and payload is not None:
