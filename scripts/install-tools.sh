@@ -19,9 +19,7 @@ OTHER_TOOLS='
   nginx              nginx               nginx               nginx
   mariadbd           mariadb-server      mariadb             mariadb
   nats-server        nats-server         nats-server         nats-server
-  chromium           nats-server        nats-server         nats-server         nats-server
-  chromium            nats-server        nats-server         nats-server         nats-server
-  chromium            chromium
+  chromium           chromium            chromium            chromium
   curl               curl                curl                curl
   git                git                 git                 git
   kubectl            kubernetes-client   kubernetes-client   kubernetes-cli

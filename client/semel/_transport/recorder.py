@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
-from semel._transport import exits, wire
+from semel._transport import exits, outbox, wire
 from semel._transport.call import TRY_SECONDS, Call, may_pass
 from semel._transport.sender import Transport
 from semel._values.keys import key_hash
@@ -28,8 +28,10 @@ MAX_BYTES = 64 * 2**20
 _WITHDRAWALS_SHARE = 0.25
 # What Python needs for one ending, beside its request as a message and as bytes.
 _ENTRY_BYTES = 4096
-# This many of the line are out at once, so that a long outage does not become a flood.
-_RESENT_AT_ONCE = 64
+# This many of the line are out at once, so that a long outage does not become a flood. Once Semel
+# answers, as many go as new Claims may, or the line could grow faster than it drains.
+_RESENT_IN_AN_OUTAGE = 64
+_RESENT_WHILE_ANSWERED = outbox.WINDOW
 # In seconds: how long one of them is tried before it goes to the back of the line.
 _TURN = 10.0
 # In seconds: an exit that has waited this long says what it waits for.
@@ -84,6 +86,7 @@ class Recorder:
         self._entries: set[_Entry] = set()
         self._line: deque[_Entry] = deque()
         self._resending = self._size = self._dropped = self._abandoned = 0
+        self._most_resending = _RESENT_IN_AN_OUTAGE
         self._exits_watched = False
 
     def unrecorded(self) -> Unrecorded:
@@ -162,6 +165,8 @@ class Recorder:
         call, error = entry.call, entry.call.error
         with self._lock:
             self._resending -= call.persistent
+            if call.persistent:
+                self._most_resending = _RESENT_IN_AN_OUTAGE if error else _RESENT_WHILE_ANSWERED
             if entry not in self._entries:
                 return
             if kept := error is not None and self._keeps(entry, error):
@@ -195,7 +200,7 @@ class Recorder:
         calls = []
         with self._lock:
             now = time.monotonic()
-            while self._line and self._resending < _RESENT_AT_ONCE:
+            while self._line and self._resending < self._most_resending:
                 entry = self._line.popleft()
                 self._resending += 1
                 entry.call.restart_clock(now)
