@@ -79,11 +79,9 @@ def refusal_for(error: SemelError, compared: str, key: str = "") -> Refusal:
         case InProgressError():
             return Refusal(Problem.IN_PROGRESS, "Send it again shortly.", error.retry_after)
         case OutcomeUnknownError():
-            return Refusal(
-                Problem.HELD,
-                "It may have taken effect, and will not run again until that is known. "
-                f"When you ask about it, quote {key_hash(key)}.",
-            )
+            detail = "It may have taken effect, and will not run again until that is known."
+            advice = f" When you ask about it, quote {key_hash(key)}." if key else ""
+            return Refusal(Problem.HELD, detail + advice)
         case MismatchError():
             return Refusal(
                 Problem.MISMATCH,
