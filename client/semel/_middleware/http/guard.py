@@ -114,7 +114,7 @@ class HttpGuard(Guard):
         if isinstance(begun, Result):
             return await self.replay(begun, request)
         incoming.notes[ATTEMPT] = begun
-        return HttpRun(self, begun, request, scope)
+        return HttpRun(self, begun, scope)
 
     def _note_missing_field(self) -> None:
         """A mistyped pointer would otherwise leave a route unprotected in silence."""
@@ -153,13 +153,12 @@ class HttpRun:
     """Takes the place of `record`, for a route whose receipt must get the response first."""
     _judged: Ending | None = None
 
-    def __init__(self, guard: HttpGuard, attempt: Lifecycle, request: Request, scope: str) -> None:
+    def __init__(self, guard: HttpGuard, attempt: Lifecycle, scope: str) -> None:
         self.attempt = attempt
         self.account_scope = scope
         self.timings = guard.rules.timings
         self.grace = Grace(self.timings.grace)
         self._guard = guard
-        self._request = request
         self._recorder: Recorder | None = None
 
     @property
@@ -202,7 +201,6 @@ class HttpRun:
     def _judge(self, result: Result, recorder: Recorder | None, message: str) -> Ending:
         try:
             return self._guard.rules.ending(
-                self._request,
                 result,
                 recorder.headers if recorder else [],
                 message=message,

@@ -35,6 +35,7 @@ class Retry(HttpGuard):
 
     _record: Record | None = None
     _replay: Response | None = None
+    _key = ""
 
     def __init__(self, guard: HttpGuard, incoming: Incoming) -> None:
         vars(self).update(vars(guard))
@@ -64,7 +65,7 @@ class Retry(HttpGuard):
             call = Call("lookup", request, wire.read_lookup, session.timeout)
             await self.driver.run(session.transport, call)
             if (record := call.result()).matches:
-                self._record = record
+                self._record, self._key = record, key
                 return record.result or Result()
         raise _NotARetry
 
@@ -90,7 +91,7 @@ class Retry(HttpGuard):
         return self._refuse(OutcomeUnknownError("it is held")) if record.held else self._replay
 
     def _refuse(self, error: SemelError) -> Response:
-        refusal = refusal_for(error, self.rules.compared)
+        refusal = refusal_for(error, self.rules.compared, self._key)
         return self.rules.refusal_response(self._incoming.request, refusal)
 
     async def _find_out(self, handle: RouteHandle | None, step: Step) -> Response | None:

@@ -233,7 +233,6 @@ class HttpRules(Rules):
 
     def ending(
         self,
-        request: Request,
         result: Result,
         headers: Headers,
         *,
@@ -244,7 +243,7 @@ class HttpRules(Rules):
     ) -> Ending:
         """`headers` are all that the app sent, where the result has only those that are stored."""
         status = result.code
-        by_status = default_verdict(request, status, headers, result.body)
+        by_status = default_verdict(status, headers, result.body)
         if by_status == "unused" and may_have_acted:
             by_status = "store"  # The redirect is its answer. Starlette's are 307s by default.
         if declared is None and self._classifier is not None:

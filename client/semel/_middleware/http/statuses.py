@@ -4,7 +4,6 @@ from contextlib import suppress
 
 from semel._middleware.endings import Verdict
 from semel._middleware.http import codings
-from semel._middleware.http.request import Request
 from semel._middleware.http.response import Headers, header
 from semel._middleware.refusals import PROBLEM_HEADER, is_unsettled
 
@@ -16,7 +15,7 @@ _TRY_AGAIN = (408, 421, 423, 425)
 _REFUSAL_BYTES = 64 << 10
 
 
-def default_verdict(request: Request, status: int, headers: Headers, body: bytes) -> Verdict:
+def default_verdict(status: int, headers: Headers, body: bytes) -> Verdict:
     if status >= 500 or status in _TRY_AGAIN:
         return "unknown"
     text = _text(headers, body) if status == 409 else ""

@@ -105,7 +105,6 @@ class Transaction:
     def _judge(self, response: Response) -> Ending:
         result = Result(code=response.status, body=response.body)
         ending = self._guard.rules.ending(
-            self._request,
             result,
             response.headers,
             message="",
