@@ -1,7 +1,7 @@
 """The service's answers, in Python types."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal, TypeVar, overload
 
@@ -15,6 +15,8 @@ Span = float | timedelta
 """Seconds, or a timedelta."""
 OnUnknown = Literal["retry", "hold", "reconcile"]
 FailureKind = Literal["retryable", "final", "unknown"]
+Source = Literal["work", "reconciled", "adopted", "receipt"]
+"""Where a result came from. "work" is said only after finding that no earlier attempt acted."""
 ExceptionTypes = type[BaseException] | tuple[type[BaseException], ...]
 
 
@@ -100,6 +102,7 @@ class Record(msgspec.Struct, frozen=True):
     """The answer to a Lookup. All times are the store's.
 
     `matches` says whether the key was used for the payload that the Lookup gave, if it gave one.
+    `downstream_key` is that of the step in the label "semel.step", or else the gateway's.
     """
 
     state: State
@@ -115,6 +118,8 @@ class Record(msgspec.Struct, frozen=True):
     lease_expires_at: datetime | None
     expires_at: datetime | None
     forgotten_at: datetime | None
+    labels: Mapping[str, str] = {}
+    downstream_key: str = ""
 
 
 class Unrecorded(msgspec.Struct, frozen=True):

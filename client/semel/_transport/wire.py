@@ -1,13 +1,14 @@
 """Python values to requests, and responses to Python values."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from semel import limits
+from semel._transport.labels import problem_with
 from semel.errors import InvalidArgumentError
-from semel.model import Checkpoint, Claim, Outcome, Record, Result, Span, State
+from semel.model import Checkpoint, Claim, Outcome, Record, Result, Source, Span, State
 from semel.v1 import idempotency_pb2 as pb
 
 _ON_UNKNOWN = {
@@ -19,6 +20,12 @@ _FAILURE_KINDS = {
     "retryable": pb.FAILURE_KIND_RETRYABLE,
     "final": pb.FAILURE_KIND_FINAL,
     "unknown": pb.FAILURE_KIND_UNKNOWN,
+}
+SOURCES: dict[Source, pb.Source] = {
+    "work": pb.SOURCE_WORK,
+    "reconciled": pb.SOURCE_RECONCILED,
+    "adopted": pb.SOURCE_ADOPTED,
+    "receipt": pb.SOURCE_RECEIPT,
 }
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LONGEST_SPAN = 10 * 365 * 86400
@@ -88,6 +95,7 @@ def claim_request(
     lease: Span | None,
     attempt_id: str | None = None,
     retention: Span | None = None,
+    labels: Mapping[str, str] | None = None,
     **payload: Any,
 ) -> Any:
     request = _request(
@@ -102,6 +110,10 @@ def claim_request(
     _set_lease(request, lease)
     if retention is not None:
         request.retention.FromMicroseconds(round(seconds("retention", retention) * 1e6))
+    if labels:
+        if problem := problem_with(labels):
+            raise InvalidArgumentError(problem)
+        request.labels.update(labels)
     return request
 
 
@@ -278,4 +290,6 @@ def read_lookup(response: pb.LookupResponse) -> Record:
         lease_expires_at=_read_time(response, "lease_expires_at"),
         expires_at=_read_time(response, "expires_at"),
         forgotten_at=_read_time(response, "forgotten_at"),
+        labels=dict(response.labels),
+        downstream_key=response.downstream_key,
     )

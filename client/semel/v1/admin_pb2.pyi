@@ -24,6 +24,7 @@ class Action(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     ACTION_REDACTED: _ClassVar[Action]
     ACTION_CORRECTED: _ClassVar[Action]
     ACTION_ERASED: _ClassVar[Action]
+    ACTION_RAN_UNPROTECTED: _ClassVar[Action]
 
 class Rerun(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -44,29 +45,62 @@ ACTION_RESOLVED_AS_NOT_RUN: Action
 ACTION_REDACTED: Action
 ACTION_CORRECTED: Action
 ACTION_ERASED: Action
+ACTION_RAN_UNPROTECTED: Action
 RERUN_UNSPECIFIED: Rerun
 RERUN_NO: Rerun
 RERUN_POSSIBLE: Rerun
 RERUN_REPORTED: Rerun
 
+class Runs(_message.Message):
+    __slots__ = ("at_least", "at_most", "attempts", "reported", "late", "not_run", "unknown", "ruled_out", "observed", "unprotected", "source")
+    AT_LEAST_FIELD_NUMBER: _ClassVar[int]
+    AT_MOST_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    REPORTED_FIELD_NUMBER: _ClassVar[int]
+    LATE_FIELD_NUMBER: _ClassVar[int]
+    NOT_RUN_FIELD_NUMBER: _ClassVar[int]
+    UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    RULED_OUT_FIELD_NUMBER: _ClassVar[int]
+    OBSERVED_FIELD_NUMBER: _ClassVar[int]
+    UNPROTECTED_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    at_least: int
+    at_most: int
+    attempts: int
+    reported: int
+    late: int
+    not_run: int
+    unknown: int
+    ruled_out: int
+    observed: bool
+    unprotected: int
+    source: _idempotency_pb2.Source
+    def __init__(self, at_least: _Optional[int] = ..., at_most: _Optional[int] = ..., attempts: _Optional[int] = ..., reported: _Optional[int] = ..., late: _Optional[int] = ..., not_run: _Optional[int] = ..., unknown: _Optional[int] = ..., ruled_out: _Optional[int] = ..., observed: bool = ..., unprotected: _Optional[int] = ..., source: _Optional[_Union[_idempotency_pb2.Source, str]] = ...) -> None: ...
+
 class Event(_message.Message):
-    __slots__ = ("at", "action", "attempt", "who", "where", "reason")
+    __slots__ = ("at", "action", "attempt", "who", "where", "reason", "source", "code", "reconciling")
     AT_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     WHO_FIELD_NUMBER: _ClassVar[int]
     WHERE_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    RECONCILING_FIELD_NUMBER: _ClassVar[int]
     at: _timestamp_pb2.Timestamp
     action: Action
     attempt: int
     who: str
     where: str
     reason: str
-    def __init__(self, at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., action: _Optional[_Union[Action, str]] = ..., attempt: _Optional[int] = ..., who: _Optional[str] = ..., where: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+    source: _idempotency_pb2.Source
+    code: int
+    reconciling: bool
+    def __init__(self, at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., action: _Optional[_Union[Action, str]] = ..., attempt: _Optional[int] = ..., who: _Optional[str] = ..., where: _Optional[str] = ..., reason: _Optional[str] = ..., source: _Optional[_Union[_idempotency_pb2.Source, str]] = ..., code: _Optional[int] = ..., reconciling: bool = ...) -> None: ...
 
 class Entry(_message.Message):
-    __slots__ = ("namespace", "scope", "key", "key_hash", "record_hash", "record", "in_doubt", "since", "revision", "has_receipt", "http", "checkpoint_erased", "body_bytes", "operation", "account")
+    __slots__ = ("namespace", "scope", "key", "key_hash", "record_hash", "record", "in_doubt", "since", "revision", "has_receipt", "http", "checkpoint_erased", "body_bytes", "operation", "account", "runs", "resolved")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
@@ -82,6 +116,8 @@ class Entry(_message.Message):
     BODY_BYTES_FIELD_NUMBER: _ClassVar[int]
     OPERATION_FIELD_NUMBER: _ClassVar[int]
     ACCOUNT_FIELD_NUMBER: _ClassVar[int]
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    RESOLVED_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     scope: str
     key: str
@@ -97,25 +133,29 @@ class Entry(_message.Message):
     body_bytes: int
     operation: str
     account: str
-    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., key_hash: _Optional[str] = ..., record_hash: _Optional[str] = ..., record: _Optional[_Union[_idempotency_pb2.LookupResponse, _Mapping]] = ..., in_doubt: bool = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., revision: _Optional[str] = ..., has_receipt: bool = ..., http: bool = ..., checkpoint_erased: bool = ..., body_bytes: _Optional[int] = ..., operation: _Optional[str] = ..., account: _Optional[str] = ...) -> None: ...
+    runs: Runs
+    resolved: Event
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., key_hash: _Optional[str] = ..., record_hash: _Optional[str] = ..., record: _Optional[_Union[_idempotency_pb2.LookupResponse, _Mapping]] = ..., in_doubt: bool = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., revision: _Optional[str] = ..., has_receipt: bool = ..., http: bool = ..., checkpoint_erased: bool = ..., body_bytes: _Optional[int] = ..., operation: _Optional[str] = ..., account: _Optional[str] = ..., runs: _Optional[_Union[Runs, _Mapping]] = ..., resolved: _Optional[_Union[Event, _Mapping]] = ...) -> None: ...
 
 class NamespacesRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class StoreFinding(_message.Message):
-    __slots__ = ("kind", "summary", "found_at", "lost_from", "lost_until")
+    __slots__ = ("kind", "summary", "found_at", "lost_from", "lost_until", "accepted_at")
     KIND_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
     FOUND_AT_FIELD_NUMBER: _ClassVar[int]
     LOST_FROM_FIELD_NUMBER: _ClassVar[int]
     LOST_UNTIL_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTED_AT_FIELD_NUMBER: _ClassVar[int]
     kind: str
     summary: str
     found_at: _timestamp_pb2.Timestamp
     lost_from: _timestamp_pb2.Timestamp
     lost_until: _timestamp_pb2.Timestamp
-    def __init__(self, kind: _Optional[str] = ..., summary: _Optional[str] = ..., found_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., lost_from: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., lost_until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+    accepted_at: _timestamp_pb2.Timestamp
+    def __init__(self, kind: _Optional[str] = ..., summary: _Optional[str] = ..., found_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., lost_from: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., lost_until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., accepted_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class StoreHealth(_message.Message):
     __slots__ = ("name", "up", "cause", "finding")
@@ -154,7 +194,14 @@ class NamespacesResponse(_message.Message):
     def __init__(self, namespaces: _Optional[_Iterable[_Union[Namespace, _Mapping]]] = ..., caller: _Optional[str] = ..., role: _Optional[str] = ..., authenticated: bool = ...) -> None: ...
 
 class ListRequest(_message.Message):
-    __slots__ = ("namespace", "key", "key_hash", "scope", "state", "in_doubt", "held", "older_than", "newer_than", "page_size", "page_token", "account", "operation", "oldest_first")
+    __slots__ = ("namespace", "key", "key_hash", "scope", "state", "in_doubt", "held", "older_than", "newer_than", "page_size", "page_token", "account", "operation", "oldest_first", "labels", "since_from", "since_until", "with_checkpoints")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     KEY_HASH_FIELD_NUMBER: _ClassVar[int]
@@ -169,6 +216,10 @@ class ListRequest(_message.Message):
     ACCOUNT_FIELD_NUMBER: _ClassVar[int]
     OPERATION_FIELD_NUMBER: _ClassVar[int]
     OLDEST_FIRST_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FROM_FIELD_NUMBER: _ClassVar[int]
+    SINCE_UNTIL_FIELD_NUMBER: _ClassVar[int]
+    WITH_CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     key: str
     key_hash: str
@@ -183,7 +234,11 @@ class ListRequest(_message.Message):
     account: str
     operation: str
     oldest_first: bool
-    def __init__(self, namespace: _Optional[str] = ..., key: _Optional[str] = ..., key_hash: _Optional[str] = ..., scope: _Optional[str] = ..., state: _Optional[_Union[_idempotency_pb2.State, str]] = ..., in_doubt: bool = ..., held: bool = ..., older_than: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., newer_than: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., account: _Optional[str] = ..., operation: _Optional[str] = ..., oldest_first: bool = ...) -> None: ...
+    labels: _containers.ScalarMap[str, str]
+    since_from: _timestamp_pb2.Timestamp
+    since_until: _timestamp_pb2.Timestamp
+    with_checkpoints: bool
+    def __init__(self, namespace: _Optional[str] = ..., key: _Optional[str] = ..., key_hash: _Optional[str] = ..., scope: _Optional[str] = ..., state: _Optional[_Union[_idempotency_pb2.State, str]] = ..., in_doubt: bool = ..., held: bool = ..., older_than: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., newer_than: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., account: _Optional[str] = ..., operation: _Optional[str] = ..., oldest_first: bool = ..., labels: _Optional[_Mapping[str, str]] = ..., since_from: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., since_until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., with_checkpoints: bool = ...) -> None: ...
 
 class ListResponse(_message.Message):
     __slots__ = ("entries", "next_page_token", "corrupt_ids", "rows_read", "progress", "total", "partial")
@@ -216,16 +271,18 @@ class HistoryRequest(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., without_payloads: bool = ...) -> None: ...
 
 class HistoryResponse(_message.Message):
-    __slots__ = ("entry", "events", "rerun", "payloads_withheld")
+    __slots__ = ("entry", "events", "rerun", "payloads_withheld", "loss")
     ENTRY_FIELD_NUMBER: _ClassVar[int]
     EVENTS_FIELD_NUMBER: _ClassVar[int]
     RERUN_FIELD_NUMBER: _ClassVar[int]
     PAYLOADS_WITHHELD_FIELD_NUMBER: _ClassVar[int]
+    LOSS_FIELD_NUMBER: _ClassVar[int]
     entry: Entry
     events: _containers.RepeatedCompositeFieldContainer[Event]
     rerun: Rerun
     payloads_withheld: bool
-    def __init__(self, entry: _Optional[_Union[Entry, _Mapping]] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., rerun: _Optional[_Union[Rerun, str]] = ..., payloads_withheld: bool = ...) -> None: ...
+    loss: StoreFinding
+    def __init__(self, entry: _Optional[_Union[Entry, _Mapping]] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., rerun: _Optional[_Union[Rerun, str]] = ..., payloads_withheld: bool = ..., loss: _Optional[_Union[StoreFinding, _Mapping]] = ...) -> None: ...
 
 class StatsRequest(_message.Message):
     __slots__ = ("namespace",)
@@ -264,7 +321,7 @@ class StatsResponse(_message.Message):
     def __init__(self, in_progress: _Optional[_Union[OpenRecords, _Mapping]] = ..., in_doubt: _Optional[_Union[OpenRecords, _Mapping]] = ..., held: _Optional[_Union[OpenRecords, _Mapping]] = ..., partial: bool = ..., completed: _Optional[int] = ..., failed: _Optional[int] = ..., expired: _Optional[int] = ..., corrupt: _Optional[int] = ..., estimated: bool = ...) -> None: ...
 
 class ResolveRequest(_message.Message):
-    __slots__ = ("namespace", "scope", "key", "attempt", "result", "not_run", "reason", "operator", "revision")
+    __slots__ = ("namespace", "scope", "key", "attempt", "result", "not_run", "reason", "operator", "revision", "reconciler")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
@@ -274,6 +331,7 @@ class ResolveRequest(_message.Message):
     REASON_FIELD_NUMBER: _ClassVar[int]
     OPERATOR_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
+    RECONCILER_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     scope: str
     key: str
@@ -283,7 +341,8 @@ class ResolveRequest(_message.Message):
     reason: str
     operator: str
     revision: str
-    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., attempt: _Optional[int] = ..., result: _Optional[_Union[_idempotency_pb2.Result, _Mapping]] = ..., not_run: bool = ..., reason: _Optional[str] = ..., operator: _Optional[str] = ..., revision: _Optional[str] = ...) -> None: ...
+    reconciler: bool
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., attempt: _Optional[int] = ..., result: _Optional[_Union[_idempotency_pb2.Result, _Mapping]] = ..., not_run: bool = ..., reason: _Optional[str] = ..., operator: _Optional[str] = ..., revision: _Optional[str] = ..., reconciler: bool = ...) -> None: ...
 
 class ResolveResponse(_message.Message):
     __slots__ = ("entry",)
@@ -302,12 +361,14 @@ class ResolveManyRequest(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., resolutions: _Optional[_Iterable[_Union[ResolveRequest, _Mapping]]] = ..., dry_run: bool = ...) -> None: ...
 
 class Resolution(_message.Message):
-    __slots__ = ("entry", "error")
+    __slots__ = ("entry", "error", "current")
     ENTRY_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    CURRENT_FIELD_NUMBER: _ClassVar[int]
     entry: Entry
     error: _idempotency_pb2.Error
-    def __init__(self, entry: _Optional[_Union[Entry, _Mapping]] = ..., error: _Optional[_Union[_idempotency_pb2.Error, _Mapping]] = ...) -> None: ...
+    current: Entry
+    def __init__(self, entry: _Optional[_Union[Entry, _Mapping]] = ..., error: _Optional[_Union[_idempotency_pb2.Error, _Mapping]] = ..., current: _Optional[_Union[Entry, _Mapping]] = ...) -> None: ...
 
 class ResolveManyResponse(_message.Message):
     __slots__ = ("resolutions",)
@@ -380,7 +441,7 @@ class EraseRequest(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., account: _Optional[str] = ..., scope: _Optional[str] = ..., reason: _Optional[str] = ..., operator: _Optional[str] = ..., dry_run: bool = ..., page_token: _Optional[str] = ...) -> None: ...
 
 class EraseResponse(_message.Message):
-    __slots__ = ("matched", "erased", "held", "in_progress", "corrupt_ids", "next_page_token", "progress")
+    __slots__ = ("matched", "erased", "held", "in_progress", "corrupt_ids", "next_page_token", "progress", "with_receipt")
     MATCHED_FIELD_NUMBER: _ClassVar[int]
     ERASED_FIELD_NUMBER: _ClassVar[int]
     HELD_FIELD_NUMBER: _ClassVar[int]
@@ -388,6 +449,7 @@ class EraseResponse(_message.Message):
     CORRUPT_IDS_FIELD_NUMBER: _ClassVar[int]
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    WITH_RECEIPT_FIELD_NUMBER: _ClassVar[int]
     matched: int
     erased: int
     held: int
@@ -395,4 +457,5 @@ class EraseResponse(_message.Message):
     corrupt_ids: _containers.RepeatedScalarFieldContainer[str]
     next_page_token: str
     progress: float
-    def __init__(self, matched: _Optional[int] = ..., erased: _Optional[int] = ..., held: _Optional[int] = ..., in_progress: _Optional[int] = ..., corrupt_ids: _Optional[_Iterable[str]] = ..., next_page_token: _Optional[str] = ..., progress: _Optional[float] = ...) -> None: ...
+    with_receipt: int
+    def __init__(self, matched: _Optional[int] = ..., erased: _Optional[int] = ..., held: _Optional[int] = ..., in_progress: _Optional[int] = ..., corrupt_ids: _Optional[_Iterable[str]] = ..., next_page_token: _Optional[str] = ..., progress: _Optional[float] = ..., with_receipt: _Optional[int] = ...) -> None: ...

@@ -30,12 +30,15 @@ class AdminServiceStub(object):
 
     Every call needs the namespace that it names. Those that change a record need the admin role.
     The others also take the support role, which gets no result's body or headers and no
-    checkpoint's data. Replies come from the store, never from a Redis copy, and hold no tokens,
-    attempt ids or fingerprints. Errors are those of IdempotencyService, and:
+    checkpoint's data. The reconciler role may call Namespaces, List for records in doubt, Resolve
+    and ResolveMany, and gets no result. Replies come from the store, never from a Redis copy, and
+    hold no tokens, attempt ids or fingerprints. Errors are those of IdempotencyService, and:
 
     FAILED_PRECONDITION  PLACEMENT_CONFLICT  The namespace's home is another region, which the
     message names. Admin calls are not forwarded.
     FAILED_PRECONDITION  NOT_IN_DOUBT        Resolve: the record is not in doubt at that attempt.
+    FAILED_PRECONDITION  WORK_RAN            Resolve: a reconciler said that nothing happened, but
+    the record shows that work was done.
     FAILED_PRECONDITION  NOT_FINISHED        Redact, Correct: the key has no stored result.
     FAILED_PRECONDITION  RECORD_CHANGED      The record is not at the request's revision.
     """
@@ -98,12 +101,15 @@ class AdminServiceServicer(object):
 
     Every call needs the namespace that it names. Those that change a record need the admin role.
     The others also take the support role, which gets no result's body or headers and no
-    checkpoint's data. Replies come from the store, never from a Redis copy, and hold no tokens,
-    attempt ids or fingerprints. Errors are those of IdempotencyService, and:
+    checkpoint's data. The reconciler role may call Namespaces, List for records in doubt, Resolve
+    and ResolveMany, and gets no result. Replies come from the store, never from a Redis copy, and
+    hold no tokens, attempt ids or fingerprints. Errors are those of IdempotencyService, and:
 
     FAILED_PRECONDITION  PLACEMENT_CONFLICT  The namespace's home is another region, which the
     message names. Admin calls are not forwarded.
     FAILED_PRECONDITION  NOT_IN_DOUBT        Resolve: the record is not in doubt at that attempt.
+    FAILED_PRECONDITION  WORK_RAN            Resolve: a reconciler said that nothing happened, but
+    the record shows that work was done.
     FAILED_PRECONDITION  NOT_FINISHED        Redact, Correct: the key has no stored result.
     FAILED_PRECONDITION  RECORD_CHANGED      The record is not at the request's revision.
     """
@@ -171,9 +177,9 @@ class AdminServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Erase(self, request, context):
-        """Erases the results, failure messages and checkpoints of one account, a page at a time. Send it
-        again with each next_page_token: the last page voids the copies in Redis. Any page may be
-        sent again.
+        """Erases the results, failure messages, checkpoints and labels of one account, a page at a time,
+        and whatever its unfinished attempts send later. Send it again with each next_page_token: the
+        last page voids the copies in Redis. Any page may be sent again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -240,12 +246,15 @@ class AdminService(object):
 
     Every call needs the namespace that it names. Those that change a record need the admin role.
     The others also take the support role, which gets no result's body or headers and no
-    checkpoint's data. Replies come from the store, never from a Redis copy, and hold no tokens,
-    attempt ids or fingerprints. Errors are those of IdempotencyService, and:
+    checkpoint's data. The reconciler role may call Namespaces, List for records in doubt, Resolve
+    and ResolveMany, and gets no result. Replies come from the store, never from a Redis copy, and
+    hold no tokens, attempt ids or fingerprints. Errors are those of IdempotencyService, and:
 
     FAILED_PRECONDITION  PLACEMENT_CONFLICT  The namespace's home is another region, which the
     message names. Admin calls are not forwarded.
     FAILED_PRECONDITION  NOT_IN_DOUBT        Resolve: the record is not in doubt at that attempt.
+    FAILED_PRECONDITION  WORK_RAN            Resolve: a reconciler said that nothing happened, but
+    the record shows that work was done.
     FAILED_PRECONDITION  NOT_FINISHED        Redact, Correct: the key has no stored result.
     FAILED_PRECONDITION  RECORD_CHANGED      The record is not at the request's revision.
     """

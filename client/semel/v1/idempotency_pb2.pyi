@@ -41,6 +41,14 @@ class OnUnknown(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     ON_UNKNOWN_RETRY: _ClassVar[OnUnknown]
     ON_UNKNOWN_HOLD: _ClassVar[OnUnknown]
     ON_UNKNOWN_RECONCILE: _ClassVar[OnUnknown]
+
+class Source(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    SOURCE_UNSPECIFIED: _ClassVar[Source]
+    SOURCE_WORK: _ClassVar[Source]
+    SOURCE_RECONCILED: _ClassVar[Source]
+    SOURCE_ADOPTED: _ClassVar[Source]
+    SOURCE_RECEIPT: _ClassVar[Source]
 OUTCOME_UNSPECIFIED: Outcome
 OUTCOME_ACQUIRED: Outcome
 OUTCOME_REPLAY: Outcome
@@ -63,6 +71,11 @@ ON_UNKNOWN_UNSPECIFIED: OnUnknown
 ON_UNKNOWN_RETRY: OnUnknown
 ON_UNKNOWN_HOLD: OnUnknown
 ON_UNKNOWN_RECONCILE: OnUnknown
+SOURCE_UNSPECIFIED: Source
+SOURCE_WORK: Source
+SOURCE_RECONCILED: Source
+SOURCE_ADOPTED: Source
+SOURCE_RECEIPT: Source
 
 class Header(_message.Message):
     __slots__ = ("name", "value")
@@ -95,7 +108,14 @@ class Checkpoint(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class ClaimRequest(_message.Message):
-    __slots__ = ("namespace", "scope", "key", "fingerprint", "json_payload", "ignore_fields", "attempt_id", "lease", "wait", "on_unknown", "strict_fingerprint", "retention", "has_receipt", "http")
+    __slots__ = ("namespace", "scope", "key", "fingerprint", "json_payload", "ignore_fields", "attempt_id", "lease", "wait", "on_unknown", "strict_fingerprint", "retention", "has_receipt", "http", "labels", "observed")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
@@ -110,6 +130,8 @@ class ClaimRequest(_message.Message):
     RETENTION_FIELD_NUMBER: _ClassVar[int]
     HAS_RECEIPT_FIELD_NUMBER: _ClassVar[int]
     HTTP_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    OBSERVED_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     scope: str
     key: str
@@ -124,7 +146,9 @@ class ClaimRequest(_message.Message):
     retention: _duration_pb2.Duration
     has_receipt: bool
     http: bool
-    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., fingerprint: _Optional[str] = ..., json_payload: _Optional[str] = ..., ignore_fields: _Optional[_Iterable[str]] = ..., attempt_id: _Optional[str] = ..., lease: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., wait: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., on_unknown: _Optional[_Union[OnUnknown, str]] = ..., strict_fingerprint: _Optional[str] = ..., retention: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., has_receipt: bool = ..., http: bool = ...) -> None: ...
+    labels: _containers.ScalarMap[str, str]
+    observed: bool
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., fingerprint: _Optional[str] = ..., json_payload: _Optional[str] = ..., ignore_fields: _Optional[_Iterable[str]] = ..., attempt_id: _Optional[str] = ..., lease: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., wait: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., on_unknown: _Optional[_Union[OnUnknown, str]] = ..., strict_fingerprint: _Optional[str] = ..., retention: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., has_receipt: bool = ..., http: bool = ..., labels: _Optional[_Mapping[str, str]] = ..., observed: bool = ...) -> None: ...
 
 class ClaimResponse(_message.Message):
     __slots__ = ("outcome", "token", "attempt", "lease", "previous_unknown", "checkpoint", "result", "expires_at", "retry_after")
@@ -149,18 +173,20 @@ class ClaimResponse(_message.Message):
     def __init__(self, outcome: _Optional[_Union[Outcome, str]] = ..., token: _Optional[str] = ..., attempt: _Optional[int] = ..., lease: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., previous_unknown: bool = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., retry_after: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
 
 class CompleteRequest(_message.Message):
-    __slots__ = ("namespace", "scope", "key", "token", "result")
+    __slots__ = ("namespace", "scope", "key", "token", "result", "source")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     scope: str
     key: str
     token: str
     result: Result
-    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., token: _Optional[str] = ..., result: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
+    source: Source
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., token: _Optional[str] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., source: _Optional[_Union[Source, str]] = ...) -> None: ...
 
 class CompleteResponse(_message.Message):
     __slots__ = ("expires_at",)
@@ -169,7 +195,7 @@ class CompleteResponse(_message.Message):
     def __init__(self, expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class FailRequest(_message.Message):
-    __slots__ = ("namespace", "scope", "key", "token", "kind", "result", "message", "unbind", "attempt_id")
+    __slots__ = ("namespace", "scope", "key", "token", "kind", "result", "message", "unbind", "attempt_id", "source")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
@@ -179,6 +205,7 @@ class FailRequest(_message.Message):
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     UNBIND_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_ID_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     scope: str
     key: str
@@ -188,7 +215,8 @@ class FailRequest(_message.Message):
     message: str
     unbind: bool
     attempt_id: str
-    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., token: _Optional[str] = ..., kind: _Optional[_Union[FailureKind, str]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., message: _Optional[str] = ..., unbind: bool = ..., attempt_id: _Optional[str] = ...) -> None: ...
+    source: Source
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., token: _Optional[str] = ..., kind: _Optional[_Union[FailureKind, str]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., message: _Optional[str] = ..., unbind: bool = ..., attempt_id: _Optional[str] = ..., source: _Optional[_Union[Source, str]] = ...) -> None: ...
 
 class FailResponse(_message.Message):
     __slots__ = ()
@@ -215,7 +243,14 @@ class LookupRequest(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., wait: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., fingerprint: _Optional[str] = ..., json_payload: _Optional[str] = ..., ignore_fields: _Optional[_Iterable[str]] = ..., strict_fingerprint: _Optional[str] = ...) -> None: ...
 
 class LookupResponse(_message.Message):
-    __slots__ = ("state", "attempt", "previous_unknown", "held", "result", "checkpoint", "message", "created_at", "updated_at", "lease_expires_at", "expires_at", "forgotten_at", "matches")
+    __slots__ = ("state", "attempt", "previous_unknown", "held", "result", "checkpoint", "message", "created_at", "updated_at", "lease_expires_at", "expires_at", "forgotten_at", "matches", "labels", "downstream_key")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     STATE_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     PREVIOUS_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
@@ -229,6 +264,8 @@ class LookupResponse(_message.Message):
     EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
     FORGOTTEN_AT_FIELD_NUMBER: _ClassVar[int]
     MATCHES_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    DOWNSTREAM_KEY_FIELD_NUMBER: _ClassVar[int]
     state: State
     attempt: int
     previous_unknown: bool
@@ -242,7 +279,9 @@ class LookupResponse(_message.Message):
     expires_at: _timestamp_pb2.Timestamp
     forgotten_at: _timestamp_pb2.Timestamp
     matches: bool
-    def __init__(self, state: _Optional[_Union[State, str]] = ..., attempt: _Optional[int] = ..., previous_unknown: bool = ..., held: bool = ..., result: _Optional[_Union[Result, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., message: _Optional[str] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., updated_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., lease_expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., forgotten_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., matches: bool = ...) -> None: ...
+    labels: _containers.ScalarMap[str, str]
+    downstream_key: str
+    def __init__(self, state: _Optional[_Union[State, str]] = ..., attempt: _Optional[int] = ..., previous_unknown: bool = ..., held: bool = ..., result: _Optional[_Union[Result, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., message: _Optional[str] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., updated_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., lease_expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., forgotten_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., matches: bool = ..., labels: _Optional[_Mapping[str, str]] = ..., downstream_key: _Optional[str] = ...) -> None: ...
 
 class RenewRequest(_message.Message):
     __slots__ = ("namespace", "scope", "key", "token", "lease", "checkpoint")

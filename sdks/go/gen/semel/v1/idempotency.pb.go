@@ -165,7 +165,7 @@ const (
 	State_STATE_FAILED State = 4
 	// The last attempt's lease lapsed, or it failed as unknown.
 	State_STATE_UNKNOWN State = 5
-	// Retention has ended and only a tombstone remains.
+	// The result's retention has ended and only a tombstone remains.
 	State_STATE_EXPIRED State = 6
 )
 
@@ -225,7 +225,8 @@ type OnUnknown int32
 const (
 	// The same as ON_UNKNOWN_RETRY.
 	OnUnknown_ON_UNKNOWN_UNSPECIFIED OnUnknown = 0
-	// Grant the key again, with previous_unknown set, unless the record holds.
+	// Grant the key again, with previous_unknown set, unless the record holds. A record that is still
+	// in doubt when its retention ends is held, until its tombstone would have ended.
 	OnUnknown_ON_UNKNOWN_RETRY OnUnknown = 1
 	// Answer OUTCOME_HELD. A held record never expires.
 	OnUnknown_ON_UNKNOWN_HOLD OnUnknown = 2
@@ -274,6 +275,68 @@ func (x OnUnknown) Number() protoreflect.EnumNumber {
 // Deprecated: Use OnUnknown.Descriptor instead.
 func (OnUnknown) EnumDescriptor() ([]byte, []int) {
 	return file_semel_v1_idempotency_proto_rawDescGZIP(), []int{3}
+}
+
+// Where a result came from. It tells one run that was reported twice from two runs.
+type Source int32
+
+const (
+	// The attempt's own work. After a grant with ON_UNKNOWN_RECONCILE and previous_unknown, it could
+	// as well have been found, so say which.
+	Source_SOURCE_UNSPECIFIED Source = 0
+	// The attempt's own work, which ran once it had found that no earlier attempt had acted.
+	Source_SOURCE_WORK Source = 1
+	// An earlier attempt's work, which a reconciling caller or a reconciler found.
+	Source_SOURCE_RECONCILED Source = 2
+	// Work that was done before Semel protected the operation.
+	Source_SOURCE_ADOPTED Source = 3
+	// An earlier attempt's receipt.
+	Source_SOURCE_RECEIPT Source = 4
+)
+
+// Enum value maps for Source.
+var (
+	Source_name = map[int32]string{
+		0: "SOURCE_UNSPECIFIED",
+		1: "SOURCE_WORK",
+		2: "SOURCE_RECONCILED",
+		3: "SOURCE_ADOPTED",
+		4: "SOURCE_RECEIPT",
+	}
+	Source_value = map[string]int32{
+		"SOURCE_UNSPECIFIED": 0,
+		"SOURCE_WORK":        1,
+		"SOURCE_RECONCILED":  2,
+		"SOURCE_ADOPTED":     3,
+		"SOURCE_RECEIPT":     4,
+	}
+)
+
+func (x Source) Enum() *Source {
+	p := new(Source)
+	*p = x
+	return p
+}
+
+func (x Source) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Source) Descriptor() protoreflect.EnumDescriptor {
+	return file_semel_v1_idempotency_proto_enumTypes[4].Descriptor()
+}
+
+func (Source) Type() protoreflect.EnumType {
+	return &file_semel_v1_idempotency_proto_enumTypes[4]
+}
+
+func (x Source) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Source.Descriptor instead.
+func (Source) EnumDescriptor() ([]byte, []int) {
+	return file_semel_v1_idempotency_proto_rawDescGZIP(), []int{4}
 }
 
 // One header of a result.
@@ -512,7 +575,14 @@ type ClaimRequest struct {
 	HasReceipt bool `protobuf:"varint,13,opt,name=has_receipt,json=hasReceipt,proto3" json:"has_receipt,omitempty"`
 	// The result is an HTTP response, and its code the status. An operator who stores one by hand
 	// must then give a status, and a content-type with any body.
-	Http          bool `protobuf:"varint,14,opt,name=http,proto3" json:"http,omitempty"`
+	Http bool `protobuf:"varint,14,opt,name=http,proto3" json:"http,omitempty"`
+	// What the key is for, such as an order's number. A name is 1 to 64 of A-Z, a-z, 0-9, "_", "-"
+	// and ".". A value is at most 256 characters, with no control characters. There may be 8, and 8
+	// more whose names start with "semel.", which the clients' helpers set. A grant that has labels
+	// replaces the record's. They are never compared, and never logged.
+	Labels map[string]string `protobuf:"bytes,15,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The caller only observes: it runs the work whatever the answer is. The record counts that run.
+	Observed      bool `protobuf:"varint,16,opt,name=observed,proto3" json:"observed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -652,6 +722,20 @@ func (x *ClaimRequest) GetHasReceipt() bool {
 func (x *ClaimRequest) GetHttp() bool {
 	if x != nil {
 		return x.Http
+	}
+	return false
+}
+
+func (x *ClaimRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *ClaimRequest) GetObserved() bool {
+	if x != nil {
+		return x.Observed
 	}
 	return false
 }
@@ -806,7 +890,9 @@ type CompleteRequest struct {
 	Token string `protobuf:"bytes,4,opt,name=token,proto3" json:"token,omitempty"`
 	// Unset means an empty result. One that is too large is refused and the lease is kept, so
 	// you can complete again with omitted set.
-	Result        *Result `protobuf:"bytes,5,opt,name=result,proto3" json:"result,omitempty"`
+	Result *Result `protobuf:"bytes,5,opt,name=result,proto3" json:"result,omitempty"`
+	// Where the result came from.
+	Source        Source `protobuf:"varint,6,opt,name=source,proto3,enum=semel.v1.Source" json:"source,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -874,6 +960,13 @@ func (x *CompleteRequest) GetResult() *Result {
 		return x.Result
 	}
 	return nil
+}
+
+func (x *CompleteRequest) GetSource() Source {
+	if x != nil {
+		return x.Source
+	}
+	return Source_SOURCE_UNSPECIFIED
 }
 
 // The result is committed.
@@ -945,7 +1038,9 @@ type FailRequest struct {
 	// In place of token, with FAILURE_KIND_RETRYABLE: withdraws the Claim that had this attempt_id,
 	// whose answer never came and whose work never began. It succeeds whether or not that Claim was
 	// granted, and implies unbind. If the Claim arrives afterwards, it gets LEASE_LOST.
-	AttemptId     string `protobuf:"bytes,9,opt,name=attempt_id,json=attemptId,proto3" json:"attempt_id,omitempty"`
+	AttemptId string `protobuf:"bytes,9,opt,name=attempt_id,json=attemptId,proto3" json:"attempt_id,omitempty"`
+	// With FAILURE_KIND_FINAL: where the result came from.
+	Source        Source `protobuf:"varint,10,opt,name=source,proto3,enum=semel.v1.Source" json:"source,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1041,6 +1136,13 @@ func (x *FailRequest) GetAttemptId() string {
 		return x.AttemptId
 	}
 	return ""
+}
+
+func (x *FailRequest) GetSource() Source {
+	if x != nil {
+		return x.Source
+	}
+	return Source_SOURCE_UNSPECIFIED
 }
 
 // The failure is committed.
@@ -1252,7 +1354,12 @@ type LookupResponse struct {
 	ForgottenAt *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=forgotten_at,json=forgottenAt,proto3" json:"forgotten_at,omitempty"`
 	// Whether a Claim with the request's payload would match. Unset if the request had none, or the
 	// key is absent or expired.
-	Matches       *bool `protobuf:"varint,14,opt,name=matches,proto3,oneof" json:"matches,omitempty"`
+	Matches *bool `protobuf:"varint,14,opt,name=matches,proto3,oneof" json:"matches,omitempty"`
+	// From the last grant that had any.
+	Labels map[string]string `protobuf:"bytes,15,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The key that a provider would have seen: the downstream key of the step that the label
+	// "semel.step" names. Without that label, the one that the gateway sends.
+	DownstreamKey string `protobuf:"bytes,16,opt,name=downstream_key,json=downstreamKey,proto3" json:"downstream_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1376,6 +1483,20 @@ func (x *LookupResponse) GetMatches() bool {
 		return *x.Matches
 	}
 	return false
+}
+
+func (x *LookupResponse) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *LookupResponse) GetDownstreamKey() string {
+	if x != nil {
+		return x.DownstreamKey
+	}
+	return ""
 }
 
 // Extends a lease.
@@ -2212,7 +2333,7 @@ const file_semel_v1_idempotency_proto_rawDesc = "" +
 	"\n" +
 	"Checkpoint\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x03R\bsequence\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"\x9d\x04\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\xb0\x05\n" +
 	"\fClaimRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
 	"\x05scope\x18\x02 \x01(\tR\x05scope\x12\x10\n" +
@@ -2231,7 +2352,12 @@ const file_semel_v1_idempotency_proto_rawDesc = "" +
 	"\tretention\x18\f \x01(\v2\x19.google.protobuf.DurationR\tretention\x12\x1f\n" +
 	"\vhas_receipt\x18\r \x01(\bR\n" +
 	"hasReceipt\x12\x12\n" +
-	"\x04http\x18\x0e \x01(\bR\x04httpB\t\n" +
+	"\x04http\x18\x0e \x01(\bR\x04http\x12:\n" +
+	"\x06labels\x18\x0f \x03(\v2\".semel.v1.ClaimRequest.LabelsEntryR\x06labels\x12\x1a\n" +
+	"\bobserved\x18\x10 \x01(\bR\bobserved\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\t\n" +
 	"\apayload\"\x9f\x03\n" +
 	"\rClaimResponse\x12+\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x11.semel.v1.OutcomeR\aoutcome\x12\x14\n" +
@@ -2246,16 +2372,17 @@ const file_semel_v1_idempotency_proto_rawDesc = "" +
 	"\n" +
 	"expires_at\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12:\n" +
 	"\vretry_after\x18\t \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"retryAfter\"\x97\x01\n" +
+	"retryAfter\"\xc1\x01\n" +
 	"\x0fCompleteRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
 	"\x05scope\x18\x02 \x01(\tR\x05scope\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\tR\x03key\x12\x14\n" +
 	"\x05token\x18\x04 \x01(\tR\x05token\x12(\n" +
-	"\x06result\x18\x05 \x01(\v2\x10.semel.v1.ResultR\x06result\"M\n" +
+	"\x06result\x18\x05 \x01(\v2\x10.semel.v1.ResultR\x06result\x12(\n" +
+	"\x06source\x18\x06 \x01(\x0e2\x10.semel.v1.SourceR\x06source\"M\n" +
 	"\x10CompleteResponse\x129\n" +
 	"\n" +
-	"expires_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"\x8f\x02\n" +
+	"expires_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"\xb9\x02\n" +
 	"\vFailRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
 	"\x05scope\x18\x02 \x01(\tR\x05scope\x12\x10\n" +
@@ -2266,7 +2393,9 @@ const file_semel_v1_idempotency_proto_rawDesc = "" +
 	"\amessage\x18\a \x01(\tR\amessage\x12\x16\n" +
 	"\x06unbind\x18\b \x01(\bR\x06unbind\x12\x1d\n" +
 	"\n" +
-	"attempt_id\x18\t \x01(\tR\tattemptId\"\x0e\n" +
+	"attempt_id\x18\t \x01(\tR\tattemptId\x12(\n" +
+	"\x06source\x18\n" +
+	" \x01(\x0e2\x10.semel.v1.SourceR\x06source\"\x0e\n" +
 	"\fFailResponse\"\xac\x02\n" +
 	"\rLookupRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
@@ -2277,7 +2406,7 @@ const file_semel_v1_idempotency_proto_rawDesc = "" +
 	"\fjson_payload\x18\x06 \x01(\tH\x00R\vjsonPayload\x12#\n" +
 	"\rignore_fields\x18\a \x03(\tR\fignoreFields\x12-\n" +
 	"\x12strict_fingerprint\x18\b \x01(\tR\x11strictFingerprintB\t\n" +
-	"\apayload\"\xfe\x04\n" +
+	"\apayload\"\x9e\x06\n" +
 	"\x0eLookupResponse\x12%\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x0f.semel.v1.StateR\x05state\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x03R\aattempt\x12)\n" +
@@ -2297,7 +2426,12 @@ const file_semel_v1_idempotency_proto_rawDesc = "" +
 	"\n" +
 	"expires_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12=\n" +
 	"\fforgotten_at\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\vforgottenAt\x12\x1d\n" +
-	"\amatches\x18\x0e \x01(\bH\x00R\amatches\x88\x01\x01B\n" +
+	"\amatches\x18\x0e \x01(\bH\x00R\amatches\x88\x01\x01\x12<\n" +
+	"\x06labels\x18\x0f \x03(\v2$.semel.v1.LookupResponse.LabelsEntryR\x06labels\x12%\n" +
+	"\x0edownstream_key\x18\x10 \x01(\tR\rdownstreamKey\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
 	"\n" +
 	"\b_matchesJ\x04\b\a\x10\bR\vfingerprint\"\xd1\x01\n" +
 	"\fRenewRequest\x12\x1c\n" +
@@ -2379,7 +2513,13 @@ const file_semel_v1_idempotency_proto_rawDesc = "" +
 	"\x16ON_UNKNOWN_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10ON_UNKNOWN_RETRY\x10\x01\x12\x13\n" +
 	"\x0fON_UNKNOWN_HOLD\x10\x02\x12\x18\n" +
-	"\x14ON_UNKNOWN_RECONCILE\x10\x032\xba\x03\n" +
+	"\x14ON_UNKNOWN_RECONCILE\x10\x03*p\n" +
+	"\x06Source\x12\x16\n" +
+	"\x12SOURCE_UNSPECIFIED\x10\x00\x12\x0f\n" +
+	"\vSOURCE_WORK\x10\x01\x12\x15\n" +
+	"\x11SOURCE_RECONCILED\x10\x02\x12\x12\n" +
+	"\x0eSOURCE_ADOPTED\x10\x03\x12\x12\n" +
+	"\x0eSOURCE_RECEIPT\x10\x042\xba\x03\n" +
 	"\x12IdempotencyService\x128\n" +
 	"\x05Claim\x12\x16.semel.v1.ClaimRequest\x1a\x17.semel.v1.ClaimResponse\x12A\n" +
 	"\bComplete\x12\x19.semel.v1.CompleteRequest\x1a\x1a.semel.v1.CompleteResponse\x125\n" +
@@ -2402,102 +2542,109 @@ func file_semel_v1_idempotency_proto_rawDescGZIP() []byte {
 	return file_semel_v1_idempotency_proto_rawDescData
 }
 
-var file_semel_v1_idempotency_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_semel_v1_idempotency_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_semel_v1_idempotency_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_semel_v1_idempotency_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_semel_v1_idempotency_proto_goTypes = []any{
 	(Outcome)(0),                  // 0: semel.v1.Outcome
 	(FailureKind)(0),              // 1: semel.v1.FailureKind
 	(State)(0),                    // 2: semel.v1.State
 	(OnUnknown)(0),                // 3: semel.v1.OnUnknown
-	(*Header)(nil),                // 4: semel.v1.Header
-	(*Result)(nil),                // 5: semel.v1.Result
-	(*Checkpoint)(nil),            // 6: semel.v1.Checkpoint
-	(*ClaimRequest)(nil),          // 7: semel.v1.ClaimRequest
-	(*ClaimResponse)(nil),         // 8: semel.v1.ClaimResponse
-	(*CompleteRequest)(nil),       // 9: semel.v1.CompleteRequest
-	(*CompleteResponse)(nil),      // 10: semel.v1.CompleteResponse
-	(*FailRequest)(nil),           // 11: semel.v1.FailRequest
-	(*FailResponse)(nil),          // 12: semel.v1.FailResponse
-	(*LookupRequest)(nil),         // 13: semel.v1.LookupRequest
-	(*LookupResponse)(nil),        // 14: semel.v1.LookupResponse
-	(*RenewRequest)(nil),          // 15: semel.v1.RenewRequest
-	(*RenewResponse)(nil),         // 16: semel.v1.RenewResponse
-	(*Operation)(nil),             // 17: semel.v1.Operation
-	(*Error)(nil),                 // 18: semel.v1.Error
-	(*Reply)(nil),                 // 19: semel.v1.Reply
-	(*BatchRequest)(nil),          // 20: semel.v1.BatchRequest
-	(*BatchResponse)(nil),         // 21: semel.v1.BatchResponse
-	(*StreamOperation)(nil),       // 22: semel.v1.StreamOperation
-	(*StreamRequest)(nil),         // 23: semel.v1.StreamRequest
-	(*StreamReply)(nil),           // 24: semel.v1.StreamReply
-	(*StreamResponse)(nil),        // 25: semel.v1.StreamResponse
-	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(Source)(0),                   // 4: semel.v1.Source
+	(*Header)(nil),                // 5: semel.v1.Header
+	(*Result)(nil),                // 6: semel.v1.Result
+	(*Checkpoint)(nil),            // 7: semel.v1.Checkpoint
+	(*ClaimRequest)(nil),          // 8: semel.v1.ClaimRequest
+	(*ClaimResponse)(nil),         // 9: semel.v1.ClaimResponse
+	(*CompleteRequest)(nil),       // 10: semel.v1.CompleteRequest
+	(*CompleteResponse)(nil),      // 11: semel.v1.CompleteResponse
+	(*FailRequest)(nil),           // 12: semel.v1.FailRequest
+	(*FailResponse)(nil),          // 13: semel.v1.FailResponse
+	(*LookupRequest)(nil),         // 14: semel.v1.LookupRequest
+	(*LookupResponse)(nil),        // 15: semel.v1.LookupResponse
+	(*RenewRequest)(nil),          // 16: semel.v1.RenewRequest
+	(*RenewResponse)(nil),         // 17: semel.v1.RenewResponse
+	(*Operation)(nil),             // 18: semel.v1.Operation
+	(*Error)(nil),                 // 19: semel.v1.Error
+	(*Reply)(nil),                 // 20: semel.v1.Reply
+	(*BatchRequest)(nil),          // 21: semel.v1.BatchRequest
+	(*BatchResponse)(nil),         // 22: semel.v1.BatchResponse
+	(*StreamOperation)(nil),       // 23: semel.v1.StreamOperation
+	(*StreamRequest)(nil),         // 24: semel.v1.StreamRequest
+	(*StreamReply)(nil),           // 25: semel.v1.StreamReply
+	(*StreamResponse)(nil),        // 26: semel.v1.StreamResponse
+	nil,                           // 27: semel.v1.ClaimRequest.LabelsEntry
+	nil,                           // 28: semel.v1.LookupResponse.LabelsEntry
+	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
 }
 var file_semel_v1_idempotency_proto_depIdxs = []int32{
-	4,  // 0: semel.v1.Result.headers:type_name -> semel.v1.Header
-	26, // 1: semel.v1.ClaimRequest.lease:type_name -> google.protobuf.Duration
-	26, // 2: semel.v1.ClaimRequest.wait:type_name -> google.protobuf.Duration
+	5,  // 0: semel.v1.Result.headers:type_name -> semel.v1.Header
+	29, // 1: semel.v1.ClaimRequest.lease:type_name -> google.protobuf.Duration
+	29, // 2: semel.v1.ClaimRequest.wait:type_name -> google.protobuf.Duration
 	3,  // 3: semel.v1.ClaimRequest.on_unknown:type_name -> semel.v1.OnUnknown
-	26, // 4: semel.v1.ClaimRequest.retention:type_name -> google.protobuf.Duration
-	0,  // 5: semel.v1.ClaimResponse.outcome:type_name -> semel.v1.Outcome
-	26, // 6: semel.v1.ClaimResponse.lease:type_name -> google.protobuf.Duration
-	6,  // 7: semel.v1.ClaimResponse.checkpoint:type_name -> semel.v1.Checkpoint
-	5,  // 8: semel.v1.ClaimResponse.result:type_name -> semel.v1.Result
-	27, // 9: semel.v1.ClaimResponse.expires_at:type_name -> google.protobuf.Timestamp
-	26, // 10: semel.v1.ClaimResponse.retry_after:type_name -> google.protobuf.Duration
-	5,  // 11: semel.v1.CompleteRequest.result:type_name -> semel.v1.Result
-	27, // 12: semel.v1.CompleteResponse.expires_at:type_name -> google.protobuf.Timestamp
-	1,  // 13: semel.v1.FailRequest.kind:type_name -> semel.v1.FailureKind
-	5,  // 14: semel.v1.FailRequest.result:type_name -> semel.v1.Result
-	26, // 15: semel.v1.LookupRequest.wait:type_name -> google.protobuf.Duration
-	2,  // 16: semel.v1.LookupResponse.state:type_name -> semel.v1.State
-	5,  // 17: semel.v1.LookupResponse.result:type_name -> semel.v1.Result
-	6,  // 18: semel.v1.LookupResponse.checkpoint:type_name -> semel.v1.Checkpoint
-	27, // 19: semel.v1.LookupResponse.created_at:type_name -> google.protobuf.Timestamp
-	27, // 20: semel.v1.LookupResponse.updated_at:type_name -> google.protobuf.Timestamp
-	27, // 21: semel.v1.LookupResponse.lease_expires_at:type_name -> google.protobuf.Timestamp
-	27, // 22: semel.v1.LookupResponse.expires_at:type_name -> google.protobuf.Timestamp
-	27, // 23: semel.v1.LookupResponse.forgotten_at:type_name -> google.protobuf.Timestamp
-	26, // 24: semel.v1.RenewRequest.lease:type_name -> google.protobuf.Duration
-	6,  // 25: semel.v1.RenewRequest.checkpoint:type_name -> semel.v1.Checkpoint
-	26, // 26: semel.v1.RenewResponse.lease:type_name -> google.protobuf.Duration
-	7,  // 27: semel.v1.Operation.claim:type_name -> semel.v1.ClaimRequest
-	9,  // 28: semel.v1.Operation.complete:type_name -> semel.v1.CompleteRequest
-	11, // 29: semel.v1.Operation.fail:type_name -> semel.v1.FailRequest
-	13, // 30: semel.v1.Operation.lookup:type_name -> semel.v1.LookupRequest
-	15, // 31: semel.v1.Operation.renew:type_name -> semel.v1.RenewRequest
-	8,  // 32: semel.v1.Reply.claim:type_name -> semel.v1.ClaimResponse
-	10, // 33: semel.v1.Reply.complete:type_name -> semel.v1.CompleteResponse
-	12, // 34: semel.v1.Reply.fail:type_name -> semel.v1.FailResponse
-	14, // 35: semel.v1.Reply.lookup:type_name -> semel.v1.LookupResponse
-	16, // 36: semel.v1.Reply.renew:type_name -> semel.v1.RenewResponse
-	18, // 37: semel.v1.Reply.error:type_name -> semel.v1.Error
-	17, // 38: semel.v1.BatchRequest.operations:type_name -> semel.v1.Operation
-	19, // 39: semel.v1.BatchResponse.replies:type_name -> semel.v1.Reply
-	17, // 40: semel.v1.StreamOperation.operation:type_name -> semel.v1.Operation
-	22, // 41: semel.v1.StreamRequest.operations:type_name -> semel.v1.StreamOperation
-	19, // 42: semel.v1.StreamReply.reply:type_name -> semel.v1.Reply
-	24, // 43: semel.v1.StreamResponse.replies:type_name -> semel.v1.StreamReply
-	7,  // 44: semel.v1.IdempotencyService.Claim:input_type -> semel.v1.ClaimRequest
-	9,  // 45: semel.v1.IdempotencyService.Complete:input_type -> semel.v1.CompleteRequest
-	11, // 46: semel.v1.IdempotencyService.Fail:input_type -> semel.v1.FailRequest
-	13, // 47: semel.v1.IdempotencyService.Lookup:input_type -> semel.v1.LookupRequest
-	15, // 48: semel.v1.IdempotencyService.Renew:input_type -> semel.v1.RenewRequest
-	20, // 49: semel.v1.IdempotencyService.Batch:input_type -> semel.v1.BatchRequest
-	23, // 50: semel.v1.IdempotencyService.Stream:input_type -> semel.v1.StreamRequest
-	8,  // 51: semel.v1.IdempotencyService.Claim:output_type -> semel.v1.ClaimResponse
-	10, // 52: semel.v1.IdempotencyService.Complete:output_type -> semel.v1.CompleteResponse
-	12, // 53: semel.v1.IdempotencyService.Fail:output_type -> semel.v1.FailResponse
-	14, // 54: semel.v1.IdempotencyService.Lookup:output_type -> semel.v1.LookupResponse
-	16, // 55: semel.v1.IdempotencyService.Renew:output_type -> semel.v1.RenewResponse
-	21, // 56: semel.v1.IdempotencyService.Batch:output_type -> semel.v1.BatchResponse
-	25, // 57: semel.v1.IdempotencyService.Stream:output_type -> semel.v1.StreamResponse
-	51, // [51:58] is the sub-list for method output_type
-	44, // [44:51] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	29, // 4: semel.v1.ClaimRequest.retention:type_name -> google.protobuf.Duration
+	27, // 5: semel.v1.ClaimRequest.labels:type_name -> semel.v1.ClaimRequest.LabelsEntry
+	0,  // 6: semel.v1.ClaimResponse.outcome:type_name -> semel.v1.Outcome
+	29, // 7: semel.v1.ClaimResponse.lease:type_name -> google.protobuf.Duration
+	7,  // 8: semel.v1.ClaimResponse.checkpoint:type_name -> semel.v1.Checkpoint
+	6,  // 9: semel.v1.ClaimResponse.result:type_name -> semel.v1.Result
+	30, // 10: semel.v1.ClaimResponse.expires_at:type_name -> google.protobuf.Timestamp
+	29, // 11: semel.v1.ClaimResponse.retry_after:type_name -> google.protobuf.Duration
+	6,  // 12: semel.v1.CompleteRequest.result:type_name -> semel.v1.Result
+	4,  // 13: semel.v1.CompleteRequest.source:type_name -> semel.v1.Source
+	30, // 14: semel.v1.CompleteResponse.expires_at:type_name -> google.protobuf.Timestamp
+	1,  // 15: semel.v1.FailRequest.kind:type_name -> semel.v1.FailureKind
+	6,  // 16: semel.v1.FailRequest.result:type_name -> semel.v1.Result
+	4,  // 17: semel.v1.FailRequest.source:type_name -> semel.v1.Source
+	29, // 18: semel.v1.LookupRequest.wait:type_name -> google.protobuf.Duration
+	2,  // 19: semel.v1.LookupResponse.state:type_name -> semel.v1.State
+	6,  // 20: semel.v1.LookupResponse.result:type_name -> semel.v1.Result
+	7,  // 21: semel.v1.LookupResponse.checkpoint:type_name -> semel.v1.Checkpoint
+	30, // 22: semel.v1.LookupResponse.created_at:type_name -> google.protobuf.Timestamp
+	30, // 23: semel.v1.LookupResponse.updated_at:type_name -> google.protobuf.Timestamp
+	30, // 24: semel.v1.LookupResponse.lease_expires_at:type_name -> google.protobuf.Timestamp
+	30, // 25: semel.v1.LookupResponse.expires_at:type_name -> google.protobuf.Timestamp
+	30, // 26: semel.v1.LookupResponse.forgotten_at:type_name -> google.protobuf.Timestamp
+	28, // 27: semel.v1.LookupResponse.labels:type_name -> semel.v1.LookupResponse.LabelsEntry
+	29, // 28: semel.v1.RenewRequest.lease:type_name -> google.protobuf.Duration
+	7,  // 29: semel.v1.RenewRequest.checkpoint:type_name -> semel.v1.Checkpoint
+	29, // 30: semel.v1.RenewResponse.lease:type_name -> google.protobuf.Duration
+	8,  // 31: semel.v1.Operation.claim:type_name -> semel.v1.ClaimRequest
+	10, // 32: semel.v1.Operation.complete:type_name -> semel.v1.CompleteRequest
+	12, // 33: semel.v1.Operation.fail:type_name -> semel.v1.FailRequest
+	14, // 34: semel.v1.Operation.lookup:type_name -> semel.v1.LookupRequest
+	16, // 35: semel.v1.Operation.renew:type_name -> semel.v1.RenewRequest
+	9,  // 36: semel.v1.Reply.claim:type_name -> semel.v1.ClaimResponse
+	11, // 37: semel.v1.Reply.complete:type_name -> semel.v1.CompleteResponse
+	13, // 38: semel.v1.Reply.fail:type_name -> semel.v1.FailResponse
+	15, // 39: semel.v1.Reply.lookup:type_name -> semel.v1.LookupResponse
+	17, // 40: semel.v1.Reply.renew:type_name -> semel.v1.RenewResponse
+	19, // 41: semel.v1.Reply.error:type_name -> semel.v1.Error
+	18, // 42: semel.v1.BatchRequest.operations:type_name -> semel.v1.Operation
+	20, // 43: semel.v1.BatchResponse.replies:type_name -> semel.v1.Reply
+	18, // 44: semel.v1.StreamOperation.operation:type_name -> semel.v1.Operation
+	23, // 45: semel.v1.StreamRequest.operations:type_name -> semel.v1.StreamOperation
+	20, // 46: semel.v1.StreamReply.reply:type_name -> semel.v1.Reply
+	25, // 47: semel.v1.StreamResponse.replies:type_name -> semel.v1.StreamReply
+	8,  // 48: semel.v1.IdempotencyService.Claim:input_type -> semel.v1.ClaimRequest
+	10, // 49: semel.v1.IdempotencyService.Complete:input_type -> semel.v1.CompleteRequest
+	12, // 50: semel.v1.IdempotencyService.Fail:input_type -> semel.v1.FailRequest
+	14, // 51: semel.v1.IdempotencyService.Lookup:input_type -> semel.v1.LookupRequest
+	16, // 52: semel.v1.IdempotencyService.Renew:input_type -> semel.v1.RenewRequest
+	21, // 53: semel.v1.IdempotencyService.Batch:input_type -> semel.v1.BatchRequest
+	24, // 54: semel.v1.IdempotencyService.Stream:input_type -> semel.v1.StreamRequest
+	9,  // 55: semel.v1.IdempotencyService.Claim:output_type -> semel.v1.ClaimResponse
+	11, // 56: semel.v1.IdempotencyService.Complete:output_type -> semel.v1.CompleteResponse
+	13, // 57: semel.v1.IdempotencyService.Fail:output_type -> semel.v1.FailResponse
+	15, // 58: semel.v1.IdempotencyService.Lookup:output_type -> semel.v1.LookupResponse
+	17, // 59: semel.v1.IdempotencyService.Renew:output_type -> semel.v1.RenewResponse
+	22, // 60: semel.v1.IdempotencyService.Batch:output_type -> semel.v1.BatchResponse
+	26, // 61: semel.v1.IdempotencyService.Stream:output_type -> semel.v1.StreamResponse
+	55, // [55:62] is the sub-list for method output_type
+	48, // [48:55] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_semel_v1_idempotency_proto_init() }
@@ -2534,8 +2681,8 @@ func file_semel_v1_idempotency_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_semel_v1_idempotency_proto_rawDesc), len(file_semel_v1_idempotency_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   22,
+			NumEnums:      5,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

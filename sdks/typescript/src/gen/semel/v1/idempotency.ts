@@ -62,6 +62,15 @@ export enum OnUnknown {
   UNRECOGNIZED = -1,
 }
 
+export enum Source {
+  SOURCE_UNSPECIFIED = 0,
+  SOURCE_WORK = 1,
+  SOURCE_RECONCILED = 2,
+  SOURCE_ADOPTED = 3,
+  SOURCE_RECEIPT = 4,
+  UNRECOGNIZED = -1,
+}
+
 export interface Header {
   name?: string | undefined;
   value?: string | undefined;
@@ -95,6 +104,13 @@ export interface ClaimRequest {
   retention?: Duration | undefined;
   hasReceipt?: boolean | undefined;
   http?: boolean | undefined;
+  labels?: { [key: string]: string } | undefined;
+  observed?: boolean | undefined;
+}
+
+export interface ClaimRequest_LabelsEntry {
+  key: string;
+  value: string;
 }
 
 export interface ClaimResponse {
@@ -115,6 +131,7 @@ export interface CompleteRequest {
   key?: string | undefined;
   token?: string | undefined;
   result?: Result | undefined;
+  source?: Source | undefined;
 }
 
 export interface CompleteResponse {
@@ -131,6 +148,7 @@ export interface FailRequest {
   message?: string | undefined;
   unbind?: boolean | undefined;
   attemptId?: string | undefined;
+  source?: Source | undefined;
 }
 
 export interface FailResponse {
@@ -161,6 +179,13 @@ export interface LookupResponse {
   expiresAt?: Date | undefined;
   forgottenAt?: Date | undefined;
   matches?: boolean | undefined;
+  labels?: { [key: string]: string } | undefined;
+  downstreamKey?: string | undefined;
+}
+
+export interface LookupResponse_LabelsEntry {
+  key: string;
+  value: string;
 }
 
 export interface RenewRequest {
@@ -456,6 +481,8 @@ function createBaseClaimRequest(): ClaimRequest {
     retention: undefined,
     hasReceipt: false,
     http: false,
+    labels: {},
+    observed: false,
   };
 }
 
@@ -504,6 +531,12 @@ export const ClaimRequest: MessageFns<ClaimRequest> = {
     }
     if (message.http !== undefined && message.http !== false) {
       writer.uint32(112).bool(message.http);
+    }
+    globalThis.Object.entries(message.labels || {}).forEach(([key, value]: [string, string]) => {
+      ClaimRequest_LabelsEntry.encode({ key: key as any, value }, writer.uint32(122).fork()).join();
+    });
+    if (message.observed !== undefined && message.observed !== false) {
+      writer.uint32(128).bool(message.observed);
     }
     return writer;
   },
@@ -634,6 +667,82 @@ export const ClaimRequest: MessageFns<ClaimRequest> = {
             }
 
             message.http = reader.bool();
+            continue;
+          }
+          case 15: {
+            if (tag !== 122) {
+              break;
+            }
+
+            const entry15 = ClaimRequest_LabelsEntry.decode(reader, reader.uint32());
+            if (entry15.value !== undefined) {
+              message.labels![entry15.key] = entry15.value;
+            }
+            continue;
+          }
+          case 16: {
+            if (tag !== 128) {
+              break;
+            }
+
+            message.observed = reader.bool();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseClaimRequest_LabelsEntry(): ClaimRequest_LabelsEntry {
+  return { key: "", value: "" };
+}
+
+export const ClaimRequest_LabelsEntry: MessageFns<ClaimRequest_LabelsEntry> = {
+  encode(message: ClaimRequest_LabelsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ClaimRequest_LabelsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseClaimRequest_LabelsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
             continue;
           }
         }
@@ -797,7 +906,7 @@ export const ClaimResponse: MessageFns<ClaimResponse> = {
 };
 
 function createBaseCompleteRequest(): CompleteRequest {
-  return { namespace: "", scope: "", key: "", token: "", result: undefined };
+  return { namespace: "", scope: "", key: "", token: "", result: undefined, source: 0 };
 }
 
 export const CompleteRequest: MessageFns<CompleteRequest> = {
@@ -816,6 +925,9 @@ export const CompleteRequest: MessageFns<CompleteRequest> = {
     }
     if (message.result !== undefined) {
       Result.encode(message.result, writer.uint32(42).fork()).join();
+    }
+    if (message.source !== undefined && message.source !== 0) {
+      writer.uint32(48).int32(message.source);
     }
     return writer;
   },
@@ -871,6 +983,14 @@ export const CompleteRequest: MessageFns<CompleteRequest> = {
             }
 
             message.result = Result.decode(reader, reader.uint32());
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.source = reader.int32() as any;
             continue;
           }
         }
@@ -943,6 +1063,7 @@ function createBaseFailRequest(): FailRequest {
     message: "",
     unbind: false,
     attemptId: "",
+    source: 0,
   };
 }
 
@@ -974,6 +1095,9 @@ export const FailRequest: MessageFns<FailRequest> = {
     }
     if (message.attemptId !== undefined && message.attemptId !== "") {
       writer.uint32(74).string(message.attemptId);
+    }
+    if (message.source !== undefined && message.source !== 0) {
+      writer.uint32(80).int32(message.source);
     }
     return writer;
   },
@@ -1061,6 +1185,14 @@ export const FailRequest: MessageFns<FailRequest> = {
             }
 
             message.attemptId = reader.string();
+            continue;
+          }
+          case 10: {
+            if (tag !== 80) {
+              break;
+            }
+
+            message.source = reader.int32() as any;
             continue;
           }
         }
@@ -1263,6 +1395,8 @@ function createBaseLookupResponse(): LookupResponse {
     expiresAt: undefined,
     forgottenAt: undefined,
     matches: undefined,
+    labels: {},
+    downstreamKey: "",
   };
 }
 
@@ -1309,6 +1443,12 @@ export const LookupResponse: MessageFns<LookupResponse> = {
     }
     if (message.matches !== undefined) {
       writer.uint32(112).bool(message.matches);
+    }
+    globalThis.Object.entries(message.labels || {}).forEach(([key, value]: [string, string]) => {
+      LookupResponse_LabelsEntry.encode({ key: key as any, value }, writer.uint32(122).fork()).join();
+    });
+    if (message.downstreamKey !== undefined && message.downstreamKey !== "") {
+      writer.uint32(130).string(message.downstreamKey);
     }
     return writer;
   },
@@ -1428,6 +1568,82 @@ export const LookupResponse: MessageFns<LookupResponse> = {
             }
 
             message.matches = reader.bool();
+            continue;
+          }
+          case 15: {
+            if (tag !== 122) {
+              break;
+            }
+
+            const entry15 = LookupResponse_LabelsEntry.decode(reader, reader.uint32());
+            if (entry15.value !== undefined) {
+              message.labels![entry15.key] = entry15.value;
+            }
+            continue;
+          }
+          case 16: {
+            if (tag !== 130) {
+              break;
+            }
+
+            message.downstreamKey = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseLookupResponse_LabelsEntry(): LookupResponse_LabelsEntry {
+  return { key: "", value: "" };
+}
+
+export const LookupResponse_LabelsEntry: MessageFns<LookupResponse_LabelsEntry> = {
+  encode(message: LookupResponse_LabelsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): LookupResponse_LabelsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseLookupResponse_LabelsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
             continue;
           }
         }
