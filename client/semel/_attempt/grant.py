@@ -17,7 +17,7 @@ from semel._transport.renewer import Lease
 from semel._transport.session import Session
 from semel._transport.sync_async import Driver
 from semel.errors import SemelError
-from semel.model import Checkpoint, Result
+from semel.model import Checkpoint, Result, Source
 from semel.v1 import idempotency_pb2 as pb
 
 __all__ = ["Grant", "record_name"]
@@ -30,6 +30,9 @@ class Grant:
 
     The lease is renewed for as long as something refers to this, and no ending has landed.
     """
+
+    source: Source | None = None
+    """Where the attempt's result comes from, if it looked for an earlier one."""
 
     _ending: Call[None] | None = None
     # The recorder has the ending, and says so itself if that is delayed.
@@ -65,6 +68,8 @@ class Grant:
         result = None if ending.result is None else wire.within_limits(ending.result)
         if ending.failure is None:
             request = wire.complete_request(*names, Result() if result is None else result)
+            if self.source:
+                request.source = wire.SOURCES[self.source]
             return Call("complete", request, wire.read_nothing, session.record_timeout)
         # A forked child that exits unwinds through work that its parent is still doing.
         if self.lease.inherited:
@@ -74,6 +79,8 @@ class Grant:
         )
         request = wire.fail_request(*names, ending.failure, result, message)
         request.unbind = ending.unbind
+        if self.source and ending.finishes:
+            request.source = wire.SOURCES[self.source]
         timeout = session.record_timeout if ending.finishes else session.timeout
         return Call("fail", request, wire.read_nothing, timeout)
 

@@ -27,7 +27,7 @@ from semel._transport.sync_async import Driver
 from semel._values import results
 from semel._values.fingerprints import Fingerprints
 from semel.errors import SemelError
-from semel.model import Checkpoint, Result
+from semel.model import Checkpoint, Result, Source
 from semel.v1 import idempotency_pb2 as pb
 
 log = logging.getLogger("semel")
@@ -222,15 +222,23 @@ class Lifecycle(Activity):
             # A lookup that misses often gives None or False, which must not skip the work.
             if found is None or (returns_none and not found):
                 raise _no_answer("adopt", found)
+            if found is not NOTHING_HAPPENED:
+                self.result_comes_from("adopted")
         if found is NOTHING_HAPPENED and reconcile is not None and self.previous_unknown:
             # An error while finding out says nothing about what the earlier attempt did.
             found = await self._ask(reconcile, Ending("unknown"))
             if found is None and not returns_none:
                 raise _no_answer("reconcile", found)
+            self.result_comes_from("work" if found is NOTHING_HAPPENED else "reconciled")
         if found is NOTHING_HAPPENED:
             self._ending_if_raised = None
             return found
         return None if returns_none else found
+
+    def result_comes_from(self, source: Source) -> None:
+        """The record keeps this, to tell one run that was reported twice from two runs."""
+        if self._grant is not None:
+            self._grant.source = source
 
     async def _ask(self, callback: Callable[[], Any], ending_if_raised: Ending) -> Any:
         self._ending_if_raised = ending_if_raised

@@ -46,6 +46,7 @@ class Receipt:
 
     def __init__(self, attempt: Lifecycle) -> None:
         self._attempt = attempt
+        self._found = False
         names = attempt.namespace, attempt.scope, attempt.key
         self.id = keys.digest("semel.receipt.v1", *names, *_sandboxes[-1:])
 
@@ -72,6 +73,7 @@ class Receipt:
             raise MismatchError(f"{name} has a receipt for another payload")
         if result is None:
             raise OutcomeUnknownError(f"{name} has committed, and its receipt has no response")
+        self._found = True
         return result
 
     async def insert(
@@ -120,6 +122,7 @@ class Receipt:
         `enclosed` means that it was written in a transaction that the caller has yet to commit.
         The attempt holds a success back until then.
         """
+        self._attempt.result_comes_from("receipt" if self._found else "work")
         if enclosed and result.failed and self._attempt.previous_unknown:
             # If the caller rolls back, nothing shuts out the earlier attempt.
             await record(Ending("unknown", message="an earlier attempt may still commit"))

@@ -321,7 +321,7 @@ class StatsResponse(_message.Message):
     def __init__(self, in_progress: _Optional[_Union[OpenRecords, _Mapping]] = ..., in_doubt: _Optional[_Union[OpenRecords, _Mapping]] = ..., held: _Optional[_Union[OpenRecords, _Mapping]] = ..., partial: bool = ..., completed: _Optional[int] = ..., failed: _Optional[int] = ..., expired: _Optional[int] = ..., corrupt: _Optional[int] = ..., estimated: bool = ...) -> None: ...
 
 class ResolveRequest(_message.Message):
-    __slots__ = ("namespace", "scope", "key", "attempt", "result", "not_run", "reason", "operator", "revision", "reconciler")
+    __slots__ = ("namespace", "scope", "key", "attempt", "result", "not_run", "reason", "operator", "revision", "reconciler", "fingerprint", "strict_fingerprint")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
@@ -332,6 +332,8 @@ class ResolveRequest(_message.Message):
     OPERATOR_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
     RECONCILER_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    STRICT_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     scope: str
     key: str
@@ -342,7 +344,9 @@ class ResolveRequest(_message.Message):
     operator: str
     revision: str
     reconciler: bool
-    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., attempt: _Optional[int] = ..., result: _Optional[_Union[_idempotency_pb2.Result, _Mapping]] = ..., not_run: bool = ..., reason: _Optional[str] = ..., operator: _Optional[str] = ..., revision: _Optional[str] = ..., reconciler: bool = ...) -> None: ...
+    fingerprint: str
+    strict_fingerprint: str
+    def __init__(self, namespace: _Optional[str] = ..., scope: _Optional[str] = ..., key: _Optional[str] = ..., attempt: _Optional[int] = ..., result: _Optional[_Union[_idempotency_pb2.Result, _Mapping]] = ..., not_run: bool = ..., reason: _Optional[str] = ..., operator: _Optional[str] = ..., revision: _Optional[str] = ..., reconciler: bool = ..., fingerprint: _Optional[str] = ..., strict_fingerprint: _Optional[str] = ...) -> None: ...
 
 class ResolveResponse(_message.Message):
     __slots__ = ("entry",)
