@@ -5,6 +5,16 @@ from semel._transport.call import Call
 from semel._transport.delivery import Delivery
 from semel._transport.sender import Transport
 from semel._transport.session import Session, redirect
+from semel._transport.sync_async import finish
 from semel.receipts._receipt import isolated as isolated_receipts
 
-__all__ = ["Call", "Delivery", "Session", "Transport", "isolated_receipts", "redirect", "wire"]
+__all__ = [
+    "Call",
+    "Delivery",
+    "Session",
+    "Transport",
+    "finish",
+    "isolated_receipts",
+    "redirect",
+    "wire",
+]

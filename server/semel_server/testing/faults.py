@@ -1,20 +1,46 @@
 """Faults on the way from a client to the sandbox's server."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from semel._for_server import Endpoint
 from semel._for_server.testing import Call, Delivery, wire
 from semel.errors import LeaseLostError, UnavailableError
+from semel.v1 import idempotency_pb2 as pb
 
-# In seconds: how often an ending that waits looks whether the outage is over.
-_OUTAGE_POLL = 0.01
+# In seconds: how often an ending that waits looks whether it may go.
+_POLL = 0.01
+_LONGEST_WITHHELD = 600.0
 
 
 @dataclass
 class Faults:
     outage: bool = False
     lose_results: bool = False
+    withhold_endings: bool = False
+    """Callers are told that their endings have landed, while Semel still sees the work running."""
+    withheld: set[Call[Any]] = field(default_factory=set)
+    claims: int = 0
+    """Grows with each try of a Claim."""
+
+    @contextmanager
+    def results_lost(self) -> Iterator[None]:
+        before, self.lose_results = self.lose_results, True
+        try:
+            yield
+        finally:
+            self.lose_results = before
+
+    @contextmanager
+    def endings_withheld(self) -> Iterator[None]:
+        """Until the block ends, or a duplicate has found its key in progress and waits for it."""
+        self.withhold_endings = True
+        try:
+            yield
+        finally:
+            self.withhold_endings = False
 
 
 class FaultyDelivery(Delivery):
@@ -28,10 +54,16 @@ class FaultyDelivery(Delivery):
         self._lost_tokens: set[str] = set()
 
     def add(self, call: Call[Any], now: float) -> None:
-        if call.persistent and call.request.token in self._lost_tokens:
+        faults = self._faults
+        if call.method == "claim":
+            faults.claims += 1
+            faults.withhold_endings &= not call.waiting
+        if faults.withhold_endings and call.method in ("complete", "fail"):
+            self._withhold(call, now)
+        elif call.persistent and call.request.token in self._lost_tokens:
             self.settle(call, LeaseLostError("the sandbox lost the result"), now)
         elif call.persistent and self._faults.outage:
-            self.put_off(call, now + _OUTAGE_POLL)
+            self.put_off(call, now + _POLL)
         elif self._faults.outage and call not in self._losing:
             self._fail(call, "the sandbox is in an outage", now)
         elif self._faults.lose_results and not call.persistent and _carries_result(call):
@@ -43,10 +75,21 @@ class FaultyDelivery(Delivery):
             super().add(call, now)
 
     def finish(self, call: Call[Any]) -> None:
+        self._faults.withheld.discard(call)
         if lost := self._losing.pop(call, None):
             self._fail(lost, "the sandbox lost the result", call.sent_at)
         else:
             super().finish(call)
+
+    def _withhold(self, call: Call[Any], now: float) -> None:
+        if call not in self._faults.withheld:
+            call.response = (
+                pb.CompleteResponse() if call.method == "complete" else pb.FailResponse()
+            )
+            self.finish(call)
+            call = Call(call.method, call.request, wire.read_nothing, _LONGEST_WITHHELD)
+            self._faults.withheld.add(call)
+        self.put_off(call, now + _POLL)
 
     def _fail(self, call: Call[Any], cause: str, now: float) -> None:
         call.sent_at, call.deadline = now, 0.0

@@ -2,16 +2,16 @@
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self
+from typing import Any, Self
 
 from semel._for_server import Endpoint
-from semel._for_server.testing import Session, Transport, isolated_receipts, redirect, wire
+from semel._for_server.testing import Session, Transport, finish, isolated_receipts, redirect, wire
 from semel.model import Span
 from semel_server.app.background import BackgroundServer
 from semel_server.config import Config
@@ -19,6 +19,8 @@ from semel_server.config.model import DEFAULT_NAMESPACE, NamespaceConfig
 from semel_server.core.timings import Timings
 from semel_server.stores.sqlite import SqliteStore
 from semel_server.telemetry.recorder import NamespaceCounts
+from semel_server.testing.crashes import CrashPoint
+from semel_server.testing.endpoints import EndpointCheck
 from semel_server.testing.faults import Faults, FaultyDelivery
 
 _TIMEOUT = 10.0
@@ -35,6 +37,7 @@ class Sandbox:
     def __init__(self) -> None:
         self._offset = 0
         self._faults = Faults()
+        self._opened: list[Session] = []
         self._settings: dict[str, dict[str, str]] = {}
 
     def __enter__(self) -> Self:
@@ -85,14 +88,62 @@ class Sandbox:
         finally:
             self._faults.outage = before
 
-    @contextmanager
-    def lose_results(self) -> Iterator[None]:
+    def lose_results(self) -> AbstractContextManager[None]:
         """Work that ends inside the block leaves an unknown outcome, as if its process died."""
-        before, self._faults.lose_results = self._faults.lose_results, True
-        try:
+        return self._faults.results_lost()
+
+    @contextmanager
+    def crash(self, *, before: str | None = None, after: str | None = None) -> Iterator[None]:
+        """Stops the handler that first calls a function, as if its process had died there.
+
+        Give the function's dotted name, as for `mock.patch`. The handler's open transaction rolls
+        back, and its outcome is unknown. The block ends without the crash's error, and fails if
+        the function was not called.
+        """
+        if (target := before or after) is None or (before and after):
+            raise TypeError("give one of before= and after=")
+        with CrashPoint(target, after=bool(after), faults=self._faults).armed():
             yield
-        finally:
-            self._faults.lose_results = before
+        self._settle()
+
+    def check_endpoint(
+        self,
+        send: Callable[[str, Any], object],
+        *,
+        body: object,
+        changed: object,
+        count: Callable[[], int],
+    ) -> None:
+        """Raises AssertionError unless each key has one effect, however its request is repeated.
+
+        `send(key, body)` makes one request and returns the response. `count()` says how many
+        effects there have been. `changed` is another valid body, or None if only keys are compared.
+        """
+        check = EndpointCheck(send, count, self._faults, self._settle, awaits=False)
+        finish(check.run(body, changed))
+
+    async def acheck_endpoint(
+        self,
+        send: Callable[[str, Any], object],
+        *,
+        body: object,
+        changed: object,
+        count: Callable[[], int | Awaitable[int]],
+    ) -> None:
+        """`check_endpoint` for an async test client."""
+        await EndpointCheck(send, count, self._faults, self._settle, awaits=True).run(body, changed)
+
+    def _settle(self) -> None:
+        """Waits for the endings that nobody waits for, so that the next request meets them."""
+        deadline = time.monotonic() + _TIMEOUT
+        for session in self._opened:
+            session.drain()
+        while time.monotonic() < deadline and not self._faults.outage:
+            if not (
+                self._faults.withheld or any(s.recorder.unrecorded().results for s in self._opened)
+            ):
+                return
+            time.sleep(0.002)
 
     def _session(self, namespace: str) -> Session:
         if namespace not in self._background.server.routes:
@@ -100,4 +151,5 @@ class Sandbox:
         transport = Transport(Endpoint(self.address), partial(FaultyDelivery, faults=self._faults))
         session = Session(transport, namespace, _TIMEOUT, _TIMEOUT)
         self._sessions.callback(session.close)
+        self._opened.append(session)
         return session
