@@ -88,7 +88,8 @@ class Cluster:
         run(*self._recover(*flags))
 
     def _recover(self, *flags: str) -> list[str]:
-        return [sys.executable, "-m", "semel_server", "recover", "--store", self.store.url, *flags]
+        stores = "--store", self.store.url, "--redis", self.redis.url
+        return [sys.executable, "-m", "semel_server", "recover", *stores, *flags]
 
     def last_words(self) -> str:
         """The end of each log, to explain a run that could not go on."""

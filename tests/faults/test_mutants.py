@@ -16,6 +16,7 @@ CASES = {
     ),
     "reply_before_commit": (["store_requests_dropped", "server_killed"], {"no_result_lost"}),
     "no_check_for_lost_writes": (["backup_restored"], {"no_grant_from_a_store_that_went_back"}),
+    "kept_result_always_wins": (["store_requests_dropped", "owners_paused"], {"one_result"}),
 }
 
 

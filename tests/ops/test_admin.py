@@ -176,7 +176,7 @@ def test_a_corrupt_record_does_not_break_a_listing(api, grpc_server):
     api.finish("good")
     link = grpc_server.server.engines[0].link
     bad = record_id(api.namespace, "", "bad")
-    grpc_server.call(link.write([Write(bad, 0, b"rubbish", 2**52, True)], link.clock.now()))
+    grpc_server.call(link.write([Write(bad, 0, b"rubbish", 2**52, True)], link.now()))
     page = api.list()
     assert ([entry.key for entry in page.entries], page.corrupt_ids) == (["good"], [bad.hex()])
     assert (api.stats().completed, api.stats().corrupt) == (1, 1)

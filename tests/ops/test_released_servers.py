@@ -1,6 +1,5 @@
-"""The first release's server beside this one, on one database and one Redis, as in a rollout."""
+"""The last release's server beside this one, on one database and one Redis, as in a rollout."""
 
-import base64
 from types import SimpleNamespace
 
 import pytest
@@ -8,7 +7,7 @@ import pytest
 from semel._transport.endpoint import Endpoint
 from semel.v1 import idempotency_pb2 as pb
 from semel.v1 import peer_pb2, peer_pb2_grpc
-from tests.ops.helpers import Api, metric, new_key, refusal
+from tests.ops.helpers import Api, metric, new_key
 from tests.support import release
 from tests.support.patient import LAUNCHER
 from tests.support.ports import HOST, free_port
@@ -26,7 +25,7 @@ RECEIPT = {"on_unknown": pb.ON_UNKNOWN_RECONCILE, "has_receipt": True}
 def both(postgres, new_redis):
     storage = postgres.create_database(), new_redis()
     with (
-        SemelServer(storage[0], storage[1].url, launcher=release.FIRST.launcher()) as old,
+        SemelServer(storage[0], storage[1].url, launcher=release.SECOND.launcher()) as old,
         SemelServer(storage[0], storage[1].url, launcher=LAUNCHER) as new,
         Endpoint(old.address).open() as to_old,
         Endpoint(new.address).open() as to_new,
@@ -51,59 +50,11 @@ def test_an_attempt_may_move_between_them(both):
         assert {api.claim(key=key, **USD).result.body for api in (first, second)} == {b"paid"}
 
 
-def test_the_releases_copy_does_not_hide_a_strict_mismatch(both):
-    key = new_key()
-    both.new.complete(key=key, token=both.new.start(key=key, **USD))
-
-    def copies():
-        return [name for name in both.redis.client.scan_iter() if len(name) > 64]
-
-    def the_release_has_made_the_copy():
-        both.old.claim(key=key, **USD)
-        return copies()
-
-    eventually(copies)
-    both.redis.client.delete(*copies())
-    eventually(the_release_has_made_the_copy)
-    assert both.new.claim(key=key, **EUR).outcome == pb.OUTCOME_MISMATCH
-
-
-def test_the_release_holds_a_key_that_waits_for_its_receipt(both):
-    key = new_key()
-    both.new.doubt(key, **RECEIPT)
-    assert both.old.claim(key=key, fingerprint="f").outcome == pb.OUTCOME_HELD
-    assert not both.old.lookup(key=key).HasField("expires_at")
-
-
-def test_an_attempt_that_the_release_granted_ties_the_key_and_holds_it(both):
-    key = new_key()
-    unbind = {"key": key, "kind": pb.FAILURE_KIND_RETRYABLE, "unbind": True}
-    both.new.fail(token=both.new.start(key=key, **RECEIPT), **unbind)
-    assert both.old.claim(key=key, fingerprint="other").outcome == pb.OUTCOME_MISMATCH
-    both.old.doubt(key, on_unknown=pb.ON_UNKNOWN_RECONCILE)
-    assert both.new.lookup(key=key).held
-    both.new.fail(token=both.new.start(key=key, **RECEIPT), **unbind)
-    assert both.new.claim(key=key, fingerprint="other").outcome == pb.OUTCOME_MISMATCH
-
-
 def test_the_release_never_replays_what_was_corrected(both):
     key = new_key()
     both.old.finish(key, b"wrong")
     both.new.correct(key=key, result=pb.Result(body=b"right"), reason="a mistake")
-    eventually(lambda: refusal(both.old.claim, key=key, fingerprint="f"), ignoring=AssertionError)
-    assert refusal(both.old.claim, key=key, fingerprint="f").reason == "CORRUPT_RECORD"
-
-
-def test_the_release_fails_closed_on_a_sealed_row(database, redis, make_server, connect):
-    old = connect(make_server(database, redis.url, launcher=release.FIRST.launcher()))
-    old.finish("before", b"paid")
-    keys = {"SEMEL_ENCRYPTION_KEYS": base64.b64encode(bytes(32)).decode()}
-    new = connect(make_server(database, redis.url, env=keys, launcher=LAUNCHER))
-    assert new.claim(key="before", fingerprint="f").result.body == b"paid"
-    new.finish("finished")
-    new.start(key="started")
-    for key in ("finished", "started"):
-        assert refusal(old.claim, key=key, fingerprint="f").reason == "CORRUPT_RECORD"
+    assert both.old.claim(key=key, fingerprint="f").result.body == b"right"
 
 
 @pytest.mark.parametrize("released", ["home", "away", None])
@@ -119,7 +70,7 @@ def test_regions_replay_and_pass_on_no_fingerprint(released, postgres, redis, cl
             redis.url,
             config=config,
             flags=["--region", name],
-            launcher=release.FIRST.launcher() if name == released else LAUNCHER,
+            launcher=release.SECOND.launcher() if name == released else LAUNCHER,
         )
         server.address = address
         closing(server)
@@ -129,12 +80,11 @@ def test_regions_replay_and_pass_on_no_fingerprint(released, postgres, redis, cl
     for _ in range(3):
         assert away.claim(key="k", **USD).result.body == b"paid"
         assert b"digest" not in away.lookup(key="k").SerializeToString()
-    if released != "home":
-        assert away.claim(key="k", **EUR).outcome == pb.OUTCOME_MISMATCH
-        lookup = {"lookup": {"namespace": "pay", "key": "k"}}
-        request = peer_pb2.ForwardRequest(operations=[lookup], region="away")
-        reply = peer_pb2_grpc.PeerServiceStub(home.channel).Forward(request, timeout=60)
-        assert reply.replies[0].lookup.result.body == b"paid"
-        assert not any(word in reply.SerializeToString() for word in (b"digest", b"strict"))
+    assert away.claim(key="k", **EUR).outcome == pb.OUTCOME_MISMATCH
+    lookup = {"lookup": {"namespace": "pay", "key": "k"}}
+    request = peer_pb2.ForwardRequest(operations=[lookup], region="away")
+    reply = peer_pb2_grpc.PeerServiceStub(home.channel).Forward(request, timeout=60)
+    assert reply.replies[0].lookup.result.body == b"paid"
+    assert not any(word in reply.SerializeToString() for word in (b"digest", b"strict"))
     if released is None:
         assert metric(servers["away"].ops_address, "idempotency_cache_hit_total", tier="redis")

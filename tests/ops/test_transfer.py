@@ -14,7 +14,7 @@ from semel_server.app.background import BackgroundServer
 from semel_server.app.transfer import importing
 from semel_server.config import Config
 from semel_server.core.record import record_id
-from semel_server.engine.findings import Finding, Kind, Standing
+from semel_server.trust.notes import Finding, Kind, Standing
 from tests.ops.helpers import refusal, serve
 from tests.ops.howto import blocks, shell
 from tests.ops.steady_load import SteadyLoad

@@ -4,6 +4,7 @@ import pytest
 
 from semel_server.stores import store_for
 from semel_server.stores.redis.front import RedisFront
+from tests.simulation.memory import store_of
 from tests.support.pgbouncer import PgBouncer
 
 
@@ -27,7 +28,8 @@ async def _opened():
 
 @pytest.fixture
 def open_store(_opened, timings):
-    return lambda url: _opened(store_for(url, timings))
+    """It takes a URL, or the simulator's database."""
+    return lambda at: _opened(store_for(at, timings) if isinstance(at, str) else store_of(at))
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """What every store must do."""
 
 import asyncio
+import secrets
 import time
 
 import pytest
@@ -16,11 +17,12 @@ from semel_server.stores.base import (
     Proof,
     ProofError,
 )
+from tests.simulation.memory import Database
 from tests.stores.rows import HIGHEST, LOWEST, delete, insert, numbers, read, replace, rid, write
 from tests.support.redis_topologies import Sentinel
 
 POOLED = pytest.param("pgbouncer", marks=pytest.mark.extended)
-KINDS = ["sqlite", "postgres", POOLED, "serializable", "redis", "sentinel"]
+KINDS = ["memory", "sqlite", "postgres", POOLED, "serializable", "redis", "sentinel"]
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +34,8 @@ def sentinel(certificates):
 @pytest.fixture(params=KINDS)
 def url(request, tmp_path):
     get = request.getfixturevalue
+    if request.param == "memory":
+        return Database(lambda: time.time_ns() // 1000, lambda: secrets.token_hex(8))
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/semel.db"
     if request.param == "redis":
@@ -197,7 +201,11 @@ async def test_a_write_needs_its_proof_and_leaves_its_mark(store):
         marks.append(Mark(writer, len(marks) + 1, 30))
         await store.mark(Proof(incarnation, 'é"', marks[-2:-1], marks[-1]))
     assert await store.lacking([*marks, Mark(writer, 71, 40)]) == [Mark(writer, 71, 40)]
-    assert [await store.last_mark(before) for before in (30, 31)] == [0, 30]
+    others = [Mark(1, 1, 35), Mark(2, 7, 25), Mark(3, 1, 0)]
+    for mark in others:
+        await store.mark(Proof(incarnation, 'é"', [], mark))
+    assert await store.latest_marks(35, 9) == [marks[-1], others[1]]
+    assert await store.latest_marks(FOREVER, 2) == [others[0], marks[-1]]
 
 
 async def test_a_read_needs_the_expected_incarnation(store):

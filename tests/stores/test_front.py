@@ -11,6 +11,7 @@ from semel_server.core.errors import ConfigError
 from semel_server.core.limits import MIB
 from semel_server.stores.base import PAGE_BYTES
 from semel_server.stores.redis.front import Entry, RedisFront
+from tests.simulation.memory import Cache, MemoryFront, directly
 from tests.support.certificates import Certificates
 from tests.support.patient import patient_timings, restore_defaults
 from tests.support.ports import free_port
@@ -50,6 +51,31 @@ async def front(servers, open_front):
 
 @pytest.mark.parametrize("keys", [KEYS[:1], KEYS], ids=["one", "many"])
 async def test_a_put_overwrites_only_when_told(front, keys):
+    await overwrites_only_when_told(front, keys)
+
+
+async def test_a_walk_gives_every_value_whose_key_matches(front):
+    await walks_every_match(front)
+
+
+async def test_the_simulators_redis_keeps_the_same_contract():
+    now = 0
+    front = MemoryFront(directly(Cache(lambda: now)))
+    await overwrites_only_when_told(front, KEYS)
+    await walks_every_match(front)
+    now = 601
+    assert await front.recall(KEYS) == [b""] * len(KEYS)
+
+
+async def walks_every_match(front):
+    keys = [b"walked:%d\x00*" % n for n in range(1500)]
+    assert await front.remember(entries([b"other", *keys]))
+    assert await front.recall([b"absent", b"other"]) == [b"", b"value of other"]
+    found = {key: value async for some in front.walk(b"walked:*") for key, value in some.items()}
+    assert found == dict(zip(keys, values(keys), strict=True))
+
+
+async def overwrites_only_when_told(front, keys):
     assert await front.get(keys) == [b""] * len(keys)
     await front.put(entries(keys))
     await front.put([Entry(key, b"other", 600_000, False) for key in keys])

@@ -2,17 +2,13 @@
 
 import shutil
 import sqlite3
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Protocol
 
-from msgspec.structs import replace
-
-from semel_server.engine.findings import Standing
-from semel_server.engine.guard import Guard
-from semel_server.engine.trail import Trail
-from semel_server.stores.base import IDENTITY, INCARNATION
+from semel_server.trust import losses
+from semel_server.trust.marks import CommitMarks
 from tests.support.postgres import Postgres
 from tests.support.redis import Redis
 
@@ -100,14 +96,7 @@ class SqliteBackup:
         return go_back
 
 
-def no_check_for_lost_writes() -> None:
+def no_check_for_lost_writes(patch: Callable[..., None] = setattr) -> None:
     """A mutant: servers in this process keep no evidence, and trust whatever store they find."""
-
-    async def review(
-        guard: Guard, notes: Mapping[str, str], standing: Standing, _: int
-    ) -> Standing:
-        guard.identity, guard._witnessed = notes[IDENTITY], notes[INCARNATION]
-        return replace(standing, settled=notes[INCARNATION])
-
-    Guard.review = review  # type: ignore[assignment]
-    Trail.marks = property(lambda _: [])  # type: ignore[assignment]
+    patch(losses, "find_missing", lambda *_: (None, ()))
+    patch(CommitMarks, "held", property(lambda _: []))

@@ -28,6 +28,7 @@ def patient_timings() -> Timings:
         clock_step=float("inf"),
         settling=0,
         settling_when_new=0,
+        witness_wait=0,
     )
 
 

@@ -13,6 +13,7 @@ from semel_server.core import codec, rules
 from semel_server.core.commands import Actor, Answer, Lookup, Policy, Redact, Renew, Verdict
 from semel_server.core.record import Action, Checkpoint, Event, Record, Result, Status, record_id
 from semel_server.engine.copies import Copies
+from semel_server.trust.state import CopyAccess
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 
@@ -90,16 +91,17 @@ async def test_redis_copies_and_their_key():
         async def put(self, entries):
             self.entries = entries
 
-    front = Front()
-    link = SimpleNamespace(guard=SimpleNamespace(vouched=True, copies="0123456789abcdef" * 2))
+    front, access = Front(), CopyAccess("0123456789abcdef" * 2, branch="its branch")
+    link = SimpleNamespace(trust=SimpleNamespace(writes_copies=True, copies=access))
     cache = Copies(front, link, "", lambda namespace: 0)
     lookup = Lookup(ID, Policy("default"), "scope", "order-42", Actor("ana", "us"))
     await cache.keep([(lookup, Answer(Verdict.LOOKUP, RECORD, NOW))])
     (entry,) = front.entries
     assert entry.key == COPY_KEY
     copy = codec.decode_copy(COPY_KEY, COPY_BYTES)
-    record = replace(copy.record, strict_fingerprint="")
-    assert codec.decode_copy(COPY_KEY, entry.value) == replace(copy, record=record, whole=True)
+    record = replace(copy.record, strict_fingerprint="", scope=RECORD.scope)
+    written = replace(copy, record=record, whole=True, branch="its branch")
+    assert codec.decode_copy(COPY_KEY, entry.value) == written
     assert copy.record != record, "the first release's copy may have lost a strict fingerprint"
     assert (copy.copied_at, copy.valid_until) == (NOW, NOW + 3_600_000_000)
     assert (copy.record.fingerprint, copy.record.result) == ("v1:f", RECORD.result)

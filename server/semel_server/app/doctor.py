@@ -12,7 +12,6 @@ from semel_server.config import Config
 from semel_server.config.model import is_loopback
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.core.timings import Timings
-from semel_server.engine.recovery import inspect
 from semel_server.rpc.tls import Certificates
 from semel_server.stores import store_for
 from semel_server.stores.postgres.checkup import Checkup, Facts, check_up
@@ -20,6 +19,7 @@ from semel_server.stores.redis.front import RedisFront
 from semel_server.stores.redis.store import RedisStore
 from semel_server.stores.sealed import Keyring
 from semel_server.stores.sqlite import SqliteStore
+from semel_server.trust.recovery import inspect
 
 # In seconds. Well inside the margin by which a copy in Redis ends before its record.
 MAX_SKEW = 1.0
@@ -34,14 +34,14 @@ _USE_NTP = (
 )
 
 
-class Finding(NamedTuple):
+class Check(NamedTuple):
     status: Literal["ok", "warning", "failure"]
     check: str
     detail: str
     advice: str = ""
 
 
-async def examine(config: Config, timings: Timings) -> dict[str, list[Finding]]:
+async def examine(config: Config, timings: Timings) -> dict[str, list[Check]]:
     """Findings by what they are about."""
     report = {}
     for url, name in store_urls(config).items():
@@ -49,7 +49,7 @@ async def examine(config: Config, timings: Timings) -> dict[str, list[Finding]]:
             report[f"store {name}"] = await _store(url, timings)
         except (StoreError, ConfigError) as error:
             cause = str(error).removeprefix("store: ")
-            report[f"store {name}"] = [Finding("failure", "connection", cause, _UNREACHABLE)]
+            report[f"store {name}"] = [Check("failure", "connection", cause, _UNREACHABLE)]
         # Whatever keeps the store or Redis from being read has a finding of its own.
         with contextlib.suppress(StoreError, ConfigError):
             report[f"store {name}"] += await _contents(config, url, timings)
@@ -59,20 +59,20 @@ async def examine(config: Config, timings: Timings) -> dict[str, list[Finding]]:
     return report
 
 
-async def _store(url: str, timings: Timings) -> list[Finding]:
+async def _store(url: str, timings: Timings) -> list[Check]:
     if url.startswith(("postgresql://", "postgres://")):
         return list(_postgres(await check_up(url, timings)))
     store = store_for(url, timings)
     if isinstance(store, SqliteStore):
         return [_sqlite(store)]
     assert isinstance(store, RedisStore)
-    connection = Finding("ok", "connection", "Redis answers")
+    connection = Check("ok", "connection", "Redis answers")
     if await store.is_empty():
         advice = "If servers have used it, restore its data before another one starts."
-        connection = Finding("warning", "connection", "Redis answers, but holds no store", advice)
+        connection = Check("warning", "connection", "Redis answers, but holds no store", advice)
     return [
         connection,
-        Finding(
+        Check(
             "warning",
             "durability",
             "records are only as durable as this Redis",
@@ -82,79 +82,82 @@ async def _store(url: str, timings: Timings) -> list[Finding]:
     ]
 
 
-async def _contents(config: Config, url: str, timings: Timings) -> list[Finding]:
-    async with reach(config, url, timings) as (store, witness):
-        loss, clock, _ = await inspect(store, witness, timings)
-        findings = [Finding("ok", "lost writes", "none has been found")]
+async def _contents(config: Config, url: str, timings: Timings) -> list[Check]:
+    async with reach(config, url, timings) as lookout:
+        loss, clock, _ = await inspect(lookout)
+        findings = [Check("ok", "lost writes", "none has been found")]
         if loss:
             advice = "Run `semel recover` with the same settings."
-            findings = [Finding("failure", "lost writes", loss.summary, advice)]
+            findings = [Check("failure", "lost writes", loss.summary, advice)]
         if clock.summary:
             advice = "Set the clock right. If it is right, run `semel recover --accept-clock`."
-            status: Literal["warning", "failure"] = "failure" if clock.leap else "warning"
-            findings.append(Finding(status, "clock step", clock.summary, advice))
-        return [*findings, Finding(*await check_sealing(store, Keyring(config.encryption_keys)))]
+            status: Literal["warning", "failure"] = "failure" if clock.jump else "warning"
+            findings.append(Check(status, "clock step", clock.summary, advice))
+        return [
+            *findings,
+            Check(*await check_sealing(lookout.store, Keyring(config.encryption_keys))),
+        ]
 
 
-def _sqlite(store: SqliteStore) -> Finding:
+def _sqlite(store: SqliteStore) -> Check:
     try:
         store.check()
     except StoreError as error:
         advice = "Give doctor the --store or --config of your servers, or their SEMEL_* variables."
-        return Finding("failure", "file", str(error), advice)
-    return Finding("ok", "file", f"{store.path} serves this machine alone")
+        return Check("failure", "file", str(error), advice)
+    return Check("ok", "file", f"{store.path} serves this machine alone")
 
 
-def _postgres(checkup: Checkup) -> Iterator[Finding]:
+def _postgres(checkup: Checkup) -> Iterator[Check]:
     facts = checkup.facts
     if facts.is_standby:
         advice = "Promote it, or point the URL at the primary. A URL may list several hosts."
-        yield Finding("failure", "connection", "Postgres answers, but is a standby", advice)
+        yield Check("failure", "connection", "Postgres answers, but is a standby", advice)
         return
     if facts.read_only:
         advice = "Turn default_transaction_read_only off. Providers turn it on when a disk is full."
-        yield Finding("failure", "connection", "Postgres is a primary, but read-only", advice)
+        yield Check("failure", "connection", "Postgres is a primary, but read-only", advice)
         return
-    yield Finding("ok", "connection", "Postgres answers, and is a primary")
+    yield Check("ok", "connection", "Postgres answers, and is a primary")
     if checkup.primaries > 1:
         detail = f"{checkup.primaries} hosts accept writes, and each can grant the same key"
-        yield Finding("failure", "primaries", detail, "Stop the old primary now.")
+        yield Check("failure", "primaries", detail, "Stop the old primary now.")
     if checkup.lacking_rights:
         advice = "Grant them. A server will not start with this role."
-        yield Finding("failure", "role", checkup.lacking_rights, advice)
+        yield Check("failure", "role", checkup.lacking_rights, advice)
     for setting, on, harm in (
         ("fsync", facts.fsync, "a power cut can lose acknowledged results"),
         ("full_page_writes", facts.full_page_writes, "a power cut can corrupt records"),
         ("autovacuum", facts.autovacuum, "the table and its indexes grow without end"),
     ):
         if on:
-            yield Finding("ok", setting, "on")
+            yield Check("ok", setting, "on")
         elif facts.storage_is_remote and setting != "autovacuum":
-            yield Finding("ok", setting, "off, because this service's storage takes its place")
+            yield Check("ok", setting, "off, because this service's storage takes its place")
         else:
             advice = (
                 f"Run: ALTER SYSTEM SET {setting} = on; SELECT pg_reload_conf(); On a managed"
                 " service, set it in the provider's console."
             )
             status: Literal["warning", "failure"] = "failure" if setting == "fsync" else "warning"
-            yield Finding(status, setting, f"off, so {harm}", advice)
+            yield Check(status, setting, f"off, so {harm}", advice)
     if facts.unlogged:
         detail = "semel_records is unlogged, so a crash or a failover empties it"
-        yield Finding("failure", "table", detail, "Run: ALTER TABLE semel_records SET LOGGED;")
+        yield Check("failure", "table", detail, "Run: ALTER TABLE semel_records SET LOGGED;")
     yield _standby(facts)
     yield _wraparound(facts.transactions_left)
     yield _clock(checkup)
     if count := checkup.pending_migrations:
         advice = "Run `semel migrate` with a role that may create tables."
-        yield Finding("warning", "migrations", f"{count} pending", advice)
+        yield Check("warning", "migrations", f"{count} pending", advice)
     else:
-        yield Finding("ok", "migrations", "none pending")
+        yield Check("ok", "migrations", "none pending")
 
 
-def _wraparound(left: int) -> Finding:
+def _wraparound(left: int) -> Check:
     if left >= _WRAPAROUND_IS_IN_SIGHT:
-        return Finding("ok", "wraparound", "far off")
-    return Finding(
+        return Check("ok", "wraparound", "far off")
+    return Check(
         "failure" if left < _WRAPAROUND_IS_NEAR else "warning",
         "wraparound",
         f"{left:,} transaction ids are left, and Postgres stops writing before they run out",
@@ -163,9 +166,9 @@ def _wraparound(left: int) -> Finding:
     )
 
 
-def _standby(facts: Facts) -> Finding:
+def _standby(facts: Facts) -> Check:
     if not facts.standby_names:
-        return Finding(
+        return Check(
             "warning",
             "standby",
             "none is synchronous, so a failover can lose acknowledged results",
@@ -176,12 +179,12 @@ def _standby(facts: Facts) -> Finding:
     quorum = re.match(r"\s*(?:ANY|FIRST)?\s*(\d+)\s*\(", facts.standby_names, re.IGNORECASE)
     needed = int(quorum[1]) if quorum else 1
     if facts.synchronous_standbys >= needed:
-        return Finding("ok", "standby", f"{facts.synchronous_standbys} synchronous")
+        return Check("ok", "standby", f"{facts.synchronous_standbys} synchronous")
     if facts.hidden_standbys >= needed:
         detail = "one is connected, but this role may not see whether it is synchronous"
-        return Finding("warning", "standby", detail, "Grant pg_monitor to this role.")
+        return Check("warning", "standby", detail, "Grant pg_monitor to this role.")
     connected = facts.synchronous_standbys + facts.hidden_standbys
-    return Finding(
+    return Check(
         "failure",
         "standby",
         f"commits wait for a synchronous standby: {needed} needed, {connected} connected",
@@ -190,7 +193,7 @@ def _standby(facts: Facts) -> Finding:
     )
 
 
-def _clock(checkup: Checkup) -> Finding:
+def _clock(checkup: Checkup) -> Check:
     facts = checkup.facts
     ahead, behind = facts.now - checkup.received, checkup.sent - facts.now
     if facts.standby_clock_ahead > MAX_SKEW:
@@ -200,23 +203,23 @@ def _clock(checkup: Checkup) -> Finding:
     elif behind > MAX_SKEW:
         detail = f"Postgres is {behind:.1f} s behind this machine"
     else:
-        return Finding("ok", "clock", f"within {MAX_SKEW:g} s of this machine's")
-    return Finding("warning", "clock", detail, _USE_NTP)
+        return Check("ok", "clock", f"within {MAX_SKEW:g} s of this machine's")
+    return Check("warning", "clock", detail, _USE_NTP)
 
 
-async def _front(url: str, timings: Timings) -> Finding:
+async def _front(url: str, timings: Timings) -> Check:
     try:
         front = RedisFront(url, timings)
         try:
             await front.open()
             if front.up:
-                return Finding("ok", "connection", "Redis answers")
+                return Check("ok", "connection", "Redis answers")
         finally:
             await front.close()
     except ConfigError as error:
         advice = "Correct the URL. A server will not start with it."
-        return Finding("failure", "connection", str(error).removeprefix("redis: "), advice)
-    return Finding(
+        return Check("failure", "connection", str(error).removeprefix("redis: "), advice)
+    return Check(
         "warning",
         "connection",
         "Redis does not answer, so every retry goes to the store",
@@ -224,21 +227,21 @@ async def _front(url: str, timings: Timings) -> Finding:
     )
 
 
-def _access(config: Config) -> Iterator[Finding]:
+def _access(config: Config) -> Iterator[Check]:
     if config.callers:
-        yield Finding("ok", "callers", f"{len(config.callers)} configured")
+        yield Check("ok", "callers", f"{len(config.callers)} configured")
     elif is_loopback(config.listen):
-        yield Finding("ok", "callers", "none, but the server listens on loopback only")
+        yield Check("ok", "callers", "none, but the server listens on loopback only")
     else:
         detail = "none, so whoever reaches the port may read, resolve and redact any record"
-        yield Finding("warning", "callers", detail, "Make each a token with `semel token`.")
+        yield Check("warning", "callers", detail, "Make each a token with `semel token`.")
     if config.tls_cert and config.tls_key:
         try:
             Certificates(config.tls_cert, config.tls_key, config.tls_client_ca).credentials()
         except ConfigError as error:
-            yield Finding("failure", "tls", str(error), "A server will not start with these files.")
+            yield Check("failure", "tls", str(error), "A server will not start with these files.")
         else:
-            yield Finding("ok", "tls", "the certificate and its key match")
+            yield Check("ok", "tls", "the certificate and its key match")
     elif not is_loopback(config.listen):
         advice = "Set tls_cert and tls_key, unless a service mesh encrypts this port."
-        yield Finding("warning", "tls", "off, so tokens and results travel in the clear", advice)
+        yield Check("warning", "tls", "off, so tokens and results travel in the clear", advice)

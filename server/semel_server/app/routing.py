@@ -9,13 +9,13 @@ from typing import NamedTuple
 from semel_server.config import Config
 from semel_server.config.model import NamespaceConfig
 from semel_server.core.errors import ConfigError, StoreError
+from semel_server.core.machine import THIS_MACHINE, Machine
 from semel_server.core.observer import Observer
 from semel_server.core.timings import Timings
 from semel_server.engine import Engine
 from semel_server.engine.background_loops import BackgroundLoops
 from semel_server.engine.heartbeat import Heartbeat
 from semel_server.engine.store_link import StoreLink
-from semel_server.engine.witness import Witness
 from semel_server.service.regions.agreement import forget_unwatched, shared_store
 from semel_server.service.regions.moves import record_key_spaces, was_served_here
 from semel_server.service.routes import Home, Placement, Regional, Route
@@ -23,6 +23,7 @@ from semel_server.stores import sqlite_path, store_for
 from semel_server.stores.base import Store
 from semel_server.stores.redis.front import RedisFront
 from semel_server.stores.sealed import Keyring, sealed
+from semel_server.trust.observe import Lookout
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,7 @@ class Routing:
         observer: Observer,
         timings: Timings,
         given: Mapping[str, Store],
+        machine: Machine = THIS_MACHINE,
     ) -> None:
         self.routes: dict[str, Route] = {}
         self.engines: list[Engine] = []
@@ -72,12 +74,14 @@ class Routing:
         self._observer = observer
         self._timings = timings
         self._given = given
+        self._machine = machine
         self._config: Config | None = None
         self._running: dict[str, _Running] = {}
         # Stores that a reload has dropped. They stay open for the calls that are still on them.
         self._dropped: dict[str, _Running] = {}
         # Routes that the main store has not yet noted, because it or their own has been down.
         self._unrecorded: list[Route] = []
+        self._applied = asyncio.Event()
         self._changing = asyncio.Lock()
         self._loops = BackgroundLoops(self._catch_up)
 
@@ -100,6 +104,7 @@ class Routing:
                 await _stop(started.values())
                 raise
             self._config, self._running, self._unrecorded = config, running, unrecorded
+            self._applied.set()
             self._dropped = {url: it for url, it in known.items() if url not in running}
             self.engines[:] = [it.engine for it in running.values()]
             self.links[:] = [engine.link for engine in self.engines]
@@ -126,7 +131,7 @@ class Routing:
 
     def can_serve(self) -> bool:
         """False only while no store has ever answered, and Redis knows of none either."""
-        return any(link.identity or link.guard.copies for link in self.links)
+        return any(link.identity or link.trust.copies.name for link in self.links)
 
     def troubles(self) -> list[str]:
         """A line for each store that cannot grant keys, or should not. Any thread may ask."""
@@ -148,11 +153,11 @@ class Routing:
     async def _start_store(self, config: Config, url: str, name: str) -> _Running:
         try:
             store = sealed(self._given.get(url) or store_for(url, self._timings), self._keyring)
-            witness = Witness(self._front, url) if self._front else None
             stops = config.on_store_loss == "stop"
-            link = StoreLink(
-                name, store, self._observer, self._timings, witness, stops_on_loss=stops
+            lookout = Lookout(
+                store, url, self._front, self._timings, self._machine, stops_on_loss=stops
             )
+            link = StoreLink(name, lookout, self._observer)
             heartbeat = Heartbeat(link)
             await heartbeat.start()
         except ConfigError as error:
@@ -195,6 +200,8 @@ class Routing:
         while True:
             await asyncio.sleep(self._timings.heartbeat_while_down)
             if self._config is None or not self._unrecorded:
+                self._applied.clear()
+                await self._applied.wait()
                 continue
             async with self._changing:
                 # One at a time, so that a move that lacks its confirmation holds up no other.
@@ -232,7 +239,7 @@ async def _stop(stores: Iterable[_Running]) -> None:
 def _trouble(link: StoreLink) -> str:
     if link.finding:
         return "has lost writes"
-    if link.clock.leap:
+    if link.trust.clock.jump:
         return "has a clock that leapt ahead"
     if not link.up:
         return "is down"

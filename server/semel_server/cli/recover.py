@@ -22,14 +22,19 @@ from semel_server.core.limits import MESSAGE_CHARACTERS
 from semel_server.core.timings import Timings
 
 if TYPE_CHECKING:
+    from semel_server.app.recovery import Decision
     from semel_server.config import Config
-    from semel_server.engine.recovery import Report
+    from semel_server.trust.recovery import Report
 
-_OWN_OPTIONS = ("accept_loss", "as_new_store", "accept_clock", "reason", "operator", "only", "json")
+_OWN_OPTIONS = (
+    *("accept_loss", "as_new_store", "accept_clock", "without_redis"),
+    *("reason", "operator", "only", "json"),
+)
 _AFTER_A_LOSS = (
     "If another database has those writes, point the servers at it instead.",
     "Keys used in that span may look new. Find them in your own systems, and stop their retries"
-    " or settle them there. Results that Redis still replays need nothing.",
+    " or settle them there. Results that Redis still holds need nothing: accepting the loss writes"
+    " them back.",
     "Repeat each resolve, redact, correct and erase that was made in that span.",
     "Then resume with: semel recover --accept-loss --reason TEXT",
 )
@@ -44,7 +49,10 @@ def recover(
     config: ConfigOption = None,
     region: RegionOption = None,
     accept_loss: Annotated[
-        bool, switch("--accept-loss", "Grant keys again, the lost ones included.")
+        bool, switch("--accept-loss", "Write back what Redis holds, and grant keys again.")
+    ] = False,
+    without_redis: Annotated[
+        bool, switch("--without-redis", "Accept a loss although Redis is gone.")
     ] = False,
     as_new_store: Annotated[
         bool, switch("--as-new-store", "Give a clone an identity of its own.")
@@ -58,7 +66,9 @@ def recover(
     json: Json = False,
 ) -> None:
     """Show what a store has lost, or resume after it. Give it the settings of `serve`."""
+    from semel_server.app.recovery import Decision
     from semel_server.app.routing import store_urls
+    from semel_server.trust.recovery import Choice
 
     choices = {
         "accept-loss": accept_loss,
@@ -74,6 +84,8 @@ def recover(
     if max(len(reason), len(operator)) > MESSAGE_CHARACTERS:
         raise ConfigError(f"--reason and --operator take {MESSAGE_CHARACTERS} characters at most")
     settings = read_settings(context, insecure=True, **dict.fromkeys(_OWN_OPTIONS))
+    if without_redis:
+        settings = settings.model_copy(update={"redis": None})
     urls = {name: url for url, name in store_urls(settings).items()}
     if only and only not in urls:
         raise ConfigError(f"--only: the stores are {', '.join(urls)}")
@@ -85,7 +97,8 @@ def recover(
     if chosen:
         ((name, url),) = urls.items()
         who = operator or _this_user()
-        say(asyncio.run(_decide(settings, name, url, context.obj, chosen[0], who, reason)))
+        decision = Decision(Choice(chosen[0]), who, reason, without_redis)
+        say(asyncio.run(_decide(settings, name, url, context.obj, decision)))
         return
     reports = {
         name: asyncio.run(_inspect(settings, url, context.obj)) for name, url in urls.items()
@@ -95,48 +108,44 @@ def recover(
     else:
         for name, report in reports.items():
             _show(name, report)
-    sound = (not (isinstance(it, str) or it.finding or it.clock.leap) for it in reports.values())
+    sound = (not (isinstance(it, str) or it.finding or it.clock.jump) for it in reports.values())
     raise typer.Exit(0 if all(sound) else 1)
 
 
 async def _inspect(config: "Config", url: str, timings: Timings) -> "Report | str":
     """The store's report, or why there is none."""
     from semel_server.app.recovery import reach
-    from semel_server.engine.recovery import inspect
+    from semel_server.trust.recovery import inspect
 
-    async with reach(config, url, timings) as (store, witness):
+    async with reach(config, url, timings) as lookout:
         try:
-            return await inspect(store, witness, timings)
+            return await inspect(lookout)
         except StoreError as error:
             return str(error)
 
 
 async def _decide(
-    config: "Config", name: str, url: str, timings: Timings, choice: str, who: str, reason: str
+    config: "Config", name: str, url: str, timings: Timings, decision: "Decision"
 ) -> str:
-    from semel_server.app.recovery import reach
-    from semel_server.engine import recovery
-    from semel_server.service.regions.moves import notes_for_new_identity
+    from semel_server.app.recovery import RecoveryError, decide, reach
 
-    async with reach(config, url, timings) as (store, witness):
+    unsealing = decision.choice == "accept-loss"
+    async with reach(config, url, timings, unsealing=unsealing) as lookout:
         try:
-            finding, clock, _ = await recovery.inspect(store, witness, timings)
-            await store.open()  # a backup may be older than the schema
-            if choice == recovery.Choice.AS_NEW_STORE:
-                await recovery.make_new_store(store, finding, who, reason, notes_for_new_identity)
-            elif choice == recovery.Choice.ACCEPT_LOSS and finding:
-                await recovery.accept_loss(store, finding, who, reason)
-            elif choice == recovery.Choice.ACCEPT_CLOCK and clock.summary:
-                await recovery.accept_clock(store, clock, who, reason)
-            else:
-                raise CommandError(f"store {name} has nothing for --{choice} to accept")
+            written = await decide(lookout, decision)
+        except RecoveryError as error:
+            raise CommandError(f"store {name} {error}") from None
         except StoreError as error:
             raise CommandError(f"store {name}: {error}") from None
+    if written is not None:
+        say(f"Wrote {written.records:,} finished records back from Redis.")
+        if written.without_results:
+            say(f"  {written.without_results:,} replay without a result: their copies were void.")
     return f"Done. The servers of store {name} grant keys again within a few seconds."
 
 
 def _show(name: str, report: "Report | str") -> None:
-    from semel_server.engine.findings import Kind, utc
+    from semel_server.trust.notes import Kind, utc
 
     if isinstance(report, str):
         say(f"Store {name} cannot be read: {report}")

@@ -50,6 +50,10 @@ def import_records(
     ],
     store: StoreOption = None,
     config: ConfigOption = None,
+    as_new_store: Annotated[
+        bool,
+        typer.Option("--as-new-store", help="For a clone: do not take the export's identity."),
+    ] = False,
 ) -> None:
     """Add an export's records to a store. It overwrites none, and can be run again."""
     from semel_server.app.transfer.importing import Importer
@@ -66,7 +70,7 @@ def import_records(
             with progress("Importing") as advance:
                 done = Importer(sealed(target, keyring), keyring, advance, conflict)
                 try:
-                    await done.run(file)
+                    await done.run(file, as_new_store=as_new_store)
                 finally:
                     say(
                         f"Added {done.added:,} records. Already there: {done.present:,}."

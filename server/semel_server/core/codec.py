@@ -36,6 +36,8 @@ class Copy(Struct, frozen=True, array_like=True, gc=False):
     record: Record
     # False in the first release's copies, which leave out a record's strict fingerprint.
     whole: bool = False
+    # The branch of the store that it was read from. Empty in the copies of 0.1 and 0.2.
+    branch: str = ""
 
     def can_answer(self, command: Command) -> bool:
         return self.whole or not (
@@ -73,6 +75,11 @@ def decode_copy(name: bytes, data: bytes) -> Copy | None:
     if copy is None or copy.whole:
         return copy
     return replace(copy, record=replace(copy.record, strict_fingerprint=_LEFT_OUT))
+
+
+def record_in(copy: Copy) -> Record:
+    """The record of a decoded copy, fit to be stored."""
+    return copy.record if copy.whole else replace(copy.record, strict_fingerprint="")
 
 
 def why_unreadable(data: bytes) -> Refusal:

@@ -4,9 +4,8 @@ Records are stored as arrays, so the order of fields and the numbers of enum mem
 the stored format: add only at the end, with a default. Times are the store's, in microseconds
 since the epoch.
 
-The first release drops every field after `history` when it rewrites a record, so each of those
-defaults to the careful reading. The structs forbid unknown fields only so that `codec` notices
-them and keeps them.
+The first release's records end at `history`, so each of the later fields defaults to the careful
+reading. The structs forbid unknown fields only so that `codec` notices them and keeps them.
 """
 
 from enum import IntEnum

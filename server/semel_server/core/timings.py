@@ -19,6 +19,10 @@ class Timings:
     settling: float = 4.0
     # The same for a store that this server has just created. No call to it has had to time out.
     settling_when_new: float = 1.25
+    # A server that starts on a changed store waits this long for the witness, before it grants.
+    witness_wait: float = 30.0
+    # Between the notes of the time that a store's servers leave. Well under `clock_step`.
+    presence: float = 15.0
     # The least time between a server's reports of its writes to the witness in Redis.
     witness_interval: float = 0.05
     # How long a generation of writers lasts. The store keeps the marks of the last two.

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 from itertools import islice
 from operator import attrgetter
@@ -64,6 +63,7 @@ class Committer:
         self._observer = observer
         self._changed = changed
         self._loop = asyncio.get_running_loop()
+        self._monotonic = link.machine.monotonic
         # Keys ready for a group. Owners' calls, and keys already tried, go before new Claims.
         self._urgent: dict[bytes, Slot] = {}
         self._ordinary: dict[bytes, Slot] = {}
@@ -99,7 +99,7 @@ class Committer:
     def _pump(self) -> None:
         """Start as many groups as are due."""
         while (queued := len(self._urgent) + len(self._ordinary)) and self._groups < MAX_GROUPS:
-            now = time.monotonic()
+            now = self._monotonic()
             if now - self._last_start < PATIENCE and self._can_grow(queued):
                 if self._timer is None:
                     self._timer = self._loop.call_later(TICK, self._tick, self._calls)

@@ -48,12 +48,12 @@ class Copies:
         """The answers that copies can give, by position."""
         asked = [i for i, command in enumerate(commands) if isinstance(command, (Claim, Lookup))]
         # An overdue server may not have heard that some copies are void, and its store can answer.
-        if not (asked and self._front.up and self._link.guard.copies) or self._link.overdue:
+        if not (asked and self._front.up and self._link.trust.copies.name) or self._link.overdue:
             return {}
         prefix = self._prefix()
         keys = [prefix + commands[i].id for i in asked]
         values = await self._reads.submit(keys)
-        now = self._link.clock.now()
+        now = self._link.now()
         answers = {}
         for i, key, value in zip(asked, keys, values, strict=True):
             if value and (copy := self._believe(commands[i], key, value, now)):
@@ -64,9 +64,9 @@ class Copies:
 
     def keep(self, answered: Sequence[tuple[Command, Answer]]) -> asyncio.Future[list[None]] | None:
         """Start copying the finished records among committed answers, if there are any."""
-        if not (self._front.up and self._link.guard.vouched):
+        if not (self._front.up and self._link.trust.writes_copies):
             return None
-        prefix = self._prefix()
+        prefix, branch = self._prefix(), self._link.trust.copies.branch
         entries = {}
         for command, answer in answered:
             record = answer.record
@@ -79,14 +79,14 @@ class Copies:
             if overwrite or (lifetime > 0 and command.id not in entries):
                 self._unusable.discard(command.id)
                 key = prefix + command.id
-                copy = codec.Copy(answer.now, valid_until, _without_secrets(record), whole=True)
+                copy = codec.Copy(answer.now, valid_until, _without_secrets(record), True, branch)
                 entries[command.id] = Entry(
                     key, codec.encode(key, copy), max(lifetime, 1), overwrite
                 )
         return self._writes.submit(list(entries.values())) if entries else None
 
     def _prefix(self) -> bytes:
-        return f"semel:{self._link.guard.copies}{self._home}:".encode()
+        return f"semel:{self._link.trust.copies.name}{self._home}:".encode()
 
     def _believe(self, command: Command, key: bytes, value: bytes, now: int) -> codec.Copy | None:
         copy = codec.decode_copy(key, value)
@@ -95,6 +95,7 @@ class Copies:
             and copy.record.status is Status.FINISHED
             and copy.can_answer(command)
             and now < copy.valid_until
+            and self._link.trust.copies.admits(copy.branch, copy.copied_at)
             and copy.copied_at > self._redacted_until(command.policy.namespace)
         ):
             return copy
@@ -109,4 +110,5 @@ class Copies:
 
 
 def _without_secrets(record: Record) -> Record:
-    return replace(record, scope="", key="", token="", attempt_id="", revoked=(), history=())
+    """The scope stays, so that erasing an account finds a record that was written back."""
+    return replace(record, key="", token="", attempt_id="", revoked=(), history=())

@@ -16,7 +16,14 @@ MAX_HINTS = 20_000
 
 # These are wrong if the store has lost the key's later writes.
 _NEED_TRUST = frozenset(
-    [Verdict.MISS, Verdict.RETRY, Verdict.TAKEOVER, Verdict.RESENT, Verdict.LEASE_LOST]
+    [
+        Verdict.MISS,
+        Verdict.RETRY,
+        Verdict.TAKEOVER,
+        Verdict.RESENT,
+        Verdict.LEASE_LOST,
+        Verdict.WITHDRAWN,
+    ]
 )
 
 # By id: the write, the record in it, and the outcomes that hold if it commits.
@@ -56,7 +63,7 @@ class Decider:
             for slot in slots:
                 slot.outcomes = [refusal] * len(slot.steps)
             return
-        view, now = link.view, link.clock.now()
+        view, now = link.view, link.now()
         planned: _Plans = {}
         unknown = [slot for slot in slots if not self._guess(slot, now, planned)]
         if unknown:

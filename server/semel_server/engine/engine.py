@@ -10,12 +10,12 @@ from semel_server.core.observer import Observer
 from semel_server.engine.background_loops import BackgroundLoops
 from semel_server.engine.committer import Committer
 from semel_server.engine.copies import Copies
-from semel_server.engine.guard import VOIDS
 from semel_server.engine.reaper import reap_forever
 from semel_server.engine.store_link import StoreLink
 from semel_server.engine.submission import Outcome, Step
 from semel_server.engine.waiters import Waiters
 from semel_server.stores.redis.front import RedisFront
+from semel_server.trust.notes import VOIDS
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class Engine:
         return max(self._shared_redaction(namespace), self._redactions.get(namespace, 0))
 
     def _shared_redaction(self, namespace: str) -> int:
-        return int(self.link.notes.get(_redaction_note(namespace), 0))
+        return self.link.trust.voids.get(_redaction_note(namespace), 0)
 
 
 def _set(future: asyncio.Future[Outcome], outcome: Outcome) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import random
 
 from semel_server.core import codec, rules
 from semel_server.core.errors import StoreError
@@ -20,7 +19,7 @@ ROWS_PER_PASS = 1000
 
 async def reap_forever(link: StoreLink, observer: Observer) -> None:
     while True:
-        await asyncio.sleep(link.timings.reaper_rest * random.uniform(0.5, 1.5))
+        await asyncio.sleep(link.timings.reaper_rest * (0.5 + link.machine.random_fraction()))
         with contextlib.suppress(StoreError):
             while await reap(link, observer):
                 pass
@@ -48,7 +47,7 @@ async def reap(link: StoreLink, observer: Observer) -> bool:
             writes.append(Write(record_id, version, None, 0, False))
         else:
             writes.append(write_of(record_id, version, remains))
-    lost = (await link.write(writes, now))[1] if writes else set()
+    lost = (await link.write(writes, now, losable=True))[1] if writes else set()
     reaped = len(writes) - len(lost)
     observer.reaped(link.name, reaped, (now - oldest) / SECOND)
     # Having lost every row, this server is only following another one.

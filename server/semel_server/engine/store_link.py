@@ -1,9 +1,8 @@
-"""A server's contact with one store: its time, its health and its shared notes."""
+"""A server's contact with one store. It does the I/O for `trust.judge`, and obeys it."""
 
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -13,11 +12,6 @@ from msgspec.structs import replace
 from semel_server.core.errors import ConfigError, Reason, Refusal, StoreError
 from semel_server.core.limits import SECOND
 from semel_server.core.observer import Observer
-from semel_server.core.timings import Timings
-from semel_server.engine.clock import Reading, StoreClock
-from semel_server.engine.findings import Finding, SharedClock, Standing
-from semel_server.engine.guard import Guard
-from semel_server.engine.witness import Witness
 from semel_server.stores.base import (
     IDENTITY,
     INCARNATION,
@@ -27,16 +21,19 @@ from semel_server.stores.base import (
     Page,
     Proof,
     ProofError,
-    Store,
     Write,
 )
+from semel_server.trust.clock import Reading
+from semel_server.trust.judge import DISPLACED, judge, testimony_of
+from semel_server.trust.marks import CommitMarks
+from semel_server.trust.notes import CLOSED, Finding
+from semel_server.trust.observe import NOT_OPENED, Lookout
+from semel_server.trust.state import Judgement, Observation, Trust
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# While this note is not empty, it says why nobody may use the store.
-CLOSED = "closed"
 _LOST_WRITES = Refusal(
     Reason.STORE_LOST_WRITES,
     "the store has lost acknowledged writes; nothing is granted until an operator has run"
@@ -48,6 +45,9 @@ _SETTLING = Refusal(
 )
 # How often a read or a refresh starts again because the store changed under it.
 _TRIES = 5
+# How many of the store's latest marks a server holds beside its own. Its next write proves them.
+_MARKS_READ = 4
+_NEVER = float("-inf")
 
 
 class View(NamedTuple):
@@ -62,43 +62,37 @@ class View(NamedTuple):
 class StoreLink:
     """Every call to the store goes through here, and fails at once while the store is down.
 
-    It adds the proof to each write, and gives times that `StoreClock` has steadied. `Heartbeat`
-    keeps it up to date.
+    It adds the proof to each write, and gives times that do not step with the store's clock.
+    `Heartbeat` keeps it up to date.
     """
 
-    def __init__(
-        self,
-        name: str,
-        store: Store,
-        observer: Observer,
-        timings: Timings,
-        witness: Witness | None = None,
-        *,
-        stops_on_loss: bool = True,
-    ) -> None:
-        self.timings = timings
+    def __init__(self, name: str, lookout: Lookout, observer: Observer) -> None:
         self.name = name
-        self.store = store
-        self.clock = StoreClock(timings)
-        self.guard = Guard(store, witness, timings, follows_any_store=not stops_on_loss)
-        self.stops_on_loss = stops_on_loss
+        self.store = lookout.store
+        self.machine = lookout.machine
+        self.timings = lookout.setup.timings
+        self.stops_on_loss = lookout.setup.stops_on_loss
+        self.has_witness = lookout.setup.has_witness
+        self.trust = lookout.first_trust()
+        self.view = View()
+        self.notes: dict[str, str] = {}
         # Why the store cannot be used. Empty while it can.
         self.cause = "it has not been reached yet"
-        self.view = View()
-        self.standing = Standing()
-        self.notes: dict[str, str] = {}
+        # What opening the store showed, until the first look at it.
+        self.opened = NOT_OPENED
         # The store's time when this server last regained it.
         self.serving_since = 0
         # Called after each refresh, before anything else can run.
         self.on_refresh: Callable[[], None] = lambda: None
-        # Set when a call fails, and when a write commits.
+        # Set when a call fails, and when there is something to tell the witness.
         self.suspect = asyncio.Event()
-        self.committed = asyncio.Event()
+        self.news_for_witness = asyncio.Event()
+        self._lookout = lookout
         self._observer = observer
-        self._stored_notes: dict[str, str] = {}
+        self._monotonic = lookout.machine.monotonic
+        self._marks = CommitMarks(self.machine.random_bytes)
         self._refreshing = asyncio.Lock()
-        self._last_contact = self._last_warning = float("-inf")
-        self._refresh_began = self._notes_read = self._closed_until = float("-inf")
+        self._refresh_began = self._last_contact = self._last_commit = self._last_warning = _NEVER
 
     @property
     def up(self) -> bool:
@@ -116,15 +110,25 @@ class StoreLink:
 
     @property
     def finding(self) -> Finding | None:
-        return self.guard.finding
+        return self.trust.finding
+
+    @property
+    def clock_error(self) -> int:
+        """By how many microseconds the store's clock is out."""
+        clock = self.trust.clock
+        return clock.jump.lead if clock.jump else -clock.skew
 
     @property
     def overdue(self) -> bool:
         """Whether the notes are old through this server's own fault, as after it was frozen."""
-        now, heartbeat = time.monotonic(), self.timings.heartbeat
-        if self.cause or now - self._notes_read < 2 * heartbeat:
+        now, heartbeat = self._monotonic(), self.timings.heartbeat
+        if self.cause or now - self.trust.seen_at < 2 * heartbeat:
             return False
         return not self._refreshing.locked() or now - self._refresh_began < heartbeat / 2
+
+    def now(self) -> int:
+        """The latest that the store's time can be."""
+        return self.trust.clock.at(self._monotonic())
 
     async def read(self, ids: Sequence[bytes]) -> Page:
         return await self._page("read", partial(self.store.read, ids))
@@ -136,164 +140,141 @@ class StoreLink:
     async def due(self, limit: int) -> Page:
         return await self._page("due", partial(self.store.due, limit))
 
-    async def write(self, writes: Sequence[Write], now: int) -> tuple[int, set[bytes]]:
+    async def write(
+        self, writes: Sequence[Write], now: int, *, losable: bool = False
+    ) -> tuple[int, set[bytes]]:
         """Commit what was decided at `now`. Returns the new version and the ids that lost.
 
-        All of them lose if the store is not as the current view has it.
+        All of them lose if the store is not as the current view has it. The loss of a `losable`
+        write changes no answer, and raises no alarm.
         """
         self._require_up()
         # Starting from the time keeps a key's versions rising even after it was forgotten.
         version = max(now, max([write.expected for write in writes]) + 1)
         # The deadline voids a write that was held up so long that its decision is stale.
-        deadline = now - self.clock.skew + int(self.timings.store_call * SECOND)
-        trail, proof = self.guard.trail, self._proof()
-        sent = time.monotonic()
+        deadline = now - self.trust.clock.skew + int(self.timings.store_call * SECOND)
+        marks, view = self._marks, self.view
+        generation = self.trust.standing.generation
+        mark = marks.timeless_mark(generation) if losable else marks.next_mark(generation, now)
+        proof = Proof(view.incarnation, view.standing, marks.held, mark)
+        sent = self._monotonic()
         try:
             shown, lost = await self._call(
                 "write", self.store.write(writes, version, deadline, proof)
             )
         except ProofError:
-            trail.unused(proof.mark)
+            marks.unused(mark)
             self.suspect.set()
             await self.refresh()
             return version, {write.id for write in writes}
-        if len(lost) < len(writes):
-            trail.committed(proof)
-            self.committed.set()
+        received = self._monotonic()
+        if losable or len(lost) == len(writes):
+            marks.unused(mark)
         else:
-            trail.unused(proof.mark)
-        if not self._sample(Reading(sent, shown, time.monotonic())):
+            marks.committed(proof)
+            self._last_commit = received
+            self.news_for_witness.set()
+        if not self._believe(Reading(sent, shown, received)):
             self.suspect.set()
         return version, lost
-
-    async def mark(self) -> None:
-        """Leave a mark and nothing else."""
-        trail, proof = self.guard.trail, self._proof()
-        try:
-            await self._call("mark", self.store.mark(proof))
-        except ProofError:
-            trail.unused(proof.mark)
-            self.suspect.set()
-        else:
-            trail.committed(proof)
-            self.committed.set()
 
     async def put_note(self, name: str, value: str) -> bool:
         """Set a note, unless it has changed since it was last read here."""
         self._require_up()
-        written = await self.store.put_note(name, value, self._stored_notes.get(name))
+        written = await self.store.put_note(name, value, self.notes.get(name))
         await self.refresh()
         return written
 
-    async def refresh(self) -> None:
-        """Read the store's time and notes, and judge it. Raises StoreError if it cannot be used."""
+    async def refresh(self, *, routine: bool = False) -> None:
+        """Look at the store, and judge it. Raises StoreError if it cannot be used."""
         async with self._refreshing:
-            self._refresh_began = time.monotonic()
-            finding = self.finding
+            self._refresh_began = self._monotonic()
+            # A write that has just committed stands for the others' earlier ones.
+            busy = routine and self._refresh_began - self._last_commit < self.timings.heartbeat / 2
             try:
-                await self._refresh()
+                await self._refresh(reads_latest=not busy)
             except StoreError as error:
-                if isinstance(error, GoneError):
-                    self.guard.find_gone(self.clock.now())
-                    self.view = self.view._replace(refusal=self._refusal())
-                self.fail(error)
+                self._fail(error)
                 raise
-            finally:
-                self._report_finding(finding)
-            if self.cause and self._last_warning > float("-inf"):
+            if self.cause and self._last_warning > _NEVER:
                 log.info("store_up", extra={"store": self.name})
             self.cause = ""
             self.on_refresh()
 
-    def fail(self, error: StoreError | ConfigError) -> None:
-        """Take the store for down until a refresh succeeds."""
-        if self.up:
-            log.error("store_down", extra={"store": self.name, "cause": str(error)})
-        self._last_warning = time.monotonic()
-        self.suspect.set()
-        self.cause = str(error).removeprefix("store: ")
+    async def stay_down(self, error: StoreError | ConfigError) -> None:
+        """Take the store for down until a refresh succeeds, and go by the witness meanwhile."""
+        self._fail(error)
+        seen = await self._lookout.observe_outage(self.trust, gone=isinstance(error, GoneError))
+        if not self.up:
+            self._adopt(judge(self._lookout.setup, self.trust, seen).trust, self.view)
 
-    def hear_of_voids(self) -> None:
-        """Let the notes show the latest time to which copies were voided, whoever said so."""
-        voids = {name: str(until) for name, until in self.guard.voids.items()}
-        self.notes = self._stored_notes | voids
+    async def testify(self) -> None:
+        witness = self._lookout.witness
+        if witness and (it := testimony_of(self._lookout.setup, self.trust, self._marks.held)):
+            await witness.testify(it)
 
-    async def _refresh(self) -> None:
-        for tries_left in reversed(range(_TRIES)):
-            sent = time.monotonic()
-            shown, notes = await self._call("notes", self.store.notes())
-            reading = Reading(sent, shown, time.monotonic())
-            if IDENTITY not in notes:
-                raise GoneError("the store has been emptied")
-            if why := notes.get(CLOSED):
+    async def _refresh(self, *, reads_latest: bool) -> None:
+        for _ in range(_TRIES):
+            look = self._lookout.observe(
+                self.trust, lambda: self._marks.held, self.opened, reads_latest=reads_latest
+            )
+            seen = await self._call("notes", look)
+            if why := seen.notes.get(CLOSED):
                 raise StoreError(why)
-            standing = Standing.from_notes(notes)
-            wanted = await self.guard.review(notes, standing, shown + standing.clock.skew)
-            if not self.guard.displaced:
-                wanted = replace(wanted, clock=await self._review_clock(reading, standing))
-            if (
-                wanted == standing
-                or not tries_left
-                or not await self._store_standing(notes, wanted)
-            ):
+            judgement = judge(self._lookout.setup, self.trust, seen)
+            self._obey(judgement, seen)
+            if not (judgement.notes and await self._put_notes(judgement.notes, seen.notes)):
                 break
-        self.guard.conclude(notes, standing)
-        if not self.identity and self._last_warning > float("-inf"):
-            # Calls were let in for Redis's replays alone, before their routes could be confirmed.
-            self._closed_until = time.monotonic() + self.timings.heartbeat
-        view = View(notes[INCARNATION], notes.get(STANDING, ""), self._refusal())
+        if judgement.unusable or not self._believe(seen.time.reading):
+            self._last_contact = _NEVER
+            raise StoreError(judgement.unusable or "its clock stepped")
+
+    def _obey(self, judgement: Judgement, seen: Observation) -> None:
+        """With no pause, so that no write is proved without a mark that the judgement missed."""
+        self.opened = NOT_OPENED
+        if judgement.unusable == DISPLACED:
+            self._fail(StoreError(DISPLACED))
+            self._adopt(judgement.trust, self.view)
+            return
+        if judgement.trust.identity != self.trust.identity:
+            self._marks = CommitMarks(self.machine.random_bytes)
+        elif not seen.lacking.isdisjoint(seen.held):
+            # New writers from here on: the old ones' next marks would cover the loss up.
+            kept = set(self._marks.held) - seen.lacking
+            self._marks = CommitMarks(self.machine.random_bytes, kept)
+        if seen.latest is not None:
+            self._marks.read(seen.latest[:_MARKS_READ])
+        self.notes = seen.notes
+        self._adopt(judgement.trust, View(seen.notes[INCARNATION], seen.notes.get(STANDING, "")))
+
+    def _adopt(self, trust: Trust, view: View) -> None:
+        before, self.trust = self.finding, trust
+        refusal = _LOST_WRITES if trust.finding and self.stops_on_loss else _SETTLING
+        view = View(view.incarnation, view.standing, None if trust.grants else refusal)
         if view != self.view:
             self.view = view
             self.store.expect(view.incarnation)
-        if self.guard.displaced:
-            raise StoreError("the store was emptied or replaced since this server started")
-        self.standing, self._stored_notes, self._notes_read = standing, notes, sent
-        self.hear_of_voids()
-        if self.clock.leap or not self._sample(reading):
-            self._last_contact = float("-inf")
-            raise StoreError(self.clock.leap.summary if self.clock.leap else "its clock stepped")
-        await self._restore_voids()
+        if trust.finding and trust.finding.outranks(before):
+            about = {"kind": trust.finding.kind.value, "cause": trust.finding.summary}
+            log.error("store_lost_writes", extra={"store": self.name, **about})
+        elif before and not trust.finding:
+            log.info("store_recovered", extra={"store": self.name})
 
-    async def _review_clock(self, reading: Reading, standing: Standing) -> SharedClock:
-        last_mark = 0
-        if self.clock.needs_last_mark(reading, standing.clock):
-            # Other servers go on leaving marks after the reading.
-            latest = reading.shown + max(self.clock.skew, standing.clock.skew)
-            last_mark = await self.store.last_mark(latest + int(self.timings.clock_step * SECOND))
-        return self.clock.review(reading, standing.clock, last_mark)
-
-    async def _store_standing(self, notes: dict[str, str], standing: Standing) -> bool:
+    async def _put_notes(self, wanted: dict[str, str], stored: dict[str, str]) -> bool:
         """False if the store takes no writes. It still has replays to give."""
         try:
-            await self.store.put_note(STANDING, standing.as_note(notes), notes.get(STANDING))
+            for name, value in wanted.items():
+                await self.store.put_note(name, value, stored.get(name))
         except StoreError:
             return False
         return True
 
-    async def _restore_voids(self) -> None:
-        for name in self.guard.voids:
-            stored = self._stored_notes.get(name)
-            if stored != self.notes[name]:
-                with contextlib.suppress(StoreError):
-                    await self.store.put_note(name, self.notes[name], stored)
-
-    def _refusal(self) -> Refusal | None:
-        if self.stops_on_loss and self.guard.finding:
-            return _LOST_WRITES
-        unsettled = self.stops_on_loss and not self.guard.settled
-        return _SETTLING if unsettled or time.monotonic() < self._closed_until else None
-
-    def _report_finding(self, before: Finding | None) -> None:
-        if self.finding and self.finding.outranks(before):
-            about = {"kind": self.finding.kind.value, "cause": self.finding.summary}
-            log.error("store_lost_writes", extra={"store": self.name, **about})
-        elif before and not self.finding:
-            log.info("store_recovered", extra={"store": self.name})
-
-    def _proof(self) -> Proof:
-        trail, view = self.guard.trail, self.view
-        mark = trail.next_mark(self.standing.generation, self.clock.now())
-        return Proof(view.incarnation, view.standing, trail.marks, mark)
+    def _fail(self, error: StoreError | ConfigError) -> None:
+        if self.up:
+            log.error("store_down", extra={"store": self.name, "cause": str(error)})
+        self._last_warning = self._monotonic()
+        self.suspect.set()
+        self.cause = str(error).removeprefix("store: ")
 
     def _require_up(self) -> None:
         if self.cause:
@@ -303,36 +284,39 @@ class StoreLink:
         """Rows count only under the view that asked, and by a clock that has not just stepped."""
         for _ in range(_TRIES):
             self._require_up()
-            view, sent = self.view, time.monotonic()
+            view, sent = self.view, self._monotonic()
             with contextlib.suppress(ProofError):
-                now, rows, cut = await self._call(name, call())
-                if self.view is view and self._sample(Reading(sent, now, time.monotonic())):
-                    return Page(now + self.clock.skew, rows, cut)
+                shown, rows, cut = await self._call(name, call())
+                if self.view is view and self._believe(Reading(sent, shown, self._monotonic())):
+                    return Page(shown + self.trust.clock.skew, rows, cut)
             await self.refresh()
             self.suspect.set()
         raise StoreError("the store keeps changing")
 
-    def _sample(self, reading: Reading) -> bool:
-        if not self.clock.sample(reading):
+    def _believe(self, reading: Reading) -> bool:
+        """Learn the store's time from a reply, unless it shows a step."""
+        clock = self.trust.clock
+        if clock.step(reading, clock.skew, self.timings.clock_step):
             return False
+        self.trust = replace(self.trust, clock=clock.narrowed(reading))
         if reading.received - self._last_contact > self.timings.longest_silence:
-            self.serving_since = self.clock.now()
+            self.serving_since = self.now()
         self._last_contact = reading.received
         return True
 
     async def _call(self, name: str, call: Awaitable[T]) -> T:
-        sent = time.monotonic()
+        sent = self._monotonic()
         try:
             reply = await call
         except ProofError:
             raise
         except StoreError as error:
-            self._observer.store_called(name, time.monotonic() - sent, False)
+            self._observer.store_called(name, self._monotonic() - sent, False)
             if self.up and sent - self._last_warning > self.timings.heartbeat:
-                self._last_warning = time.monotonic()
+                self._last_warning = self._monotonic()
                 log.warning("store_call_failed", extra={"store": self.name, "cause": str(error)})
-            self._last_contact = float("-inf")
+            self._last_contact = _NEVER
             self.suspect.set()
             raise
-        self._observer.store_called(name, time.monotonic() - sent, True)
+        self._observer.store_called(name, self._monotonic() - sent, True)
         return reply

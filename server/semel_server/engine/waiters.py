@@ -23,8 +23,8 @@ class _Watch:
     __slots__ = ("by_token", "lease_ends_at", "version")
 
     def __init__(self) -> None:
-        # By the token of the attempt that they wait for.
-        self.by_token: dict[str, set[asyncio.Future[None]]] = {}
+        # By the token of the attempt that they wait for, in the order of their coming.
+        self.by_token: dict[str, dict[asyncio.Future[None], None]] = {}
         self.lease_ends_at = 0
         # The version of the row that every waiter has been checked against, if any.
         self.version: int | None = None
@@ -51,7 +51,7 @@ class Waiters:
         loop = woken.get_loop()
         until = loop.time() + seconds
         watch = self._watches.setdefault(record_id, _Watch())
-        watch.by_token.setdefault(token, set()).add(woken)
+        watch.by_token.setdefault(token, {})[woken] = None
         watch.version = None
         self._any.set()
         timer: asyncio.TimerHandle
@@ -64,7 +64,7 @@ class Waiters:
             nonlocal lease_ends_at, timer
             if watch.lease_ends_at > lease_ends_at:
                 lease_ends_at = watch.lease_ends_at
-                timer = wake_after(lease_ends_at - self._link.clock.now())
+                timer = wake_after(lease_ends_at - self._link.now())
             else:
                 wake(woken)
 
@@ -73,7 +73,7 @@ class Waiters:
             await woken
         finally:
             timer.cancel()
-            watch.by_token[token].remove(woken)
+            del watch.by_token[token][woken]
             if not watch.by_token[token]:
                 del watch.by_token[token]
             if not watch.by_token:

@@ -1,7 +1,6 @@
 """A call as the service sees it, with nothing of gRPC in it."""
 
 import math
-import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ from msgspec import Struct
 
 from semel_server.core.commands import Actor, Command
 from semel_server.core.errors import Refusal
+from semel_server.core.machine import THIS_MACHINE, Machine
 from semel_server.service.access import Caller, Role
 from semel_server.service.reply_budget import ReplyAccount
 
@@ -33,9 +33,12 @@ class Call(Struct):
     # The handler leaves here what it decided, for traces. `command` is set if there was just one.
     outcomes: Sequence[object] = ()
     command: Command | None = None
+    # Gives the monotonic clock, and the tokens of grants.
+    machine: Machine = THIS_MACHINE
 
     def time_remaining(self) -> float | None:
-        return None if self.deadline == math.inf else max(self.deadline - time.monotonic(), 0.0)
+        left = self.deadline - self.machine.monotonic()
+        return None if left == math.inf else max(left, 0.0)
 
     @property
     def relayed_metadata(self) -> list[tuple[str, str]]:

@@ -1,6 +1,5 @@
 """Turns requests into commands, or refuses them."""
 
-import os
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -21,6 +20,7 @@ from semel_server.core.commands import (
 from semel_server.core.record import record_id
 from semel_server.service import fields
 from semel_server.service.access import Role
+from semel_server.service.call import Call
 from semel_server.service.fields import invalid, text
 
 _ON_UNKNOWN = {
@@ -43,8 +43,8 @@ def target(request: Keyed, policy: Policy, actor: Actor) -> tuple[bytes, Policy,
     return record_id(policy.namespace, scope, key), policy, scope, key, actor
 
 
-def _claim(request: pb.ClaimRequest, policy: Policy, actor: Actor) -> Command:
-    named = target(request, policy, actor)
+def _claim(request: pb.ClaimRequest, policy: Policy, call: Call) -> Command:
+    named = target(request, policy, call.actor)
     if attempt_id := request.attempt_id:
         _check_attempt_id(attempt_id)
     on_unknown = _ON_UNKNOWN.get(request.on_unknown)
@@ -58,7 +58,7 @@ def _claim(request: pb.ClaimRequest, policy: Policy, actor: Actor) -> Command:
     return Claim(
         *named,
         _fingerprint(request),
-        os.urandom(16).hex(),
+        call.machine.random_bytes(16).hex(),
         lease,
         attempt_id,
         on_unknown,
@@ -92,14 +92,14 @@ def _fingerprint(request: pb.ClaimRequest | pb.LookupRequest) -> str:
     return text("fingerprint", request.fingerprint, 1, limits.FINGERPRINT_CHARACTERS)
 
 
-def _complete(request: pb.CompleteRequest, policy: Policy, actor: Actor) -> Command:
+def _complete(request: pb.CompleteRequest, policy: Policy, call: Call) -> Command:
     return Finish(
-        *target(request, policy, actor), _token(request.token), fields.result(request.result)
+        *target(request, policy, call.actor), _token(request.token), fields.result(request.result)
     )
 
 
-def _fail(request: pb.FailRequest, policy: Policy, actor: Actor) -> Command:
-    named = target(request, policy, actor)
+def _fail(request: pb.FailRequest, policy: Policy, call: Call) -> Command:
+    named = target(request, policy, call.actor)
     if attempt_id := request.attempt_id:
         _check_attempt_id(attempt_id)
         if request.token or request.kind != pb.FAILURE_KIND_RETRYABLE:
@@ -120,14 +120,14 @@ def _fail(request: pb.FailRequest, policy: Policy, actor: Actor) -> Command:
     return Abandon(*named, token, unknown, message, request.unbind or bool(attempt_id), attempt_id)
 
 
-def _renew(request: pb.RenewRequest, policy: Policy, actor: Actor) -> Command:
-    named = target(request, policy, actor)
+def _renew(request: pb.RenewRequest, policy: Policy, call: Call) -> Command:
+    named = target(request, policy, call.actor)
     saved = fields.checkpoint(request.checkpoint) if request.HasField("checkpoint") else None
     return Renew(*named, _token(request.token), _lease(request, policy), saved)
 
 
-def _lookup(request: pb.LookupRequest, policy: Policy, actor: Actor) -> Command:
-    named = target(request, policy, actor)
+def _lookup(request: pb.LookupRequest, policy: Policy, call: Call) -> Command:
+    named = target(request, policy, call.actor)
     if request.HasField("payload") or request.ignore_fields or request.strict_fingerprint:
         return Lookup(*named, _fingerprint(request), _strict_fingerprint(request))
     return Lookup(*named)
@@ -143,7 +143,7 @@ def _lease(request: pb.ClaimRequest | pb.RenewRequest, policy: Policy) -> int:
 
 
 # For each kind of operation, the least role that may send it, and its decoder.
-OPERATIONS: dict[str, tuple[Role, Callable[[Any, Policy, Actor], Command]]] = {
+OPERATIONS: dict[str, tuple[Role, Callable[[Any, Policy, Call], Command]]] = {
     "claim": (Role.WRITE, _claim),
     "complete": (Role.WRITE, _complete),
     "fail": (Role.WRITE, _fail),

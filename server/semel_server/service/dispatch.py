@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
 from typing import Any
@@ -145,6 +144,7 @@ class Dispatcher:
         if job.outcome is not None:
             return
         call = work.call
+        job.machine = call.machine
         role, decode = OPERATIONS[job.kind]
         try:
             call.caller.require(role)
@@ -153,7 +153,7 @@ class Dispatcher:
                 if (wait := fields.wait(job.request.wait)) and not work.may_wait:
                     raise fields.invalid("wait must be unset inside a Batch")
                 job.allow_wait(wait)
-            job.command = decode(job.request, route.policy, call.actor)
+            job.command = decode(job.request, route.policy, call)
         except Refusal as refusal:
             job.outcome = refusal.with_traceback(None)
         except Exception:
@@ -263,7 +263,7 @@ class Dispatcher:
         """Whether the job should be decided again."""
         assert job.route is not None
         assert job.command is not None
-        waiters, left = job.route.engine.waiters, job.wait_until - time.monotonic()
+        waiters, left = job.route.engine.waiters, job.wait_until - job.machine.monotonic()
         if left <= 0 or waiters.released or not job.in_progress:
             return False
         if isinstance(job.outcome, Answer):
@@ -282,7 +282,7 @@ class Dispatcher:
                 await route.engine.submit(steps)
             (job.outcome,) = await route.engine.execute([job.command], job.wanted)
             return
-        left = job.wait_until - time.monotonic() if may_wait else 0.0
+        left = job.wait_until - job.machine.monotonic() if may_wait else 0.0
         job.wait, job.outcome = min(max(left, 0.0), _REMOTE_WAIT), None
         trace_headers = job.trace_headers or call.trace_headers
         own = replace(call, deadline=job.deadline, trace_headers=trace_headers)

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
@@ -15,6 +14,7 @@ from semel_server.config.model import DEFAULT_NAMESPACE
 from semel_server.core import limits
 from semel_server.core.commands import Answer, Command, Verdict
 from semel_server.core.errors import Reason, Refusal
+from semel_server.core.machine import THIS_MACHINE, Machine
 from semel_server.engine.waiters import wake
 from semel_server.service.encode import FILLERS, REFUSALS
 from semel_server.service.fields import invalid
@@ -62,6 +62,8 @@ class Job(Struct, gc=False, eq=False):
     taken_at: float = 0.0
     key: tuple[str, str, str] = ("", "", "")
     trace_headers: Mapping[str, str] | None = None
+    # Its call's, from when it is decoded.
+    machine: Machine = THIS_MACHINE
 
     @property
     def json_size(self) -> int:
@@ -101,16 +103,16 @@ class Job(Struct, gc=False, eq=False):
         return answer.ByteSize() if answer is not None else 0
 
     def wanted(self) -> bool:
-        return time.monotonic() < self.deadline
+        return self.machine.monotonic() < self.deadline
 
     def time_to_answer(self) -> float:
         """How long it may wait, leaving time for a last decision and for the reply."""
-        left = self.deadline - time.monotonic()
+        left = self.deadline - self.machine.monotonic()
         return max(0.0, left - min(max(left / 5, 0.1), 1.0))
 
     def allow_wait(self, seconds: float) -> None:
         if seconds:
-            self.wait_until = time.monotonic() + min(seconds, self.time_to_answer())
+            self.wait_until = self.machine.monotonic() + min(seconds, self.time_to_answer())
 
     def new_wakeup(self) -> asyncio.Future[None]:
         """A future for the job to wait on, which `hurry` sets."""

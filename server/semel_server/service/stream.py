@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import time
 from collections import deque
 from collections.abc import Mapping
 
@@ -89,7 +88,7 @@ class Stream:
             self._unwritten += 1
             self.writable.set()
             return
-        now = time.monotonic()
+        now = call.machine.monotonic()
         await self._dispatcher.admission.await_room(operations, call.size)
         size = call.size // len(operations)
         jobs, ready = [], []
@@ -206,7 +205,7 @@ class Stream:
         self._observer.rpc_finished(
             _METHODS[job.kind],
             status,
-            time.monotonic() - job.taken_at,
+            job.machine.monotonic() - job.taken_at,
             job.trace_headers or _UNTRACED,
             (job.outcome,),
             job.command,

@@ -1,7 +1,6 @@
 """Reading many records for operators, slowly enough that callers do not notice."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Hashable
 from dataclasses import dataclass, field
@@ -74,8 +73,8 @@ class Scanner:
         self, link: StoreLink, namespace: str, span: IdRange, *, open_only: bool
     ) -> Chunk:
         async with self._turn:
-            await asyncio.sleep(self._rested_at - REST_OWED - time.monotonic())
-            started = time.monotonic()
+            await asyncio.sleep(self._rested_at - REST_OWED - link.machine.monotonic())
+            started = link.machine.monotonic()
             scan = asyncio.ensure_future(link.scan(*span, ROWS_PER_READ, open_only=open_only))
             try:
                 now, rows, cut = await asyncio.shield(scan)
@@ -91,7 +90,7 @@ class Scanner:
                 elif stored.namespace == namespace and (record := rules.as_of(stored, now)):
                     records[record_id] = record
             size = sum([len(row.body) for row in rows.values()])
-            took = time.monotonic() - started
+            took = link.machine.monotonic() - started
             self._rested_at = max(self._rested_at, started) + took + min(REST * took, 1.0)
         last = max(rows) if cut or len(rows) == ROWS_PER_READ else None
         return Chunk(now, records, len(rows), size, last)

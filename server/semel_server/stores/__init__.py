@@ -1,14 +1,13 @@
 """Where records are kept. Only this package imports database drivers."""
 
-import contextlib
-import os
 import socket
 from pathlib import Path
 
 from semel_server.core.errors import ConfigError
 from semel_server.core.timings import Timings
+from semel_server.stores import urls
 from semel_server.stores.base import Store
-from semel_server.stores.postgres import PostgresStore
+from semel_server.stores.postgres import PostgresStore, connect
 from semel_server.stores.redis.store import RedisStore
 from semel_server.stores.sqlite import SqliteStore
 
@@ -33,20 +32,9 @@ def sqlite_path(url: str) -> Path | None:
 
 
 def address_of(url: str) -> str:
-    """The URL, made to mean the same from any directory and, for a file, on any machine."""
-    path = sqlite_path(url)
-    return url if path is None else f"sqlite://{socket.gethostname()}{path}"
-
-
-def vantage() -> str:
-    """All besides a URL that decides where it leads from here: `localhost` is not one place.
-
-    libpq fills in what a URL leaves out from the user's name and from variables such as PGHOST.
-    """
-    facts: list[object] = [socket.gethostname(), os.getuid()]
-    facts += sorted(item for item in os.environ.items() if item[0].startswith("PG"))
-    # Machines and containers can share a name. Linux tells them apart.
-    with contextlib.suppress(OSError):
-        facts.append(Path("/proc/sys/kernel/random/boot_id").read_text("ascii"))
-        facts.append(Path("/proc/self/ns/net").readlink())
-    return ascii(facts)
+    """Where a URL leads, whatever its password, and from any directory or machine."""
+    if path := sqlite_path(url):
+        return f"sqlite://{socket.gethostname()}{path}"
+    if url.startswith("postgres"):
+        return connect.address_of(url)
+    return urls.split(url).place

@@ -118,8 +118,8 @@ class Store(Protocol):
     async def lacking(self, marks: Sequence[Mark]) -> list[Mark]:
         """Those of the marks that the store's own mark for their writer has not reached."""
 
-    async def last_mark(self, before: int) -> int:
-        """The latest time of any writer's mark that is before this one, or 0."""
+    async def latest_marks(self, before: int, limit: int) -> list[Mark]:
+        """The latest of the writers' marks whose times lie between 0 and `before`, newest first."""
 
     async def forget_marks(self, below: int) -> None:
         """Delete the marks of the writers below this one."""

@@ -176,7 +176,7 @@ class Metrics(Collector):
             "semel_store_clock_step_seconds",
             "How far the store's clock has leapt ahead or, if negative, stepped back.",
             "store",
-            {link.name: link.clock.stepped / SECOND for link in links},
+            {link.name: link.clock_error / SECOND for link in links},
         )
         if self._front is not None:
             yield GaugeMetricFamily("semel_redis_up", "1 if Redis answers.", self._front.up)

@@ -83,7 +83,7 @@ class Server:
 
 
 def await_witness(redis):
-    """Wait until the witness has moved on twice, and so knows of all that was written before."""
+    """Wait until the witness has been told twice more, and so knows all that came before."""
     seen = set()
 
     def moved_on():

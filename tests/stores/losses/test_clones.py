@@ -4,10 +4,8 @@ import pytest
 
 from tests.stores.losses.deployment import LOST, TIMINGS, UNAVAILABLE, await_witness
 from tests.support import patient
+from tests.support.postgres import Postgres
 from tests.support.waiting import eventually
-
-NOBODY = b'{"identity":"","copies":""}'
-OTHER = b'{"identity":"the other deployment","copies":"its copies"}'
 
 
 def copies_in(redis):
@@ -29,19 +27,20 @@ def test_a_clone_that_shares_a_redis_stops_until_it_has_an_identity(
         url = postgres.create_database()
         postgres.restore(postgres.dump(postgres.url()), url)
 
-    # Production has no callers meanwhile, so the clone lacks none of its records.
+    production.finish("later")
+    await_witness(redis)
     clone = deploy(url, redis.url)
     staging = clone.serve(settling=60)
     assert staging.claim("order") == LOST
     production.finish("order", b"production")
-    eventually(lambda: len(copies_in(redis)) == 2)
+    eventually(lambda: len(copies_in(redis)) == 3)
     before = copies_in(redis)
     assert (staging.claim("order"), staging.claim("old")) == (LOST, b"done")
     assert copies_in(redis) == before
 
     # The wrong answer changes nothing while the original lives.
-    clone.decide("--accept-loss")
-    eventually(lambda: clone.semel("recover").returncode == 1)
+    refused = clone.semel("recover", "--accept-loss", "--reason", "a mistake")
+    assert (refused.returncode, "use --as-new-store" in refused.stderr) == (1, True)
     assert staging.claim("order") in (LOST, UNAVAILABLE)
     clone.decide("--as-new-store")
     clone.serve().finish("first")
@@ -53,30 +52,60 @@ def test_a_clone_that_shares_a_redis_stops_until_it_has_an_identity(
     production.assert_no_alarm()
 
 
-def test_two_deployments_with_one_url_and_one_redis_are_told_apart(
-    postgres, make_redis, make_proxy, deploy
+def test_a_clone_that_starts_while_redis_is_away_neither_stops_production_nor_replays_to_it(
+    make_postgres, make_redis, closing, deploy
 ):
-    """As when each reaches its own database through a pooler on localhost."""
+    postgres, redis = make_postgres(), make_redis()
+    deployment = deploy(postgres.url(), redis.url)
+    production = deployment.serve()
+    production.finish("old")
+    snapshot = closing(postgres.standby(synchronous=False))
+    snapshot.promote()
+    redis.kill()
+    staging = deploy(snapshot.url(), redis.url).serve()
+    staging.finish("order", b"staging")
+    production.process.kill()
+    redis.start()
+    eventually(lambda: staging.claim("order") and copies_in(redis))
+    await_witness(redis)
+
+    postgres.crash()
+    postgres.start()
+    production = deployment.serve()
+    production.finish("order", b"production")
+    assert production.claim("order") == b"production"
+    production.assert_no_alarm()
+
+
+@pytest.mark.parametrize("differ_by", ["PGDATABASE", "a pooler"])
+def test_two_deployments_with_one_url_share_a_redis(
+    differ_by, postgres, make_redis, make_proxy, closing, deploy
+):
     redis, proxy = make_redis(), make_proxy(postgres.address)
-    url = postgres.create_database()
-    deployment = deploy(url.replace(postgres.address, proxy.address), redis.url)
-    first = deployment.serve()
-    first.finish("order", b"first")
-    (name,) = eventually(lambda: redis.client.keys("semel:witness:at:*"))
+    if differ_by == "PGDATABASE":
+        url = f"postgresql://postgres@{proxy.address}"
+        first, second = (
+            ("env", f"PGDATABASE={name.rpartition('/')[2]}", *patient.launcher(**TIMINGS))
+            for name in (postgres.create_database(), postgres.create_database())
+        )
+    else:
+        url, first, second = postgres.create_database(), None, None
+        other = closing(Postgres({"fsync": "off"}))
+        other.sql(f"CREATE DATABASE {url.rpartition('/')[2]}")
+        url = proxy.reroute(url)
+    resident = deploy(url, redis.url).serve(launcher=first)
+    resident.finish("order", b"first")
+    await_witness(redis)
+    if differ_by == "a pooler":
+        proxy.target = other.address  # the first keeps the connections that it has
+    apart = deploy(url).serve(launcher=second)
+    apart.finish("order", b"second")
+    apart.process.stop()
 
-    def the_other_deployment_gives_up_the_url():
-        resident = redis.client.get(name)
-        if resident not in (NOBODY, OTHER):
-            redis.client.set(name, OTHER)
-        return resident == NOBODY
-
-    eventually(the_other_deployment_gives_up_the_url)
-
-    second = deployment.serve()
-    second.finish("new")
-    second.assert_no_alarm()
-    proxy.close()
-    assert deployment.serve().claim("order") == UNAVAILABLE
+    joined = deploy(url, redis.url).serve(launcher=second)
+    joined.finish("new")
+    assert (resident.claim("order"), joined.claim("order")) == (b"first", b"second")
+    joined.assert_no_alarm()
 
 
 def test_a_server_that_has_not_reached_its_store_replays_only_where_another_has(

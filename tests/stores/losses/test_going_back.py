@@ -137,12 +137,12 @@ def test_no_other_group_grants_while_a_loss_is_being_looked_into(tmp_path):
             key.finish()
         looking, go_on = asyncio.Event(), asyncio.Event()
 
-        async def last_mark(_):
+        async def latest_marks(*_):
             looking.set()
             await go_on.wait()
-            return 0
+            return []
 
-        server.store.last_mark = last_mark
+        server.store.latest_marks = latest_marks
         with closing(sqlite3.connect(tmp_path / "semel.db")) as db:
             db.executescript("DELETE FROM semel_records; DELETE FROM semel_marks")
         first = begin(server.stub, lost[0].op.claim())
@@ -180,9 +180,9 @@ def test_an_idle_survivor_notices_the_loss_of_a_dead_servers_writes(postgres, de
     go_back = store.save()
     busy.finish("lost")
     busy.process.kill()
-    progress = "SELECT sum(sequence) FROM semel_marks"
-    ((before,),) = postgres.sql(progress, url=store.url)
-    eventually(lambda: postgres.sql(progress, url=store.url)[0][0] > before + 2)
+    looks = 'semel_store_call_duration_seconds_count{call="notes"'
+    before = idle.gauge(looks)
+    eventually(lambda: idle.gauge(looks) > before + 2)
     go_back()
     idle.await_stop("lost")
 
@@ -269,13 +269,16 @@ def test_redis_knows_which_store_was_at_a_url(postgres, database, make_redis, de
     deployment = deploy(database, redis.url)
     server = deployment.serve()
     server.finish("lost")
-    eventually(lambda: redis.client.keys("semel:witness:at:*"))
+    eventually(redis.copy_names)
+    await_witness(redis)
     server.process.kill()
     postgres.rename_into_place(postgres.create_database(), database)
     server = deployment.serve()
     assert server.claim("lost") == LOST
     deployment.decide("--accept-loss")
-    server.finish("lost", b"again")
+    server.finish("new")
+    redis.flush()
+    assert server.claim("lost") == b"done"
 
 
 def test_a_deleted_sqlite_file(tmp_path, deploy):

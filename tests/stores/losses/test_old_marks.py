@@ -1,5 +1,7 @@
 """The marks of writers that are long gone are deleted, and nobody takes that for a loss."""
 
+import itertools
+
 import pytest
 
 from semel_server.stores import store_for
@@ -26,12 +28,15 @@ async def test_old_marks_go_with_no_alarm(store_url, make_redis, deploy):
     store = store_for(store_url, patient_timings())
     frozen.process.stop() if store_url.startswith("sqlite") else frozen.process.freeze()
     then, _ = await store.notes()
-    assert await store.last_mark(then)
+    assert await store.latest_marks(then, 1)
 
     server = deployment.serve(generation=0.5)
 
+    names = map(str, itertools.count())
+
     async def forgotten():
-        return not await store.last_mark(then)
+        server.finish(next(names))
+        return not await store.latest_marks(then, 1)
 
     await eventually_async(forgotten)
     await store.close()
@@ -48,7 +53,16 @@ async def test_old_marks_go_with_no_alarm(store_url, make_redis, deploy):
 def test_a_loss_is_noticed_after_generations_have_passed(postgres, database, deploy):
     server = deploy(database).serve(generation=0.5)
     generation = "SELECT value::json->>'generation' FROM semel_notes WHERE name = 'standing'"
-    eventually(lambda: int(postgres.sql(generation, url=database)[0][0]) > 3)
-    server.finish("lost")
+
+    def passed():
+        return int(postgres.sql(generation, url=database)[0][0] or 0)
+
+    for number in range(3):
+        server.finish(str(number))
+        eventually(lambda number=number: passed() > number)
+    # However long the store stays idle, the generation of its last mark is kept.
+    began = generation.replace("'generation'", "'generation_began'")
+    seen = set()
+    eventually(lambda: seen.add(postgres.sql(began, url=database)[0]) or len(seen) > 3)
     postgres.sql("DELETE FROM semel_records; DELETE FROM semel_marks", url=database)
-    server.await_stop("lost")
+    server.await_stop("2")

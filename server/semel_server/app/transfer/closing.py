@@ -1,7 +1,8 @@
 """Closes a store to its servers, so that two stores never grant the same keys."""
 
-from semel_server.engine.store_link import CLOSED
 from semel_server.stores.base import STANDING, Store
+from semel_server.trust.notes import CLOSED
+from semel_server.trust.recovery import set_note
 
 # Servers treat a closed store as down, and give one of these as the cause.
 RETIRED = "the store was retired by `semel retire`"
@@ -14,8 +15,7 @@ async def why_closed(store: Store) -> str:
 
 async def set_closed(store: Store, why: str) -> None:
     """An empty reason opens the store."""
-    while not await store.put_note(CLOSED, why, (await store.notes())[1].get(CLOSED)):
-        pass
+    await set_note(store, CLOSED, why)
     # Every write quotes the standing. So adding a space to its JSON makes even a server that was
     # frozen until now read the notes again before it writes.
     while why:

@@ -8,9 +8,11 @@ from semel_server.app.transfer.closing import IMPORTING
 from semel_server.app.transfer.rows import TransferError, estimate_rows, pages
 from semel_server.core import codec
 from semel_server.core.limits import FOREVER
-from semel_server.engine.findings import Standing
-from semel_server.engine.store_link import CLOSED
-from semel_server.stores.base import Store
+from semel_server.stores.base import IDENTITY, STANDING, Store
+from semel_server.trust.notes import CLOSED, VOIDS, Lineage, Standing
+
+# More marks than a store gathers. They fit in the line that an import reads at most.
+_MOST_MARKS = 100_000
 
 
 class Exported(NamedTuple):
@@ -23,7 +25,7 @@ async def export_store(
     store: Store, out: IO[bytes], progress: Callable[[int, int], None]
 ) -> Exported:
     """Rows go out as they are stored, so sealed ones stay sealed and no key is needed."""
-    began, notes = await store.notes()
+    _, notes = await store.notes()
     closed = notes.get(CLOSED, "")
     if closed == IMPORTING:
         raise TransferError(f"{closed}, so it has only some of its records")
@@ -34,10 +36,12 @@ async def export_store(
     if standing.clock.skew < 0:
         # The new store would go by the clock alone, and forget keys early.
         raise TransferError(f"{standing.clock.summary}; run `semel recover` before exporting")
-    last_mark = await store.last_mark(FOREVER)
+    # Before the rows, so that the export has every write that its marks stand for.
+    marks = await store.latest_marks(FOREVER, _MOST_MARKS)
     about = await estimate_rows(store)
-    out.write(lines.encode_lines([lines.First(lines.FORMAT, about)]))
-    records = newest = 0
+    kept = {n: notes[n] for n in notes if n in (STANDING, Lineage.NAME) or n.startswith(VOIDS)}
+    out.write(lines.encode_lines([lines.First(lines.FORMAT, about, notes[IDENTITY], marks, kept)]))
+    records = 0
     async for page in pages(store):
         batch = [
             lines.line_of(record_id, row.body, codec.decode_record(record_id, row.body))
@@ -45,10 +49,8 @@ async def export_store(
         ]
         out.write(lines.encode_lines(batch))
         records += len(batch)
-        newest = max(newest, *(row.version for row in page.rows.values()))
         progress(records, about)
-    # A version is the time of its write. It shows the first release, which leaves no mark.
-    overtaken = newest > began + standing.clock.skew or await store.last_mark(FOREVER) != last_mark
+    overtaken = set(await store.latest_marks(FOREVER, _MOST_MARKS)) != set(marks)
     if overtaken and closed:
         raise TransferError(
             "a server wrote to the store although it is retired, so this export has no last line"

@@ -6,6 +6,7 @@ from functools import partial
 from typing import IO
 
 from msgspec import DecodeError
+from msgspec.structs import replace
 
 from semel_server.app.transfer import lines
 from semel_server.app.transfer.closing import IMPORTING, set_closed, why_closed
@@ -13,9 +14,12 @@ from semel_server.app.transfer.rows import TransferError, pages, write_of
 from semel_server.core import codec
 from semel_server.core.limits import FOREVER, MIB
 from semel_server.core.record import ID_BYTES
-from semel_server.stores.base import Store, Write
+from semel_server.service.regions.moves import notes_for_new_identity
+from semel_server.stores.base import IDENTITY, INCARNATION, STANDING, Proof, Store, Write
 from semel_server.stores.sealed import Keyring
 from semel_server.stores.sealed.keyring import key_id_of
+from semel_server.trust.notes import SharedClock, Standing
+from semel_server.trust.recovery import set_note
 
 # Far more than the largest record takes.
 _LINE_BYTES = 8 * MIB
@@ -54,7 +58,8 @@ class Importer:
         self._batch_bytes = 0
         self._now = 0
 
-    async def run(self, file: IO[bytes]) -> None:
+    async def run(self, file: IO[bytes], *, as_new_store: bool = False) -> None:
+        """A store that was empty becomes the exported one, unless it is to be a new store."""
         parsed = _parse(file)
         number, first = next(parsed, (1, None))
         if not isinstance(first, lines.First):
@@ -76,6 +81,8 @@ class Importer:
         else:
             raise TransferError(f"the export was cut short after line {number}")
         if self.closed and not self.conflicts:
+            if first.identity and not as_new_store:
+                await _take_identity(self._store, first)
             await set_closed(self._store, "")
             self.closed = False
 
@@ -133,6 +140,23 @@ class Importer:
         else:
             self.conflicts += 1
             self._conflict(number, write.id)
+
+
+async def _take_identity(store: Store, first: lines.First) -> None:
+    """Servers and the witness then judge the store as they would a restored backup."""
+    _, notes = await store.notes()
+    incarnation, quoted = notes[INCARNATION], notes.get(STANDING, "")
+    for mark in await store.lacking(first.marks) if first.marks else ():
+        await store.mark(Proof(incarnation, quoted, [], mark))
+    # Servers that already run on the empty store go on with it, under its new identity.
+    own = Standing.from_notes(notes).cloned_from
+    former = own if notes[IDENTITY] == first.identity else notes[IDENTITY]
+    exported = Standing.from_notes(first.notes)
+    # The exported skew was for another database's clock.
+    standing = replace(exported, settled="", cloned_from=former, clock=SharedClock())
+    taken = first.notes | {STANDING: standing.as_note(first.notes), IDENTITY: first.identity}
+    for name, value in (notes_for_new_identity(notes, former, first.identity) | taken).items():
+        await set_note(store, name, value)
 
 
 def _parse(file: IO[bytes]) -> Iterator[tuple[int, lines.First | lines.Line | lines.Last]]:

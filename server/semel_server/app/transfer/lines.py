@@ -6,6 +6,7 @@ from msgspec import Struct, json
 
 from semel_server.core import codec
 from semel_server.core.record import Record
+from semel_server.stores.base import Mark
 
 FORMAT = 1
 
@@ -14,6 +15,10 @@ class First(Struct, tag="semel-export", frozen=True):
     format: int
     # An estimate, for a progress bar.
     about: int
+    # What makes a store that is filled from this export the same store. Absent before 0.3.
+    identity: str = ""
+    marks: list[Mark] = []
+    notes: dict[str, str] = {}
 
 
 class Line(Struct, tag="record", frozen=True, omit_defaults=True, kw_only=True, gc=False):

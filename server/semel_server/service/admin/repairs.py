@@ -152,7 +152,7 @@ async def _void_copies(route: Route) -> None:
     Overwriting a copy is not enough: Redis may be unreachable, or bring the old one back.
     """
     engine = route.engine
-    engine.hear_of_redaction(route.policy.namespace, engine.link.clock.now() + limits.SECOND)
+    engine.hear_of_redaction(route.policy.namespace, engine.link.now() + limits.SECOND)
     await engine.share_redactions()
     # Another region may have a Redis where this one has none.
     if engine.has_front or not isinstance(route.placement, Regional):

@@ -69,9 +69,6 @@ class Forwarder:
                 job.outcome = Refusal(reason, reply.error.message)
             else:
                 job.outcome = getattr(reply, job.kind)
-                if job.kind == "lookup":
-                    # A home that runs the first release sends the record's fingerprint.
-                    reply.lookup.DiscardUnknownFields()
                 self._track(job, reply)
         if self._copies is not None:
             answered = [

@@ -1,7 +1,6 @@
 """This server's dealings with the other regions, of which there may be none."""
 
 import asyncio
-import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -44,9 +43,10 @@ class Regions:
 
     async def await_agreement(self, route: Route) -> Refusal | None:
         """Why a closed route is still closed after a short wait, if it is."""
-        deadline = time.monotonic() + _AGREEMENT_WAIT
+        monotonic = route.engine.link.machine.monotonic
+        deadline = monotonic() + _AGREEMENT_WAIT
         while route.blocked and route.blocked.reason is Reason.HOME_UNAVAILABLE:
-            if time.monotonic() > deadline:
+            if monotonic() > deadline:
                 break
             await asyncio.sleep(INTERVAL_UNTIL_AGREED)
         return route.blocked

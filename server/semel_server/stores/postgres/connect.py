@@ -15,6 +15,16 @@ from semel_server.stores import urls
 
 _DESCRIBE_BACKEND = b"SELECT current_setting('transaction_read_only'), pg_backend_pid()"
 _PER_HOST = ("host", "hostaddr", "port")
+# The settings that choose a store, and the variables from which libpq fills them in.
+_CHOOSING = {
+    "host": "PGHOST",
+    "hostaddr": "PGHOSTADDR",
+    "port": "PGPORT",
+    "dbname": "PGDATABASE",
+    "user": "PGUSER",
+    "options": "PGOPTIONS",
+    "service": "PGSERVICE",
+}
 
 
 class Connection(psycopg.AsyncConnection[TupleRow]):
@@ -105,6 +115,15 @@ async def _ask(pgconn: PGconn, sql: bytes, seconds: float) -> PGresult:
     if not results[-1].ntuples:
         raise psycopg.OperationalError(results[-1].get_error_message())
     return results[-1]
+
+
+def address_of(url: str) -> str:
+    """The settings that choose the database and its schema. The URL must be a valid one."""
+    hosts = [
+        [settings.get(name) or os.environ.get(variable, "") for name, variable in _CHOOSING.items()]
+        for settings in _settings_by_host(url, Timings())
+    ]
+    return ascii(sorted(hosts))
 
 
 def describe(error: Exception) -> str:

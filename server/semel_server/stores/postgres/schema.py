@@ -33,6 +33,7 @@ _LEDGER = (
     "CREATE TABLE IF NOT EXISTS semel_migrations"
     " (version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
 )
+_MARKS_IN_LEDGER = -1
 _LACKING = (
     "SELECT string_agg(privilege || ' on ' || name, ', ')"
     " FROM unnest('{semel_records,semel_notes,semel_marks}'::text[]) name,"
@@ -48,18 +49,16 @@ async def lacking_rights(connection: Connection) -> str:
 
 
 async def pending(connection: Connection) -> list[tuple[int, str]]:
-    """The migrations and additions that the database still needs, by their number in the ledger.
-
-    An addition's is negative there, because older servers go by the highest.
-    """
-    applied: set[int] = set()
+    """The number and SQL of each migration that the database still needs."""
+    applied = 0
     cursor = await connection.execute("SELECT to_regclass('semel_migrations') IS NOT NULL")
     if await cursor.fetchone() == (True,):
         cursor = await connection.execute("SELECT version FROM semel_migrations")
-        applied = {version for (version,) in await cursor.fetchall()}
-    return migrations.pending(_PACKAGE, max(applied, default=0)) + [
-        (-number, sql) for number, sql in migrations.additions(_PACKAGE) if -number not in applied
-    ]
+        rows = await cursor.fetchall()
+        applied = max(
+            [migrations.MARKS if n == _MARKS_IN_LEDGER else n for (n,) in rows], default=0
+        )
+    return migrations.pending(_PACKAGE, applied)
 
 
 async def migrate(hosts: Hosts) -> bool:
@@ -97,7 +96,8 @@ async def _apply_pending(connection: Connection) -> bool:
     scripts = dict(await pending(connection))
     for number, sql in scripts.items():
         await connection.execute(sql.encode())
-        await connection.execute("INSERT INTO semel_migrations VALUES (%s)", [number])
+        recorded = _MARKS_IN_LEDGER if number == migrations.MARKS else number
+        await connection.execute("INSERT INTO semel_migrations VALUES (%s)", [recorded])
     await connection.execute("SELECT semel_commit_durably()")
     return 1 in scripts
 

@@ -35,6 +35,10 @@ _WRITE_ONE = b"semel_write_one($1, $2, $3, $4, $5, $6, $7)"
 _WRITE = b"semel_write($1, $2, $3, $4, $5, $6, $7, $8)"
 _WRITE_NOTHING = b"semel_write_nothing()"
 _PROVED = b"SELECT semel_proved(%b, $%d, $%d, $%d)"
+_LATEST_MARKS = (
+    b"SELECT writer, sequence, at FROM semel_marks WHERE at > 0 AND at < $1"
+    b" ORDER BY at DESC LIMIT $2"
+)
 _ALL_NOTES = b"SELECT * FROM semel_read_notes() UNION ALL SELECT 'incarnation', %b"
 _NOTES = _ALL_NOTES % b"convert_to(semel_incarnation(), 'UTF8')"
 # For a database that has not been brought up to date, such as an old backup.
@@ -96,11 +100,14 @@ class PostgresStore:
         result = await self._pool.run(b"SELECT semel_lacking($1, $2)", writers, sequences)
         return [marks[int.from_bytes(_value(result, row, 0)) - 1] for row in range(result.ntuples)]
 
-    async def last_mark(self, before: int) -> int:
+    async def latest_marks(self, before: int, limit: int) -> list[Mark]:
         if not self._has_marks:
-            return 0
-        result = await self._pool.run(b"SELECT semel_last_mark($1)", _int8(before))
-        return int.from_bytes(_value(result, 0, 0))
+            return []
+        result = await self._pool.run(_LATEST_MARKS, _int8(before), _int8(limit))
+        return [
+            Mark(*[int.from_bytes(_value(result, row, column)) for column in range(3)])
+            for row in range(result.ntuples)
+        ]
 
     async def forget_marks(self, below: int) -> None:
         await self._pool.commit(b"SELECT semel_forget_marks($1)", _int8(below))

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -28,6 +28,9 @@ _DELETE_PROBE: Command = ("DEL", "semel:probe")
 _SCRIPT_PROBE: Command = ("EVAL", _GET, 2, "semel:probe", "semel:probe2", 0)
 # Keys of many slots. A proxy reaches them all, and a Cluster node redirects some.
 _SLOTS_PROBE: list[Command] = [("GETRANGE", f"semel:probe{n}", 0, 0) for n in range(16)]
+# A walk is an operator's, and no caller waits for it. Each value may take a megabyte.
+_WALK_SECONDS = 30.0
+_WALK_VALUES = 100
 
 
 class Entry(Struct, frozen=True, gc=False):
@@ -106,6 +109,22 @@ class RedisFront:
         """Like `put` for a few values, and says whether Redis took them all."""
         replies = await self._spread([(entry.key, _set(entry)) for entry in entries])
         return all(reply == b"OK" for reply in replies)
+
+    async def walk(self, pattern: bytes) -> AsyncIterator[dict[bytes, bytes]]:
+        """Every value whose key matches, a few at a time. Unlike the rest, it raises StoreError."""
+        await self._redis.locate()
+        redis = self._redis
+        for node in list(redis.masters.values()) if isinstance(redis, Cluster) else [redis.node]:
+            cursor = b"0"
+            while True:
+                scan: Command = (b"SCAN", cursor, b"MATCH", pattern, b"COUNT", 1000)
+                ((cursor, keys),) = await node.ask([scan], _WALK_SECONDS)
+                for start in range(0, len(keys), _WALK_VALUES):
+                    some = keys[start : start + _WALK_VALUES]
+                    values = await node.ask([(b"GET", key) for key in some], _WALK_SECONDS)
+                    yield {key: value for key, value in zip(some, values, strict=True) if value}
+                if cursor == b"0":
+                    break
 
     def _owner(self, key: bytes) -> Node | None:
         return self._redis.owner(key) if isinstance(self._redis, Cluster) else self._redis.node

@@ -11,12 +11,13 @@ from importlib.resources import files
 from typing import Any
 
 import hiredis
+import redis
 from redis import exceptions
 from redis.asyncio import Connection, SSLConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from semel_server.core.errors import StoreError
+from semel_server.core.errors import ConfigError, StoreError
 from semel_server.stores.redis.url import Address
 from semel_server.stores.watchdog import Watchdog
 
@@ -54,6 +55,11 @@ class Node:
     """Holds one connection for each call that has overlapped. It never sends a command twice."""
 
     def __init__(self, address: Address, options: Mapping[str, Any], kind: str = "Redis") -> None:
+        if redis.VERSION < (8,):
+            raise ConfigError(
+                f"Redis needs redis-py 8 or later, not {redis.__version__}: install the `server`"
+                " extra"
+            )
         self.address = address
         self.name = f"{kind} at {address[0]}:{address[1]}"
         self._options = options

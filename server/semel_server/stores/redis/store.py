@@ -36,9 +36,9 @@ _KEYS = tuple(f"semel:store:{name}" for name in ("notes", "records", "ids", "ope
 _FORMAT_KEY = "semel:store:format"
 _OPEN = script("store_open")
 _NOTES = script("store_prelude", "store_notes")
-_READ, _WRITE, _SCAN, _DUE, _PUT_NOTE, _LACKING, _LAST_MARK, _FORGET_MARKS = (
+_READ, _WRITE, _SCAN, _DUE, _PUT_NOTE, _LACKING, _MARKS, _FORGET_MARKS = (
     script("store_prelude", "store_same", f"store_{name}")
-    for name in ("read", "write", "scan", "due", "put_note", "lacking", "last_mark", "forget_marks")
+    for name in ("read", "write", "scan", "due", "put_note", "lacking", "marks", "forget_marks")
 )
 
 
@@ -121,8 +121,11 @@ class RedisStore:
     async def lacking(self, marks: Sequence[Mark]) -> list[Mark]:
         return [marks[position - 1] for position in await self._run(_LACKING, *_pairs(marks))]
 
-    async def last_mark(self, before: int) -> int:
-        return int(await self._run(_LAST_MARK, before))
+    async def latest_marks(self, before: int, limit: int) -> list[Mark]:
+        flat = await self._run(_MARKS)
+        pairs = zip(flat[::2], flat[1::2], strict=True)
+        marks = [Mark(int(writer), *map(int, mark.split())) for writer, mark in pairs]
+        return sorted([it for it in marks if 0 < it.at < before], key=lambda it: -it.at)[:limit]
 
     async def forget_marks(self, below: int) -> None:
         await self._run(_FORGET_MARKS, below)

@@ -1,6 +1,6 @@
 """The Redis front, with its copies sealed."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 from semel_server.core.timings import Timings
 from semel_server.stores.redis.front import Entry, RedisFront
@@ -17,6 +17,10 @@ class SealedFront(RedisFront):
     async def get(self, keys: Sequence[bytes]) -> list[bytes]:
         values = await super().get(keys)
         return list(map(self._keyring.open, keys, values)) if self._keyring.ids else values
+
+    async def walk(self, pattern: bytes) -> AsyncIterator[dict[bytes, bytes]]:
+        async for values in super().walk(pattern):
+            yield {key: self._keyring.open(key, value) for key, value in values.items()}
 
     async def put(self, entries: Sequence[Entry]) -> None:
         if self._keyring.ids:

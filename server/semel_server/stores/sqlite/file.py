@@ -147,9 +147,8 @@ def _prepare(db: sqlite3.Connection) -> None:
         (applied,) = db.execute("PRAGMA user_version").fetchone()
         for number, script in migrations.pending(_PACKAGE, applied):
             _run(db, script)
-            db.execute(f"PRAGMA user_version = {number}")
-        for _, script in migrations.additions(_PACKAGE):
-            _run(db, script)
+            if number != migrations.MARKS:  # that one can be run again
+                db.execute(f"PRAGMA user_version = {number}")
 
 
 def _run(db: sqlite3.Connection, script: str) -> None:

@@ -120,9 +120,9 @@ class SqliteStore:
     async def lacking(self, marks: Sequence[Mark]) -> list[Mark]:
         return await self._call(lambda db: _lacking(db, marks))
 
-    async def last_mark(self, before: int) -> int:
-        sql = "SELECT coalesce(max(at), 0) FROM semel_marks WHERE at < ?"
-        return await self._call(lambda db: int(db.execute(sql, (before,)).fetchone()[0]))
+    async def latest_marks(self, before: int, limit: int) -> list[Mark]:
+        sql = "SELECT * FROM semel_marks WHERE at > 0 AND at < ? ORDER BY at DESC LIMIT ?"
+        return await self._call(lambda db: [Mark(*row) for row in db.execute(sql, (before, limit))])
 
     async def forget_marks(self, below: int) -> None:
         sql = "DELETE FROM semel_marks WHERE writer < ?"

@@ -1,14 +1,20 @@
-"""What the servers of a store have found out about it, as they keep it in its `standing` note."""
+"""What the servers of a store keep in its notes. These are stored formats."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from enum import StrEnum
+from typing import ClassVar, Self
 
-from msgspec import DecodeError, Struct, json, to_builtins
+from msgspec import DecodeError, Struct, field, json, to_builtins
 
 from semel_server.core.errors import StoreError
 from semel_server.core.limits import SECOND
 from semel_server.stores.base import STANDING
+
+# While this note is not empty, it says why nobody may use the store.
+CLOSED = "closed"
+# A note of this name and a namespace's holds the time before which its copies are void.
+VOIDS = "redacted/"
 
 
 class Kind(StrEnum):
@@ -35,6 +41,8 @@ class Finding(Struct, frozen=True):
     lost_from: int = 0
     # The latest write that the finder knows to be missing, or 0.
     last_lost: int = 0
+    # The branch on which the finder last trusted the store.
+    branch: str = ""
 
     @property
     def lost_until(self) -> int:
@@ -54,7 +62,7 @@ class Finding(Struct, frozen=True):
         return other is None or list(Kind).index(self.kind) > list(Kind).index(other.kind)
 
 
-class Leap(Struct, frozen=True):
+class ClockJump(Struct, frozen=True):
     """The store's clock showed `seen_at`, which was `lead` microseconds too late."""
 
     seen_at: int
@@ -68,30 +76,52 @@ class Leap(Struct, frozen=True):
 class SharedClock(Struct, frozen=True, omit_defaults=True):
     # What every server adds to the store's clock, to make up for its steps.
     skew: int = 0
-    leap: Leap | None = None
+    # A jump ahead that has not been undone. The store counts as down meanwhile.
+    jump: ClockJump | None = field(default=None, name="leap")
     # When an operator last accepted the clock as it was. It only rises.
     accepted_at: int = 0
 
     @property
     def summary(self) -> str:
         """Empty while there is nothing to say."""
-        if self.leap:
-            return self.leap.summary
+        if self.jump:
+            return self.jump.summary
         if self.skew < 0:
             return f"the store's clock leapt ahead, so servers take {-self.skew // SECOND} s off it"
         stepped = f"the store's clock stepped back, so servers add {self.skew // SECOND} s to it"
         return stepped if self.skew else ""
 
 
-class Standing(Struct, frozen=True, omit_defaults=True):
+class Note(Struct, frozen=True, omit_defaults=True):
+    """A note that holds a JSON object."""
+
+    NAME: ClassVar[str]
+
+    @classmethod
+    def from_notes(cls, notes: Mapping[str, str]) -> Self:
+        try:
+            return json.decode(notes.get(cls.NAME) or "{}", type=cls)
+        except DecodeError as error:
+            raise StoreError(f"the note {cls.NAME!r} cannot be read: {error}") from None
+
+    def as_note(self, notes: Mapping[str, str]) -> str:
+        """The text to store. It keeps the fields that a later release added to the stored note."""
+        stored = json.decode(notes.get(self.NAME) or "{}")
+        unknown = {name: stored[name] for name in stored if name not in self.__struct_fields__}
+        return json.encode(to_builtins(self) | unknown).decode()
+
+
+class Standing(Note, frozen=True):
     """Every write quotes this note, so a change to it binds all servers at once."""
+
+    NAME: ClassVar[str] = STANDING
 
     # The incarnation of the store that every server has had time to check.
     settled: str = ""
     finding: Finding | None = None
     # When an operator last accepted a loss. It only rises, and forgives the marks from before it.
     accepted_at: int = 0
-    # The stores whose loss was accepted in favour of this one, and the one that it is a clone of.
+    # The stores whose loss was accepted in favour of this one, and the identity that it had before.
     replaces: tuple[str, ...] = ()
     cloned_from: str = ""
     clock: SharedClock = SharedClock()
@@ -99,18 +129,37 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     generation: int = 0
     generation_began: int = 0
 
-    @classmethod
-    def from_notes(cls, notes: Mapping[str, str]) -> "Standing":
-        try:
-            return json.decode(notes.get(STANDING) or "{}", type=cls)
-        except DecodeError as error:
-            raise StoreError(f"the note {STANDING!r} cannot be read: {error}") from None
 
-    def as_note(self, notes: Mapping[str, str]) -> str:
-        """It keeps the fields that a later release has added to the note that is there."""
-        stored = json.decode(notes.get(STANDING) or "{}")
-        unknown = {name: stored[name] for name in stored.keys() - self.__struct_fields__}
-        return json.encode(to_builtins(self) | unknown).decode()
+class Lineage(Note, frozen=True):
+    """Tells the store's own past from that of its clones, which have the same identity.
+
+    Each incarnation of a store is a branch of its history. A clone has its original's earlier
+    branches, and then branches of its own.
+    """
+
+    NAME: ClassVar[str] = "lineage"
+
+    # The store's latest branches, oldest first, each with the time at which the store left it.
+    branches: dict[str, int] = {}
+    # Digests of the latest addresses at which it has been served.
+    addresses: tuple[str, ...] = ()
+    # The branches that were seen in use while this store was on another.
+    clones: tuple[str, ...] = ()
+
+
+class Presence(Note, frozen=True):
+    """What running servers show of themselves. Losing it loses no record."""
+
+    NAME: ClassVar[str] = "presence"
+
+    # A server that says that it is the only one. Any other server empties this.
+    lone_server: str = ""
+    # The store's time, with its skew, as a server had it a few seconds ago at most.
+    time: int = 0
+
+
+def voids_in(notes: Mapping[str, str]) -> dict[str, int]:
+    return {name: int(value) for name, value in notes.items() if name.startswith(VOIDS)}
 
 
 def utc(microseconds: int) -> str:

@@ -1,6 +1,6 @@
 """What `semel recover` and `doctor` read in a store, and what an operator's decision changes."""
 
-import secrets
+import asyncio
 from collections.abc import Callable, Mapping
 from enum import StrEnum
 from typing import NamedTuple
@@ -8,11 +8,13 @@ from typing import NamedTuple
 from msgspec import Struct, json
 from msgspec.structs import replace
 
-from semel_server.core.timings import Timings
-from semel_server.engine.findings import Finding, Kind, SharedClock, Standing
-from semel_server.engine.guard import Guard
-from semel_server.engine.witness import Witness
-from semel_server.stores.base import IDENTITY, STANDING, GoneError, Store
+from semel_server.core.errors import StoreError
+from semel_server.stores.base import IDENTITY, STANDING, Store
+from semel_server.trust.judge import judge
+from semel_server.trust.losses import own_testimonies
+from semel_server.trust.notes import Finding, Kind, Lineage, SharedClock, Standing
+from semel_server.trust.observe import Lookout
+from semel_server.trust.witness import Testimony
 
 # A decision's note is this and its time.
 _RECOVERY = "recovery/"
@@ -41,16 +43,32 @@ class Report(NamedTuple):
     recoveries: list[Recovery]
 
 
-async def inspect(store: Store, witness: Witness | None, timings: Timings) -> Report:
+async def inspect(lookout: Lookout) -> Report:
     """What servers have noted, and what one that started now would find. It changes nothing."""
-    now, notes = await store.notes()
-    if IDENTITY not in notes:
-        raise GoneError("the store has been emptied")
-    standing = Standing.from_notes(notes)
-    guard = Guard(store, witness, timings, follows_any_store=False)
-    finding = (await guard.review(notes, standing, now + standing.clock.skew)).finding
+    trust = lookout.first_trust()
+    seen = await lookout.observe(trust)
+    notes = seen.notes
     past = [json.decode(notes[n], type=Recovery) for n in sorted(notes) if n.startswith(_RECOVERY)]
-    return Report(finding, standing.clock, past)
+    return Report(judge(lookout.setup, trust, seen).trust.finding, seen.standing.clock, past)
+
+
+async def testimonies_about(lookout: Lookout, finding: Finding) -> list[Testimony]:
+    """What the witness has from the servers of the store that had the writes."""
+    trust = lookout.first_trust()
+    seen = await lookout.observe(trust)
+    heard = lookout.witness and await lookout.witness.hear(finding.identity)
+    if not (heard and seen.heard):
+        raise StoreError("Redis does not answer")
+    if finding.identity == seen.notes[IDENTITY]:
+        return own_testimonies(lookout.setup, trust, seen)
+    return [it for it in heard.testimonies if it.branch in ("", finding.branch)]
+
+
+async def is_served_elsewhere(lookout: Lookout, finding: Finding) -> bool:
+    """Whether the store that had the writes is still in use. This one is then not its heir."""
+    before = await testimonies_about(lookout, finding)
+    await asyncio.sleep(2 * lookout.setup.timings.heartbeat)
+    return any(it not in before for it in await testimonies_about(lookout, finding))
 
 
 async def accept_loss(store: Store, finding: Finding, who: str, reason: str) -> None:
@@ -58,15 +76,15 @@ async def accept_loss(store: Store, finding: Finding, who: str, reason: str) -> 
 
     def accept(standing: Standing, now: int) -> Standing:
         found = [finding, standing.finding]
-        replaced = [it.identity for it in found if it and it.kind is Kind.REPLACED]
-        return _accepted(standing, max(now, finding.last_lost), replaced)
+        replaced = {it.identity for it in found if it and it.kind is Kind.REPLACED}
+        standing = replace(standing, replaces=tuple(sorted(replaced.union(standing.replaces))))
+        return _accepted(standing, max(now, finding.last_lost))
 
     await _change_standing(store, accept)
 
 
 async def make_new_store(
-    store: Store,
-    finding: Finding | None,
+    lookout: Lookout,
     who: str,
     reason: str,
     renamed: Callable[[Mapping[str, str], str, str], dict[str, str]],
@@ -75,16 +93,17 @@ async def make_new_store(
 
     `renamed` takes the notes, the old identity and the new one, and gives the notes to change.
     """
+    store = lookout.store
     _, notes = await store.notes()
-    old, new = notes[IDENTITY], secrets.token_hex(16)
+    old, new = notes[IDENTITY], lookout.machine.random_bytes(16).hex()
     await _keep(store, Choice.AS_NEW_STORE, who, reason, f"the store's identity was {old}")
-    # First, so that the clone's servers take the change of identity for what it is.
+    # First, so that the store's servers take the change of identity for what it is.
     await _change_standing(store, lambda standing, _: replace(standing, cloned_from=old))
-    for name, value in (renamed(notes, old, new) | {IDENTITY: new}).items():
-        await store.put_note(name, value, notes[name])
-    # The original's servers must still stop if they are ever pointed at the clone.
-    replaced = [finding.identity] if finding and finding.kind is not Kind.BEHIND_WITNESS else []
-    await _change_standing(store, lambda standing, now: _accepted(standing, now, replaced))
+    # The store belongs at this address, whichever other store the witness knows there.
+    lineage = Lineage(addresses=(lookout.setup.address,)).as_note({})
+    for name, value in (renamed(notes, old, new) | {Lineage.NAME: lineage, IDENTITY: new}).items():
+        await set_note(store, name, value)
+    await _change_standing(store, _accepted)
 
 
 async def accept_clock(store: Store, clock: SharedClock, who: str, reason: str) -> None:
@@ -97,15 +116,16 @@ async def accept_clock(store: Store, clock: SharedClock, who: str, reason: str) 
     await _change_standing(store, accept)
 
 
-def _accepted(standing: Standing, now: int, replaced: list[str]) -> Standing:
-    """The store settles again, which gives a clone time to see that its original is alive."""
-    return replace(
-        standing,
-        settled="",
-        finding=None,
-        accepted_at=max(now, standing.accepted_at) + 1,
-        replaces=tuple(sorted({*standing.replaces, *replaced})),
-    )
+async def set_note(store: Store, name: str, value: str) -> None:
+    """Whatever the note holds now."""
+    while not await store.put_note(name, value, (await store.notes())[1].get(name)):
+        pass
+
+
+def _accepted(standing: Standing, now: int) -> Standing:
+    """The store settles again, so that every server has dropped its evidence before it grants."""
+    accepted_at = max(now, standing.accepted_at) + 1
+    return replace(standing, settled="", finding=None, accepted_at=accepted_at)
 
 
 async def _keep(store: Store, choice: Choice, who: str, reason: str, summary: str) -> None:

@@ -1,0 +1,2 @@
+-- Each writer, followed by its mark.
+return redis.call('HGETALL', marks)
