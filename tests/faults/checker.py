@@ -35,6 +35,8 @@ class Circumstances:
     losses: list[Loss] = field(default_factory=list)
     # When some server may have been unable to reach its store.
     cut_off: list[Period] = field(default_factory=list)
+    # In seconds: how far the servers' idea of the store's time may have been out.
+    slack: float = CLOCK_SLACK
 
 
 def check(
@@ -46,7 +48,7 @@ def check(
         by_key[op.request.key].append(op)
     violations = []
     for key, its_operations in by_key.items():
-        story = Story(its_operations, namespaces[key.namespace], known.calm_from)
+        story = Story(its_operations, namespaces[key.namespace], known.calm_from, known.slack)
         for rule, found in _apply_rules(story, known):
             if evidence := next(found, None):
                 violations.append(Violation(rule, key, evidence))
@@ -77,7 +79,7 @@ def _apply_rules(whole: Story, known: Circumstances) -> Iterator[tuple[str, Evid
     if story.namespace.forgets and story.operations:
         yield applied(later_rules.no_early_forgetting, story)
         yield applied(later_rules.nothing_outlives_its_key, story)
-        changes_at = story.operations[0].sent + story.namespace.retention - CLOCK_SLACK
+        changes_at = story.operations[0].sent + story.namespace.retention - story.slack
     if edits := [op.sent for op in story.operations if op.request.kind is Kind.EDIT]:
         yield applied(later_rules.no_outdated_result, story, known.cut_off)
         yield applied(later_rules.an_edit_frees_no_key, story)

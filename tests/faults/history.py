@@ -24,6 +24,10 @@ class Kind(StrEnum):
     LOOKUP = auto()
     # An operator replaces a finished key's result with `result`, which may be ERASED.
     EDIT = auto()
+    # An operator gives `result` to the `attempt` that is in doubt.
+    RESOLVE = auto()
+    # A caller takes back the Claim with `attempt_id`, whose answer it never heard.
+    WITHDRAW = auto()
 
 
 class Status(StrEnum):
@@ -70,6 +74,7 @@ class Request(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
     attempt_id: str = ""
     on_unknown: str = "retry"
     wait: float = 0.0
+    attempt: int = 0
 
 
 class Answer(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tests.faults.history import Kind, Operation, Status, is_decision
-from tests.faults.story import CLOCK_SLACK, FINISHES, READS, Evidence, Story, result_of
+from tests.faults.story import FINISHES, READS, Evidence, Story, result_of
 
 # In seconds: longer than any fault holds a request back, plus the time for which a write is valid.
 _LATEST_EFFECT = 5.0
@@ -30,7 +30,7 @@ class Loss(NamedTuple):
 
 def no_early_forgetting(story: Story) -> Evidence:
     """A key starts again only a whole retention after its last lease or its result."""
-    retention = story.namespace.retention - CLOCK_SLACK
+    retention = story.namespace.retention - story.slack
     first_sent = {
         op.request.token: op.sent
         for op in reversed(story.operations)

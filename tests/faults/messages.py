@@ -5,6 +5,7 @@ from typing import Any
 
 import grpc
 
+from semel.v1 import admin_pb2
 from semel.v1 import idempotency_pb2 as pb
 from tests.faults.history import ERASED, NO_ANSWER, Answer, Kind, Request, Status
 
@@ -50,7 +51,22 @@ def encode(request: Request) -> tuple[str, Any]:
         return "complete", pb.CompleteRequest(token=request.token, **fields)
     if kind is Kind.RENEW:
         return "renew", pb.RenewRequest(token=request.token, **fields)
+    if kind is Kind.WITHDRAW:
+        retryable = pb.FAILURE_KIND_RETRYABLE
+        return "fail", pb.FailRequest(attempt_id=request.attempt_id, kind=retryable, **fields)
     return "fail", pb.FailRequest(token=request.token, kind=_FAILURES[kind], **fields)
+
+
+def encode_admin(request: Request) -> tuple[str, Any]:
+    """The admin method and its request. A key that is erased must be alone in its scope."""
+    key, result = request.key, pb.Result(body=request.result.encode())
+    common = {"namespace": key.namespace, "scope": key.scope, "reason": "a drill"}
+    if request.kind is Kind.RESOLVE:
+        common |= {"key": key.key, "attempt": request.attempt, "result": result}
+        return "Resolve", admin_pb2.ResolveRequest(**common)
+    if request.result == ERASED:
+        return "Erase", admin_pb2.EraseRequest(**common)
+    return "Correct", admin_pb2.CorrectRequest(key=key.key, result=result, **common)
 
 
 def decode_reply(reply: pb.Reply) -> Answer:
@@ -59,7 +75,7 @@ def decode_reply(reply: pb.Reply) -> Answer:
 
 def decode(reply: object) -> Answer:
     if isinstance(reply, pb.Error):
-        return _refusal(reply.reason)
+        return refusal(reply.reason)
     if isinstance(reply, pb.ClaimResponse):
         status, token = _OUTCOMES[reply.outcome], reply.token
     elif isinstance(reply, pb.LookupResponse):
@@ -80,8 +96,8 @@ def decode_status(error: grpc.aio.AioRpcError) -> Answer:
     """Only the server's own errors carry details. The rest come from a broken connection."""
     if "grpc-status-details-bin" not in error.trailing_metadata():
         return NO_ANSWER
-    return _refusal((error.details() or "").partition(":")[0])
+    return refusal((error.details() or "").partition(":")[0])
 
 
-def _refusal(reason: str) -> Answer:
+def refusal(reason: str) -> Answer:
     return _REFUSALS.get(reason) or Answer(Status.ERROR, result=reason)

@@ -1,9 +1,10 @@
 """The promises, as rules about one key's story. Each yields the operations that break it."""
 
+import math
 from collections.abc import Callable
 
 from tests.faults.history import Kind, Status, is_decision
-from tests.faults.story import CLOCK_SLACK, FINISHES, GIVING_UP, READS, Evidence, Story, result_of
+from tests.faults.story import FINISHES, GIVING_UP, READS, Evidence, Story, result_of
 
 
 def one_grant_per_attempt(story: Story) -> Evidence:
@@ -30,7 +31,7 @@ def no_takeover_of_a_live_lease(story: Story) -> Evidence:
     """A lease lasts from when it was asked for, unless its owner gives up."""
     for lease in story.leases:
         attempt = story.attempt(lease)
-        ends = lease.sent + lease.request.lease - CLOCK_SLACK
+        ends = lease.sent + lease.request.lease - story.slack
         for op in story.answered(Status.ACQUIRED, Status.HELD, Status.UNKNOWN):
             if op.answer.status is Status.ACQUIRED:
                 follows = op.answer.attempt > attempt
@@ -61,6 +62,7 @@ def no_grant_lost(story: Story) -> Evidence:
                     and rival.sent < op.received
                     and not 0 < rival.answer.attempt <= grant.answer.attempt
                 ]
+                rivals += story.maybe_applied((Kind.RESOLVE,), op.received)
                 if not rivals and op.received < grant.sent + story.namespace.retention:
                     yield grant, op
 
@@ -94,7 +96,7 @@ def no_early_expiry(story: Story) -> Evidence:
         if story.finished_by < op.sent:
             changes += story.maybe_applied(FINISHES, op.sent)[:1]
         for change in changes:
-            if op.received < change.sent + story.namespace.retention - CLOCK_SLACK:
+            if op.received < change.sent + story.namespace.retention - story.slack:
                 yield change, op
 
 
@@ -142,10 +144,26 @@ def no_checkpoint_lost(story: Story) -> Evidence:
 def one_payload(story: Story) -> Evidence:
     """A Claim gets MISMATCH exactly when its fingerprint is not the key's."""
     matched = story.answered(Status.ACQUIRED, Status.REPLAY, Status.IN_PROGRESS, Status.HELD)
-    for op in (matched + story.answered(Status.MISMATCH)) if matched else []:
+    refused = story.answered(Status.MISMATCH)
+    if story.withdrawals:
+        # A withdrawal unbinds the key from its payload, until a Claim is granted and stays so.
+        withdrawn = {op.request.attempt_id for op in story.withdrawals}
+        binding = [op for op in story.grants if op.request.attempt_id not in withdrawn][:1]
+        bound_at = binding[0].received if binding else math.inf
+        matched = binding + [op for op in matched if op.sent > bound_at]
+        refused = [op for op in refused if op.sent > bound_at]
+    for op in (matched + refused) if matched else []:
         same = op.request.fingerprint == matched[0].request.fingerprint
         if same == (op.answer.status is Status.MISMATCH):
             yield matched[0], op
+
+
+def no_grant_after_a_withdrawal(story: Story) -> Evidence:
+    for withdrawal in story.withdrawals:
+        for grant in story.grants:
+            same = grant.request.attempt_id == withdrawal.request.attempt_id
+            if same and withdrawal.answer.status is Status.OK and grant.sent > withdrawal.received:
+                yield withdrawal, grant
 
 
 def no_unexpected_error(story: Story) -> Evidence:
@@ -173,4 +191,5 @@ ONE_LIFE: list[Callable[[Story], Evidence]] = [
     held_keys_stay_held,
     no_checkpoint_lost,
     one_payload,
+    no_grant_after_a_withdrawal,
 ]

@@ -6,12 +6,11 @@ from typing import Any
 
 import grpc
 
-from semel.v1 import admin_pb2
 from semel.v1 import idempotency_pb2 as pb
 from semel.v1.admin_pb2_grpc import AdminServiceStub
 from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
-from tests.faults.history import ERASED, NO_ANSWER, Answer, Recorder, Request, Status
-from tests.faults.messages import decode, decode_reply, decode_status, encode
+from tests.faults.history import NO_ANSWER, Answer, Recorder, Request, Status
+from tests.faults.messages import decode, decode_reply, decode_status, encode, encode_admin
 from tests.faults.streams import Stream
 
 CHANNEL_OPTIONS = [
@@ -62,19 +61,14 @@ class Sender:
         return answer
 
     async def edit(self, server: int, request: Request, timeout: float) -> Answer:
-        """Correct a key, or erase its scope, in which it must be alone."""
-        admin, key = AdminServiceStub(self._channels[server]), request.key
-        common = {"namespace": key.namespace, "scope": key.scope, "reason": "a drill"}
-        call, answer = self._recorder.sending(server, [request]), Answer(Status.OK)
+        """Send an operator's request."""
+        name, message = encode_admin(request)
+        method = getattr(AdminServiceStub(self._channels[server]), name)
+        call = self._recorder.sending(server, [request])
+        answer = Answer(Status.OK, request.attempt)
         try:
-            if request.result == ERASED:
-                erase = admin_pb2.EraseRequest(**common)
-                while token := (await admin.Erase(erase, timeout=timeout)).next_page_token:
-                    erase.page_token = token
-            else:
-                result = pb.Result(body=request.result.encode())
-                correct = admin_pb2.CorrectRequest(key=key.key, result=result, **common)
-                await admin.Correct(correct, timeout=timeout)
+            while token := getattr(await method(message, timeout=timeout), "next_page_token", ""):
+                message.page_token = token
         except grpc.aio.AioRpcError:
             answer = NO_ANSWER  # It may have been applied and its copies not yet voided.
         self._recorder.received(call, [answer])

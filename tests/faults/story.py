@@ -9,7 +9,7 @@ from tests.faults.history import NO_ANSWER, Kind, Operation, Status, is_decision
 # In seconds: how far the store's time of day may stray from the monotonic clock within a lease.
 CLOCK_SLACK = 0.01
 
-FINISHES = (Kind.COMPLETE, Kind.FAIL_FINAL)
+FINISHES = (Kind.COMPLETE, Kind.FAIL_FINAL, Kind.RESOLVE)
 GIVING_UP = (Kind.FAIL_RETRYABLE, Kind.FAIL_UNKNOWN)
 READS = (Kind.CLAIM, Kind.LOOKUP)
 
@@ -24,13 +24,19 @@ class Namespace(NamedTuple):
 class Story:
     """One key's operations."""
 
-    def __init__(self, operations: list[Operation], namespace: Namespace, calm_from: float) -> None:
+    def __init__(
+        self, operations: list[Operation], namespace: Namespace, calm_from: float, slack: float
+    ) -> None:
+        self.slack = slack
         self.operations = operations
         self.namespace = namespace
         self.calm_from = calm_from
         self.grants = self.answered(Status.ACQUIRED)
         self._attempts = {grant.answer.token: grant.answer.attempt for grant in self.grants}
-        self.accepted = self.answered(Status.OK)
+        self.withdrawals = [op for op in operations if op.request.kind is Kind.WITHDRAW]
+        self.accepted = [
+            op for op in self.answered(Status.OK) if op.request.kind is not Kind.WITHDRAW
+        ]
         self.leases = self.grants + [op for op in self.accepted if op.request.kind is Kind.RENEW]
         # Operations that showed a caller the key's result, or told it that its own was stored.
         self.results = [op for op in operations if result_of(op)]
@@ -43,7 +49,7 @@ class Story:
             for op in self.operations
             if op.sent < moment
         ]
-        return Story(known, self.namespace, self.calm_from)
+        return Story(known, self.namespace, self.calm_from, self.slack)
 
     def answered(self, *statuses: Status) -> list[Operation]:
         return [op for op in self.operations if op.answer.status in statuses]
@@ -66,7 +72,16 @@ class Story:
             for op in self.answered(Status.LEASE_LOST)
             if op.request.kind in kinds and op.sent < before and not any(self.successors(op))
         ]
-        return set(map(self.attempt, self.maybe_applied(kinds, before) + overtaken))
+        failed = set(map(self.attempt, self.maybe_applied(kinds, before) + overtaken))
+        return failed | self.maybe_withdrawn(before)
+
+    def maybe_withdrawn(self, before: float) -> set[int]:
+        """The attempts that a withdrawal may have ended: its own, or one that nobody saw."""
+        ids = {op.request.attempt_id for op in self.withdrawals if op.sent < before}
+        if not ids:
+            return set()
+        others = {op.answer.attempt for op in self.grants if op.request.attempt_id not in ids}
+        return set(range(1, max(op.answer.attempt for op in self.operations) + 1)) - others
 
     def successors(self, op: Operation) -> Iterator[Operation]:
         """The answers that had shown a later attempt by the time that `op` was sent."""

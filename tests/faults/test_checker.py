@@ -60,9 +60,33 @@ TAKEOVER = grant(2, 2, doubt=True)
 DONE = complete(0.5, 1, "a")
 CLEAN = [grant(0, 1, on_unknown="hold"), owner(0.2, Kind.FAIL_RETRYABLE, 1)]
 LATE = complete(0.6, 1, "a", Status.LEASE_LOST)
+# The server could not store it, and may apply it at any later time.
+KEPT = complete(0.5, 1, "a", Status.NO_ANSWER)
+RESOLVED = op(2, Kind.RESOLVE, Answer(Status.OK, 1), result="found", attempt=1)
+WITHDRAWN = op(0.5, Kind.WITHDRAW, Answer(Status.OK), attempt_id="x")
 
 # A rule, a history that breaks it, and one that differs as little as it can and does not.
 CASES = {
+    "a kept result replaces a later attempt's": (
+        "one_result",
+        [FIRST, KEPT, TAKEOVER, complete(2.2, 2, "b"), replay(3, "a", 2)],
+        [FIRST, KEPT, TAKEOVER, complete(2.2, 2, "b"), replay(3, "b", 2)],
+    ),
+    "a kept result replaces an operator's": (
+        "one_result",
+        [FIRST, KEPT, RESOLVED, replay(3, "a")],
+        [FIRST, KEPT, RESOLVED, replay(3, "found")],
+    ),
+    "a withdrawn Claim is granted": (
+        "no_grant_after_a_withdrawal",
+        [WITHDRAWN, grant(1, 1, attempt_id="x")],
+        [WITHDRAWN, grant(1, 1, attempt_id="y")],
+    ),
+    "a withdrawal clears the doubt of another caller's attempt": (
+        "doubt_is_reported",
+        [grant(0, 1, attempt_id="y"), WITHDRAWN, grant(2, 2)],
+        [claim(0, Status.NO_ANSWER, attempt_id="x"), WITHDRAWN, grant(2, 2)],
+    ),
     "two tokens for one attempt": (
         "one_grant_per_attempt",
         [grant(0, 1, attempt_id="x"), grant(0, 1, token="other", attempt_id="x")],

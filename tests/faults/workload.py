@@ -1,6 +1,7 @@
 """Callers that compete for the same keys, and behave as badly as real ones do."""
 
 import asyncio
+import math
 import random
 import time
 from collections.abc import Coroutine
@@ -119,20 +120,43 @@ class Workload:
             answer = await self._send(claim, way)
             if answer.status is Status.ACQUIRED:
                 await self._own(claim, answer, way)
+            if answer.status in (Status.NO_ANSWER, Status.OVERLOADED):
+                await self._withdraw(claim, way)
+            if answer.status is Status.HELD and key.namespace == "held" and self._operator:
+                await self._resolve(key, way)
             if answer.status is Status.REPLAY and key.namespace == "edited" and not self._editing:
                 await self._edit(claim, way)
             if answer.status is not Status.IN_PROGRESS:
                 return
             await asyncio.sleep(dice.uniform(0, 0.4))
 
+    async def _withdraw(self, claim: Request, way: str) -> None:
+        """Not where a clean failure lets the key be forgotten. Its Claim may then come late."""
+        if claim.attempt_id and math.isinf(NAMESPACES[claim.key.namespace].retention):
+            await self._send(Request(Kind.WITHDRAW, claim.key, attempt_id=claim.attempt_id), way)
+            if self._chance(0.3):
+                await self._send_once(claim, way, 0)
+
+    async def _resolve(self, key: Key, way: str) -> None:
+        """The attempt's own result may still be on its way, or kept by a server."""
+        seen = await self._send(Request(Kind.LOOKUP, key), way)
+        if seen.status is Status.UNKNOWN and self._chance(0.5):
+            result = f"resolved/{self._random.randbytes(4).hex()}"
+            request = Request(Kind.RESOLVE, key, result=result, attempt=seen.attempt)
+            await self._sender.edit(self._home_server(), request, 3)
+
+    def _home_server(self) -> int:
+        """The last server may be in another region, which takes no admin calls."""
+        return self._random.randrange(max(self._sender.servers - 1, 1))
+
     async def _edit(self, claim: Request, way: str) -> None:
         """One at a time, since each voids all of the namespace's copies."""
         dice = self._random
         result = ERASED if self._chance(0.3) else f"corrected/{dice.randbytes(4).hex()}"
         self._editing = True
-        # The last server may be in another region, which takes no admin calls.
-        server = dice.randrange(self._sender.servers - 1)
-        await self._sender.edit(server, Request(Kind.EDIT, claim.key, result=result), 10)
+        await self._sender.edit(
+            self._home_server(), Request(Kind.EDIT, claim.key, result=result), 10
+        )
         self._editing = False
         for server in range(self._sender.servers):
             await getattr(self._sender, way)(server, claim, 3)
