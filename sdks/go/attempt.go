@@ -24,6 +24,8 @@ type Attempt struct {
 	name         Name
 	token        string
 	fingerprints fingerprints
+	// source is where the result came from, if it may be an earlier attempt's.
+	source pb.Source
 	// ending is set once the attempt has begun to end. Only the goroutine of Once uses it.
 	ending   bool
 	lease    time.Duration
@@ -63,7 +65,7 @@ func (c *Client) newAttempt(name Name, grant claimed, stopWork context.CancelFun
 // DownstreamKey returns an idempotency key for a provider: a UUID that is the same on every
 // attempt, and differs for each step.
 func (a *Attempt) DownstreamKey(step string) string {
-	return downstreamKey(a.client.config.Namespace, a.name, step)
+	return DownstreamKey(a.client.config.Namespace, a.name.WireScope(), a.name.Key, step)
 }
 
 // LeaseLost says that another attempt has the key, or may have: the lease ran out and is not yet
@@ -167,6 +169,11 @@ func (a *Attempt) fail(ctx context.Context, request *pb.FailRequest) {
 // lease is kept, whether or not ctx has ended.
 func (a *Attempt) end(ctx context.Context, operation *pb.Operation, wait time.Duration) *Error {
 	a.ending = true
+	if complete := operation.GetComplete(); complete != nil {
+		complete.Source = a.source
+	} else if fail := operation.GetFail(); fail.Kind == pb.FailureKind_FAILURE_KIND_FINAL {
+		fail.Source = a.source
+	}
 	a.mu.Lock()
 	held := 0
 	if a.checkpoint != nil {

@@ -16,8 +16,10 @@ const (
 	backlogBytes = 64 << 20
 	// What an entry costs beside its request.
 	entryBytes = 4 << 10
-	// Overdue entries take turns, so that they do not flood a server that has just come back.
-	overdueInFlight = 64
+	// Overdue entries take turns, so that a long outage does not become a flood. Once Semel answers,
+	// a whole request's worth go at once, or the backlog could grow faster than it drains.
+	turnsInAnOutage    = 64
+	turnsWhileAnswered = 1000
 )
 
 // Unrecorded counts what a client has yet to tell Semel.
@@ -39,11 +41,22 @@ type backlog struct {
 	transport *transport
 	config    Config
 	limit     int
-	turns     chan struct{}
 
 	mu      sync.Mutex
 	entries map[*entry]struct{}
 	counts  Unrecorded
+	turns   *turns
+}
+
+// turns bounds how many overdue entries are out at once.
+type turns struct {
+	taken chan struct{}
+	// replaced is closed when another bound takes this one's place.
+	replaced chan struct{}
+}
+
+func newTurns(most int) *turns {
+	return &turns{make(chan struct{}, most), make(chan struct{})}
 }
 
 // entry is one Complete or Fail in the backlog.
@@ -72,7 +85,7 @@ func (e *entry) String() string {
 func newBacklog(t *transport, config Config) *backlog {
 	return &backlog{
 		transport: t, config: config, limit: backlogBytes,
-		turns: make(chan struct{}, overdueInFlight), entries: map[*entry]struct{}{},
+		turns: newTurns(turnsInAnOutage), entries: map[*entry]struct{}{},
 	}
 }
 
@@ -117,21 +130,52 @@ func isLastWord(err *Error) bool {
 
 func (b *backlog) resend(alive context.Context, e *entry) *Error {
 	for alive.Err() == nil {
-		select {
-		case b.turns <- struct{}{}:
-		case <-alive.Done():
+		turn := b.takeTurn(alive)
+		if turn == nil {
 			return nil
 		}
 		err := b.transport.send(call{operation: e.operation, timeout: b.config.Timeout, gone: alive.Done()}).err
 		if err != nil && err.kind != ErrUnavailable && !isLastWord(err) {
 			time.Sleep(lastBackoff)
 		}
-		<-b.turns
+		b.endTurn(turn, isLastWord(err))
 		if isLastWord(err) {
 			return err
 		}
 	}
 	return nil
+}
+
+// takeTurn returns nil if alive ends first.
+func (b *backlog) takeTurn(alive context.Context) *turns {
+	for {
+		b.mu.Lock()
+		current := b.turns
+		b.mu.Unlock()
+		select {
+		case current.taken <- struct{}{}:
+			if !closed(current.replaced) {
+				return current
+			}
+		case <-current.replaced:
+		case <-alive.Done():
+			return nil
+		}
+	}
+}
+
+func (b *backlog) endTurn(turn *turns, answered bool) {
+	most := turnsInAnOutage
+	if answered {
+		most = turnsWhileAnswered
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if cap(b.turns.taken) != most {
+		close(b.turns.replaced)
+		b.turns = newTurns(most)
+	}
+	<-turn.taken
 }
 
 // admit counts the entry against the bound, if it fits. Withdrawals leave most of the room to

@@ -52,3 +52,29 @@ func TestTheBacklogKeepsWhatFitsAndTellsOfTheRest(t *testing.T) {
 		}
 	}
 }
+
+func TestFewOverdueEntriesGoAtOnceOnlyWhileSemelFails(t *testing.T) {
+	b := newBacklog(nil, Config{})
+	var last *turns
+	for range turnsInAnOutage {
+		last = b.takeTurn(t.Context())
+	}
+	granted := make(chan *turns, 500)
+	for range cap(granted) {
+		go func() { granted <- b.takeTurn(t.Context()) }()
+	}
+	b.endTurn(last, false)
+	last = <-granted
+	select {
+	case <-granted:
+		t.Fatal("one turn ended, and two began")
+	case <-time.After(20 * time.Millisecond):
+	}
+	b.endTurn(last, true)
+	for range cap(granted) - 1 {
+		last = <-granted
+	}
+	if b.endTurn(last, false); cap(b.turns.taken) != turnsInAnOutage {
+		t.Errorf("%d go at once after a failure", cap(b.turns.taken))
+	}
+}

@@ -3,6 +3,7 @@ package semel
 import (
 	"context"
 	"crypto/rand"
+	"maps"
 	"time"
 	"unicode/utf8"
 
@@ -102,6 +103,7 @@ func (c *Client) Lookup(ctx context.Context, name Name, options LookupOptions) (
 		Result:          readResult(r.Result),
 		Checkpoint:      readCheckpoint(r.Checkpoint),
 		Message:         r.Message,
+		Labels:          r.Labels,
 		CreatedAt:       readTime(r.CreatedAt),
 		UpdatedAt:       readTime(r.UpdatedAt),
 		LeaseExpiresAt:  readTime(r.LeaseExpiresAt),
@@ -126,6 +128,9 @@ func (c *Client) claim(ctx context.Context, options Options, hasReceipt bool) (c
 	if err != nil {
 		return claimed{}, err
 	}
+	if err := checkLabels(options.Labels); err != nil {
+		return claimed{}, err
+	}
 	name := options.name()
 	operation := &pb.Operation{Operation: &pb.Operation_Claim{Claim: &pb.ClaimRequest{
 		Namespace:         c.config.Namespace,
@@ -139,6 +144,8 @@ func (c *Client) claim(ctx context.Context, options Options, hasReceipt bool) (c
 		HasReceipt: hasReceipt,
 		Lease:      optionalDuration(options.Lease),
 		Retention:  optionalDuration(options.Retention),
+		// A copy, since a Claim may outlive its caller.
+		Labels: maps.Clone(options.Labels),
 	}}}
 	a, err := c.do(ctx, name, call{operation: operation, wait: options.Wait}, digests.basic)
 	return claimed{a.reply.GetClaim(), digests, a.since}, err

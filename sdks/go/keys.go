@@ -51,8 +51,10 @@ func digest(parts ...string) [sha256.Size]byte {
 	return sha256.Sum256(data)
 }
 
-func downstreamKey(namespace string, name Name, step string) string {
-	id := digest("semel.downstream.v1", namespace, name.WireScope(), name.Key, step)
+// DownstreamKey returns what Attempt.DownstreamKey gave the work, for code outside it, such as a
+// reconciler's endpoint. scope is the record's WireScope.
+func DownstreamKey(namespace, scope, key, step string) string {
+	id := digest("semel.downstream.v1", namespace, scope, key, step)
 	id[6] = id[6]&0x0f | 0x80
 	id[8] = id[8]&0x3f | 0x80
 	return fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:16])

@@ -22,6 +22,9 @@ type Options struct {
 	Payload any
 	// Fingerprint is a digest of your own, in place of Payload.
 	Fingerprint string
+	// Labels say what the key is for, to operators and reconcilers: 8 at most. A name is 1 to 64 of
+	// A-Z, a-z, 0-9, "_", "-" and ".". A value is up to 256 characters, with no control characters.
+	Labels map[string]string
 	// OnUnknown says what happens after an attempt that may have acted. Once requires it.
 	OnUnknown OnUnknown
 	// Lease is how long the key stays taken if this process dies: 100 ms to 24 h. Zero means the
@@ -148,6 +151,7 @@ type Record struct {
 	Result          *Result
 	Checkpoint      *Checkpoint
 	Message         string
+	Labels          map[string]string
 
 	CreatedAt, UpdatedAt, LeaseExpiresAt, ExpiresAt, ForgottenAt time.Time
 }

@@ -50,6 +50,10 @@ func once[T any](ctx context.Context, c *Client, options Options, reconcile Reco
 		if attempt.PreviousUnknown && reconcile != nil {
 			value, acted, err = reconcile(workCtx, attempt)
 			err = settle(err) // An error while finding out says nothing of what the earlier attempt did.
+			attempt.source = pb.Source_SOURCE_WORK
+			if acted {
+				attempt.source = pb.Source_SOURCE_RECONCILED
+			}
 		}
 		if err == nil && !acted {
 			value, err = work(workCtx, attempt)

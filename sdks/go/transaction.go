@@ -35,6 +35,7 @@ func OnceInTransaction[T any](ctx context.Context, client *Client, db *sql.DB, o
 		if found != nil || err != nil {
 			return t.conclude(found, err)
 		}
+		attempt.source = pb.Source_SOURCE_WORK
 		return t.run(workCtx, work)
 	})
 }
@@ -116,6 +117,7 @@ func (t transaction[T]) afterRollback(cause error) (none T, _ error) {
 func (t transaction[T]) conclude(found *pb.Result, err error) (none T, _ error) {
 	switch {
 	case found != nil:
+		t.attempt.source = pb.Source_SOURCE_RECEIPT
 		t.record(found)
 		return replay[T](t.attempt.name, found)
 	case errors.Is(err, ErrOutcomeUnknown):

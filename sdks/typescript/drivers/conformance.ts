@@ -7,6 +7,7 @@ import {
   type Attempt,
   Client,
   createReceiptTable,
+  downstreamKey,
   NOTHING_HAPPENED,
   SemelError,
   StoredError,
@@ -20,7 +21,9 @@ interface Command {
   timeout_ms: number;
   record_timeout_ms: number;
   operation: string;
+  namespace: string;
   scope: string;
+  labels?: Record<string, string>;
   key: string;
   payload: string;
   on_unknown: "retry" | "hold" | "reconcile";
@@ -70,6 +73,7 @@ async function protect(command: Command, signal: AbortSignal): Promise<unknown> 
   const reconcile = (attempt: Attempt) => work(call, "reconcile", attempt, signal);
   const options = {
     ...{ operation, scope, key, signal, payload: read(command.payload) },
+    labels: command.labels,
     leaseMs: command.lease_ms,
     waitMs: command.wait_ms,
     retryOn: [NotSent],
@@ -169,6 +173,9 @@ createInterface({ input: process.stdin }).on("line", async (line) => {
       (value) => say(call, "returned", { value: write(value) }),
       (error) => say(call, "raised", describe(error)),
     );
+  } else if (command.do === "derive_key") {
+    const { namespace, scope, key, step } = command;
+    say(call, "downstream_key", { key: downstreamKey(namespace, scope, key, step) });
   } else if (command.do === "cancel") {
     callers.get(call)?.abort();
   } else {

@@ -1,7 +1,7 @@
 import { InvalidArgumentError, messageOf, UnavailableError } from "./errors.js";
 import type * as pb from "./gen/semel/v1/idempotency.js";
 import { parse, stringify } from "./json.js";
-import { checkText, downstreamKey, type WireName } from "./keys.js";
+import { downstreamKey, type WireName } from "./keys.js";
 import { Lease } from "./lease.js";
 import type { Checkpoint, FailureKind, Grant, Result } from "./model.js";
 import { onAbort, type Session } from "./session.js";
@@ -42,6 +42,8 @@ export interface Failure {
 export class OwnedAttempt implements Attempt {
   readonly attempt: number;
   readonly previousUnknown: boolean;
+  /** Where the result came from, if it may be an earlier attempt's. */
+  source: keyof typeof wire.SOURCES | undefined;
 
   readonly #session: Session;
   readonly #owner: WireName & { token: string };
@@ -68,7 +70,8 @@ export class OwnedAttempt implements Attempt {
   }
 
   downstreamKey(step: string): string {
-    return downstreamKey(this.#owner, checkText("step", step, 0, 1 << 20));
+    const { namespace, scope, key } = this.#owner;
+    return downstreamKey(namespace, scope, key, step);
   }
 
   loadCheckpoint<T>(): T | undefined {
@@ -122,6 +125,8 @@ export class OwnedAttempt implements Attempt {
 
   /** The ending goes out, and the lease is kept, whether or not the caller's signal has aborted. */
   #end(operation: pb.Operation, waitMs: number, signal: AbortSignal | undefined): Promise<void> {
+    const request = operation.complete ?? operation.fail;
+    if (this.source && request?.result) request.source = wire.SOURCES[this.source];
     const ending = { operation, attempt: this.attempt, lease: this.#lease };
     const gone = { aborted: false };
     const landed = this.#session.backlog.send(ending, waitMs, gone);

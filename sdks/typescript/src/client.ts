@@ -89,7 +89,7 @@ export class Client {
   /** Asks for the right to run an operation. Every outcome is returned, not thrown. */
   async claim(options: model.ClaimOptions): Promise<model.Claim> {
     const names = ["payload", "fingerprint", "onUnknown", "leaseMs", "waitMs", "retentionMs"];
-    const name = this.#name("claim", options, names);
+    const name = this.#name("claim", options, [...names, "labels"]);
     wire.checkScope(options);
     return (await this.#session.claim(name, options)).claim;
   }

@@ -17,7 +17,7 @@ export {
   UnknownNamespaceError,
 } from "./errors.js";
 export { fingerprint } from "./fingerprint.js";
-export { type Key, wireScope } from "./keys.js";
+export { downstreamKey, type Key, wireScope } from "./keys.js";
 export type * from "./model.js";
 export { NOTHING_HAPPENED, type NothingHappened, type OnceOptions } from "./once.js";
 export { createReceiptTable } from "./receipts.js";

@@ -12,8 +12,10 @@ import { Replicas } from "./replicas.js";
 import { renewalTryMs, Transport } from "./transport.js";
 import { readMs } from "./wire.js";
 
-// Overdue endings take turns, so that they do not flood a server that has just come back.
-const MOST_IN_FLIGHT = 64;
+// Overdue endings take turns, so that a long outage does not become a flood. Once Semel answers, a
+// whole request's worth go at once, or the queue could grow faster than it drains.
+const TURNS_IN_AN_OUTAGE = 64;
+const TURNS_WHILE_ANSWERED = 1000;
 const TURN_MS = 10_000;
 const PAUSE_MS = 1000;
 
@@ -52,6 +54,7 @@ export class Jobs {
   readonly #transports = new Map<string, Transport>();
   readonly #queue = new Set<Running>();
   #inFlight = 0;
+  #turns = TURNS_IN_AN_OUTAGE;
 
   constructor(private readonly port: MessagePort) {
     port.on("message", (order: Order) => this.#obey(order));
@@ -101,11 +104,12 @@ export class Jobs {
 
   #takeTurns(): void {
     for (const job of this.#queue) {
-      if (this.#inFlight === MOST_IN_FLIGHT) return;
+      if (this.#inFlight >= this.#turns) return;
       this.#queue.delete(job);
       this.#inFlight++;
       this.#deliver(job).then((done) => {
         this.#inFlight--;
+        this.#turns = done ? TURNS_WHILE_ANSWERED : TURNS_IN_AN_OUTAGE;
         if (done) this.#drop(job.id);
         else if (!job.aborted) this.#queue.add(job);
         this.#takeTurns();

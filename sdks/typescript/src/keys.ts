@@ -70,8 +70,18 @@ export function digest(...parts: string[]): Buffer {
   return hash.digest();
 }
 
-export function downstreamKey({ namespace, scope, key }: WireName, step: string): string {
-  const id = digest("semel.downstream.v1", namespace, scope, key, step);
+/**
+ * Returns what `attempt.downstreamKey` gave the work, for code outside it, such as a reconciler's
+ * endpoint. `scope` is the record's `wireScope`.
+ */
+export function downstreamKey(namespace: string, scope: string, key: Key, step: string): string {
+  const id = digest(
+    "semel.downstream.v1",
+    checkText("namespace", namespace, 1, 255),
+    checkText("scope", scope, 0, 512),
+    checkText("key", keyText("key", key), 1, 255),
+    checkText("step", step, 0, 1 << 20),
+  );
   id.writeUInt8((id.readUInt8(6) & 0x0f) | 0x80, 6);
   id.writeUInt8((id.readUInt8(8) & 0x3f) | 0x80, 8);
   return id.toString("hex", 0, 16).replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");

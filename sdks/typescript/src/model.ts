@@ -33,9 +33,19 @@ export interface ClaimTimes {
   retentionMs?: number | undefined;
 }
 
+/**
+ * What a key is for, to operators and reconcilers: 8 at most. A name is 1 to 64 of A-Z, a-z, 0-9, "_",
+ * "-" and ".". A value is up to 256 characters, with no control characters. An undefined one is left out.
+ */
+export type Labels = Record<string, Key | undefined>;
+
 export type ClaimOptions = CallOptions &
   Payload &
-  ClaimTimes & { scope: Key; onUnknown?: "retry" | "hold" | "reconcile" };
+  ClaimTimes & {
+    scope: Key;
+    labels?: Labels | undefined;
+    onUnknown?: "retry" | "hold" | "reconcile";
+  };
 
 export interface CompleteOptions extends CallOptions {
   token: string;
@@ -121,6 +131,7 @@ export interface KeyRecord {
   result: Result | undefined;
   checkpoint: Checkpoint | undefined;
   message: string;
+  labels: Record<string, string>;
   createdAt: Date | undefined;
   updatedAt: Date | undefined;
   leaseExpiresAt: Date | undefined;

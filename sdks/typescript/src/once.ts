@@ -14,7 +14,7 @@ import {
 } from "./errors.js";
 import { isPlainObject } from "./json.js";
 import { describe, type Key, type WireName } from "./keys.js";
-import type { CallOptions, ClaimOptions, ClaimTimes, Payload, Result } from "./model.js";
+import type { CallOptions, ClaimOptions, ClaimTimes, Labels, Payload, Result } from "./model.js";
 import * as results from "./results.js";
 import type { Session } from "./session.js";
 import * as wire from "./wire.js";
@@ -47,6 +47,7 @@ export type SharedOptions<T = unknown, E = Error> = CallOptions &
     operation: string;
     /** The account, from your own authentication. "" says that keys are unique across all accounts. */
     scope: Key;
+    labels?: Labels | undefined;
     /** Errors that mean that nothing happened, so a retry runs the work. */
     retryOn?: Errors;
     /** Errors that are the operation's answer. Retries get a StoredError. */
@@ -68,7 +69,7 @@ export interface Granted {
 
 const SHARED_NAMES = [
   ...["operation", "scope", "key", "payload", "fingerprint", "retryOn", "finalOn", "errorData"],
-  ...["results", "leaseMs", "waitMs", "retentionMs", "signal"],
+  ...["results", "leaseMs", "waitMs", "retentionMs", "labels", "signal"],
 ];
 
 export async function once<T, E>(
@@ -94,6 +95,7 @@ export async function once<T, E>(
     try {
       if (attempt.previousUnknown && reconcile) {
         value = await reconcile(attempt);
+        attempt.source = value === NOTHING_HAPPENED ? "work" : "reconciled";
         if (value === undefined || value === null) {
           throw new TypeError(
             "reconcile must return the result that it found, or NOTHING_HAPPENED",

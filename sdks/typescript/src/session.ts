@@ -5,6 +5,7 @@ import type { Endpoint } from "./endpoint.js";
 import { InvalidArgumentError, messageOf } from "./errors.js";
 import * as pb from "./gen/semel/v1/idempotency.js";
 import type { WireName } from "./keys.js";
+import { labelsMessage } from "./labels.js";
 import type { Claim, ClaimOptions } from "./model.js";
 import { Replicas } from "./replicas.js";
 import { type Answer, Transport } from "./transport.js";
@@ -54,6 +55,7 @@ export class Session {
       lease: wire.duration("leaseMs", options.leaseMs),
       retention: wire.duration("retentionMs", options.retentionMs),
       hasReceipt,
+      labels: options.labels === undefined ? undefined : labelsMessage(options.labels),
     };
     const { reply, since } = await this.call({ claim }, options.signal, options.waitMs);
     return { claim: wire.readClaim(reply.claim), fingerprint: claim.fingerprint, since };

@@ -78,6 +78,7 @@ class Transaction<C extends Connection, T, E> {
       await this.attempt.recordBriefly(outcome.result);
       return outcome.value;
     }
+    this.attempt.source = "receipt";
     await this.attempt.recordBriefly(outcome.found);
     return replay(this.options.operation, outcome.found, this.options.results) as T;
   }
@@ -96,6 +97,7 @@ class Transaction<C extends Connection, T, E> {
     await tx.query(begin);
     this.#id = await text(tx, "SELECT txid_current()::text");
     this.#working = true;
+    this.attempt.source = "work";
     const value = await work(tx, this.attempt);
     this.#working = false;
     steps.checkFinished(this.options.operation, value);

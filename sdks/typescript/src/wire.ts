@@ -27,6 +27,12 @@ export const FAILURE_KINDS = {
   unknown: pb.FailureKind.FAILURE_KIND_UNKNOWN,
 };
 
+export const SOURCES = {
+  work: pb.Source.SOURCE_WORK,
+  reconciled: pb.Source.SOURCE_RECONCILED,
+  receipt: pb.Source.SOURCE_RECEIPT,
+};
+
 /** A misspelt `scope` would otherwise put every account on one record. */
 export function checkNames(what: string, options: unknown, known: readonly string[]): void {
   if (!isPlainObject(options)) throw new InvalidArgumentError(`${what} takes a plain object`);
@@ -182,6 +188,7 @@ export function readLookup(response: pb.LookupResponse = {}): KeyRecord {
     result: response.result && readResult(response.result),
     checkpoint: readCheckpoint(response.checkpoint),
     message: response.message ?? "",
+    labels: response.labels ?? {},
     createdAt: response.createdAt,
     updatedAt: response.updatedAt,
     leaseExpiresAt: response.leaseExpiresAt,

@@ -22,7 +22,8 @@ import (
 // command is one line of input. Its durations count milliseconds.
 type command struct {
 	Call, Do                         string
-	Env                              map[string]string
+	Namespace                        string
+	Env, Labels                      map[string]string
 	Timeout                          time.Duration  `json:"timeout_ms"`
 	RecordTimeout                    time.Duration  `json:"record_timeout_ms"`
 	OnUnknown                        string         `json:"on_unknown"`
@@ -74,6 +75,8 @@ func main() {
 			} else {
 				go calls[c.Call].run(client, c)
 			}
+		case "derive_key":
+			say(c.Call, "downstream_key", fields{"key": semel.DownstreamKey(c.Namespace, c.Scope, c.Key, c.Step)})
 		case "cancel":
 			calls[c.Call].cancel()
 		default:
@@ -103,6 +106,7 @@ func (c *call) run(client *semel.Client, once command) {
 		Operation: once.Operation,
 		Scope:     cmp.Or(once.Scope, semel.AllAccounts),
 		Key:       once.Key,
+		Labels:    once.Labels,
 		Payload:   json.RawMessage(once.Payload),
 		OnUnknown: map[string]semel.OnUnknown{"retry": semel.Retry, "hold": semel.Hold}[once.OnUnknown],
 		Lease:     once.Lease * time.Millisecond,
