@@ -80,7 +80,7 @@ def backend():
 @pytest.fixture(scope="module")
 def tracers():
     instrumentations = [f"opentelemetry-instrumentation-{n}==0.66b2" for n in ("grpc", "psycopg")]
-    return overlay("ddtrace==4.18.0", "opentelemetry-sdk==1.45.2", *instrumentations) | {
+    return overlay("ddtrace==4.14.2", "opentelemetry-sdk==1.45.2", *instrumentations) | {
         # ddtrace may talk only to a port of ours, where nothing listens.
         "DD_TRACE_AGENT_URL": f"http://{HOST}:{free_port()}",
         "DD_DOGSTATSD_URL": f"udp://{HOST}:{free_port()}",

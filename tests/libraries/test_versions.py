@@ -60,15 +60,6 @@ def test_a_result_of_pydantic_1_is_refused_at_start(kind):
         semel.Client().idempotent("charge", key=str, scope="", on_unknown="hold")(charge)
 
 
-FASTAPI_MIDDLEWARE = """
-import fastapi, semel, semel.asgi
-app = fastapi.FastAPI()
-app.add_middleware(
-    semel.asgi.IdempotencyMiddleware,
-    client=semel.AsyncClient(), operation="shop", caller=id, on_unknown="hold",
-)
-app.build_middleware_stack()
-"""
 SQLALCHEMY_RECEIPT = """
 import sqlalchemy.orm, semel
 session = sqlalchemy.orm.scoped_session(sqlalchemy.orm.sessionmaker())
@@ -81,10 +72,9 @@ semel.Client().idempotent("pay", key=str, scope="", receipt=session)(lambda key:
     ("requirement", "code", "needed"),
     [
         ("fastapi==0.117.1", "import semel.fastapi", "fastapi 0.118 or later"),
-        ("fastapi==0.105.0", FASTAPI_MIDDLEWARE, "fastapi 0.106 or later"),
         ("sqlalchemy==1.4.54", SQLALCHEMY_RECEIPT, "sqlalchemy 2.0 or later"),
     ],
-    ids=["decorator", "middleware", "receipt"],
+    ids=["decorator", "receipt"],
 )
 def test_a_real_version_that_is_too_old_is_refused_at_start(requirement, code, needed):
     command = [sys.executable, "-c", code]

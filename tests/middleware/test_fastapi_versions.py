@@ -1,6 +1,5 @@
 """The middleware beside a FastAPI whose insides it does not know."""
 
-import os
 import subprocess
 import sys
 
@@ -13,7 +12,7 @@ import semel
 from semel import State
 from semel.asgi import IdempotencyMiddleware
 from tests.middleware.apps import PATIENT
-from tests.support.daemon import run
+from tests.support.overlays import overlay
 
 APP = """
 import fastapi, semel, semel.asgi, uvicorn
@@ -27,10 +26,8 @@ uvicorn.run(app, host="127.0.0.1", port=0)
 
 @pytest.mark.extended
 @pytest.mark.timeout(1200)
-def test_an_app_on_too_old_a_fastapi_does_not_start(tmp_path):
-    packages = ["fastapi==0.105.0", "starlette==0.27.0"]
-    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path, *packages)
-    env = os.environ | {"PYTHONPATH": str(tmp_path)}
+def test_an_app_on_too_old_a_fastapi_does_not_start():
+    env = overlay("fastapi==0.105.0")
     done = subprocess.run(
         [sys.executable, "-c", APP], env=env, capture_output=True, text=True, timeout=120
     )

@@ -67,8 +67,8 @@ def db(request, engine):
             if request.param in ("commits", "begins", "function scope"):
                 db.commit()
 
-    scope = "function" if request.param == "function scope" else None
-    return Annotated[Session, Depends(session, scope=scope)]
+    options = {"scope": "function"} if request.param == "function scope" else {}
+    return Annotated[Session, Depends(session, **options)]
 
 
 @pytest.mark.parametrize("commits", [False, True], ids=["adds", "commits"])
