@@ -1,6 +1,8 @@
 """Records sealed at rest: what a dump shows, missing keys, and rotation under load."""
 
+import contextlib
 import json
+import sqlite3
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -42,6 +44,11 @@ def dump(url):
             with connection.cursor().copy(copy.format(table)) as rows:
                 data += b"".join(rows)
         return data
+
+
+def rows_and_notes(url):
+    with contextlib.closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as db:
+        return list(db.iterdump())
 
 
 @pytest.mark.parametrize("keys", [[], [NEW]], ids=["unsealed", "sealed"])
@@ -93,9 +100,31 @@ def test_a_running_server_refuses_only_what_it_cannot_open(store, closing, conne
 
 def test_rekey_refuses_while_a_server_seals_with_another_key(store, closing, semel, monkeypatch):
     closing(serve(store=store, encryption_keys=[OLD, NEW]))
+    closing(serve(store=store, encryption_keys=[NEW, OLD]))
     monkeypatch.setenv("SEMEL_ENCRYPTION_KEYS", f"{NEW}, {OLD}")
     done = eventually(lambda: (done := semel("rekey", "--store", store)).status and done)
     assert "still starts with the key" in done.err
+
+
+@pytest.mark.parametrize(
+    ("served", "typed"),
+    [([], [NEW]), (["none", NEW], [NEW]), ([NEW, OLD], ["1" + NEW[1:], NEW, OLD])],
+    ids=["no server has a key", "servers only open with it", "mistyped"],
+)
+def test_rekey_changes_nothing_for_a_key_that_no_server_seals_with(
+    store, connect, semel, monkeypatch, served, typed
+):
+    with serve(store=store, encryption_keys=served) as server:
+        connect(server).finish("k")
+    before = rows_and_notes(store)
+    monkeypatch.setenv("SEMEL_ENCRYPTION_KEYS", ",".join(typed))
+
+    done = semel("rekey", "--store", store)
+
+    assert (done.status, "no server's encryption_keys starts with" in done.err) == (1, True)
+    assert rows_and_notes(store) == before
+    with serve(store=store, encryption_keys=served) as server:
+        assert connect(server).claim(key="k", fingerprint="f").result.body == b"done"
 
 
 def test_doctor_says_whether_records_are_sealed(store, connect, semel, monkeypatch):
@@ -108,6 +137,8 @@ def test_doctor_says_whether_records_are_sealed(store, connect, semel, monkeypat
     assert finding() == ("ok", "records are not sealed; encryption_keys turns that on")
     monkeypatch.setenv("SEMEL_ENCRYPTION_KEYS", NEW)
     assert finding()[0] == "warning"
+    with serve(store=store, encryption_keys=[NEW]):
+        pass
     assert "Rewrote 1 records" in semel("rekey", "--store", store).out
     assert finding()[1].startswith("records are sealed with key")
     monkeypatch.setenv("SEMEL_ENCRYPTION_KEYS", OLD)

@@ -8,9 +8,9 @@ from semel_server.core import codec
 from semel_server.core.limits import FOREVER
 from semel_server.core.timings import Timings
 from semel_server.stores.base import Page, Store
-from semel_server.stores.sealed import Keyring, sealed
+from semel_server.stores.sealed import Keyring
 from semel_server.stores.sealed.keyring import key_id_of
-from semel_server.stores.sealed.store import KEY_NOTE, RETIRING, keys_in
+from semel_server.stores.sealed.store import IN_USE, KEY_NOTE, RETIRING, keys_in, lacking_keys
 
 # How often, and how many seconds apart, rows that servers keep changing are tried.
 _TRIES = 100
@@ -21,8 +21,15 @@ async def rekey_store(
     store: Store, keyring: Keyring, timings: Timings, progress: Callable[[int, int], None]
 ) -> int:
     """Returns how many rows it rewrote. Afterwards the store needs no other key."""
-    # This checks that every key is here, and notes the first as in use.
-    _, notes = await sealed(store, keyring).notes()
+    _, notes = await store.notes()
+    if problem := lacking_keys(notes, keyring):
+        raise TransferError(problem)
+    if notes.get(KEY_NOTE + keyring.writing) != IN_USE:
+        raise TransferError(
+            f"no server's encryption_keys starts with the key whose id is {keyring.writing}, so"
+            " nothing was changed. Check the key for a typo, restart every server with it first,"
+            " and run this again"
+        )
     others = [key_id for key_id in keys_in(notes) if key_id != keyring.writing]
     for key_id in others:
         await store.put_note(KEY_NOTE + key_id, RETIRING, notes[KEY_NOTE + key_id])
