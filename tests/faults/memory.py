@@ -6,6 +6,7 @@ Run as a script, it reports the server's peak memory at full size, and at ten ti
 
 import argparse
 import asyncio
+import os
 import re
 import sys
 import time
@@ -89,6 +90,24 @@ async def waiters(server: SemelServer, callers: int) -> Counter[str]:
     return endings
 
 
+async def replays(server: SemelServer, callers: int, rounds: int = 5) -> Counter[str]:
+    """Callers, each with a result of 1 MB of its own, ask for it at the same moment."""
+    results = {uuid.uuid4().hex: os.urandom(1_000_000) for _ in range(callers)}
+    endings = Counter[str]()
+    async with semel.AsyncClient(server.address, timeout=120) as client:
+
+        async def replay(key: str) -> None:
+            found = (await client.claim(key, scope="", fingerprint="f")).result
+            endings["replay" if found and found.body == results[key] else "wrong"] += 1
+
+        for key, body in results.items():
+            grant = await client.claim(key, scope="", fingerprint="f")
+            await client.complete(key, grant.token, semel.Result(body=body))
+        for _ in range(rounds):
+            await asyncio.gather(*map(replay, results))
+    return endings
+
+
 async def unread_calls(server: SemelServer, callers: int) -> Counter[str]:
     """One connection asks for a result of 1 MiB again and again, and reads nothing."""
     async with _large_result(server) as claim:
@@ -156,6 +175,7 @@ async def slowest_beside_json(server: SemelServer, claims: int, size: int) -> fl
 
 CASES: dict[str, tuple[Callable[[SemelServer, int], Awaitable[Counter[str]]], int]] = {
     "waiters": (waiters, 3000),
+    "replays": (replays, 200),
     "unread-calls": (unread_calls, 1500),
     "unread-stream": (unread_stream, 1500),
     "queued-requests": (queued_requests, 1500),

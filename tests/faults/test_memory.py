@@ -29,6 +29,15 @@ async def test_three_hundred_large_replies_are_not_held_at_once(make_server, cas
     assert memory.peak_memory(server) - before < 200 * MIB
 
 
+@pytest.mark.extended
+async def test_large_results_that_are_replayed_together_through_redis_stay_in_bounds(
+    make_server, database, make_redis
+):
+    server = make_server(database, make_redis().url, config=memory.CONFIG, launcher=LAUNCHER)
+    assert await memory.replays(server, 200, rounds=2) == {"replay": 400}
+    assert memory.peak_memory(server) < memory.MOST_MEMORY
+
+
 async def test_grpc_refuses_calls_before_its_queue_fills_the_memory(make_server):
     """8,000 of these requests are 458 MiB, and gRPC would queue them all."""
     server = make_server(config='memory_limit = "256Mi"', launcher=LAUNCHER)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from semel_server.core import codec, rules
 from semel_server.core.commands import REPLACES_RESULT, Answer, Claim, Command, Lookup
-from semel_server.core.limits import MILLISECOND, SECOND
+from semel_server.core.limits import MIB, MILLISECOND, SECOND
 from semel_server.core.record import Record, Status
 from semel_server.engine.batcher import Batcher
 from semel_server.engine.store_link import StoreLink
@@ -17,6 +17,9 @@ from semel_server.stores.redis.front import Entry, RedisFront
 SKEW_MARGIN = 5 * SECOND
 _KEYS_PER_CALL = 1000
 _MAX_UNUSABLE = 10_000
+# One call to Redis carries about this many bytes at most. While as many wait for it, a record that
+# was only read is not copied: the store can be read faster than Redis takes large values.
+_BYTES_PER_CALL = 2 * MIB
 
 
 class Copies:
@@ -43,6 +46,7 @@ class Copies:
         self._writes = Batcher(self._put, _KEYS_PER_CALL)
         # Ids whose copies were found unusable, and which a refill may therefore overwrite.
         self._unusable: set[bytes] = set()
+        self._unsent_bytes = 0
 
     async def answer(self, commands: Sequence[Command]) -> dict[int, Answer]:
         """The answers that copies can give, by position."""
@@ -67,10 +71,13 @@ class Copies:
         if not (self._front.up and self._link.trust.writes_copies):
             return None
         prefix, branch = self._prefix(), self._link.trust.copies.branch
-        entries = {}
+        entries: dict[bytes, Entry] = {}
+        unsent = self._unsent_bytes
         for command, answer in answered:
             record = answer.record
             if record is None or record.status is not Status.FINISHED:
+                continue
+            if unsent > _BYTES_PER_CALL and isinstance(command, (Claim, Lookup)):
                 continue
             valid_until = min(answer.now + command.policy.cache, record.expires_at - SKEW_MARGIN)
             lifetime = (valid_until - answer.now) // MILLISECOND
@@ -80,10 +87,13 @@ class Copies:
                 self._unusable.discard(command.id)
                 key = prefix + command.id
                 copy = codec.Copy(answer.now, valid_until, _without_secrets(record), True, branch)
-                entries[command.id] = Entry(
-                    key, codec.encode(key, copy), max(lifetime, 1), overwrite
-                )
-        return self._writes.submit(list(entries.values())) if entries else None
+                value = codec.encode(key, copy)
+                unsent += len(value)
+                entries[command.id] = Entry(key, value, max(lifetime, 1), overwrite)
+        if not entries:
+            return None
+        self._unsent_bytes += sum([len(entry.value) for entry in entries.values()])
+        return self._writes.submit(list(entries.values()))
 
     def _prefix(self) -> bytes:
         return f"semel:{self._link.trust.copies.name}{self._home}:".encode()
@@ -105,7 +115,15 @@ class Copies:
         return None
 
     async def _put(self, entries: list[Entry]) -> list[None]:
-        await self._front.put(entries)
+        try:
+            start = size = 0
+            for end, entry in enumerate(entries, 1):
+                size += len(entry.value)
+                if size > _BYTES_PER_CALL or end == len(entries):
+                    await self._front.put(entries[start:end])
+                    start, size = end, 0
+        finally:
+            self._unsent_bytes -= sum([len(entry.value) for entry in entries])
         return []
 
 
