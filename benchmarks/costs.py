@@ -37,6 +37,8 @@ class Variant(NamedTuple):
 
 TODAY = "today"
 _UNCHECKED = ["env", f"PYTHONPATH={ROOT}", sys.executable, "-m", "benchmarks.servers.unchecked"]
+_UNTAGGED = [*_UNCHECKED[:-1], "benchmarks.servers.untagged"]
+_KEYS = {"SEMEL_ENCRYPTION_KEYS": os.urandom(32).hex()}
 VARIANTS = {
     TODAY: Variant(),
     "release": Variant(
@@ -49,8 +51,12 @@ VARIANTS = {
         evidence="SELECT NOT EXISTS (SELECT FROM semel_marks)",
     ),
     "sealed": Variant(
-        options=lambda: {"env": {"SEMEL_ENCRYPTION_KEYS": os.urandom(32).hex()}},
+        options=lambda: {"env": _KEYS},
         evidence="SELECT bool_and(get_byte(body, 0) = 2) FROM semel_records",
+    ),
+    "untagged": Variant(
+        options=lambda: {"env": _KEYS, "launcher": _UNTAGGED},
+        evidence=r"SELECT bool_and(substr(body, 18, 2) = '\x0000') FROM semel_records",
     ),
 }
 
@@ -82,13 +88,14 @@ def main() -> None:
     others = [name for name in VARIANTS if name != TODAY]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.costs", description=__doc__)
     option = parser.add_argument
+    option("--of", choices=list(VARIANTS), default=TODAY, help="the server that is measured")
     option("--beside", nargs="+", choices=others, default=others, help="what to compare with")
     option("--callers", type=int, default=CALLERS, help="tasks that call at once")
     option("--blocks", type=int, choices=range(2, 101), default=10, metavar="2..100")
     option("--turns", type=int, default=24, help="for each server, in each block")
     option("--seconds", type=float, default=0.3, help="the length of a turn")
     given = parser.parse_args()
-    names = list(dict.fromkeys([TODAY, *given.beside]))
+    names = list(dict.fromkeys([given.of, *given.beside]))
     load = Load(Setup("semel"), "tasks", callers=given.callers)
     blocks = []
     for _ in range(given.blocks):
@@ -96,9 +103,10 @@ def main() -> None:
         print(", ".join(f"{name} {blocks[-1][name]:,.0f}" for name in VARIANTS if name in names))
         names.append(names.pop(0))
     for name in given.beside:
-        ratios = [rates[TODAY] / rates[name] for rates in blocks]
+        ratios = [rates[given.of] / rates[name] for rates in blocks]
         error = statistics.stdev(ratios) / math.sqrt(len(ratios))
-        print(f"today is {statistics.mean(ratios):.1%} of {name}, standard error {error:.1%}")
+        share = statistics.mean(ratios)
+        print(f"{given.of} is {share:.1%} of {name}, standard error {error:.1%}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """A Postgres cluster that already holds many records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,13 +17,15 @@ _LOADING = {"wal_level": "minimal", "max_wal_senders": 0, "maintenance_work_mem"
 
 
 @contextmanager
-def filled(records: int) -> Iterator[Postgres]:
+def filled(
+    records: int, account: str = "", env: Mapping[str, str] | None = None
+) -> Iterator[Postgres]:
     """Yields the cluster stopped, vacuumed and back on its usual settings."""
     with Postgres({**PLAIN_POSTGRES, **_LOADING}) as postgres:
-        with SemelServer(postgres.url()) as server, semel.Client(server.address) as client:
+        with SemelServer(postgres.url(), env=env) as server, semel.Client(server.address) as client:
             ledger = Ledger(RESULT_BYTES)
 
-            @client.idempotent("charge", key=lambda key: key, scope="", on_unknown="retry")
+            @client.idempotent("charge", key=lambda key: key, scope=account, on_unknown="retry")
             def charge(key: str, amount: int) -> str:
                 return ledger.work(key)
 

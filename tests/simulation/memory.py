@@ -21,6 +21,7 @@ from semel_server.stores.base import (
     ProofError,
     Row,
 )
+from semel_server.stores.sieve import found
 
 
 class Database:
@@ -153,6 +154,13 @@ class MemoryStore:
             return db.page(sorted(ids)[:limit])
 
         return self._reach(scan)
+
+    def search(self, after, before, limit, sieve):
+        def search(db):
+            ids = sorted(i for i in db.rows if after < i < before)
+            return found([i for i in ids if sieve.passes(db.rows[i][0].body)][:limit], limit, None)
+
+        return self._reach(search)
 
     def due(self, limit):
         def due(db):

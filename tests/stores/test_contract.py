@@ -5,8 +5,12 @@ import secrets
 import time
 
 import pytest
+from msgspec import structs
 
+from semel_server.core import codec
 from semel_server.core.limits import FOREVER, MIB, SECOND
+from semel_server.core.record import Record, Result, Status
+from semel_server.stores import sieve as sieves
 from semel_server.stores.base import (
     IDENTITY,
     INCARNATION,
@@ -17,6 +21,8 @@ from semel_server.stores.base import (
     Proof,
     ProofError,
 )
+from semel_server.stores.sealed import Keyring
+from semel_server.stores.sieve import Sieve
 from tests.simulation.memory import Database
 from tests.stores.rows import HIGHEST, LOWEST, delete, insert, numbers, read, replace, rid, write
 from tests.support.redis_topologies import Sentinel
@@ -257,3 +263,62 @@ async def test_a_cancelled_call_leaves_no_reply_for_the_next(store):
         task.cancel()
         await asyncio.wait([task])
         assert await read(store, 2) == {2: (1, b"two")}
+
+
+async def searched(store, sieve, limit=1000, after=LOWEST, before=HIGHEST):
+    numbers = []
+    while after is not None:
+        ids, after = await store.search(after, before, limit, sieve)
+        assert len(ids) <= limit
+        numbers += map(int.from_bytes, ids)
+    return numbers
+
+
+def body_with(scope, namespace="shop", result=b""):
+    record = Record(namespace, scope, "k:7", "v1:7", Status.FINISHED, 1, 0, 0, 0, 0)
+    return codec.encode(b"", structs.replace(record, result=Result(body=result)))
+
+
+@pytest.mark.parametrize("namespace", ["shop", "n" * 63])
+async def test_a_search_passes_an_accounts_rows_and_those_that_it_cannot_judge(store, namespace):
+    accounts = ("7", "o'b%_\\é", "x" * 300)
+    keyring, stranger = Keyring(["0a" * 32, "0b" * 32]), Keyring(["0c" * 32])
+    operations = ["", *("p" * n for n in (29, 30, 253, 254)), "\U0001f4b3" * 200]
+    ours = [f"{operation}:{account}" for operation in operations for account in accounts]
+    others = ["", "7", *(scope + "7" for scope in ours), *(s.replace(":", ":1") for s in ours)]
+
+    def stored(scope):
+        large = body_with(scope, namespace, b":7" * 5000 + secrets.token_bytes(5000))
+        plain = body_with(scope, namespace)
+        return [
+            plain,
+            large,
+            keyring.seal_row(b"", large),
+            Keyring(["0b" * 32]).seal_row(b"", plain),
+        ]
+
+    other = body_with("charge:8", namespace)
+    tagged = keyring.seal_row(b"", other)
+    unjudged = [b"\x01", b"rubbish" * 20, b"\x03" + other[1:], stranger.seal_row(b"", other)]
+    unjudged += [tagged[:5] + b"salt" + tagged[9:], keyring.seal_row(b"", b"\x01" + bytes(99))]
+    passing = [body for scope in ours for body in stored(scope)] + unjudged
+    bodies = passing + [body for scope in others for body in stored(scope)]
+    await write(store, *[insert(number, body) for number, body in enumerate(bodies)])
+
+    sieve = keyring.for_sealed_rows(Sieve(namespace, accounts))
+    assert await searched(store, sieve) == list(range(len(passing)))
+    sealed = [number for number, body in enumerate(bodies) if body.startswith(codec.SEALED)]
+    assert set(await searched(store, Sieve(namespace, accounts))) >= set(sealed)
+
+
+@pytest.mark.parametrize("rows_per_search", [1, 7, 1000])
+async def test_a_search_goes_on_from_where_it_stopped(store, monkeypatch, rows_per_search):
+    monkeypatch.setattr(sieves, "ROWS_PER_SEARCH", rows_per_search)
+    ours = [1, 2, 8, 9, 10, 29, 30]
+    scopes = {number: "charge:7" if number in ours else "charge:8" for number in range(1, 31)}
+    for number in sorted(scopes, reverse=True):
+        await write(store, insert(number, body_with(scopes[number])))
+    sieve = Sieve("shop", ("7",))
+    assert await searched(store, sieve) == await searched(store, sieve, 2) == ours
+    assert await searched(store, sieve, 2, rid(1), rid(30)) == ours[1:-1]
+    assert await searched(store, Sieve("shop", ("9",))) == []

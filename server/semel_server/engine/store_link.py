@@ -23,6 +23,7 @@ from semel_server.stores.base import (
     ProofError,
     Write,
 )
+from semel_server.stores.sieve import Found, Sieve
 from semel_server.trust.clock import Reading
 from semel_server.trust.judge import DISPLACED, judge, testimony_of
 from semel_server.trust.marks import CommitMarks
@@ -136,6 +137,11 @@ class StoreLink:
     async def scan(self, after: bytes, before: bytes, limit: int, *, open_only: bool) -> Page:
         call = partial(self.store.scan, after, before, limit, open_only=open_only)
         return await self._page("scan", call)
+
+    async def search(self, after: bytes, before: bytes, limit: int, sieve: Sieve) -> Found:
+        """It may take seconds, and a failure says little of the store, so it is not observed."""
+        self._require_up()
+        return await self.store.search(after, before, limit, sieve)
 
     async def due(self, limit: int) -> Page:
         return await self._page("due", partial(self.store.due, limit))

@@ -1,9 +1,11 @@
 """Reading many records for operators, slowly enough that callers do not notice."""
 
 import asyncio
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from semel_server.core import codec, rules
@@ -11,7 +13,10 @@ from semel_server.core.commands import Policy
 from semel_server.core.limits import MIB
 from semel_server.core.record import ID_BYTES, Action, Record, Status, namespace_prefix
 from semel_server.engine.store_link import StoreLink
+from semel_server.stores.base import Page
+from semel_server.stores.sieve import Sieve
 
+T = TypeVar("T")
 Kind = TypeVar("Kind", bound=Hashable)
 
 # The parts of a record's id that logs show: the key's hash, and enough to tell its scopes apart.
@@ -19,6 +24,9 @@ KEY_HASH = slice(4, 12)
 RECORD_HASH = slice(12, 16)
 
 ROWS_PER_READ = 250
+IDS_PER_SEARCH = 2000
+# A search that has taken this long gives its caller a page, even an empty one.
+SEARCH_SECONDS = 1.0
 # Scans rest for this many times as long as their reads take.
 REST = 3
 # They may put off this many seconds of rest, so that a person's short scan is not slowed.
@@ -60,44 +68,67 @@ class Chunk(NamedTuple):
     size: int
     # Where to go on, or None if the span has ended.
     last: bytes | None
+    # A search has gone on for long enough that its caller should be answered.
+    overdue: bool = False
 
 
-class Scanner:
-    """Runs one read at a time for the whole server. Long scans take turns, read by read."""
+class _Pace:
+    """Lets calls to the store take turns, and rests between them."""
 
     def __init__(self) -> None:
         self._turn = asyncio.Lock()
         self._rested_at = 0.0
 
-    async def read(
-        self, link: StoreLink, namespace: str, span: IdRange, *, open_only: bool
-    ) -> Chunk:
+    async def run(self, link: StoreLink, work: Callable[[], Awaitable[T]]) -> T:
         async with self._turn:
             await asyncio.sleep(self._rested_at - REST_OWED - link.machine.monotonic())
             started = link.machine.monotonic()
-            scan = asyncio.ensure_future(link.scan(*span, ROWS_PER_READ, open_only=open_only))
+            task = asyncio.ensure_future(work())
             try:
-                now, rows, cut = await asyncio.shield(scan)
+                outcome = await asyncio.shield(task)
             except asyncio.CancelledError:
                 # Cancelling it would close connections that callers need.
-                await asyncio.wait([scan])
+                await asyncio.wait([task])
                 raise
-            records: dict[bytes, Record | None] = {}
-            for record_id, row in rows.items():
-                stored = codec.decode_record(record_id, row.body)
-                if stored is None:
-                    records[record_id] = None
-                elif stored.namespace == namespace and (record := rules.as_of(stored, now)):
-                    records[record_id] = record
-            size = sum([len(row.body) for row in rows.values()])
             took = link.machine.monotonic() - started
             self._rested_at = max(self._rested_at, started) + took + min(REST * took, 1.0)
-        last = max(rows) if cut or len(rows) == ROWS_PER_READ else None
-        return Chunk(now, records, len(rows), size, last)
+        return outcome
+
+
+class Scanner:
+    """Runs one read and one search at a time for the whole server. Long scans take turns."""
+
+    def __init__(self) -> None:
+        self._reads = _Pace()
+        # A search may take seconds, so reads do not wait for it.
+        self._searches = _Pace()
+
+    async def read(
+        self, link: StoreLink, namespace: str, span: IdRange, *, open_only: bool
+    ) -> Chunk:
+        async def read() -> Chunk:
+            page = await link.scan(*span, ROWS_PER_READ, open_only=open_only)
+            more = page.cut or len(page.rows) == ROWS_PER_READ
+            return _decoded(page, namespace, max(page.rows) if more else None)
+
+        return await self._reads.run(link, read)
 
     async def walk(
-        self, link: StoreLink, namespace: str, spans: list[IdRange], *, open_only: bool
+        self,
+        link: StoreLink,
+        namespace: str,
+        spans: list[IdRange],
+        *,
+        open_only: bool,
+        accounts: Collection[str] = (),
     ) -> AsyncIterator[Chunk]:
+        """The records in adjoining spans. Those of other `accounts` may be left out, unread."""
+        # Open records are few, and have an index.
+        if accounts and spans and not open_only:
+            sieve = Sieve(namespace, tuple(accounts))
+            async for chunk in self._search(link, sieve, IdRange(spans[0].after, spans[-1].before)):
+                yield chunk
+            return
         for span in spans:
             after: bytes | None = span.after
             while after is not None:
@@ -106,6 +137,35 @@ class Scanner:
                 )
                 yield chunk
                 after = chunk.last
+
+    async def _search(self, link: StoreLink, sieve: Sieve, span: IdRange) -> AsyncIterator[Chunk]:
+        async def read(ids: list[bytes]) -> Chunk:
+            page = await link.read(ids)
+            return _decoded(page, sieve.namespace, max(page.rows) if page.cut else ids[-1])
+
+        stop_at = link.machine.monotonic() + SEARCH_SECONDS
+        after: bytes | None = span.after
+        while after is not None:
+            search = partial(link.search, after, span.before, IDS_PER_SEARCH, sieve)
+            unread, after = await self._searches.run(link, search)
+            chunk = Chunk(link.now(), {}, 0, 0, None)
+            while unread:
+                chunk = await self._reads.run(link, partial(read, unread[:ROWS_PER_READ]))
+                if unread := unread[bisect_right(unread, chunk.last or b"") :]:
+                    yield chunk
+            yield chunk._replace(last=after, overdue=link.machine.monotonic() > stop_at)
+
+
+def _decoded(page: Page, namespace: str, last: bytes | None) -> Chunk:
+    records: dict[bytes, Record | None] = {}
+    for record_id, row in page.rows.items():
+        stored = codec.decode_record(record_id, row.body)
+        if stored is None:
+            records[record_id] = None
+        elif stored.namespace == namespace and (record := rules.as_of(stored, page.now)):
+            records[record_id] = record
+    size = sum([len(row.body) for row in page.rows.values()])
+    return Chunk(page.now, records, len(page.rows), size, last)
 
 
 async def open_records(scanner: Scanner, link: StoreLink, namespace: str) -> AsyncIterator[Chunk]:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.core.limits import MIB
+from semel_server.stores.sieve import Found, Sieve
 
 # A page ends with the row that takes it past this many bytes.
 PAGE_BYTES = 8 * MIB
@@ -126,6 +127,12 @@ class Store(Protocol):
 
     async def scan(self, after: bytes, before: bytes, limit: int, *, open_only: bool) -> Page:
         """The first rows, in id order, whose ids lie strictly between the bounds."""
+
+    async def search(self, after: bytes, before: bytes, limit: int, sieve: Sieve) -> Found:
+        """The first ids, strictly between the bounds, of rows that pass the sieve.
+
+        It may stop early, even with none. It misses no row that exists throughout the call.
+        """
 
     async def due(self, limit: int) -> Page:
         """Rows whose `reap_at` has come, longest overdue first."""

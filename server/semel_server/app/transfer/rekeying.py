@@ -57,7 +57,7 @@ async def _rewrite(store: Store, keyring: Keyring, page: Page) -> int:
     for _ in range(_TRIES):
         writes = []
         for record_id, (version, stored) in sorted(rows.items()):
-            if key_id_of(stored) != keyring.writing:
+            if not keyring.is_current(stored):
                 body = keyring.open(record_id, stored)
                 if body.startswith(codec.SEALED):
                     raise TransferError(
@@ -65,7 +65,8 @@ async def _rewrite(store: Store, keyring: Keyring, page: Page) -> int:
                         f" {key_id_of(body)}, which is not among encryption_keys"
                     )
                 record = codec.decode_record(record_id, body)
-                writes.append(write_of(record_id, version, keyring.seal(record_id, body), record))
+                body = keyring.seal_row(record_id, body)
+                writes.append(write_of(record_id, version, body, record))
         if not writes:
             return rewritten
         version = max(now, max(write.expected for write in writes) + 1)

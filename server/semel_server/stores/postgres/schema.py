@@ -3,7 +3,7 @@
 import contextlib
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import psycopg
 
@@ -73,7 +73,7 @@ async def migrate(hosts: Hosts) -> bool:
         raise kind(f"store: {error}") from None
     seconds = _CALLS_TO_OPEN * hosts.timings.store_call
     try:
-        with _cut_off_after(connection, seconds):
+        with cut_off_after(connection, seconds, _outage):
             async with connection:
                 await connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
                 async with connection.transaction():
@@ -102,8 +102,14 @@ async def _apply_pending(connection: Connection) -> bool:
     return 1 in scripts
 
 
+def _outage(cause: str) -> OutageError:
+    return OutageError(f"store: {cause}")
+
+
 @contextlib.contextmanager
-def _cut_off_after(connection: Connection, seconds: float) -> Iterator[None]:
+def cut_off_after(
+    connection: Connection, seconds: float, error: Callable[[str], Exception]
+) -> Iterator[None]:
     """Cuts the socket, because a cursor that is cancelled goes on waiting for a frozen server."""
 
     def cut() -> None:
@@ -116,7 +122,7 @@ def _cut_off_after(connection: Connection, seconds: float) -> Iterator[None]:
             yield
         except psycopg.Error:
             if watchdog.expired:
-                raise OutageError(f"store: Postgres: no answer in {seconds:g} s") from None
+                raise error(f"Postgres: no answer in {seconds:g} s") from None
             raise
         finally:
             watchdog.cancel()

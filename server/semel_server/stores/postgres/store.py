@@ -14,7 +14,9 @@ from semel_server.stores.base import PAGE_BYTES, Mark, Opened, Page, Proof, Proo
 from semel_server.stores.postgres.connect import Hosts
 from semel_server.stores.postgres.pool import Pool
 from semel_server.stores.postgres.schema import migrate
+from semel_server.stores.postgres.search import PostgresSearch
 from semel_server.stores.postgres.session import ContentionError
+from semel_server.stores.sieve import Found, Sieve
 
 # After a locked row has stalled a write, writes pass over locked rows for this many seconds.
 _SKIP_LOCKED_FOR = 2.0
@@ -47,11 +49,12 @@ _NOTES_WITHOUT_MARKS = _ALL_NOTES % f"'{_WITHOUT_MARKS}'".encode()
 
 
 class PostgresStore:
-    """The store for production. Each call is one statement, and so one round trip."""
+    """The store for production. Each call but a search is one statement, and one round trip."""
 
     def __init__(self, url: str, timings: Timings) -> None:
         self._hosts = Hosts(url, timings)
         self._pool = Pool(self._hosts)
+        self._search = PostgresSearch(self._hosts)
         self._skip_locked_until = 0.0
         self._has_marks = True
         self._expected = ""
@@ -116,6 +119,9 @@ class PostgresStore:
         sql = b"SELECT * FROM semel_scan($1, $2, $3, $4, $5)"
         only = _TRUE if open_only else _FALSE
         return _page(await self._pool.run(sql, after, before, _int8(limit), only, _ROOM))
+
+    async def search(self, after: bytes, before: bytes, limit: int, sieve: Sieve) -> Found:
+        return await self._search.search(after, before, limit, sieve)
 
     async def due(self, limit: int) -> Page:
         return _page(await self._pool.run(b"SELECT * FROM semel_due($1, $2)", _int8(limit), _ROOM))

@@ -10,6 +10,7 @@ from msgspec import json
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.core.timings import Timings
 from semel_server.stores import migrations
+from semel_server.stores import sieve as sieves
 from semel_server.stores.base import (
     IDENTITY,
     INCARNATION,
@@ -27,6 +28,7 @@ from semel_server.stores.base import (
 from semel_server.stores.redis.master import Master
 from semel_server.stores.redis.node import MisconfiguredError, script
 from semel_server.stores.redis.url import parse
+from semel_server.stores.sieve import Found, Sieve
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,9 @@ _READ, _WRITE, _SCAN, _DUE, _PUT_NOTE, _LACKING, _MARKS, _FORGET_MARKS = (
     script("store_prelude", "store_same", f"store_{name}")
     for name in ("read", "write", "scan", "due", "put_note", "lacking", "marks", "forget_marks")
 )
+_SEARCH = script("store_prelude", "store_same", "store_search")
+# Every caller waits while a script runs.
+_ROWS_PER_SEARCH = 2000
 
 
 class RedisStore:
@@ -132,6 +137,12 @@ class RedisStore:
 
     async def scan(self, after: bytes, before: bytes, limit: int, *, open_only: bool) -> Page:
         return _page(await self._run(_SCAN, PAGE_BYTES, after, before, limit, int(open_only)))
+
+    async def search(self, after: bytes, before: bytes, limit: int, sieve: Sieve) -> Found:
+        lists = [item for it in (sieve.endings, sieve.seals, sieve.tags) for item in (len(it), *it)]
+        bounds = limit, min(sieves.ROWS_PER_SEARCH, _ROWS_PER_SEARCH), PAGE_BYTES
+        reached, *ids = await self._run(_SEARCH, after, before, *bounds, sieve.scope_at, *lists)
+        return Found(ids, reached or None)
 
     async def due(self, limit: int) -> Page:
         return _page(await self._run(_DUE, PAGE_BYTES, limit))

@@ -8,6 +8,7 @@ from semel_server.core.codec import SEALED
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.stores.base import Page, Row, Store, Write
 from semel_server.stores.sealed.keyring import Keyring
+from semel_server.stores.sieve import Found, Sieve
 
 # A note of this name and a key's id says that rows may be sealed with that key. Empty: none is.
 KEY_NOTE = "sealed/"
@@ -76,6 +77,9 @@ class _SealedStore:
     async def scan(self, after: bytes, before: bytes, limit: int, *, open_only: bool) -> Page:
         return self._opened(await self._store.scan(after, before, limit, open_only=open_only))
 
+    async def search(self, after: bytes, before: bytes, limit: int, sieve: Sieve) -> Found:
+        return await self._store.search(after, before, limit, self._keyring.for_sealed_rows(sieve))
+
     async def due(self, limit: int) -> Page:
         """Leaves rows that stay sealed to a server that has their key. They are not corrupt."""
         now, rows, cut = self._opened(await self._store.due(limit))
@@ -83,7 +87,7 @@ class _SealedStore:
 
     async def write(self, writes: Sequence[Write], *rest: Any, **named: Any) -> Any:
         if self._keyring.ids:
-            seal = self._keyring.seal
+            seal = self._keyring.seal_row
             writes = [
                 Write(w.id, w.expected, w.body and seal(w.id, w.body), w.reap_at, w.open)
                 for w in writes

@@ -24,7 +24,9 @@ from semel_server.stores.base import (
     Row,
     Write,
 )
+from semel_server.stores.sieve import Found, Sieve
 from semel_server.stores.sqlite.file import DatabaseFile
+from semel_server.stores.sqlite.search import SqliteSearch
 
 T = TypeVar("T")
 
@@ -44,7 +46,7 @@ def _system_time() -> int:
 
 
 class SqliteStore:
-    """Runs every call on one thread. `clock` gives the store's time in microseconds."""
+    """Runs all but searches on one thread. `clock` gives the store's time in microseconds."""
 
     def __init__(
         self,
@@ -63,6 +65,7 @@ class SqliteStore:
         self._thread = ThreadPoolExecutor(1, "semel-sqlite")
         self._expected = ""
         self._file = DatabaseFile(self.path, timings)
+        self._search = SqliteSearch(self.path)
 
     async def open(self) -> Opened:
         try:
@@ -132,6 +135,9 @@ class SqliteStore:
         source = "INDEXED BY semel_records_open WHERE open AND" if open_only else "WHERE"
         sql = f"{_SELECT} {source} id > ? AND id < ? ORDER BY id LIMIT ?"
         return await self._select(sql, (after, before, limit))
+
+    async def search(self, after: bytes, before: bytes, limit: int, sieve: Sieve) -> Found:
+        return await self._search.search(after, before, limit, sieve)
 
     async def due(self, limit: int) -> Page:
         sql = f"{_SELECT} WHERE reap_at <= ? ORDER BY reap_at LIMIT ?"

@@ -1,0 +1,33 @@
+"""When Postgres and SQLite read a whole table in one pass, to find a rare account."""
+
+import time
+from collections.abc import Awaitable, Callable
+
+from semel_server.stores.sieve import Found
+
+# A sweep may take this many seconds, which leaves the console's call time to be answered.
+SWEEP_SECONDS = 12.0
+# After a sweep has run out of time, none is tried for this many seconds.
+_PAUSE = 600.0
+
+
+class Sweeps:
+    """A walk in id order visits the table's pages at random. A sweep reads them as they lie.
+
+    That is many times faster, but it cannot stop halfway: a row that changed between two parts
+    could move from the unread one to the other. So it is one statement, used where a walk has found
+    nothing. A table that is too large for it is walked to the end.
+    """
+
+    def __init__(self) -> None:
+        self._paused_until = 0.0
+
+    async def finish(
+        self, walked: Found, sweep: Callable[[bytes], Awaitable[Found | None]]
+    ) -> Found:
+        """`sweep` searches all that follows an id, and gives None if it ran out of time."""
+        if walked.ids or walked.reached is None or time.monotonic() < self._paused_until:
+            return walked
+        if (swept := await sweep(walked.reached)) is None:
+            self._paused_until = time.monotonic() + _PAUSE
+        return swept or walked
