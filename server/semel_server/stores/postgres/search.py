@@ -39,6 +39,7 @@ class PostgresSearch:
             seconds = 2 * sweeps.SWEEP_SECONDS + self._hosts.timings.store_call
             with cut_off_after(connection, seconds, StoreError):
                 async with connection:
+                    await connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
                     walked = await _walk(connection, before, limit, sieve, after)
                     sweep = partial(_sweep, connection, before, limit, sieve)
                     return await self._sweeps.finish(walked, sweep)
