@@ -3,12 +3,14 @@
 from semel import limits, receipts
 from semel._api.client import AsyncClient, Client
 from semel._api.consumer import Delivery
+from semel._api.reconciling.loop import AsyncReconciler, Reconciler
 from semel._api.tracking import Tracked, track
 from semel._attempt.block import AsyncAttempt, Attempt
 from semel._attempt.current import Work, current
+from semel._attempt.doubt import Doubt
 from semel._attempt.observing import observed
 from semel._attempt.reconciled import NOTHING_HAPPENED
-from semel._values.keys import wire_scope
+from semel._values.keys import downstream_key, wire_scope
 from semel.errors import (
     AlreadyFinishedError,
     AuthError,
@@ -25,20 +27,23 @@ from semel.errors import (
     UnavailableError,
     UnknownNamespaceError,
 )
-from semel.model import Checkpoint, Claim, Outcome, Record, Result, State, Unrecorded
+from semel.model import Checkpoint, Claim, Findings, Outcome, Record, Result, State, Unrecorded
 
 __all__ = [
     "NOTHING_HAPPENED",
     "AlreadyFinishedError",
     "AsyncAttempt",
     "AsyncClient",
+    "AsyncReconciler",
     "Attempt",
     "AuthError",
     "Checkpoint",
     "Claim",
     "Client",
     "Delivery",
+    "Doubt",
     "ExpiredError",
+    "Findings",
     "InProgressError",
     "InvalidArgumentError",
     "LeaseLostError",
@@ -46,6 +51,7 @@ __all__ = [
     "Outcome",
     "OutcomeUnknownError",
     "ReceiptError",
+    "Reconciler",
     "Record",
     "Result",
     "ResultOmittedError",
@@ -58,6 +64,7 @@ __all__ = [
     "Unrecorded",
     "Work",
     "current",
+    "downstream_key",
     "limits",
     "observed",
     "receipts",

@@ -11,6 +11,7 @@ from celery.local import Proxy
 
 from semel import Client, InvalidArgumentError, SemelError, errors
 from semel._api.decorator import check_function
+from semel._attempt import labels
 from semel._frameworks.celery_keys import default_key, own_headers
 from semel._signatures import signature_of
 from semel._transport import wire
@@ -61,6 +62,7 @@ def idempotent(
         mark = object()
         # A duplicate waits in the broker, where it takes up no worker and no time limit.
         defaults: dict[str, Any] = {"key": lambda: _key(mark, operation), "wait": 0}
+        defaults["_own_labels"] = lambda: _labels(mark)
         if "key" not in options:  # The default key is unique across accounts.
             defaults["scope"] = ""
 
@@ -102,6 +104,11 @@ def _running_task(mark: object) -> Any:
     if task and getattr(task.run, _MARK, None) is mark and not task.request.called_directly:
         return task
     return None
+
+
+def _labels(mark: object) -> dict[str, str]:
+    task = _running_task(mark)
+    return {} if task is None else {labels.TASK: labels.fitted(str(task.name))}
 
 
 def _key(mark: object, operation: str) -> str:

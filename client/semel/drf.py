@@ -12,7 +12,7 @@ from django.db.models import Model
 from django.http import HttpResponseBase
 from rest_framework.request import Request
 
-from semel import Client
+from semel import Client, Result
 from semel._frameworks.django import DjangoGuard, DjangoIncoming, django_response
 from semel._frameworks.django_responses import record_response, stream_within
 from semel._frameworks.drf_bodies import keep_bodies
@@ -45,6 +45,7 @@ def idempotent(
     *,
     caller: Callable[[Request], Account | Awaitable[Account]] = _user_id,
     receipt: str | None = None,
+    after: Callable[[Result], object] | None = None,
     reconcile: Callable[[Request, bytes], object] | None = None,
     adopt: Callable[[Request, bytes], object] | None = None,
     **options: Unpack[HttpOptions],
@@ -53,10 +54,13 @@ def idempotent(
 
     Put it on a view's method or a viewset's action, or under `@api_view`. The account is
     `request.user.pk`, unless `caller` gives another. `receipt` is the alias of a database, such
-    as "default", whose commit then carries a receipt. Without it, give
-    `on_unknown` or `reconcile`. docs/how-to/drf.md has the steps.
+    as "default", whose commit then carries a receipt. Without it, give `on_unknown` or
+    `reconcile`. `after` is given a successful response once that has committed, at least once.
+    docs/how-to/drf.md has the steps.
     """
-    rules = route_rules(operation, caller, receipt, reconcile, adopt, options)
+    rules = route_rules(operation, caller, receipt, after, reconcile, adopt, options)
+    if inspect.iscoroutinefunction(after):
+        raise TypeError("after must not be async, as DRF's handlers are not")
     guard = DjangoGuard(client, rules)
     if receipt is not None and receipt not in connections:
         raise ValueError(f"receipt={receipt!r} names no database in DATABASES")
@@ -67,6 +71,7 @@ def idempotent(
             raise TypeError("put @idempotent on a view's method, or under @api_view")
         if inspect.iscoroutinefunction(handler):
             raise TypeError("@idempotent takes no async handler, as DRF takes none")
+        guard.declare(handler, after)
 
         @wraps(handler)
         def protected(*args: Any, **kwargs: Any) -> HttpResponseBase:

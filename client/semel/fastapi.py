@@ -8,7 +8,7 @@ from typing import Any, TypeVar, Unpack, cast
 from fastapi import Depends, Request, params
 from fastapi.concurrency import run_in_threadpool
 
-from semel import AsyncClient
+from semel import AsyncClient, Result
 from semel._frameworks.fastapi_calls import Protection, RouteCall
 from semel._frameworks.fastapi_endpoints import endpoint_for
 from semel._frameworks.fastapi_routes import PROTECTION, routed
@@ -28,6 +28,7 @@ def idempotent(
     *,
     caller: Callable[..., object] | params.Depends | None = None,
     receipt: str | None = None,
+    after: Callable[[Result], object] | None = None,
     reconcile: Callable[[Request, bytes], object] | None = None,
     adopt: Callable[[Request, bytes], object] | None = None,
     **options: Unpack[HttpOptions],
@@ -36,12 +37,19 @@ def idempotent(
 
     Put it under the route's decorator. `caller` is a dependency that gives the account's id, or an
     object with an `id`. `receipt` names the parameter that holds the database session, whose
-    commit then carries a receipt. Without it, give `on_unknown` or `reconcile`.
+    commit then carries a receipt. Without it, give `on_unknown` or `reconcile`. `after` is given
+    a successful response once that has committed, at least once.
     docs/how-to/fastapi.md has the steps.
     """
     dependency = caller.dependency if isinstance(caller, params.Depends) else caller
     rules = route_rules(
-        operation, dependency, receipt, _awaitable(reconcile), _awaitable(adopt), options
+        operation,
+        dependency,
+        receipt,
+        _awaitable(after),
+        _awaitable(reconcile),
+        _awaitable(adopt),
+        options,
     )
     guard = HttpGuard(client, AsyncClient, rules)
     depends_on_caller = caller if isinstance(caller, params.Depends) else Depends(rules.caller)
@@ -57,6 +65,7 @@ def idempotent(
     def decorate(function: Endpoint) -> Endpoint:
         signature = signature_of(function)
         _check(function, signature, receipt)
+        guard.declare(function, after)
         endpoint = _awaitable(function)
 
         async def run(*bound: Any, _semel: RouteCall, **arguments: Any) -> Any:

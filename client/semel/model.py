@@ -135,3 +135,18 @@ class Unrecorded(msgspec.Struct, frozen=True):
     """How many of either have been given up because they did not fit."""
     abandoned: int = 0
     """How many results have been given up by `close` or an exit."""
+
+
+class Findings(msgspec.Struct, frozen=True):
+    """How many keys a reconciler has asked about, by what came of it."""
+
+    happened: int = 0
+    """Settled with a result, which retries replay."""
+    nothing_happened: int = 0
+    """Freed, so that the next retry runs the work."""
+    not_known: int = 0
+    """Left in doubt, because `find` or `after=` raised or took too long."""
+    unusable: int = 0
+    """Left in doubt, because no retry could use the answer, or the record contradicts it."""
+    overtaken: int = 0
+    """The record changed meanwhile: its owner came back, or someone else settled it."""

@@ -15,6 +15,7 @@ PUBLIC = {
         Claim Client Delivery ExpiredError InProgressError InvalidArgumentError LeaseLostError
         MismatchError Outcome OutcomeUnknownError ReceiptError Record Result ResultOmittedError
         SemelError State StoredError Tracked UnavailableError UnknownNamespaceError Work current
+        AsyncReconciler Doubt Findings Reconciler Unrecorded downstream_key
         limits observed receipts track wire_scope
     """,
     "semel.asgi": "IdempotencyMiddleware",
@@ -23,11 +24,13 @@ PUBLIC = {
     "semel.drf": "idempotent",
     "semel.fastapi": "idempotent",
     "semel.fingerprint": "FingerprintError canonical_json json_fingerprint value_fingerprint",
-    "semel.httpx": "AsyncIdempotencyTransport IdempotencyTransport",
+    "semel.httpx": """
+        AsyncIdempotencyClient AsyncIdempotencyTransport IdempotencyClient IdempotencyTransport
+    """,
     "semel.interceptor": "AsyncIdempotencyInterceptor IdempotencyInterceptor",
     "semel.journal": "Entry JournalError KeyJournal",
     "semel.outbound": "AsyncIdempotencyClientInterceptor IdempotencyClientInterceptor",
-    "semel.receipts": "acreate_table aerase aprune create_table erase prune schema",
+    "semel.receipts": "acreate_table aerase aprune create_table erase find prune schema",
     "semel.wsgi": "IdempotencyMiddleware",
 }
 # All that these define is public.

@@ -10,7 +10,9 @@ from semel._api.batch import AsyncBatch, Batch
 from semel._api.consumer import Consumer, ConsumerOptions, Delivery
 from semel._api.decorator import DecoratorOptions, Protected
 from semel._api.once import OnceOptions, prepare
+from semel._api.reconciling.loop import AsyncReconciler, Reconciler, ReconcilerOptions
 from semel._attempt.block import AsyncAttempt, Attempt
+from semel._attempt.doubt import Doubt
 from semel._transport.call import Call
 from semel._transport.session import BaseClient, Session
 from semel._transport.sync_async import BLOCKING, SUSPENDING, finish
@@ -110,6 +112,16 @@ class Client(BaseClient):
         run = Consumer(self, BLOCKING, operation, handler, **options)
         return finish(run.consume(messages))
 
+    def reconciler(
+        self, operation: str, find: Callable[[Doubt], Any], **options: Unpack[ReconcilerOptions]
+    ) -> Reconciler:
+        """Settles the operation's keys in doubt by asking `find`. It needs the reconciler role.
+
+        `find` returns the result that the key's callers should get, or `semel.NOTHING_HAPPENED`.
+        Raising means that it is not known yet. Call `run` or `run_once` on what this returns.
+        """
+        return Reconciler(self, operation, find, **options)
+
     def batch(self) -> Batch:
         """Collects low-level operations to send together."""
         return Batch(self._session())
@@ -166,6 +178,12 @@ class AsyncClient(BaseClient):
         decorator.refuse_generator(handler)
         run = Consumer(self, SUSPENDING, operation, handler, **options)
         return await run.consume(messages)
+
+    def reconciler(
+        self, operation: str, find: Callable[[Doubt], Any], **options: Unpack[ReconcilerOptions]
+    ) -> AsyncReconciler:
+        """`Client.reconciler`, whose `run` and `run_once` are awaited."""
+        return AsyncReconciler(self, operation, find, **options)
 
     def batch(self) -> AsyncBatch:
         """Collects low-level operations to send together."""

@@ -190,9 +190,12 @@ class Consumer(Generic[M]):
             scope = options.scope(self._scope(message) if callable(self._scope) else self._scope)
             key = key_text("key", self._key(message))
             fingerprints = self._identify(message)
+            labels = options.labels_for(message)
         except Exception as error:
             return unnamed_attempt(self._client, self._driver, options, error)
-        return new_attempt(self._client, self._driver, options, scope, key, fingerprints)
+        attempt = new_attempt(self._client, self._driver, options, scope, key, fingerprints)
+        attempt.labels = labels
+        return attempt
 
     async def _claim(self, slots: list[_Slot[M]]) -> None:
         for slot in slots:

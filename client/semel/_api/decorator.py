@@ -2,7 +2,7 @@
 
 import inspect
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, Required, Unpack
@@ -10,6 +10,8 @@ from typing import Any, Literal, Required, Unpack
 from semel import limits
 from semel._api.arguments import Arguments, Values, caller_names, return_annotation
 from semel._api.tracking import note_call
+from semel._attempt.after import check_after
+from semel._attempt.declared import Declared, declare, name_of
 from semel._attempt.ending import Ending
 from semel._attempt.lifecycle import Lifecycle
 from semel._attempt.observing import new_attempt, unnamed_attempt
@@ -45,6 +47,7 @@ class DecoratorOptions(WorkOptions, total=False):
     reconcile: Callable[..., Any]
     adopt: Callable[..., Any]
     receipt: object
+    after: Callable[[Any], Any]
     payload: Callable[..., Any]
     ignore: Sequence[str]
     wait: Span
@@ -70,17 +73,24 @@ class Protected:
         reconcile: Callable[..., Any] | None = None,
         adopt: Callable[..., Any] | None = None,
         receipt: object = None,
+        after: Callable[[Any], Any] | None = None,
         payload: Callable[..., Any] | None = None,
         ignore: Sequence[str] = (),
         wait: Span | None = None,
         results: Serialiser | None = None,
+        _own_labels: Callable[[], Mapping[str, str]] | None = None,
         **shared: Unpack[WorkOptions],
     ) -> None:
+        """`_own_labels` gives the labels that an adapter adds to the user's."""
         check_function(driver, function)
         arguments = Arguments(function)
         scope = require_scope(scope)
         if receipt is not None:
             check_receipt_options(on_unknown, reconcile is not None, shared.get("enforce"))
+        check_after(after, receipt)
+        if after is not None:
+            check_callback(driver, "after", after)
+        self._own_labels = _own_labels
         self._client = client
         self._driver = driver
         self._operation = operation
@@ -92,8 +102,13 @@ class Protected:
             wait=_default_wait(shared.get("lease")) if wait is None else wait,
             has_receipt=receipt is not None and reconcile is None,
             sealed=results is not None,
+            after=after,
             **shared,
         )
+        self._options.belong_to(name := name_of(function))
+        if self._options.label_function is not None:
+            select = arguments.selector("labels", self._options.label_function)
+            self._options.label_function = select
         self._key = arguments.selector("key", key)
         self._scope = _scope(arguments, self._options, scope)
         self._reconcile = _finder(driver, arguments, "reconcile", reconcile)
@@ -116,6 +131,9 @@ class Protected:
         self._codec: Codec | None = None
         with suppress(NameError):  # A class that is defined further down: try at the first call.
             self._make_codec(return_annotation(function, self._names))
+        self._declared = declare(
+            Declared(client, operation, name, lambda: self._codec or self._late_codec(), after)
+        )
 
     def _make_codec(self, annotation: Any) -> Codec:
         self._codec = Codec(self._operation, annotation, self._serialiser)
@@ -137,9 +155,15 @@ class Protected:
         try:
             scope, key = self._scope(values), key_text("key", self._key(values))
             fingerprints = self._identify(values)
+            labels = self._options.labels_for(values) if self._options.label_function else None
         except Exception as error:
             return unnamed_attempt(self._client, self._driver, self._options, error)
-        return new_attempt(self._client, self._driver, self._options, scope, key, fingerprints)
+        attempt = new_attempt(self._client, self._driver, self._options, scope, key, fingerprints)
+        if self._own_labels is not None:
+            labels = {**(labels or self._options.labels), **self._own_labels()}
+        if labels:
+            attempt.labels = labels
+        return attempt
 
     async def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         codec = self._codec or self._late_codec()

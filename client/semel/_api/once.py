@@ -60,6 +60,7 @@ def prepare(
         ignore_fields = [ignore_fields]
     try:
         names = options.scope(scope), key_text("key", key)
+        labels = options.labels_for()
         if fingerprint is not None:
             fingerprints = Fingerprints(fingerprint)
         elif json_payload is not None:
@@ -68,7 +69,9 @@ def prepare(
             fingerprints = identify("payload", payload, ignore_fields)
     except InvalidArgumentError as error:
         return unnamed_attempt(client, driver, options, error), None
-    return new_attempt(client, driver, options, *names, fingerprints), adopt
+    attempt = new_attempt(client, driver, options, *names, fingerprints)
+    attempt.labels = labels
+    return attempt, adopt
 
 
 def _of_json(text: str | bytes, ignore_fields: Sequence[str]) -> Fingerprints:

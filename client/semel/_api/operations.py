@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+from semel._attempt.labels import Labels, checked
 from semel._transport import wire
 from semel._transport.call import Call
 from semel._transport.session import Session
@@ -56,6 +57,7 @@ def claim(
     on_unknown: OnUnknown = "retry",
     attempt_id: str | None = None,
     retention: Span | None = None,
+    labels: Labels | None = None,
     timeout: Span | None = None,
 ) -> Call[Claim]:
     """Asks for the right to run an operation. Every outcome is returned, not raised.
@@ -72,6 +74,7 @@ def claim(
         lease,
         attempt_id,
         retention,
+        labels=None if labels is None else checked(labels() if callable(labels) else labels),
         **_payload(fingerprint, json_payload, ignore_fields),
     )
     call = Call(

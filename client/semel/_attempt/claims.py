@@ -1,5 +1,7 @@
 """The Claim that an attempt sends, and the errors for the answers that stop it."""
 
+from collections.abc import Mapping
+
 from semel._attempt.options import AttemptOptions
 from semel._transport import wire
 from semel._transport.call import Call
@@ -16,7 +18,12 @@ from semel.v1 import idempotency_pb2 as pb
 
 
 def claim_call(
-    session: Session, options: AttemptOptions, scope: str, key: str, fingerprints: Fingerprints
+    session: Session,
+    options: AttemptOptions,
+    scope: str,
+    key: str,
+    fingerprints: Fingerprints,
+    labels: Mapping[str, str] | None,
 ) -> Call[None]:
     request = wire.claim_request(
         session.namespace,
@@ -28,10 +35,14 @@ def claim_call(
         fingerprint=fingerprints.basic,
         strict_fingerprint=fingerprints.strict,
     )
+    if labels:
+        request.labels.update(labels)  # They have been checked.
     if options.has_receipt:
         request.has_receipt = True
     if options.http:
         request.http = True
+    if not options.enforce:
+        request.observed = True
     call = Call("claim", request, wire.read_nothing, session.timeout, options.wait)
     # Work that is only observed runs without an answer, so its Claim cannot be taken back.
     if options.enforce:

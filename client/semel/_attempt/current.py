@@ -21,6 +21,8 @@ class Activity:
     namespace: str
     scope: str
     key: str
+    phase = ""
+    """It is "after" in `after=`, which may run without the work, and so counts its tasks apart."""
     protected = True
     attempt = 0
     previous_unknown = False

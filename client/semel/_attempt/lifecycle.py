@@ -4,13 +4,14 @@ import inspect
 import logging
 import sys
 import time
-from collections.abc import Callable, Collection, Coroutine, Generator, Sequence
+from collections.abc import Callable, Collection, Coroutine, Generator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from semel import _json
 from semel._attempt import claims
+from semel._attempt.after import After
 from semel._attempt.commits import pending, transactions, unwatched, watch_libraries
 from semel._attempt.commits.pending import Pending
 from semel._attempt.commits.writes import Wait, writes_of
@@ -57,6 +58,10 @@ class Lifecycle(Activity):
     """The objects that the work is given, if known. It shows which transaction the work is in."""
     pending: Pending | None = None
     """The success that this attempt gave, or replays, was still waiting for a commit."""
+    labels: Mapping[str, str] | None = None
+    """What its Claim says of the work, if not just the options' fixed labels."""
+    after: After | None = None
+    """What must run between the caller's commit and the recording of a success."""
 
     _grant: Grant | None = None
     _sequence = 0
@@ -139,7 +144,12 @@ class Lifecycle(Activity):
         if pending.waiting and self.protected and self._replay_pending():
             return None
         return claims.claim_call(
-            self._session, self.options, self.scope, self.key, self.fingerprints
+            self._session,
+            self.options,
+            self.scope,
+            self.key,
+            self.fingerprints,
+            self.labels or self.options.labels,
         )
 
     def _replay_pending(self) -> bool:
@@ -373,7 +383,10 @@ class Lifecycle(Activity):
         call = grant.call_for(ending)
         self.ended, self.collects_writes = True, False
         if self.writes is not None:
-            if (allowed := self._await_commit(ending, partial(_record, grant))) is None:
+            record: Callable[[Ending], Wait | None] = partial(_record, grant)
+            if self.after is not None:
+                record = partial(self.after.run_then, record)
+            if (allowed := self._await_commit(ending, record)) is None:
                 return None
             if allowed is not ending:
                 ending, call = allowed, grant.call_for(allowed)

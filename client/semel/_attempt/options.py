@@ -2,10 +2,12 @@
 
 import re
 import sys
+from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 from semel import limits
 from semel._attempt.commits import watch_libraries
+from semel._attempt.labels import AFTER, RESULTS, Labels, checked, fixed_or_function
 from semel._transport import wire
 from semel._values.keys import key_text, wire_scope
 from semel._values.results import ErrorData, check_error_data
@@ -21,6 +23,7 @@ class SharedOptions(TypedDict, total=False):
     lease: Span | None
     retention: Span | None
     enforce: bool
+    labels: Labels | None
 
 
 class WorkOptions(SharedOptions, total=False):
@@ -50,6 +53,8 @@ class AttemptOptions:
         retry_on: ExceptionTypes = (),
         final_on: ExceptionTypes = (),
         error_data: ErrorData = (),
+        labels: Labels | None = None,
+        after: Callable[[Any], Any] | None = None,
         has_receipt: bool = False,
         http: bool = False,
         sealed: bool = False,
@@ -89,6 +94,22 @@ class AttemptOptions:
         }
         check_error_data(error_data)
         self.error_data = error_data
+        self.after = after
+        self.labels, self.label_function = fixed_or_function(labels)
+        """The labels of every Claim, and the user's function that gives each its own."""
+
+    def belong_to(self, name: str) -> None:
+        """Tells a reconciler which function it needs, if the result alone will not settle a key."""
+        if self.after is not None:
+            self.labels[AFTER] = name
+        if self.sealed:
+            self.labels[RESULTS] = name
+
+    def labels_for(self, *arguments: object) -> Mapping[str, str]:
+        """The labels of one Claim. `arguments` are those of the user's function."""
+        if self.label_function is None:
+            return self.labels
+        return self.labels | checked(self.label_function(*arguments))
 
     def scope(self, given: object) -> str:
         """The wire scope of one call."""

@@ -5,8 +5,10 @@ from typing import Any
 from semel._frameworks.asgi import VERDICT, encoded_headers, request_of
 from semel._frameworks.starlette import App, Message, Scope
 from semel._middleware.accounts import Account, is_jwt
+from semel._middleware.http.bodies import member
 from semel._middleware.http.classify import classifier
 from semel._middleware.http.codings import Undecodable, decode
+from semel._middleware.http.keys import document_of
 from semel._middleware.http.response import problem_document
 from semel._middleware.options import Timings as MiddlewareTimings
 from semel._middleware.refusals import NoAccount, Problem, Refusal
@@ -24,8 +26,11 @@ __all__ = [
     "Undecodable",
     "classifier",
     "decode",
+    "document_of",
     "is_jwt",
+    "member",
     "problem_document",
+    "request_of",
 ]
 
 

@@ -92,7 +92,7 @@ def _key_task_of_work(headers: dict[str, Any], body: Any, **_: object) -> None:
         return  # The task's own retry. A task that replaces it has its id, but is other work.
     if work not in _keys_of_work:
         _keys_of_work.setdefault(
-            work, _Keys(downstream_key(work.namespace, work.scope, work.key, ""))
+            work, _Keys(downstream_key(work.namespace, work.scope, work.key, work.phase))
         )
     keys = _keys_of_work[work]
     if same_id or not _was_chosen(headers["id"]):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
+from semel._attempt.labels import Labels
 from semel._attempt.options import (
     AttemptOptions,
     SharedOptions,
@@ -12,7 +13,7 @@ from semel._attempt.options import (
     unknown_policy,
 )
 from semel.fingerprint import parse_pointers
-from semel.model import Span
+from semel.model import Result, Span
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +66,9 @@ class Rules:
     retention: Span | None = None
     enforce: bool = True
     timings: Timings = field(default_factory=Timings)
+    labels: Labels | None = None
     has_receipt: bool = False
+    after: Callable[[Result], Any] | None = None
 
     is_http: ClassVar[bool] = False
     attempt_options: AttemptOptions = field(init=False)
@@ -96,6 +99,8 @@ class Rules:
             wait=self.wait,
             retention=self.retention,
             enforce=self.enforce,
+            labels=self.labels,
+            after=self.after,
             http=self.is_http,
             has_receipt=self.has_receipt and self.reconcile is None,
         )

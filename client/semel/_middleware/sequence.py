@@ -5,11 +5,12 @@ It is written as coroutines, which blocking code runs with `finish`.
 """
 
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import partial
 from typing import Any
 
 from semel._api.client import AsyncClient, Client
+from semel._attempt.after import After
 from semel._attempt.current import running
 from semel._attempt.ending import Ending
 from semel._attempt.lifecycle import Lifecycle
@@ -82,15 +83,20 @@ class Guard:
         fingerprints: Fingerprints,
         arguments: Callable[[], tuple[object, ...]],
         ending_of_found: Callable[[Any], Ending],
+        own_labels: Mapping[str, str],
     ) -> Result | Lifecycle:
         """Return the result to replay, or an active attempt if the app is to run. Or refuse.
 
-        `adopt` and `reconcile` are given `arguments()`, and what they find is stored as
-        `ending_of_found` says.
+        `labels`, `adopt` and `reconcile` are given `arguments()`, and what the last two find is
+        stored as `ending_of_found` says.
         """
-        rules = self._rules
+        rules, options = self._rules, self._rules.attempt_options
+        labels = {
+            **options.labels_for(*arguments() if options.label_function else ()),
+            **own_labels,
+        }
         try:
-            attempt = await self._claim(scope, key, fingerprints)
+            attempt = await self._claim(scope, key, fingerprints, labels)
         except SemelError as error:
             raise refusal_for(error, rules.compared, key) from None
         if attempt.pending is not None and not self.shares_transaction():
@@ -106,6 +112,8 @@ class Guard:
             if found is NOTHING_HAPPENED:
                 return attempt
             ending = ending_of_found(found)
+            if rules.after and attempt.previous_unknown and ending.failure is None:
+                await After(self.driver, attempt, partial(rules.after, found)).run()
         except BaseException as error:
             attempt.deactivate()
             await self.record(attempt, attempt.ending_for(error))
@@ -114,11 +122,14 @@ class Guard:
         await self.record(attempt, ending)
         return ending.result or Result()
 
-    async def _claim(self, scope: str, key: str, fingerprints: Fingerprints) -> Lifecycle:
+    async def _claim(
+        self, scope: str, key: str, fingerprints: Fingerprints, labels: Mapping[str, str]
+    ) -> Lifecycle:
         options = self._rules.attempt_options
         attempt = new_attempt(
             self._client, self.driver, options, options.scope(scope), key, fingerprints
         )
+        attempt.labels = labels
         try:
             await attempt.claim()
         except InProgressError:
@@ -128,7 +139,7 @@ class Guard:
             if not fingerprints.earlier_strict:
                 raise
             earlier = Fingerprints(fingerprints.basic, fingerprints.earlier_strict)
-            return await self._claim(scope, key, earlier)
+            return await self._claim(scope, key, earlier, labels)
         return attempt
 
     def shares_transaction(self) -> bool:

@@ -38,12 +38,12 @@ class Transport:
     def __init__(
         self, endpoint: Endpoint, new_delivery: Callable[[Endpoint], Delivery] = Delivery
     ) -> None:
-        self._endpoint = endpoint
+        self.endpoint = endpoint
         self._new_delivery = new_delivery
         self._reset()
 
     def _reset(self) -> None:
-        self._delivery = self._new_delivery(self._endpoint)
+        self._delivery = self._new_delivery(self.endpoint)
         # Reentrant, because the garbage collector can end an abandoned attempt at any point.
         self._lock = threading.RLock()
         self._alarm = threading.Condition(self._lock)
@@ -234,7 +234,7 @@ class Transport:
         error: SemelError | None
         grpc_stream = None
         try:
-            grpc_stream = GrpcStream(held[0].channel(), self._endpoint.metadata)
+            grpc_stream = GrpcStream(held[0].channel(), self.endpoint.metadata)
             stream.attach(grpc_stream)
             for event in grpc_stream.events():
                 self._take_event(delivery, stream, event)
@@ -314,7 +314,7 @@ class Transport:
 
     def _replace_delivery(self) -> list[Call[Any]]:
         """Returns the calls that the old one had. Its streams are cancelled, if they can be."""
-        old, self._delivery = self._delivery, self._new_delivery(self._endpoint)
+        old, self._delivery = self._delivery, self._new_delivery(self.endpoint)
         self._delivery.paused = old.paused
         self._gathered = []
         self._wakes_at = None

@@ -1,10 +1,13 @@
 """A client's settings and threads, made on first use."""
 
+import copy
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
+from typing import Self
 
 from semel._transport import exits, fork, wire
 from semel._transport.endpoint import Endpoint, StrPath, setting
@@ -78,7 +81,7 @@ class BaseClient:
         for as long as the process lives.
         """
         joined = address if address is None or isinstance(address, str) else ",".join(address)
-        self._endpoint = partial(
+        self._endpoint: Callable[[], Endpoint] = partial(
             Endpoint.from_environment, joined, token, tls, tls_ca, tls_cert, tls_key
         )
         self._namespace = namespace
@@ -95,6 +98,12 @@ class BaseClient:
     def unrecorded(self) -> Unrecorded:
         """What this process still has to tell Semel, and what it has given up."""
         return Unrecorded() if self._opened is None else self._opened.recorder.unrecorded()
+
+    def _with_token(self, token: str) -> Self:
+        """Another client, with the same settings but for that."""
+        other = copy.copy(self)
+        other._endpoint, other._opened = lambda: replace(self._endpoint(), token=token), None
+        return other
 
     def _session(self) -> Session:
         return self._opened or self._open()

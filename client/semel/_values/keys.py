@@ -56,8 +56,9 @@ def digest(*parts: str) -> bytes:
     return hashlib.sha256(b"".join(len(part).to_bytes(4) + part for part in encoded)).digest()
 
 
-def downstream_key(namespace: str, scope: str, key: str, step: str) -> str:
+def downstream_key(namespace: str, scope: str, key: Key, step: str) -> str:
     """Returns the UUID (version 8) for one step of one record. `scope` is the wire scope."""
+    key = key_text("key", key)
     raw = bytearray(digest("semel.downstream.v1", namespace or "default", scope, key, step)[:16])
     raw[6] = raw[6] & 0x0F | 0x80
     raw[8] = raw[8] & 0x3F | 0x80

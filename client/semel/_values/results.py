@@ -51,6 +51,28 @@ class Serialiser(Protocol):
     def loads(self, data: Any, /) -> Any: ...
 
 
+def names_its_format(result: Result) -> bool:
+    """Its body is not plain JSON, or need not be."""
+    return any(name == _FORMAT for name, _ in result.headers)
+
+
+def fits_its_format(result: Result) -> bool:
+    """As far as can be told without the function's own annotation and serialiser."""
+    form = dict(result.headers).get(_FORMAT)
+    try:
+        if result.failed:
+            _stored_error(result, form)
+        elif form == _TAGGED:
+            tagged_json.decode(result.body)
+        elif form == _OWN_TEXT:
+            result.body.decode()
+        else:
+            return form in (None, _OWN_BYTES, _HANDED_OVER)
+    except Exception:
+        return False
+    return True
+
+
 def check_serialiser(serialiser: Serialiser | None) -> None:
     methods = (getattr(serialiser, name, None) for name in ("dumps", "loads"))
     if serialiser is not None and not all(map(_takes_one_argument, methods)):
@@ -87,6 +109,7 @@ class Codec:
         if serialiser is None and "pydantic" in sys.modules:
             _refuse_pydantic_1(operation, members)
         self._admits_none = any(member in (types.NoneType, Any, object) for member in members)
+        self._admits_any = any(member in (Any, object) for member in members)
         self.returns_none = members == [types.NoneType]
         names = [getattr(member, "__name__", "") for member in members]
         for member, name in zip(members, names, strict=True):
@@ -132,6 +155,23 @@ class Codec:
         )
         return Result(omitted=True)
 
+    def encode_found(self, value: object) -> Result:
+        """`encode` for what a reconciler found, which may be a dict in place of the annotated type.
+
+        Raises ResultOmittedError unless callers would get what the annotation says.
+        """
+        result = self.encode(None if self.returns_none else value)
+        if self._serialiser is None and (result.omitted or names_its_format(result)):
+            # The annotation did not give this very value back.
+            try:
+                plain = Result(body=_json.encode(value))
+            except Exception:
+                plain = Result(omitted=True)
+            if result.omitted or not (self._admits_any or type(self.decode(plain)) is type(value)):
+                result = plain
+        self.decode(result)
+        return result
+
     def _serialise(self, serialiser: Serialiser, value: object) -> Result:
         """Never falls back on JSON, which would store in the clear what was to be encrypted."""
         try:
@@ -162,6 +202,8 @@ class Codec:
     def decode(self, result: Result) -> Any:
         """Returns the first call's value, or raises its final error."""
         if result.omitted:
+            if self.returns_none and not result.failed:
+                return None
             ending = "failed" if result.failed else "finished"
             raise ResultOmittedError(f"{self._operation} has {ending}, but its result is not kept")
         headers = dict(result.headers)

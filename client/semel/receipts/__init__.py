@@ -4,7 +4,11 @@ Each function takes what `receipt=` does: a psycopg connection, a SQLAlchemy ses
 connection, or a Django connection. Those that start with `a` take the async ones.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 from semel._attempt.accounts import spellings
+from semel._attempt.doubt import Doubt
 from semel._transport.session import BaseClient
 from semel._transport.sync_async import BLOCKING, SUSPENDING, finish
 from semel._values.keys import Key, key_text
@@ -12,8 +16,9 @@ from semel.errors import InvalidArgumentError
 from semel.model import Result, Span
 from semel.receipts import _format, _prune
 from semel.receipts._database import Database, database_for, dialect_named, sql
+from semel.receipts._find import ReceiptFinder
 
-__all__ = ["acreate_table", "aerase", "aprune", "create_table", "erase", "prune", "schema"]
+__all__ = ["acreate_table", "aerase", "aprune", "create_table", "erase", "find", "prune", "schema"]
 
 _ERASE_BATCH = 100  # Each result may take 1 MiB.
 _SCHEMA = {
@@ -36,6 +41,22 @@ def create_table(handle: object) -> None:
 
 async def acreate_table(handle: object) -> None:
     await _create_table(database_for(handle, SUSPENDING))
+
+
+def find(
+    connect: object,
+    *,
+    rebuild: Callable[[Doubt], Any] | None = None,
+    otherwise: Callable[[Doubt], Any] | None = None,
+) -> Callable[[Doubt], Any]:
+    """Returns a `find` for `client.reconciler` that settles each key by its receipt.
+
+    `connect` is a function that opens a connection or a session, blocking or async, which is
+    closed after use. Or it is `django.db.connection`. `rebuild` gives the response of a route that
+    committed and never answered. `otherwise` is asked about a key with no receipt whose work may
+    have acted outside the database.
+    """
+    return ReceiptFinder(connect, rebuild, otherwise)
 
 
 def prune(

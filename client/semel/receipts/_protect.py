@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from semel._attempt.ending import Ending
@@ -50,10 +51,10 @@ class ReceiptRun:
             except Exception as error:
                 found = await self._after_rollback(error)
             if found is None:
-                await self._complete(result)
+                await self._complete(result, lambda: value)
                 return value
         self.replayed = True
-        await self._complete(found)
+        await self._complete(found, partial(self._codec.decode, found))
         return self._codec.decode(found)
 
     async def _perform(self, work: Callable[[], Awaitable[Any]]) -> tuple[Any, Result]:
@@ -102,8 +103,9 @@ class ReceiptRun:
             await self._complete(ending.result)
         raise error
 
-    async def _complete(self, result: Result) -> None:
-        await self._receipt.complete(result, self._record, enclosed=self._database.enclosed)
+    async def _complete(self, result: Result, value: Callable[[], object] | None = None) -> None:
+        enclosed = self._database.enclosed
+        await self._receipt.complete(result, self._record, enclosed=enclosed, value=value)
 
     async def _record(self, ending: Ending) -> None:
         """Tells Semel. If that fails the receipt still stands, so the caller gets its result."""

@@ -8,8 +8,9 @@ import os
 import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 
+from semel._attempt import after
 from semel._attempt.ending import Ending
 from semel._attempt.lifecycle import Lifecycle
 from semel._transport import wire
@@ -38,6 +39,10 @@ def isolated() -> Iterator[None]:
         _sandboxes.remove(name)
 
 
+def receipt_id(namespace: str, scope: str, key: str) -> bytes:
+    return keys.digest("semel.receipt.v1", namespace, scope, key, *_sandboxes[-1:])
+
+
 class Receipt:
     """Reads and writes the row of one attempt's key, in whatever transaction it is given.
 
@@ -47,8 +52,7 @@ class Receipt:
     def __init__(self, attempt: Lifecycle) -> None:
         self._attempt = attempt
         self._found = False
-        names = attempt.namespace, attempt.scope, attempt.key
-        self.id = keys.digest("semel.receipt.v1", *names, *_sandboxes[-1:])
+        self.id = receipt_id(attempt.namespace, attempt.scope, attempt.key)
 
     async def find(self, database: Database, *, latest: bool = False) -> Result | None:
         """Returns the stored result. `latest` looks past the snapshot of an open transaction."""
@@ -115,16 +119,49 @@ class Receipt:
         return _format.encode(Result(body=os.urandom(16)), self._attempt.fingerprints.strict)
 
     async def complete(
-        self, result: Result, record: Callable[[Ending], Awaitable[None]], *, enclosed: bool = False
+        self,
+        result: Result,
+        record: Callable[[Ending], Awaitable[None]],
+        *,
+        enclosed: bool = False,
+        value: Callable[[], object] | None = None,
     ) -> None:
         """The receipt has committed or was found, so finish the key. Every such path ends here.
 
         `enclosed` means that it was written in a transaction that the caller has yet to commit.
-        The attempt holds a success back until then.
+        The attempt holds a success back until then. `value` gives `after=` its argument, where that
+        is not the result itself.
         """
         self._attempt.result_comes_from("receipt" if self._found else "work")
         if enclosed and result.failed and self._attempt.previous_unknown:
             # If the caller rolls back, nothing shuts out the earlier attempt.
             await record(Ending("unknown", message="an earlier attempt may still commit"))
         else:
+            if not result.failed:
+                await self._run_after(result, value or (lambda: result), record, enclosed)
             await record(Ending.of(result))
+
+    async def _run_after(
+        self,
+        result: Result,
+        value: Callable[[], object],
+        record: Callable[[Ending], Awaitable[None]],
+        enclosed: bool,
+    ) -> None:
+        attempt, function = self._attempt, self._attempt.options.after
+        # Such a key finished long ago, and its receipt has nothing to give the function.
+        forgotten = self._found and result.omitted and not attempt.previous_unknown
+        if function is None or forgotten:
+            return
+        try:
+            call = after.After(attempt.driver, attempt, partial(function, value()))
+            if enclosed and attempt.writes is not None and attempt.writes.any_open():
+                attempt.after = call
+            else:
+                await call.run()
+        except Exception as error:
+            await record(after.failed(error))
+            raise
+        except BaseException as error:  # Cancellation and exit do not wait.
+            attempt.end_later(after.failed(error))
+            raise

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from semel._api.client import AsyncClient, Client
+from semel._attempt import labels
 from semel._attempt.current import Unprotected
 from semel._attempt.lifecycle import Lifecycle
 from semel._middleware.endings import stored, unknown
@@ -90,6 +91,7 @@ class GrpcGuard(Guard):
             ),
             lambda: (method, request),
             lambda found: stored(result_of(Reply(found), serialize), failed=False, message="found"),
+            {labels.RPC: labels.fitted(method), **labels.of_headers(dict(metadata).get)},
         )
 
     async def run(self, handler: Any, request: object, context: Any) -> Reply:

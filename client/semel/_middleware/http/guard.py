@@ -7,7 +7,9 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol, TypeVar
 
 from semel._api.client import AsyncClient, Client
+from semel._attempt import labels
 from semel._attempt.current import Unprotected
+from semel._attempt.declared import Declared, declare, name_of
 from semel._attempt.ending import Ending
 from semel._attempt.lifecycle import Lifecycle
 from semel._attempt.observing import count
@@ -35,6 +37,16 @@ def keyless(notes: MutableMapping[str, Any]) -> AbstractContextManager[object]:
     """Lets a handler call `semel.current()` for a request that has no key."""
     # An outer middleware may have found a key elsewhere, and its attempt must stay in view.
     return nullcontext() if ATTEMPT in notes else Unprotected()
+
+
+def _labels_of(request: Request) -> dict[str, str]:
+    """The query is left out, since it may hold credentials."""
+    path = request.path
+    if not path.isascii():
+        path = path.encode("latin-1", "replace").decode(errors="replace")
+    own = labels.of_headers(request.header)
+    own[labels.METHOD], own[labels.PATH] = labels.fitted(request.method), labels.fitted(path)
+    return own
 
 
 class Incoming(Protocol):
@@ -68,6 +80,12 @@ class HttpGuard(Guard):
     ) -> None:
         super().__init__(client, kind, rules, run_async)
         self.rules = rules
+
+    def declare(self, route: object, after: Callable[[Result], object] | None) -> None:
+        """Lets a reconciler in this process run the route's `after=`."""
+        name = name_of(route)
+        self.rules.attempt_options.belong_to(name)
+        self._declared = declare(Declared(self._client, self.rules.operation, name, None, after))
 
     async def admit(self, incoming: Incoming) -> "Response | HttpRun | None":
         """Return a replay or a refusal to send, or the app's run, or None if there is no key."""
@@ -110,7 +128,8 @@ class HttpGuard(Guard):
         if content:
             request.json_rpc_id = json_rpc.request_id(request.header("content-type") or "", content)
         fingerprints = await self._compute(heavy, rules.fingerprints, request, body, content)
-        begun = await self.begin(scope, key, fingerprints, arguments, ending_of_found)
+        own = _labels_of(request)
+        begun = await self.begin(scope, key, fingerprints, arguments, ending_of_found, own)
         if isinstance(begun, Result):
             return await self.replay(begun, request)
         incoming.notes[ATTEMPT] = begun

@@ -35,7 +35,7 @@ class KeyFields:
 
     def read(self, request: Request, content: bytes) -> str | None:
         """Return the key, or None if the request lacks a part of it."""
-        document = _document(request, content) if self._steps else None
+        document = document_of(request, content) if self._steps else None
         parts = []
         for name in self.names:
             if name in self._steps:
@@ -79,7 +79,7 @@ def _steps(pointer: str) -> tuple[str, ...]:
         raise ValueError(f'key must be a JSON Pointer such as "/id", not {pointer!r}') from None
 
 
-def _document(request: Request, content: bytes) -> object:
+def document_of(request: Request, content: bytes) -> object:
     """Return the body as a JSON document. A form becomes an object with a member for each field."""
     if not content:
         return None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from semel._attempt.after import check_after
 from semel._attempt.ending import Ending
 from semel._middleware.endings import Verdict, judge, stored
 from semel._middleware.headers import header_names
@@ -266,6 +267,7 @@ def route_rules(
     operation: str,
     caller: object,
     receipt: object,
+    after: Callable[[Result], object] | None,
     reconcile: Callable[..., object] | None,
     adopt: Callable[..., object] | None,
     options: HttpOptions,
@@ -275,6 +277,7 @@ def route_rules(
         raise TypeError('name the operation, as in @idempotent(client, "charge", ...)')
     if receipt is not None and not isinstance(receipt, str):
         raise TypeError(f"receipt must be a name, not {type(receipt).__name__}")
+    check_after(after, receipt)
     if caller is None and options.get("public") is not None:
         caller = _nobody
     return HttpRules(
@@ -283,6 +286,7 @@ def route_rules(
         reconcile=reconcile,
         adopt=adopt,
         has_receipt=receipt is not None,
+        after=after,
         is_decorator=True,
         **options,
     )

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from semel._attempt.after import After
 from semel._attempt.current import Activity, running
 from semel._attempt.ending import ROLLED_BACK, Ending
 from semel._attempt.lifecycle import Lifecycle
@@ -83,6 +84,7 @@ class Transaction:
         ending = self._judge(response)
         if handle.committed:
             await self._after_own_commit(ending)
+            await self._run_after(ending, enclosed=False)
         elif not (ending.finishes or ending is ROLLED_BACK):
             await self._rollback()
             await self._record(ending)
@@ -90,6 +92,7 @@ class Transaction:
             await self._cannot_commit(ending)
         else:
             await self._commit(ending)
+            await self._run_after(ending, enclosed=handle.enclosed)
         self._let_go()
         return None
 
@@ -103,7 +106,7 @@ class Transaction:
         return None
 
     def _judge(self, response: Response) -> Ending:
-        result = Result(code=response.status, body=response.body)
+        result = Result(response.status, response.headers, response.body)
         ending = self._guard.rules.ending(
             result,
             response.headers,
@@ -147,6 +150,14 @@ class Transaction:
 
     async def _commit(self, ending: Ending) -> None:
         await self._step(self._handle.commit(partial(self._write, None)))
+
+    async def _run_after(self, ending: Ending, *, enclosed: bool) -> None:
+        function, work = self._guard.rules.after, self._work
+        if function is None or work is None or ending.failure is not None:
+            return
+        call = After(self._guard.driver, work, partial(function, ending.result or Result()))
+        if not (enclosed and call.run_once_committed(work.writes)):
+            await call.run()
 
     async def _write(self, result: Result | None, database: Database) -> None:
         """Adds the receipt to the transaction that is about to commit."""
@@ -249,6 +260,9 @@ class ReceiptTransaction(Transaction):
             self._outrun = True
             raise ReceiptError("another attempt at this request has committed first")
 
+    async def _run_after(self, ending: Ending, *, enclosed: bool) -> None:
+        """The receipt runs it, just before the key is completed."""
+
     async def _rollback(self) -> None:
         # No receipt will shut out an earlier owner.
         if self._attempt.previous_unknown:
@@ -296,6 +310,7 @@ class ReceiptTransaction(Transaction):
         options.has_receipt, options.wait = False, 0
         names = attempt.scope, attempt.key, attempt.fingerprints
         again = Lifecycle(attempt.driver, attempt._session, options, *names)
+        again.labels = attempt.labels
         with suppress(SemelError):  # The next retry comes here too.
             await again.claim()
             if again.granted:
