@@ -14,6 +14,7 @@ from semel_server.cli import (
     erase,
     gateway,
     read,
+    reconcile,
     recover,
     repair,
     serve,
@@ -37,6 +38,7 @@ for command in (
     serve.doctor,
     recover.recover,
     gateway.gateway,
+    reconcile.reconcile,
     console.console,
 ):
     app.command(context_settings={"allow_extra_args": True})(command)

@@ -77,6 +77,12 @@ def gateway(
     upstream_deadline: Annotated[
         str | None, option("TIME", "Until when its late answer is stored. [default: 15m]")
     ] = None,
+    reconcile_url: Annotated[
+        str | None, option("URL", "Ask here what became of each request in doubt.")
+    ] = None,
+    reconcile_older_than: Annotated[
+        str | None, option("TIME", "Leave younger doubt alone. [default: 5m]")
+    ] = None,
     client_timeout: Annotated[
         str | None, option("TIME", "How long a client may stall. [default: 30s]")
     ] = None,

@@ -10,6 +10,8 @@ from pydantic import AfterValidator, BaseModel, ByteSize, ConfigDict, Field
 from semel._for_server.http import classifier
 from semel_server.config.model import Lowered
 from semel_server.core.limits import MIB
+from semel_server.gateway.labels import LabelTable
+from semel_server.gateway.reconciling.settings import ReconcileUrl
 from semel_server.gateway.setting_types import Commas, Seconds, Text, Timeout, Token
 
 _VARIABLE = re.compile(r"\{\w+\}|:\w+")
@@ -39,6 +41,11 @@ def _path(path: str) -> str:
 def _classify(rules: object) -> object:
     classifier(rules)
     return rules
+
+
+def _labels(table: dict[str, str]) -> dict[str, str]:
+    LabelTable(table)
+    return table
 
 
 class Protection(BaseModel):
@@ -71,6 +78,9 @@ class Protection(BaseModel):
     max_body: Annotated[ByteSize, Field(gt=0)] = ByteSize(MIB)
     upstream_timeout: Timeout = 60.0
     upstream_deadline: Timeout = 900.0
+    labels: Annotated[dict[str, str], AfterValidator(_labels)] = {}
+    reconcile_url: ReconcileUrl | None = None
+    reconcile_older_than: Seconds = 300.0
 
 
 class RouteSettings(Protection):
@@ -93,7 +103,14 @@ def check_routes(top: Protection, routes: Mapping[str, Protection]) -> None:
     if not protected:
         raise ValueError("protect: false everywhere, so set it to true in some [routes.NAME]")
     operations = [it.operation for it in protected.values()]
+    reconciling: dict[str | None, object] = {}
     for where, it in protected.items():
+        how = it.reconcile_url, it.reconcile_older_than
+        if reconciling.setdefault(it.operation, how) != how:
+            raise ValueError(
+                f"{where}operation: a reconciler asks about all of an operation's keys, so a route"
+                " with another reconcile_url or reconcile_older_than needs one of its own"
+            )
         if it.operation is None:
             raise ValueError(f"{where}operation: must be set, to a name for this service")
         if it.on_unknown is None:

@@ -12,6 +12,7 @@ from semel.asgi import App, Scope
 from semel_server.core.errors import ConfigError
 from semel_server.gateway.callers import single_tenant
 from semel_server.gateway.headers import RawHeaders
+from semel_server.gateway.labels import LabelTable
 from semel_server.gateway.proxy import Proxy
 from semel_server.gateway.route_settings import Protection
 from semel_server.gateway.settings import GatewaySettings
@@ -112,6 +113,7 @@ def _middleware_options(
         "lease": protection.lease,
         "retention": protection.retention,
         "challenge": protection.challenge,
+        "labels": LabelTable(protection.labels).of_request if protection.labels else None,
         "max_body": int(protection.max_body),
         # An answer is read to its end for the retry, even if this client has left.
         "timings": replace(timings.middleware, grace=protection.upstream_deadline),

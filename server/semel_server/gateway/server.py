@@ -17,6 +17,7 @@ from semel_server.gateway.budget import Budget
 from semel_server.gateway.insides.connection import Bounds
 from semel_server.gateway.insides.listener import Listener
 from semel_server.gateway.jwt_keys import JwtKeys
+from semel_server.gateway.reconciling.beside import reconciling
 from semel_server.gateway.routes import Caller, Route, make_routes
 from semel_server.gateway.settings import GatewaySettings
 from semel_server.gateway.telemetry import Telemetry
@@ -63,7 +64,8 @@ class Gateway(Lifetime):
 
         # This waits for results that are still being recorded, so it comes after the drain.
         cleanup.push_async_callback(self.client.close)
-        upstream = Upstream(settings.upstream, self._upstream_tls(), self._timings)
+        upstream_tls = self._upstream_tls()
+        upstream = Upstream(settings.upstream, upstream_tls, self._timings)
         cleanup.push_async_callback(upstream.close)
         self._routes = self.routes(upstream, await self._caller())
         self._app = GatewayApp(settings, self._routes, self._traffic, self._telemetry)
@@ -73,6 +75,9 @@ class Gateway(Lifetime):
         self._telemetry.connections = self._listener.connections
         tls = self._own_tls()
         await self.check_client()
+        await cleanup.enter_async_context(
+            reconciling(settings, self.client, self._telemetry.reconcilers, upstream_tls)
+        )
         self._keep_running(self._sweep())
         await self._listener.open(bound, tls)
         cleanup.push_async_callback(self._drain)

@@ -17,7 +17,7 @@ def _items(text: object) -> object:
     return text.replace(",", " ").split() if isinstance(text, str) else text
 
 
-def _token(text: str) -> str:
+def check_token(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_-]+", text):
         raise ValueError(f"must be a name of letters, digits, '-' and '_', not {text!r}")
     return text
@@ -27,4 +27,4 @@ Commas = BeforeValidator(_items)
 Seconds = Annotated[float, BeforeValidator(_seconds)]
 Timeout = Annotated[Seconds, Field(gt=0, le=DAY / SECOND)]
 Text = Annotated[str, Field(min_length=1)]
-Token = Annotated[str, AfterValidator(_token)]
+Token = Annotated[str, AfterValidator(check_token)]

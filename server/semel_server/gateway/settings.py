@@ -16,6 +16,7 @@ from yarl import URL
 
 from semel_server.config.model import Address, Listed, Lowered, Name, is_loopback, split_address
 from semel_server.core.limits import MIB
+from semel_server.gateway.reconciling.settings import NO_SECRET, Secret
 from semel_server.gateway.route_settings import Protection, RouteSettings, check_routes
 from semel_server.gateway.setting_types import Commas, Text, Timeout, Token
 
@@ -69,6 +70,9 @@ class GatewaySettings(Protection):
     trusted_proxies: Annotated[list[Network], Commas] = Field(default=[])
     client_timeout: Timeout = 30.0
     record_timeout: Timeout = 60.0
+    reconcile_secret: Secret | None = None
+    reconciler_token: Secret | None = None
+    reconcile_interval: Timeout = 10.0
     max_connections: PositiveInt = 1024
     max_buffered: ByteSize = ByteSize(128 * MIB)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Lowered] = "info"
@@ -90,6 +94,15 @@ class GatewaySettings(Protection):
             return self.trusted_proxies
         # Only here, because a service mesh delivers everybody's requests from loopback.
         return [IPv4Network("127.0.0.0/8"), IPv6Network("::1")]
+
+    @property
+    def reconciled(self) -> dict[str, tuple[str, float]]:
+        """For each operation that has a reconciler: its URL, and the age of doubt that it takes."""
+        return {
+            it.operation: (it.reconcile_url, it.reconcile_older_than)
+            for it in [self, *map(self.protection, self.routes.values())]
+            if it.protect and it.operation and it.reconcile_url
+        }
 
     @property
     def embeds_server(self) -> bool:
@@ -147,6 +160,8 @@ class GatewaySettings(Protection):
     def _check_routes(self) -> Self:
         routes = {name: self.protection(route) for name, route in self.routes.items()}
         check_routes(self, routes)
+        if self.reconciled and self.reconcile_secret is None:
+            raise ValueError(f"reconcile_url: {NO_SECRET}")
         every: list[Protection] = [self, *routes.values()]
         bodies = [it.max_body for it in every if it.protect]
         if self.max_buffered < (least := 4 * max(MIB, *bodies)):

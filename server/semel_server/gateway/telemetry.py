@@ -15,6 +15,7 @@ from prometheus_client.registry import Collector
 import semel
 from semel_server.gateway.headers import values
 from semel_server.gateway.problems import GatewayProblem
+from semel_server.gateway.reconciling.reporting import ReconcilerMetrics
 from semel_server.gateway.transit import Traffic, Transit
 from semel_server.telemetry.families import CONTENT_TYPE, counter, gauge, histogram
 from semel_server.telemetry.logs import LogWriter
@@ -58,6 +59,8 @@ class Telemetry(Collector):
         self._seconds: dict[tuple[str, str], Histogram] = defaultdict(lambda: Histogram(SECONDS))
         self._registry = CollectorRegistry()
         self._registry.register(self)
+        self.reconcilers = ReconcilerMetrics()
+        self._registry.register(self.reconcilers)
         ProcessCollector(registry=self._registry)
 
     def request(self, route: str, transit: Transit) -> None:

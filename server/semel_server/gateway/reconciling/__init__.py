@@ -1,0 +1,1 @@
+"""The reconciler that asks an HTTP endpoint, for `semel reconcile` and for the gateway."""
