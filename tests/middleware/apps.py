@@ -35,7 +35,7 @@ PATIENT = Timings(recording=30, last_word=30)
 @contextlib.contextmanager
 def django_settings():
     if not settings.configured:
-        settings.configure()
+        settings.configure(SECRET_KEY="test")
         django.setup()
     with override_settings(ROOT_URLCONF=None, ALLOWED_HOSTS=["*"]):
         yield
