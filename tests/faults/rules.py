@@ -100,6 +100,13 @@ def no_early_expiry(story: Story) -> Evidence:
                 yield change, op
 
 
+def only_a_result_expires(story: Story) -> Evidence:
+    """A key that never had a result is held, or still free to run, when its retention ends."""
+    for op in story.answered(Status.EXPIRED):
+        if not story.maybe_applied(FINISHES, op.received):
+            yield (op,)
+
+
 def no_grant_after_a_finish(story: Story) -> Evidence:
     for grant in story.grants:
         for finish in story.results:
@@ -186,6 +193,7 @@ ONE_LIFE: list[Callable[[Story], Evidence]] = [
     one_result,
     no_result_lost,
     no_early_expiry,
+    only_a_result_expires,
     no_grant_after_a_finish,
     doubt_is_reported,
     held_keys_stay_held,

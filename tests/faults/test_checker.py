@@ -168,6 +168,11 @@ CASES = {
         [FIRST, DONE, claim(100.2, Status.EXPIRED)],
         [FIRST, DONE, claim(100.6, Status.EXPIRED)],
     ),
+    "doubt expires": (
+        "only_a_result_expires",
+        [FIRST, claim(200, Status.EXPIRED)],
+        [FIRST, complete(0.5, 1, "a", Status.NO_ANSWER), claim(200, Status.EXPIRED)],
+    ),
     "a finished key is granted": (
         "no_grant_after_a_finish",
         [FIRST, complete(0.5, 1, "a", took=9), TAKEOVER],

@@ -16,6 +16,8 @@ class Attempt:
     ending: str | None = None
     revoked: bool = False
     unbind: bool = False
+    # The account was erased while this was the latest attempt.
+    erased: bool = False
 
 
 @dataclass
@@ -70,6 +72,12 @@ class Life:
 
     def in_doubt(self, now):
         return self.unaccounted() and not self.live(now)
+
+    def grow_old(self, now):
+        """Retention ends only for a result. Any other record stays, and its doubt is held."""
+        if self.result is None and now >= self.expires:
+            self.hold |= self.unaccounted()
+            self.expires = self.forgotten
 
     def written(self, policy, now):
         self.hold |= policy.hold

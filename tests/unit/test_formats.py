@@ -11,7 +11,19 @@ from msgspec.structs import replace
 
 from semel_server.core import codec, rules
 from semel_server.core.commands import Actor, Answer, Lookup, Policy, Redact, Renew, Verdict
-from semel_server.core.record import Action, Checkpoint, Event, Record, Result, Status, record_id
+from semel_server.core.record import (
+    Action,
+    Checkpoint,
+    Counts,
+    Event,
+    Observed,
+    Record,
+    Result,
+    Source,
+    Status,
+    Tally,
+    record_id,
+)
 from semel_server.engine.copies import Copies
 from semel_server.trust.state import CopyAccess
 
@@ -67,7 +79,8 @@ def test_record_ids():
 
 def test_record_bytes():
     assert codec.decode_record(ID, RECORD_BYTES) == RECORD
-    assert codec.encode(ID, RECORD)[8:].startswith(RECORD_BYTES[8:])
+    with_longer_event = RECORD_BYTES[8:].replace(b"\x91\x96", b"\x91\x99")
+    assert codec.encode(ID, RECORD)[8:].startswith(with_longer_event)
 
 
 def test_enum_numbers():
@@ -75,8 +88,10 @@ def test_enum_numbers():
     actions = (
         "GRANTED TAKEN_OVER COMPLETED FAILED_RETRYABLE FAILED_FINAL FAILED_UNKNOWN"
         " LATE_COMPLETE_REFUSED RESOLVED_WITH_RESULT RESOLVED_AS_NOT_RUN REDACTED CORRECTED ERASED"
+        " RAN_UNPROTECTED"
     )
-    for enum, names in ((Status, statuses), (Action, actions)):
+    sources = "WORK RECONCILED ADOPTED RECEIPT"
+    for enum, names in ((Status, statuses), (Action, actions), (Source, sources)):
         for number, name in enumerate(names.split(), 1):
             assert enum[name] == number
 
@@ -113,11 +128,23 @@ def sealed(packed):
 
 
 LATER_FIELDS = ["v2:s", False, True, True, 5, True, False, ["id-2"], [[1, "id-1"]]]
+LATER_FIELDS += [
+    [["order", "42"]],
+    [2, ["id-3"]],
+    3,
+    [NOW, 4, 9, 1, [1, 2, 3, 4, 5, True], b"\2", 2],
+]
 RESULT, CHECKPOINT, HISTORY = 16, 17, 20
 
 
+def every_field():
+    fields = [*msgpack.decode(RECORD_BYTES[5:]), *LATER_FIELDS]
+    fields[HISTORY][0] += [3, 201, True]
+    return fields
+
+
 def test_the_fields_that_follow_the_history():
-    packed = msgpack.encode([*msgpack.decode(RECORD_BYTES[5:]), *LATER_FIELDS])
+    packed = msgpack.encode(every_field())
     record = replace(
         RECORD,
         strict_fingerprint="v2:s",
@@ -127,16 +154,21 @@ def test_the_fields_that_follow_the_history():
         checkpoint_erased=True,
         withdrawn=("id-2",),
         taken_over=((1, "id-1"),),
+        labels=(("order", "42"),),
+        observed=Observed(runs=2, attempt_ids=("id-3",)),
+        erased_attempt=3,
+        tally=Tally(NOW, 4, 9, 1, Counts(1, 2, 3, 4, 5, True), b"\2", 2),
+        history=(replace(RECORD.history[0], source=3, code=201, reconciling=True),),
     )
     assert codec.decode_record(ID, sealed(packed)) == record
     assert codec.encode(ID, record) == sealed(packed)
 
 
 def from_a_later_release():
-    fields = [*msgpack.decode(RECORD_BYTES[5:]), *LATER_FIELDS, None, {"new": [b"\1"]}]
+    fields = [*every_field(), None, {"new": [b"\1"]}]
     fields[RESULT].append("in the result")
     fields[CHECKPOINT].append("in the checkpoint")
-    fields[HISTORY] += [[NOW, 99, 1, "bo", "eu", "an unknown action", "in the event"]]
+    fields[HISTORY] += [[NOW, 99, 1, "bo", "eu", "an unknown action", 99, 0, None, "in the event"]]
     return fields
 
 

@@ -21,6 +21,7 @@ from semel_server.core.record import Checkpoint, Result, revision
 from tests.unit.rules_model import Attempt, Life
 
 GRANTS = {Verdict.MISS, Verdict.RETRY, Verdict.TAKEOVER}
+REPAIRS = {Verdict.RESOLVED, Verdict.RECONCILED, Verdict.CORRECTED, Verdict.REDACTED}
 
 
 def spans(*seconds):
@@ -69,7 +70,7 @@ class OneKey(RuleBasedStateMachine):
         if changed is not None:
             self.stored = codec.decode_record(b"id", codec.encode(b"id", changed))
         self.seen[answer.verdict] += 1
-        if answer.verdict not in GRANTS | {Verdict.RESOLVED, Verdict.CORRECTED, Verdict.REDACTED}:
+        if answer.verdict not in GRANTS | REPAIRS:
             self.check_a_resend_changes_no_result(answer, kind, fields)
         return answer
 
@@ -119,6 +120,10 @@ class OneKey(RuleBasedStateMachine):
             self.regained = self.now
         if self.life and self.now >= self.life.forgotten:
             self.life = None
+        if self.life:
+            held = self.life.hold
+            self.life.grow_old(self.now)
+            self.seen["held by age"] += self.life.hold and not held
 
     @rule()
     def reap(self):
@@ -126,6 +131,10 @@ class OneKey(RuleBasedStateMachine):
             self.stored = rules.as_of(self.stored, self.now)
             assert self.stored is None or rules.reap_at(self.stored) > self.now
             self.seen["reaped"] += 1
+
+    def may_renew(self, life):
+        grace = self.now - self.regained < min(life.last.lease, 10 * SECOND)
+        return life.last.ending is None and grace
 
     def expected_of_claim(self, payload, attempt_id, on_unknown, receipt):
         life = self.life
@@ -140,8 +149,7 @@ class OneKey(RuleBasedStateMachine):
         running = life.last.ending is None
         if attempt_id and attempt_id == life.last.attempt_id and not (running and life.blind):
             return Verdict.RESENT if running else Verdict.LEASE_LOST
-        grace = self.now - self.regained < min(life.last.lease, 10 * SECOND)
-        if life.live(self.now) or (running and grace):
+        if life.live(self.now) or self.may_renew(life):
             return Verdict.CONFLICT
         if life.blind:
             return Verdict.HELD
@@ -191,8 +199,10 @@ class OneKey(RuleBasedStateMachine):
             assert record.token == life.last.token
             self.extend(life, lease)
         elif expected is Verdict.HELD and (self.policy.hold or life.blind):
-            life.written(self.policy, self.now)
-            self.held = True
+            # Doubt that is held by its age keeps its deadline.
+            if not life.hold:
+                life.written(self.policy, self.now)
+            self.held = life.expires == inf
         elif expected is Verdict.HIT:
             assert record.result == life.result
 
@@ -220,6 +230,9 @@ class OneKey(RuleBasedStateMachine):
         token, result = self.tokens[-owner], Result(body=result.body, failed=final)
         life = self.owned_by(token)
         answer = self.apply(c.Finish, token, result)
+        if life and life.last.erased:
+            result = Result(failed=final, omitted=True)
+            self.seen["stayed erased"] += 1
         accepted = Verdict.FAILED if final else Verdict.COMPLETED
         if life is None:
             assert answer.verdict in (Verdict.LEASE_LOST, Verdict.LATE_COMPLETE)
@@ -263,16 +276,27 @@ class OneKey(RuleBasedStateMachine):
         assert verdict is Verdict.RENEWED
         if sent and not (life.checkpoint and sequence < life.checkpoint.sequence):
             life.checkpoint = sent
+            if life.last.erased:
+                life.checkpoint, life.blind, life.hold = None, True, True
         self.extend(life, lease)
 
-    @rule(stale=st.sampled_from([0, 0, 1]), result=st.none() | results)
-    def resolve(self, stale, result):
+    @rule(stale=st.sampled_from([0, 0, 1]), result=st.none() | results, reconciler=st.booleans())
+    def resolve(self, stale, result, reconciler):
         life = self.retained()
-        answer = self.apply(c.Resolve, len(life.attempts) - stale if life else 1, result, "why")
+        attempt = len(life.attempts) - stale if life else 1
+        answer = self.apply(c.Resolve, attempt, result, "why", "", reconciler)
         if stale or not (life and life.in_doubt(self.now)):
             assert answer.verdict is Verdict.NOT_IN_DOUBT
             return
-        assert answer.verdict is Verdict.RESOLVED
+        if reconciler and self.may_renew(life):
+            assert answer.verdict is Verdict.OWNER_MAY_RENEW
+            return
+        if reconciler and not result and (life.late or life.blind):
+            assert answer.verdict is Verdict.WORK_RAN
+            return
+        assert answer.verdict is (Verdict.RECONCILED if reconciler else Verdict.RESOLVED)
+        if reconciler and result and life.last.erased:
+            result = Result(omitted=True)
         life.resolved, life.last.ending, life.last.revoked = len(life.attempts), "resolved", True
         life.contradicted = life.blind = life.last.unbind = False
         life.written(self.policy, self.now)
@@ -302,6 +326,8 @@ class OneKey(RuleBasedStateMachine):
     def erase(self):
         life = self.retained()
         assert self.apply(c.Erase, "why").verdict is Verdict.ERASED
+        if life and (life.unaccounted() or life.checkpoint):
+            life.last.erased = True
         if life and life.result:
             life.result = Result(failed=life.result.failed, omitted=True)
             self.acknowledged = life.result, *self.acknowledged[1:]
@@ -433,5 +459,7 @@ def test_the_rules_keep_their_promises():
         "checkpoint erased",
         "waits for a retry",
         "no receipt to find",
+        "held by age",
+        "stayed erased",
     }
     assert set(+seen) == cases - {Verdict.LOOKUP, Verdict.NOT_HTTP}, "some case was never reached"

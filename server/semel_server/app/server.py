@@ -98,7 +98,7 @@ class Server(Lifetime):
             self.dispatcher.admission, self.streams, methods.reply_budget, self.dispatcher.kept
         )
         pages["/metrics"] = Metrics(observer, open_records, links, self.front, load).page
-        admin = AdminService(self.routes, scanner, observer)
+        admin = AdminService(self.routes, scanner, self.dispatcher.kept, observer)
         methods.add(admin_pb2.DESCRIPTOR.services_by_name["AdminService"], admin.methods())
         add_peer_service(methods, self.dispatcher, self.routes, links[0], config)
         await self._add_standard_services(methods.services)

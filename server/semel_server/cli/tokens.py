@@ -12,6 +12,7 @@ from semel_server.cli.output import CommandError, Json, option, print_json, say
 
 class RoleName(StrEnum):
     SUPPORT = "support"
+    RECONCILER = "reconciler"
     READ = "read"
     WRITE = "write"
     ADMIN = "admin"

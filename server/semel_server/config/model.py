@@ -139,7 +139,7 @@ class RegionConfig(_Section):
 class CallerConfig(_Section):
     token_sha256: Annotated[list[Digest], Listed, Field(min_length=1)]
     namespaces: Annotated[list[str], Listed, Field(min_length=1)]
-    role: Annotated[Literal["support", "read", "write", "admin"], Lowered]
+    role: Annotated[Literal["support", "reconciler", "read", "write", "admin"], Lowered]
 
 
 class Config(_Section):

@@ -5,7 +5,7 @@ from enum import Enum, StrEnum
 from msgspec import Struct
 
 from semel_server.core.limits import DAY, HOUR, SECOND
-from semel_server.core.record import Checkpoint, Record, Result
+from semel_server.core.record import Checkpoint, Labels, Record, Result
 
 
 class Policy(Struct, frozen=True, gc=False):
@@ -53,6 +53,9 @@ class Claim(Command, frozen=True):
     has_receipt: bool = False
     http: bool = False
     retention: int = 0
+    labels: Labels = ()
+    # The caller runs the work whatever the answer is.
+    observed: bool = False
 
 
 class Finish(Command, frozen=True):
@@ -61,6 +64,8 @@ class Finish(Command, frozen=True):
     token: str
     result: Result
     message: str = ""
+    # A `record.Source`.
+    source: int = 0
 
 
 class Abandon(Command, frozen=True):
@@ -87,13 +92,18 @@ class Lookup(Command, frozen=True):
 
 
 class Resolve(Command, frozen=True):
-    """An operator's finding on an attempt in doubt: its result, or None if nothing happened."""
+    """A finding on an attempt in doubt: its result, or None if nothing happened."""
 
     attempt: int
     result: Result | None
     reason: str
     # The `record.revision` that the operator saw, here and below. Empty accepts any.
     revision: str = ""
+    # A program decided, so it may not overrule what a person may.
+    reconciler: bool = False
+    # The payload that the finding is about, if it names one.
+    fingerprint: str = ""
+    strict_fingerprint: str = ""
 
 
 class Redact(Command, frozen=True):
@@ -110,7 +120,7 @@ class Correct(Command, frozen=True):
 
 
 class Erase(Command, frozen=True):
-    """Removes the result, message and checkpoint of one record of an account, in any state."""
+    """Removes the result, message, checkpoint and labels of one record, in any state."""
 
     reason: str
 
@@ -133,6 +143,7 @@ class Verdict(StrEnum):
     RENEWED = "RENEWED"
     LOOKUP = "LOOKUP"
     RESOLVED = "RESOLVED"
+    RECONCILED = "RECONCILED"  # resolved by a reconciler
     REDACTED = "REDACTED"
     CORRECTED = "CORRECTED"
     ERASED = "ERASED"
@@ -141,6 +152,8 @@ class Verdict(StrEnum):
     LATE_COMPLETE = "LATE_COMPLETE"  # LEASE_LOST, with evidence that the work ran twice
     ALREADY_FINISHED = "ALREADY_FINISHED"
     NOT_IN_DOUBT = "NOT_IN_DOUBT"
+    OWNER_MAY_RENEW = "OWNER_MAY_RENEW"  # NOT_IN_DOUBT to a reconciler, just after an outage
+    WORK_RAN = "WORK_RAN"
     NOT_FINISHED = "NOT_FINISHED"
     RECORD_CHANGED = "RECORD_CHANGED"
     NOT_HTTP = "NOT_HTTP"  # an operator's result for an HTTP request lacks its status or type

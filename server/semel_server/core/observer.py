@@ -31,6 +31,9 @@ class Observer:
         that had just one.
         """
 
+    def reconciler_called(self, namespace: str) -> None:
+        """A reconciler listed or resolved records, so it is running."""
+
     def store_called(self, call: str, seconds: float, ok: bool) -> None:
         """A call to a store ended."""
 

@@ -38,6 +38,21 @@ class Action(IntEnum):
     REDACTED = 10
     CORRECTED = 11
     ERASED = 12
+    RAN_UNPROTECTED = 13
+
+
+class Source(IntEnum):
+    """Where a result came from, as its sender said."""
+
+    UNSPECIFIED = 0
+    WORK = 1
+    RECONCILED = 2
+    ADOPTED = 3
+    RECEIPT = 4
+
+
+# Names and values, in order of name.
+Labels = tuple[tuple[str, str], ...]
 
 
 class Stored(Struct, frozen=True, array_like=True, gc=False, forbid_unknown_fields=True):
@@ -72,6 +87,48 @@ class Event(Stored, frozen=True):
     who: str
     where: str
     note: str = ""
+    # A Source, or a number that a later release gave to one.
+    source: int = 0
+    # The code of a result that was refused as late.
+    code: int = 0
+    # The grant's caller was to find out what earlier attempts did. None where nobody noted that.
+    reconciling: bool | None = None
+
+
+class Counts(Struct, frozen=True, array_like=True, gc=False):
+    """What some attempts did. Each attempt is in one of the first four counts."""
+
+    # They sent a result of their own work.
+    reported: int = 0
+    not_run: int = 0
+    unknown: int = 0
+    # Their outcome was unknown until someone found that nothing had happened.
+    ruled_out: int = 0
+    late: int = 0
+    # Someone found that the work had happened, without saying which attempt did it.
+    found: bool = False
+
+
+class Tally(Struct, frozen=True, array_like=True, gc=False):
+    """What a history said before entries were cut from it. `rules.runs` makes and reads it."""
+
+    # The last event that it covers.
+    at: int = 0
+    action: int = 0
+    attempt: int = 0
+    # The counts of the first attempts, and then a byte of facts for each later one.
+    counted: int = 0
+    counts: Counts = Counts()
+    facts: bytes = b""
+    source: int = 0
+
+
+class Observed(Struct, frozen=True, array_like=True, gc=False):
+    """The runs that callers who only observe began without a grant."""
+
+    runs: int = 0
+    # The latest of those Claims, so that a resend is not counted again.
+    attempt_ids: tuple[str, ...] = ()
 
 
 class Record(Stored, frozen=True):
@@ -116,6 +173,13 @@ class Record(Stored, frozen=True):
     withdrawn: tuple[str, ...] = ()
     # The attempts and attempt ids of leases that were taken over, to recognise a late withdrawal.
     taken_over: tuple[tuple[int, str], ...] = ()
+    labels: Labels = ()
+    # Set once a caller that only observes has used the key.
+    observed: Observed | None = None
+    # The attempt that was the latest at an erasure. What it sends afterwards is erased too.
+    erased_attempt: int = 0
+    # Set once the history has been cut.
+    tally: Tally | None = None
 
 
 ID_BYTES = 32

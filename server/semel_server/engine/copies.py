@@ -50,7 +50,7 @@ class Copies:
 
     async def answer(self, commands: Sequence[Command]) -> dict[int, Answer]:
         """The answers that copies can give, by position."""
-        asked = [i for i, command in enumerate(commands) if isinstance(command, (Claim, Lookup))]
+        asked = [i for i, command in enumerate(commands) if _only_reads_if_finished(command)]
         # An overdue server may not have heard that some copies are void, and its store can answer.
         if not (asked and self._front.up and self._link.trust.copies.name) or self._link.overdue:
             return {}
@@ -125,6 +125,11 @@ class Copies:
         finally:
             self._unsent_bytes -= sum([len(entry.value) for entry in entries])
         return []
+
+
+def _only_reads_if_finished(command: Command) -> bool:
+    """A caller that only observes runs the work again, which the store must count."""
+    return not command.observed if isinstance(command, Claim) else isinstance(command, Lookup)
 
 
 def _without_secrets(record: Record) -> Record:

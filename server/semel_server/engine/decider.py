@@ -23,6 +23,7 @@ _NEED_TRUST = frozenset(
         Verdict.RESENT,
         Verdict.LEASE_LOST,
         Verdict.WITHDRAWN,
+        Verdict.RECONCILED,
     ]
 )
 

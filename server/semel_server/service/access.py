@@ -12,19 +12,24 @@ from semel_server.core.errors import ConfigError, Reason, Refusal
 class Role(StrEnum):
     PUBLIC = "public"
     SUPPORT = "support"
+    RECONCILER = "reconciler"
     READ = "read"
     WRITE = "write"
     ADMIN = "admin"
+    # No caller has these. They are what a call needs where either of two roles will do.
+    LISTING = "support or reconciler"
+    RESOLVING = "admin or reconciler"
 
 
 # The roles whose calls each role may make. `read` sees results and `support` sees histories, so
 # neither includes the other.
 _INCLUDES = {
     Role.PUBLIC: (Role.PUBLIC,),
-    Role.SUPPORT: (Role.SUPPORT, Role.PUBLIC),
+    Role.SUPPORT: (Role.SUPPORT, Role.LISTING, Role.PUBLIC),
+    Role.RECONCILER: (Role.LISTING, Role.RESOLVING, Role.PUBLIC),
     Role.READ: (Role.READ, Role.PUBLIC),
     Role.WRITE: (Role.WRITE, Role.READ, Role.PUBLIC),
-    Role.ADMIN: (Role.WRITE, Role.READ, Role.SUPPORT, Role.ADMIN, Role.PUBLIC),
+    Role.ADMIN: tuple(Role),
 }
 
 

@@ -66,6 +66,8 @@ def _claim(request: pb.ClaimRequest, policy: Policy, call: Call) -> Command:
         request.has_receipt,
         request.http,
         fields.retention(request.retention, policy) if request.HasField("retention") else 0,
+        fields.labels(labels) if (labels := request.labels) else (),
+        request.observed,
     )
 
 
@@ -93,9 +95,9 @@ def _fingerprint(request: pb.ClaimRequest | pb.LookupRequest) -> str:
 
 
 def _complete(request: pb.CompleteRequest, policy: Policy, call: Call) -> Command:
-    return Finish(
-        *target(request, policy, call.actor), _token(request.token), fields.result(request.result)
-    )
+    named, token = target(request, policy, call.actor), _token(request.token)
+    source = request.source and fields.source(request.source)
+    return Finish(*named, token, fields.result(request.result), "", source)
 
 
 def _fail(request: pb.FailRequest, policy: Policy, call: Call) -> Command:
@@ -109,7 +111,8 @@ def _fail(request: pb.FailRequest, policy: Policy, call: Call) -> Command:
     if request.unbind and request.kind != pb.FAILURE_KIND_RETRYABLE:
         raise invalid("unbind applies only to FAILURE_KIND_RETRYABLE")
     if request.kind == pb.FAILURE_KIND_FINAL:
-        return Finish(*named, token, fields.result(request.result, failed=True), message)
+        result = fields.result(request.result, failed=True)
+        return Finish(*named, token, result, message, fields.source(request.source))
     if request.kind not in (pb.FAILURE_KIND_RETRYABLE, pb.FAILURE_KIND_UNKNOWN):
         raise invalid(
             "kind must be FAILURE_KIND_RETRYABLE, FAILURE_KIND_FINAL or FAILURE_KIND_UNKNOWN"

@@ -6,12 +6,17 @@ from typing import Any
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from semel._for_server import downstream_key
 from semel.v1 import idempotency_pb2 as pb
 from semel_server.core import rules
 from semel_server.core.commands import Answer, Claim, Command, Lookup, Policy, Renew, Verdict
 from semel_server.core.errors import Reason, Refusal
 from semel_server.core.limits import FOREVER, MILLISECOND, SECOND
 from semel_server.core.record import Record, Result, Status
+
+# What `semel.current().downstream_key` takes to give the value of Semel-Downstream-Key.
+_GATEWAY_STEP = "upstream"
+_STEP_LABEL = "semel.step"
 
 _LEASE_LOST = Refusal(Reason.LEASE_LOST, "this attempt no longer owns the key")
 
@@ -22,6 +27,12 @@ REFUSALS = {
     Verdict.ALREADY_FINISHED: Refusal(Reason.ALREADY_FINISHED, "this attempt has already ended"),
     Verdict.NOT_IN_DOUBT: Refusal(
         Reason.NOT_IN_DOUBT, "the record is not in doubt at that attempt"
+    ),
+    Verdict.OWNER_MAY_RENEW: Refusal(
+        Reason.NOT_IN_DOUBT, "the store has only just come back, and the owner may yet renew"
+    ),
+    Verdict.WORK_RAN: Refusal(
+        Reason.WORK_RAN, "the record shows that work was done, so only an operator may free it"
     ),
     Verdict.NOT_FINISHED: Refusal(Reason.NOT_FINISHED, "the key has no stored result"),
     Verdict.RECORD_CHANGED: Refusal(
@@ -74,6 +85,14 @@ def fill_record(out: pb.LookupResponse, record: Record | None, policy: Policy, n
     fill_time(out.lease_expires_at, record.lease_ends_at)
     fill_time(out.expires_at, record.expires_at)
     fill_time(out.forgotten_at, record.forget_at)
+    for name, value in record.labels:
+        out.labels[name] = value
+
+
+def fill_downstream_key(out: pb.LookupResponse, namespace: str, scope: str, key: str) -> None:
+    """It is apart from `fill_record` because a Redis copy has no scope or key."""
+    step = out.labels.get(_STEP_LABEL, _GATEWAY_STEP)
+    out.downstream_key = downstream_key(namespace, scope, key, step)
 
 
 def fill_time(out: Timestamp | Duration, microseconds: int) -> None:
@@ -120,7 +139,10 @@ def _renew(out: pb.RenewResponse, renew: Renew, _: Answer) -> None:
 def _lookup(out: pb.LookupResponse, lookup: Lookup, answer: Answer) -> None:
     record = answer.record
     fill_record(out, record, lookup.policy, answer.now)
-    if lookup.fingerprint and record is not None and record.status is not Status.TOMBSTONE:
+    if record is None:
+        return
+    fill_downstream_key(out, lookup.policy.namespace, lookup.scope, lookup.key)
+    if lookup.fingerprint and record.status is not Status.TOMBSTONE:
         out.matches = rules.matches(record, lookup)
 
 

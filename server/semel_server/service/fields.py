@@ -1,14 +1,16 @@
 """Checks single fields of a request. Errors name the field and the limit, never the value."""
 
 import re
+from collections.abc import Mapping
 
 from google.protobuf.duration_pb2 import Duration
 
+from semel._for_server import problem_with_labels
 from semel.v1 import idempotency_pb2 as pb
 from semel_server.core import limits
 from semel_server.core.commands import Policy
 from semel_server.core.errors import Reason, Refusal
-from semel_server.core.record import Checkpoint, Result
+from semel_server.core.record import Checkpoint, Labels, Result, Source
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
@@ -31,6 +33,18 @@ def message(value: str) -> str:
         raise invalid(
             f"message must be at most {limits.MESSAGE_CHARACTERS} characters, not {len(value)}"
         )
+    return value
+
+
+def labels(value: Mapping[str, str]) -> Labels:
+    if problem := problem_with_labels(value):
+        raise invalid(problem)
+    return tuple(sorted(value.items()))
+
+
+def source(value: int) -> int:
+    if value not in iter(Source):
+        raise invalid("source must be a value of the enum Source")
     return value
 
 

@@ -155,6 +155,17 @@ class Metrics(Collector):
         yield CounterMetricFamily(
             "semel_kept_endings_dropped", "Endings that this server could not keep.", kept.dropped
         )
+        yield gauge(
+            "semel_reconciler_last_call_timestamp_seconds",
+            "When a reconciler last listed or resolved records on this server.",
+            "namespace",
+            recorder.reconciler_calls,
+        )
+        yield GaugeMetricFamily(
+            "semel_settings_refused",
+            "1 while the settings file is refused, so the earlier callers and namespaces hold.",
+            recorder.settings_refused,
+        )
         yield CounterMetricFamily(
             "semel_log_lines_dropped",
             "Log lines lost because standard error did not take them.",

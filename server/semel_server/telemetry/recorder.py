@@ -1,6 +1,7 @@
 """Counts and logs what the server does. This is the hot path: plain numbers, and no locks."""
 
 import logging
+import time
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -76,6 +77,9 @@ class Recorder(Observer):
         self.group_sizes = Histogram(GROUP_SIZES)
         self.reaped_rows: Counter[str] = Counter()
         self.reaper_lag: dict[str, float] = {}
+        # By namespace, in seconds since the epoch.
+        self.reconciler_calls: dict[str, float] = {}
+        self.settings_refused = False
         self.writer = writer
         self._info = writer.put if writer and writer.level <= logging.INFO else None
         self._warn = writer.put if writer and writer.level <= logging.WARNING else None
@@ -138,6 +142,9 @@ class Recorder(Observer):
     ) -> None:
         self.rpcs[method, status] += 1
         self.rpc_seconds[method].observe(seconds)
+
+    def reconciler_called(self, namespace: str) -> None:
+        self.reconciler_calls[namespace] = time.time()
 
     def store_called(self, call: str, seconds: float, ok: bool) -> None:
         self.store_seconds[call].observe(seconds)

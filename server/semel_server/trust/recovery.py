@@ -35,6 +35,8 @@ class Recovery(Struct, frozen=True):
     reason: str
     # What it was about.
     summary: str
+    # For a loss: whatever was written up to this time was kept. 0 if nothing is known to be.
+    lost_from: int = 0
 
 
 class Report(NamedTuple):
@@ -43,12 +45,16 @@ class Report(NamedTuple):
     recoveries: list[Recovery]
 
 
+def recoveries_in(notes: Mapping[str, str]) -> list[Recovery]:
+    """Oldest first."""
+    return [json.decode(notes[n], type=Recovery) for n in sorted(notes) if n.startswith(_RECOVERY)]
+
+
 async def inspect(lookout: Lookout) -> Report:
     """What servers have noted, and what one that started now would find. It changes nothing."""
     trust = lookout.first_trust()
     seen = await lookout.observe(trust)
-    notes = seen.notes
-    past = [json.decode(notes[n], type=Recovery) for n in sorted(notes) if n.startswith(_RECOVERY)]
+    past = recoveries_in(seen.notes)
     return Report(judge(lookout.setup, trust, seen).trust.finding, seen.standing.clock, past)
 
 
@@ -72,7 +78,7 @@ async def is_served_elsewhere(lookout: Lookout, finding: Finding) -> bool:
 
 
 async def accept_loss(store: Store, finding: Finding, who: str, reason: str) -> None:
-    await _keep(store, Choice.ACCEPT_LOSS, who, reason, finding.summary)
+    await _keep(store, Choice.ACCEPT_LOSS, who, reason, finding.summary, finding.lost_from)
 
     def accept(standing: Standing, now: int) -> Standing:
         found = [finding, standing.finding]
@@ -128,10 +134,12 @@ def _accepted(standing: Standing, now: int) -> Standing:
     return replace(standing, settled="", finding=None, accepted_at=accepted_at)
 
 
-async def _keep(store: Store, choice: Choice, who: str, reason: str, summary: str) -> None:
+async def _keep(
+    store: Store, choice: Choice, who: str, reason: str, summary: str, lost_from: int = 0
+) -> None:
     """Before the decision takes effect, so that none does without its record."""
     now, _ = await store.notes()
-    recovery = Recovery(now, choice, who, reason, summary)
+    recovery = Recovery(now, choice, who, reason, summary, lost_from)
     await store.put_note(f"{_RECOVERY}{now}", json.encode(recovery).decode(), None)
 
 

@@ -15,9 +15,10 @@ from semel_server.core.commands import (
 )
 from semel_server.core.record import Record
 from semel_server.core.rules.changes import MAX_HISTORY, MAX_REVOKED, Decision
-from semel_server.core.rules.claims import decide_claim
+from semel_server.core.rules.claims import decide_claim, decide_observed
 from semel_server.core.rules.owners import decide_abandon, decide_finish, decide_renew
 from semel_server.core.rules.repairs import decide_repair
+from semel_server.core.rules.runs import runs_of
 from semel_server.core.rules.standing import (
     as_of,
     has_content,
@@ -43,6 +44,7 @@ __all__ = [
     "is_open",
     "matches",
     "reap_at",
+    "runs_of",
 ]
 
 
@@ -50,6 +52,8 @@ def decide(stored: Record | None, command: Command, now: int, serving_since: int
     """Apply one command. `serving_since` is when this server last regained its store."""
     record = as_of(stored, now)
     if isinstance(command, Claim):
+        if command.observed:
+            return decide_observed(record, command, now, serving_since)
         return decide_claim(record, command, now, serving_since)
     if isinstance(command, Finish):
         return decide_finish(record, command, now)
@@ -58,6 +62,6 @@ def decide(stored: Record | None, command: Command, now: int, serving_since: int
     if isinstance(command, Abandon):
         return (decide_withdrawal if command.attempt_id else decide_abandon)(record, command, now)
     if not isinstance(command, Lookup):
-        return decide_repair(record, command, now)
+        return decide_repair(record, command, now, serving_since)
     pending_for = record.lease_ends_at - now if record and is_live(record, now) else 0
     return None, Answer(Verdict.LOOKUP, record, now, pending_for)

@@ -11,12 +11,14 @@ from semel_server.core.commands import (
 )
 from semel_server.core.limits import FOREVER
 from semel_server.core.record import Action, Event, Record, Result, Status
-from semel_server.core.rules.standing import (
-    is_open,
-)
+from semel_server.core.rules.runs import tally_of
+from semel_server.core.rules.standing import is_open, omitted
 
 MAX_HISTORY = 32
 MAX_REVOKED = 16
+
+# An audit needs the other entries of a history more than these.
+_ROUTINE = frozenset([*range(Action.LATE_COMPLETE_REFUSED), Action.RAN_UNPROTECTED])
 
 # The record to store, or None to store nothing, and the answer to give once it is stored.
 Decision = tuple[Record | None, Answer]
@@ -27,21 +29,13 @@ def extended(record: Record, lease: int, now: int) -> Record:
     return replace(record, lease=lease, lease_ends_at=max(record.lease_ends_at, now + lease))
 
 
-def finished_with(
-    record: Record,
-    result: Result,
-    message: str,
-    history: tuple[Event, ...],
-    policy: Policy,
-    now: int,
-) -> Record:
+def finished_with(record: Record, result: Result, message: str, policy: Policy, now: int) -> Record:
     expires_at, forget_at = deadlines(policy, record.retention, now, held=False, tombstone=True)
     return replace(
         record,
         status=Status.FINISHED,
         result=result,
         message=message,
-        history=history,
         attempt_id="",
         lease_ends_at=0,
         previous_unknown=False,
@@ -60,13 +54,29 @@ def abandoned(record: Record, abandon: Abandon, now: int) -> Record:
     """The record once its current attempt has failed as retryable or as unknown."""
     action = Action.FAILED_UNKNOWN if abandon.unknown else Action.FAILED_RETRYABLE
     return replace(
-        record,
+        noted(record, abandon, now, action, record.attempt),
         status=Status.UNKNOWN if abandon.unknown else Status.RETRYABLE,
         lease_ends_at=0,
         message=abandon.message,
         # A checkpoint is work done for this payload, and must not be handed to another.
         unbound=record.unbound and abandon.unbind and not (abandon.unknown or record.checkpoint),
-        history=history_with(record, abandon, now, action, record.attempt),
+    )
+
+
+def without_content(record: Record) -> Record:
+    """What an erasure leaves."""
+    bare = replace(record, result=record.result and omitted(record.result), message="", labels=())
+    if record.checkpoint is None:
+        return bare
+    # Some steps are done, and nothing says which. A further attempt would repeat them.
+    return replace(
+        bare,
+        checkpoint=None,
+        checkpoint_erased=True,
+        previous_unknown=True,
+        hold=True,
+        unbound=False,
+        has_receipt=False,
     )
 
 
@@ -100,15 +110,24 @@ def revoked_owners(record: Record) -> tuple[tuple[int, str], ...]:
     return (*record.revoked, (record.attempt, record.token))[-MAX_REVOKED:]
 
 
-def history_with(
-    record: Record, command: Command, now: int, action: Action, attempt: int, note: str = ""
-) -> tuple[Event, ...]:
-    history = record.history
-    if len(history) >= MAX_HISTORY:
-        # Keep the first grant, and drop routine entries before those that an audit needs.
-        routine = (
-            i for i, e in enumerate(history) if i and e.action < Action.LATE_COMPLETE_REFUSED
-        )
-        oldest = next(routine, 1)
-        history = history[:oldest] + history[oldest + 1 :]
-    return (*history, Event(now, action, attempt, command.actor.who, command.actor.where, note))
+def noted(
+    record: Record,
+    command: Command,
+    now: int,
+    action: Action,
+    attempt: int,
+    note: str = "",
+    *,
+    source: int = 0,
+    code: int = 0,
+    reconciling: bool | None = None,
+) -> Record:
+    """The record with one more entry in its history."""
+    actor, history = command.actor, record.history
+    event = Event(now, action, attempt, actor.who, actor.where, note, source, code, reconciling)
+    if len(history) < MAX_HISTORY:
+        return replace(record, history=(*history, event))
+    # The first grant is always kept.
+    oldest = next((i for i in range(1, len(history)) if history[i].action in _ROUTINE), 1)
+    kept = (*history[:oldest], *history[oldest + 1 :], event)
+    return replace(record, history=kept, tally=tally_of(record))

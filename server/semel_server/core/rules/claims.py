@@ -9,23 +9,41 @@ from semel_server.core.commands import (
     Policy,
     Verdict,
 )
-from semel_server.core.limits import FOREVER, SECOND
-from semel_server.core.record import Action, Event, Record, Status
+from semel_server.core.limits import FOREVER
+from semel_server.core.record import Action, Event, Observed, Record, Status
 from semel_server.core.rules.changes import (
     MAX_REVOKED,
     Decision,
     deadlines,
     extended,
-    history_with,
+    noted,
     revoked_owners,
     store_unfinished,
 )
 from semel_server.core.rules.standing import (
+    free_at,
     in_doubt,
     matches,
 )
 
-MAX_GRACE = 10 * SECOND
+_GRANTS = (Verdict.MISS, Verdict.RETRY, Verdict.TAKEOVER, Verdict.RESENT)
+
+
+def decide_observed(record: Record | None, claim: Claim, now: int, serving_since: int) -> Decision:
+    """The answer is that of any Claim. The work runs whatever it is, so the record says so."""
+    changed, answer = decide_claim(record, claim, now, serving_since)
+    record = answer.record
+    assert record is not None
+    observed = record.observed or Observed()
+    if answer.verdict not in _GRANTS:
+        resent = claim.attempt_id in (*observed.attempt_ids, record.attempt_id)
+        if record.status is Status.TOMBSTONE or (claim.attempt_id and resent):
+            return changed, answer
+        attempt_ids = (*observed.attempt_ids, claim.attempt_id)[-MAX_REVOKED:]
+        observed = Observed(observed.runs + 1, attempt_ids)
+        record = noted(record, claim, now, Action.RAN_UNPROTECTED, record.attempt)
+    record = answer.record = replace(record, observed=observed)
+    return record, answer
 
 
 def decide_claim(record: Record | None, claim: Claim, now: int, serving_since: int) -> Decision:
@@ -47,11 +65,8 @@ def decide_claim(record: Record | None, claim: Claim, now: int, serving_since: i
             return store_unfinished(
                 Verdict.RESENT, extended(record, claim.lease, now), claim.policy, now
             )
-    if record.status is Status.STARTED:
-        # After an outage, an owner that could not renew gets the chance before anyone takes over.
-        free_at = max(record.lease_ends_at, serving_since + min(record.lease, MAX_GRACE))
-        if now < free_at:
-            return None, Answer(Verdict.CONFLICT, record, now, free_at - now)
+    if record.status is Status.STARTED and now < (free := free_at(record, serving_since)):
+        return None, Answer(Verdict.CONFLICT, record, now, free - now)
     if in_doubt(record, now) and not _may_run_in_doubt(record, claim):
         return _hold(record, claim.policy, now)
     return _next_grant(record, claim, now)
@@ -104,6 +119,7 @@ def _first_grant(claim: Claim, now: int) -> Decision:
         http=claim.http,
         retention=claim.retention,
         lacks_receipt=claim.on_unknown is not OnUnknown.RECONCILE,
+        labels=claim.labels,
     )
     return record, Answer(Verdict.MISS, record, now)
 
@@ -114,12 +130,16 @@ def _next_grant(record: Record, claim: Claim, now: int) -> Decision:
     doubtful = in_doubt(record, now)
     unbound = record.unbound and not lapsed
     if unbound:
-        record = replace(record, fingerprint=claim.fingerprint, strict_fingerprint="", http=False)
+        record = replace(
+            record, fingerprint=claim.fingerprint, strict_fingerprint="", http=False, labels=()
+        )
     taken_over = record.taken_over
     if lapsed and record.attempt_id:
         taken_over = (*taken_over, (record.attempt, record.attempt_id))[-MAX_REVOKED:]
+    action = Action.TAKEN_OVER if lapsed else Action.GRANTED
+    reconciling = doubtful and claim.on_unknown is OnUnknown.RECONCILE
     granted = replace(
-        record,
+        noted(record, claim, now, action, attempt, reconciling=reconciling),
         strict_fingerprint=record.strict_fingerprint or claim.strict_fingerprint,
         unbound=unbound,
         has_receipt=claim.has_receipt and (record.has_receipt or not doubtful),
@@ -137,9 +157,7 @@ def _next_grant(record: Record, claim: Claim, now: int) -> Decision:
         hold=record.hold or claim.on_unknown is not OnUnknown.RETRY,
         revoked=revoked_owners(record),
         taken_over=taken_over,
-        history=history_with(
-            record, claim, now, Action.TAKEN_OVER if lapsed else Action.GRANTED, attempt
-        ),
+        labels=claim.labels or record.labels,
     )
     return store_unfinished(
         Verdict.TAKEOVER if lapsed else Verdict.RETRY, granted, claim.policy, now

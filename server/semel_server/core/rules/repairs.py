@@ -1,4 +1,4 @@
-"""What an operator may do: resolve, redact, correct and erase."""
+"""What an operator may do: resolve, redact, correct and erase. A reconciler may only resolve."""
 
 from msgspec.structs import replace
 
@@ -11,22 +11,30 @@ from semel_server.core.commands import (
     Resolve,
     Verdict,
 )
-from semel_server.core.record import Action, Record, Result, Status, revision
+from semel_server.core.record import Action, Record, Result, Source, Status, revision
 from semel_server.core.rules.changes import (
     Decision,
     finished_with,
-    history_with,
+    noted,
     revoked_owners,
     store_unfinished,
+    without_content,
 )
+from semel_server.core.rules.runs import runs_of
 from semel_server.core.rules.standing import (
+    free_at,
     has_content,
     in_doubt,
+    is_erased,
+    is_open,
+    matches,
     omitted,
 )
 
 
-def decide_repair(record: Record | None, command: Command, now: int) -> Decision:
+def decide_repair(
+    record: Record | None, command: Command, now: int, serving_since: int
+) -> Decision:
     if isinstance(command, Erase):
         return _erase(record, command, now)
     assert isinstance(command, Resolve | Redact | Correct)
@@ -38,7 +46,7 @@ def decide_repair(record: Record | None, command: Command, now: int) -> Decision
         return None, Answer(Verdict.NOT_HTTP, record, now)
     if isinstance(command, Correct):
         return _correct(record, command, now)
-    return _resolve(record, command, now)
+    return _resolve(record, command, now, serving_since)
 
 
 def _is_http_response(result: Result) -> bool:
@@ -46,13 +54,23 @@ def _is_http_response(result: Result) -> bool:
     return 200 <= result.code <= 599 and (typed or not result.body)
 
 
-def _resolve(record: Record | None, resolve: Resolve, now: int) -> Decision:
+def _resolve(record: Record | None, resolve: Resolve, now: int, serving_since: int) -> Decision:
     if record is None or record.attempt != resolve.attempt or not in_doubt(record, now):
         return None, Answer(Verdict.NOT_IN_DOUBT, record, now)
-    ran = resolve.result is not None
-    action = Action.RESOLVED_WITH_RESULT if ran else Action.RESOLVED_AS_NOT_RUN
+    if resolve.fingerprint and not matches(record, resolve):
+        return None, Answer(Verdict.RECORD_CHANGED, record, now)
+    verdict, source, result = Verdict.RESOLVED, Source.UNSPECIFIED, resolve.result
+    if resolve.reconciler:
+        if record.status is Status.STARTED and now < free_at(record, serving_since):
+            return None, Answer(Verdict.OWNER_MAY_RENEW, record, now)
+        if result is None and (record.checkpoint_erased or runs_of(record).at_least):
+            return None, Answer(Verdict.WORK_RAN, record, now)
+        verdict, source = Verdict.RECONCILED, Source.RECONCILED
+        if result is not None and is_erased(record):
+            result = omitted(result)
+    action = Action.RESOLVED_AS_NOT_RUN if result is None else Action.RESOLVED_WITH_RESULT
     cleared = replace(
-        record,
+        noted(record, resolve, now, action, record.attempt, resolve.reason, source=source),
         status=Status.RETRYABLE,
         token="",
         lease_ends_at=0,
@@ -60,22 +78,20 @@ def _resolve(record: Record | None, resolve: Resolve, now: int) -> Decision:
         unbound=False,
         checkpoint_erased=False,
         revoked=revoked_owners(record),
-        history=history_with(record, resolve, now, action, record.attempt, resolve.reason),
     )
-    if resolve.result is None:
-        return store_unfinished(Verdict.RESOLVED, cleared, resolve.policy, now)
-    finished = finished_with(cleared, resolve.result, "", cleared.history, resolve.policy, now)
-    return finished, Answer(Verdict.RESOLVED, finished, now)
+    if result is None:
+        return store_unfinished(verdict, cleared, resolve.policy, now)
+    finished = finished_with(cleared, result, "", resolve.policy, now)
+    return finished, Answer(verdict, finished, now)
 
 
 def _redact(record: Record | None, redact: Redact, now: int) -> Decision:
     if record is None or record.result is None:
         return None, Answer(Verdict.NOT_FINISHED, record, now)
     redacted = replace(
-        record,
+        noted(record, redact, now, Action.REDACTED, record.attempt, redact.reason),
         result=omitted(record.result),
         message="",
-        history=history_with(record, redact, now, Action.REDACTED, record.attempt, redact.reason),
     )
     return redacted, Answer(Verdict.REDACTED, redacted, now)
 
@@ -84,35 +100,19 @@ def _correct(record: Record | None, correct: Correct, now: int) -> Decision:
     if record is None or record.result is None:
         return None, Answer(Verdict.NOT_FINISHED, record, now)
     corrected = replace(
-        record,
+        noted(record, correct, now, Action.CORRECTED, record.attempt, correct.reason),
         result=correct.result,
         message="",
-        history=history_with(
-            record, correct, now, Action.CORRECTED, record.attempt, correct.reason
-        ),
     )
     return corrected, Answer(Verdict.CORRECTED, corrected, now)
 
 
 def _erase(record: Record | None, erase: Erase, now: int) -> Decision:
-    if record is None or not has_content(record):
+    if record is None or not (has_content(record) or (is_open(record) and not is_erased(record))):
         return None, Answer(Verdict.ERASED, record, now)
-    erased = replace(
-        record,
-        result=record.result and omitted(record.result),
-        message="",
-        checkpoint=None,
-        history=history_with(record, erase, now, Action.ERASED, record.attempt, erase.reason),
-    )
+    erased = without_content(noted(record, erase, now, Action.ERASED, record.attempt, erase.reason))
+    if record.result is None:
+        erased = replace(erased, erased_attempt=record.attempt)
     if record.checkpoint is None:
         return erased, Answer(Verdict.ERASED, erased, now)
-    # Some steps are done, and nothing says which. A further attempt would repeat them.
-    held = replace(
-        erased,
-        checkpoint_erased=True,
-        previous_unknown=True,
-        hold=True,
-        unbound=False,
-        has_receipt=False,
-    )
-    return store_unfinished(Verdict.ERASED, held, erase.policy, now)
+    return store_unfinished(Verdict.ERASED, erased, erase.policy, now)

@@ -1,9 +1,15 @@
 """What a record means at a given time."""
 
-from semel_server.core.commands import Claim, Lookup, Policy
-from semel_server.core.record import Record, Result, Status
+from msgspec.structs import replace
+
+from semel_server.core.commands import Claim, Lookup, Policy, Resolve
+from semel_server.core.limits import SECOND
+from semel_server.core.record import Observed, Record, Result, Status
+
+MAX_GRACE = 10 * SECOND
 
 _OPEN = (Status.STARTED, Status.UNKNOWN)
+_ENDED = (Status.FINISHED, Status.TOMBSTONE)
 
 
 def as_of(record: Record | None, now: int) -> Record | None:
@@ -12,6 +18,9 @@ def as_of(record: Record | None, now: int) -> Record | None:
         return record
     if now >= record.forget_at:
         return None
+    if record.status not in _ENDED:
+        # Only a result expires. Doubt is held, since a provider has forgotten its key by now.
+        return replace(record, hold=record.hold or is_open(record), expires_at=record.forget_at)
     return Record(
         record.namespace,
         record.scope,
@@ -23,6 +32,7 @@ def as_of(record: Record | None, now: int) -> Record | None:
         record.updated_at,
         record.expires_at,
         record.forget_at,
+        observed=record.observed and Observed(record.observed.runs),
     )
 
 
@@ -33,6 +43,11 @@ def reap_at(record: Record) -> int:
 
 def is_live(record: Record, now: int) -> bool:
     return record.status is Status.STARTED and now < record.lease_ends_at
+
+
+def free_at(record: Record, serving_since: int) -> int:
+    """When a started attempt may be given up. After an outage, its owner gets time to renew."""
+    return max(record.lease_ends_at, serving_since + min(record.lease, MAX_GRACE))
 
 
 def is_open(record: Record) -> bool:
@@ -49,7 +64,7 @@ def is_held(record: Record, policy: Policy, now: int) -> bool:
     return (record.hold or policy.hold) and not record.has_receipt and in_doubt(record, now)
 
 
-def matches(record: Record, request: Claim | Lookup) -> bool:
+def matches(record: Record, request: Claim | Lookup | Resolve) -> bool:
     """Whether the key may be used for the request's payload."""
     if record.unbound and record.status is Status.RETRYABLE:
         return True
@@ -61,7 +76,13 @@ def matches(record: Record, request: Claim | Lookup) -> bool:
 def has_content(record: Record) -> bool:
     """Whether an erasure would remove anything."""
     result = record.result
-    return bool(record.message or record.checkpoint or (result and result != omitted(result)))
+    has_body = result is not None and result != omitted(result)
+    return bool(has_body or record.message or record.checkpoint or record.labels)
+
+
+def is_erased(record: Record) -> bool:
+    """Whether the latest attempt began before an erasure."""
+    return 0 < record.erased_attempt == record.attempt
 
 
 def omitted(result: Result) -> Result:

@@ -13,7 +13,7 @@ from semel_server.core.rules.changes import (
     MAX_REVOKED,
     Decision,
     abandoned,
-    history_with,
+    noted,
     store_unfinished,
 )
 
@@ -29,8 +29,7 @@ def decide_withdrawal(record: Record | None, withdrawal: Abandon, now: int) -> D
     if record.status is Status.STARTED and record.attempt_id == attempt_id:
         record = abandoned(record, withdrawal, now)
     elif attempt := next((n for n, named in record.taken_over if named == attempt_id), 0):
-        history = history_with(record, withdrawal, now, Action.FAILED_RETRYABLE, attempt)
-        record = replace(record, history=history)
+        record = noted(record, withdrawal, now, Action.FAILED_RETRYABLE, attempt)
         if not _earlier_attempt_may_have_acted(record):
             record = replace(record, previous_unknown=False)
     elif record.attempt:
@@ -63,11 +62,14 @@ def _earlier_attempt_may_have_acted(record: Record) -> bool:
     if record.checkpoint_erased or len(record.history) >= MAX_HISTORY:
         return True
     unaccounted: set[int] = set()
+    reported = False
     for event in record.history:
         if event.action == Action.FAILED_RETRYABLE:
             unaccounted.discard(event.attempt)
         elif event.action == Action.RESOLVED_AS_NOT_RUN:
-            unaccounted.clear()
-        elif event.action in (Action.GRANTED, Action.TAKEN_OVER, Action.LATE_COMPLETE_REFUSED):
+            unaccounted, reported = set(), False
+        elif event.action in (Action.GRANTED, Action.TAKEN_OVER):
             unaccounted.add(event.attempt)
-    return bool(unaccounted - {record.attempt})
+        elif event.action == Action.LATE_COMPLETE_REFUSED:
+            reported = True
+    return reported or bool(unaccounted - {record.attempt})

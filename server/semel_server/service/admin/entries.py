@@ -3,23 +3,32 @@
 from typing import cast
 
 from semel.v1 import admin_pb2 as pb
+from semel.v1.idempotency_pb2 import Source
 from semel_server.core import rules
 from semel_server.core.commands import Command, Policy
-from semel_server.core.record import Action, Record, revision
+from semel_server.core.record import Action, Event, Record, revision
+from semel_server.service.access import Caller, Role
 from semel_server.service.admin.scopes import split_scope
-from semel_server.service.encode import fill_record, fill_time
+from semel_server.service.encode import fill_downstream_key, fill_record, fill_time
 from semel_server.service.survey import KEY_HASH, RECORD_HASH, since
+
+_FINDINGS = (Action.RESOLVED_WITH_RESULT, Action.RESOLVED_AS_NOT_RUN)
 
 
 def fill_entry(out: pb.Entry, record_id: bytes, record: Record, policy: Policy, now: int) -> None:
     _fill_name(out, record_id, policy.namespace, record.scope, record.key)
     fill_record(out.record, record, policy, now)
+    if record.key:  # A record that was written back from Redis has none.
+        fill_downstream_key(out.record, policy.namespace, record.scope, record.key)
     out.in_doubt = rules.in_doubt(record, now)
     fill_time(out.since, since(record, now))
     out.revision = revision(record)
     out.has_receipt, out.http = record.has_receipt, record.http
     out.checkpoint_erased = record.checkpoint_erased
     out.body_bytes = len(record.result.body) if record.result else 0
+    _fill_runs(out.runs, record)
+    if findings := [event for event in record.history if event.action in _FINDINGS]:
+        _fill_event(out.resolved, findings[-1])
 
 
 def fill_summary(out: pb.Entry, record_id: bytes, record: Record, policy: Policy, now: int) -> None:
@@ -32,6 +41,14 @@ def fill_summary(out: pb.Entry, record_id: bytes, record: Record, policy: Policy
         out.record.checkpoint.ClearField("data")
 
 
+def hide_result(entry: pb.Entry, caller: Caller) -> None:
+    """A reconciler does not get even what a summary says of a result."""
+    if entry.record.HasField("result") and not caller.has(Role.SUPPORT):
+        entry.record.ClearField("result")
+        entry.record.ClearField("message")
+        entry.ClearField("body_bytes")
+
+
 def history_of(
     command: Command, record: Record | None, now: int, *, payloads: bool
 ) -> pb.HistoryResponse:
@@ -41,35 +58,33 @@ def history_of(
         fill_record(out.entry.record, None, command.policy, now)
         return out
     (fill_entry if payloads else fill_summary)(out.entry, command.id, record, command.policy, now)
-    out.rerun = _rerun(record)
+    out.rerun = _rerun(out.entry.runs)
     for event in record.history:
-        added = out.events.add(
-            action=cast(pb.Action, event.action),
-            attempt=event.attempt,
-            who=event.who,
-            where=event.where,
-            reason=event.note,
-        )
-        fill_time(added.at, event.at)
+        _fill_event(out.events.add(), event)
     return out
 
 
-def _rerun(record: Record) -> pb.Rerun:
-    """An attempt may have acted unless the history, which is bounded, still says it did not."""
+def _fill_event(out: pb.Event, event: Event) -> None:
+    out.action, out.attempt = cast(pb.Action, event.action), event.attempt
+    out.who, out.where, out.reason = event.who, event.where, event.note
+    out.source, out.code = cast(Source, event.source), event.code
+    out.reconciling = bool(event.reconciling)
+    fill_time(out.at, event.at)
 
-    def attempts(*actions: Action) -> set[int]:
-        return {event.attempt for event in record.history if event.action in actions}
 
-    if record.has_receipt:
-        return pb.RERUN_NO
-    ran = attempts(Action.COMPLETED, Action.LATE_COMPLETE_REFUSED)
-    if len(ran) > 1:
+def _fill_runs(out: pb.Runs, record: Record) -> None:
+    out.at_least, out.at_most, counts, source = rules.runs_of(record)
+    out.attempts, out.source = record.attempt, cast(Source, source)
+    out.reported, out.late, out.not_run = counts.reported, counts.late, counts.not_run
+    out.unknown, out.ruled_out = counts.unknown, counts.ruled_out
+    if record.observed is not None:
+        out.observed, out.unprotected = True, record.observed.runs
+
+
+def _rerun(runs: pb.Runs) -> pb.Rerun:
+    if runs.at_least > 1:
         return pb.RERUN_REPORTED
-    # Such a finding speaks for every attempt so far.
-    cleared = max(attempts(Action.RESOLVED_AS_NOT_RUN), default=0)
-    harmless = {attempt for attempt in attempts(Action.FAILED_RETRYABLE) - ran if attempt > cleared}
-    may_have_acted = record.attempt - cleared - len(harmless) + sum(it <= cleared for it in ran)
-    return pb.RERUN_POSSIBLE if may_have_acted > 1 else pb.RERUN_NO
+    return pb.RERUN_POSSIBLE if runs.at_most > 1 or runs.observed else pb.RERUN_NO
 
 
 def _fill_name(out: pb.Entry, record_id: bytes, namespace: str, scope: str, key: str) -> None:

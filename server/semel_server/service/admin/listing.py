@@ -4,6 +4,7 @@ import re
 from operator import itemgetter
 
 from google.protobuf.duration_pb2 import Duration
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from semel.v1 import admin_pb2 as pb
 from semel.v1 import idempotency_pb2 as states
@@ -14,7 +15,7 @@ from semel_server.service.admin import paging
 from semel_server.service.admin.entries import fill_summary
 from semel_server.service.admin.scopes import belongs_to, split_scope
 from semel_server.service.encode import fill_time, state_of
-from semel_server.service.fields import invalid, text
+from semel_server.service.fields import invalid, labels, text
 from semel_server.service.routes import Route
 from semel_server.service.survey import (
     IdRange,
@@ -27,7 +28,8 @@ from semel_server.service.survey import (
 )
 
 DEFAULT_PAGE_SIZE = 100
-MAX_PAGE_SIZE = 250
+# With one more entry, a reply still fits in what clients receive by default.
+_PAGE_BYTES = 3 * limits.MIB
 
 _OPEN = (states.STATE_STARTED, states.STATE_UNKNOWN)
 _LISTED = (*_OPEN, states.STATE_COMPLETED, states.STATE_FAILED, states.STATE_EXPIRED)
@@ -51,9 +53,13 @@ class _Filter:
         self._oldest = limits.FOREVER
         if request.HasField("newer_than"):
             self._oldest = _age("newer_than", request.newer_than)
+        self._labels = frozenset(labels(request.labels))
+        self._from, self._until = _time(request.since_from), limits.FOREVER
+        if request.HasField("since_until"):
+            self._until = _time(request.since_until)
 
     def passes(self, record: Record, now: int) -> bool:
-        request = self._request
+        request, began_at = self._request, since(record, now)
         return (
             (not request.state or request.state == state_of(record, now))
             and self._scope in (None, record.scope)
@@ -62,14 +68,38 @@ class _Filter:
             and request.key in ("", record.key)
             and (not request.in_doubt or rules.in_doubt(record, now))
             and (not request.held or rules.is_held(record, self._policy, now))
-            and self._youngest <= now - since(record, now) <= self._oldest
+            and self._youngest <= now - began_at <= self._oldest
+            and self._from <= began_at < self._until
+            and self._labels.issubset(record.labels)
         )
+
+
+class _Entries:
+    """Fills a page, up to its number of entries and its size."""
+
+    def __init__(self, page: pb.ListResponse, request: pb.ListRequest, policy: Policy) -> None:
+        self.most = request.page_size or DEFAULT_PAGE_SIZE
+        self._entries = page.entries
+        self._with_checkpoints = request.with_checkpoints
+        self._policy = policy
+        self._size = 0
+
+    @property
+    def full(self) -> bool:
+        return len(self._entries) == self.most or self._size >= _PAGE_BYTES
+
+    def add(self, record_id: bytes, record: Record, now: int) -> None:
+        entry = self._entries.add()
+        fill_summary(entry, record_id, record, self._policy, now)
+        if self._with_checkpoints and record.checkpoint is not None:
+            entry.record.checkpoint.data = record.checkpoint.data
+        self._size += entry.ByteSize()
 
 
 async def list_page(scanner: Scanner, route: Route, request: pb.ListRequest) -> pb.ListResponse:
     wanted = _Filter(request, route.policy)
-    if not 0 <= request.page_size <= MAX_PAGE_SIZE:
-        raise invalid(f"page_size must be 0 to {MAX_PAGE_SIZE}, not {request.page_size}")
+    if not 0 <= request.page_size <= limits.PAGE_ENTRIES:
+        raise invalid(f"page_size must be 0 to {limits.PAGE_ENTRIES}, not {request.page_size}")
     read = _oldest_first if request.oldest_first else _by_id
     return await read(scanner, route, request, wanted)
 
@@ -81,6 +111,7 @@ async def _by_id(
     spans = [IdRange.under(wanted.prefix)] if wanted.one_key else slices(policy.namespace)
     spans = paging.remaining(spans, policy.namespace, request.page_token)
     page = pb.ListResponse()
+    entries = _Entries(page, request, policy)
     size = 0
     link = route.engine.link
     async for chunk in scanner.walk(link, policy.namespace, spans, open_only=wanted.open_only):
@@ -90,11 +121,11 @@ async def _by_id(
             if record is None:
                 page.corrupt_ids.append(record_id.hex())
             elif wanted.passes(record, chunk.now):
-                if len(page.entries) == (request.page_size or DEFAULT_PAGE_SIZE):
+                if entries.full:
                     # One more is known to follow.
                     page.next_page_token = paging.token_before(record_id)
                     break
-                fill_summary(page.entries.add(), record_id, record, policy, chunk.now)
+                entries.add(record_id, record, chunk.now)
         if chunk.last and not page.next_page_token and paging.is_full(page.rows_read, size):
             page.next_page_token = chunk.last.hex()
         if page.next_page_token:
@@ -111,8 +142,9 @@ async def _oldest_first(
         raise invalid("oldest_first needs in_doubt, held, STATE_STARTED or STATE_UNKNOWN")
     if not re.fullmatch("([0-9a-f]{80})?", request.page_token):
         raise invalid(paging.FOREIGN_TOKEN)
-    after, page_size = bytes.fromhex(request.page_token), request.page_size or DEFAULT_PAGE_SIZE
+    after = bytes.fromhex(request.page_token)
     page = pb.ListResponse()
+    entries = _Entries(page, request, route.policy)
     # The first of the records that follow the token, and how many do.
     first: list[tuple[bytes, Record, int]] = []
     following = 0
@@ -127,12 +159,14 @@ async def _oldest_first(
                 if (place := since(record, chunk.now).to_bytes(8) + record_id) > after:
                     following += 1
                     first.append((place, record, chunk.now))
-        first = sorted(first, key=itemgetter(0))[:page_size]
+        first = sorted(first, key=itemgetter(0))[: entries.most]
     for place, record, now in first:
-        fill_summary(page.entries.add(), place[8:], record, route.policy, now)
-    if following > page_size:
-        page.next_page_token = first[-1][0].hex()
-    page.progress = 1 - (following - len(first)) / max(page.total, 1)
+        if not entries.full:
+            entries.add(place[8:], record, now)
+    shown = len(page.entries)
+    if following > shown:
+        page.next_page_token = first[shown - 1][0].hex()
+    page.progress = 1 - (following - shown) / max(page.total, 1)
     return page
 
 
@@ -163,6 +197,10 @@ def _key_digest(request: pb.ListRequest) -> bytes:
     if not re.fullmatch("([0-9A-Fa-f]{16})?", request.key_hash):
         raise invalid("key_hash must be 16 hex digits")
     return key_digest(request.key) if request.key else bytes.fromhex(request.key_hash)
+
+
+def _time(value: Timestamp) -> int:
+    return value.seconds * limits.SECOND + value.nanos // 1000
 
 
 def _age(field: str, value: Duration) -> int:

@@ -10,13 +10,14 @@ from semel_server.service.routes import Route
 
 async def rehearse(route: Route, commands: Iterable[Command]) -> list[Outcome]:
     """What each command would be answered now. Nothing is written."""
+    link = route.engine.link
     outcomes: list[Outcome] = []
     for command in commands:
-        now, rows, _ = await route.engine.link.read([command.id])
+        now, rows, _ = await link.read([command.id])
         row = rows.get(command.id)
         stored = codec.decode_record(command.id, row.body) if row else None
         if row and stored is None:
             outcomes.append(codec.why_unreadable(row.body))
         else:
-            outcomes.append(rules.decide(stored, command, now)[1])
+            outcomes.append(rules.decide(stored, command, now, link.serving_since)[1])
     return outcomes

@@ -13,13 +13,15 @@ from semel_server.core.observer import Observer
 from semel_server.core.record import Action, Status
 from semel_server.engine.submission import Outcome
 from semel_server.service import fields
+from semel_server.service.access import Role
 from semel_server.service.admin import paging
-from semel_server.service.admin.entries import fill_summary
+from semel_server.service.admin.entries import fill_summary, hide_result
 from semel_server.service.admin.reading import rehearse
 from semel_server.service.admin.scopes import belongs_to
 from semel_server.service.call import Call
 from semel_server.service.decode import target
 from semel_server.service.encode import REFUSALS, state_of
+from semel_server.service.kept_endings import KeptEndings
 from semel_server.service.reporting import report
 from semel_server.service.routes import Regional, Route
 from semel_server.service.statuses import fill_error
@@ -34,8 +36,9 @@ Changed = TypeVar("Changed", pb.ResolveResponse, pb.RedactResponse, pb.CorrectRe
 class Repairs:
     """`AdminService` calls these once it has checked the caller and found the namespace's route."""
 
-    def __init__(self, scanner: Scanner, observer: Observer) -> None:
+    def __init__(self, scanner: Scanner, kept: KeptEndings, observer: Observer) -> None:
         self._scanner = scanner
+        self._kept = kept
         self._observer = observer
         self._running: set[asyncio.Task[Any]] = set()
 
@@ -44,7 +47,10 @@ class Repairs:
     ) -> pb.ResolveResponse | Refusal:
         command = _resolution(request, route, call)
         (outcome,) = await self._execute(route, [command], call)
-        return _reply(pb.ResolveResponse(), command, outcome)
+        response = _reply(pb.ResolveResponse(), command, outcome)
+        if not isinstance(response, Refusal):
+            hide_result(response.entry, call.caller)
+        return response
 
     async def resolve_many(
         self, request: pb.ResolveManyRequest, route: Route, call: Call
@@ -62,9 +68,12 @@ class Repairs:
             outcomes = await self._execute(route, commands, call)
         response = pb.ResolveManyResponse()
         for command, outcome in zip(commands, outcomes, strict=True):
-            resolution = response.resolutions.add()
-            if refusal := _fill(resolution.entry, command, outcome):
-                fill_error(resolution.error, refusal)
+            _fill_resolution(response.resolutions.add(), command, outcome, call)
+        if response.ByteSize() > limits.BATCH_BYTES:
+            for resolution in response.resolutions:
+                for entry in (resolution.entry, resolution.current):
+                    if entry.record.labels:
+                        entry.record.labels.clear()
         return response
 
     async def redact(
@@ -133,7 +142,13 @@ class Repairs:
         return outcomes
 
     async def _decide(self, route: Route, commands: Sequence[Command]) -> list[Outcome]:
-        outcomes = await route.engine.execute(commands)
+        if isinstance(commands[0], Resolve) and commands[0].reconciler:
+            self._observer.reconciler_called(route.policy.namespace)
+        # An owner whose ending this server has kept has said what happened, so that comes first.
+        kept = self._kept.ahead_of(commands)
+        outcomes = await route.engine.execute([*kept, *commands])
+        for ending in kept:
+            self._kept.settle(ending, outcomes.pop(0))
         for command, outcome in zip(commands, outcomes, strict=True):
             report(self._observer, command, outcome)
         return outcomes
@@ -172,6 +187,7 @@ def _count(page: pb.EraseResponse, commands: list[Erase], chunk: Chunk) -> None:
         page.erased += rules.has_content(record)
         page.held += record.checkpoint is not None
         page.in_progress += rules.is_live(record, chunk.now)
+        page.with_receipt += record.has_receipt
 
 
 def _resolution(request: pb.ResolveRequest, route: Route, call: Call) -> Resolve:
@@ -181,7 +197,20 @@ def _resolution(request: pb.ResolveRequest, route: Route, call: Call) -> Resolve
     if not (request.HasField("result") or request.not_run):
         raise fields.invalid("result or not_run is required")
     result = None if request.not_run else fields.result(request.result)
-    return Resolve(*named, request.attempt, result, _reason(request.reason), request.revision)
+    reconciler = request.reconciler or not call.caller.has(Role.ADMIN)
+    if reconciler and not request.revision:
+        # The owner may have come back and acted since the reconciler looked.
+        raise fields.invalid("revision is required of a reconciler")
+    return Resolve(
+        *named,
+        request.attempt,
+        result,
+        _reason(request.reason),
+        request.revision,
+        reconciler,
+        request.fingerprint,
+        request.strict_fingerprint,
+    )
 
 
 def _actor(call: Call, operator: str) -> Actor:
@@ -196,6 +225,16 @@ def _reason(reason: str) -> str:
 
 def _reply(response: Changed, command: Command, outcome: Outcome) -> Changed | Refusal:
     return _fill(response.entry, command, outcome) or response
+
+
+def _fill_resolution(out: pb.Resolution, command: Command, outcome: Outcome, call: Call) -> None:
+    entry = out.entry
+    if refusal := _fill(entry, command, outcome):
+        fill_error(out.error, refusal)
+        entry = out.current
+        if isinstance(outcome, Answer) and outcome.record is not None:
+            fill_summary(entry, command.id, outcome.record, command.policy, outcome.now)
+    hide_result(entry, call.caller)
 
 
 def _fill(entry: pb.Entry, command: Command, outcome: Outcome) -> Refusal | None:

@@ -15,11 +15,12 @@ from semel_server.engine.committer import UNAVAILABLE
 from semel_server.service.access import Role
 from semel_server.service.admin import listing
 from semel_server.service.admin.entries import history_of
+from semel_server.service.admin.losses import fill_finding, fill_loss
 from semel_server.service.admin.reading import rehearse
 from semel_server.service.admin.repairs import Repairs
 from semel_server.service.call import Call, Method
 from semel_server.service.decode import target
-from semel_server.service.encode import fill_time
+from semel_server.service.kept_endings import KeptEndings
 from semel_server.service.reporting import report
 from semel_server.service.routes import Route, find_route
 from semel_server.service.survey import KEY_HASH, RECORD_HASH, Scanner
@@ -30,20 +31,23 @@ log = logging.getLogger(__name__)
 class AdminService:
     """The handlers of `semel.v1.AdminService`, which the command line and the console call."""
 
-    def __init__(self, routes: Mapping[str, Route], scanner: Scanner, observer: Observer) -> None:
+    def __init__(
+        self, routes: Mapping[str, Route], scanner: Scanner, kept: KeptEndings, observer: Observer
+    ) -> None:
         self._routes = routes
         self._scanner = scanner
+        self._kept = kept
         self._observer = observer
 
     def methods(self) -> dict[str, Method]:
-        repairs = Repairs(self._scanner, self._observer)
+        repairs = Repairs(self._scanner, self._kept, self._observer)
         return {
-            "Namespaces": Method(Role.SUPPORT, self._namespaces),
-            "List": self._in_namespace(Role.SUPPORT, self._list),
+            "Namespaces": Method(Role.LISTING, self._namespaces),
+            "List": self._in_namespace(Role.LISTING, self._list),
             "History": self._in_namespace(Role.SUPPORT, self._history),
             "Stats": self._in_namespace(Role.SUPPORT, self._stats),
-            "Resolve": self._in_namespace(Role.ADMIN, repairs.resolve),
-            "ResolveMany": self._in_namespace(Role.ADMIN, repairs.resolve_many),
+            "Resolve": self._in_namespace(Role.RESOLVING, repairs.resolve),
+            "ResolveMany": self._in_namespace(Role.RESOLVING, repairs.resolve_many),
             "Redact": self._in_namespace(Role.ADMIN, repairs.redact),
             "Correct": self._in_namespace(Role.ADMIN, repairs.correct),
             "Erase": self._in_namespace(Role.ADMIN, repairs.erase),
@@ -84,6 +88,12 @@ class AdminService:
         return response.SerializeToString()
 
     async def _list(self, request: pb.ListRequest, route: Route, call: Call) -> Message:
+        if not (request.in_doubt or request.held):
+            call.caller.require(Role.SUPPORT)
+        if request.with_checkpoints:
+            call.caller.require(Role.RESOLVING)
+        if request.with_checkpoints or call.caller.role is Role.RECONCILER:
+            self._observer.reconciler_called(route.policy.namespace)
         page = await listing.list_page(self._scanner, route, request)
         _audit("admin_list", route, call, entries=len(page.entries))
         return page
@@ -104,7 +114,9 @@ class AdminService:
             "record_hash": command.id[RECORD_HASH].hex(),
         }
         _audit("admin_history", route, call, **hashes, payloads=payloads)
-        return history_of(command, outcome.record, outcome.now, payloads=payloads)
+        history = history_of(command, outcome.record, outcome.now, payloads=payloads)
+        fill_loss(history.loss, route, outcome.record, outcome.now)
+        return history
 
     def _refuse(self, refusal: Refusal, command: Command | None) -> Refusal:
         report(self._observer, command, refusal)
@@ -115,10 +127,7 @@ def _fill_health(out: pb.StoreHealth, route: Route) -> None:
     link = route.engine.link
     out.name, out.up, out.cause = link.name, link.up, link.cause
     if finding := link.finding:
-        out.finding.kind, out.finding.summary = finding.kind, finding.summary
-        fill_time(out.finding.found_at, finding.found_at)
-        fill_time(out.finding.lost_from, finding.lost_from)
-        fill_time(out.finding.lost_until, finding.lost_until)
+        fill_finding(out.finding, finding)
 
 
 def _audit(event: str, route: Route, call: Call, **details: object) -> None:

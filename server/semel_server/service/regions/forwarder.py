@@ -138,5 +138,6 @@ def _answer(namespace: str, finished: peer_pb2.FinishedRecord, confirmed: _Finge
         result=fields.result(found.result),
         message=found.message,
         strict_fingerprint=confirmed[1],
+        labels=tuple(sorted(found.labels.items())),
     )
     return Answer(Verdict.LOOKUP, record, finished.read_at.ToMicroseconds())
