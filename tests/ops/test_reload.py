@@ -7,6 +7,7 @@ import pytest
 
 import semel
 from semel_server.service.access import token_digest
+from tests.ops.helpers import metric
 from tests.support.patient import launcher
 from tests.support.waiting import eventually
 
@@ -63,7 +64,7 @@ def test_callers_and_namespaces_change_and_a_revoked_token_loses_its_stream(depl
     assert site.client("new", "orders").claim("k", scope="", fingerprint="f").lease == 7
     assert 'namespace="orders"' in site.server.get("/metrics")[1]
 
-    site.change(caller("new"), hang_up=hang_up)
+    site.change(caller("new"))
     with pytest.raises(semel.UnknownNamespaceError):
         site.client("new", "orders").lookup("k")
 
@@ -83,6 +84,44 @@ def test_a_bad_file_keeps_the_last_good_one_and_says_why(deploy):
         site.client("new").lookup("k")
     with pytest.raises(semel.UnknownNamespaceError):
         site.client("old", "a").lookup("k")
+
+
+def test_a_file_that_is_cut_at_any_line_takes_nothing_from_a_namespace(deploy):
+    lines = ["[namespaces.default]", 'lease = "7s"', "[namespaces.orders]"]
+    lines += ['on_unknown = "hold"', 'retention = "forever"']
+    whole = caller("app") + "\n".join(lines)
+    site = deploy(whole, poll=0.05)
+    orders = site.client("app", "orders")
+
+    for kept in range(len(lines)):
+        grant = orders.claim(f"k{kept}", scope="", fingerprint="f")
+        cut = caller("app") + "\n".join(lines[:kept])
+        refusal = site.change(cut, "settings_not_reloaded", hang_up=False)
+        assert "may be cut short" in refusal["cause"]
+        orders.complete(f"k{kept}", grant.token)
+        assert orders.lookup(f"k{kept}").expires_at is None
+        site.change(whole, hang_up=False)
+
+    # A new value cannot come from a cut, and a signal says that a removal is meant.
+    site.change(whole.replace("7s", "5s"), hang_up=False)
+    assert site.client("app").claim("k", scope="", fingerprint="f").lease == 5
+    site.change(caller("app"), "settings_not_reloaded", hang_up=False)
+    assert site.change(caller("app"))["namespaces"] == ["default"]
+
+
+def test_a_revocation_that_a_typo_holds_up_shows_in_a_metric_until_it_is_in_force(deploy):
+    site = deploy(caller("old"), poll=0.05)
+
+    def refused():
+        return metric(site.server.ops_address, "semel_settings_refused")
+
+    assert refused() == 0
+    site.change(caller("new") + "[namespace.a]\n", "settings_not_reloaded", hang_up=False)
+    eventually(lambda: refused() == 1)
+    site.change(caller("new") + "[namespaces.a]\n", hang_up=False)
+    eventually(lambda: refused() == 0)
+    with pytest.raises(semel.AuthError):
+        site.client("old").lookup("k")
 
 
 def test_a_setting_that_needs_a_restart_is_named_and_holds_up_no_revocation(deploy):

@@ -45,8 +45,8 @@ class Reloader:
             asked = self._asked.is_set()
             self._asked.clear()
             before, seen = seen, self._contents()
-            # A file that is still being written may parse, and lack its last namespaces. A failure
-            # is tried again, as its cause may be a store that was down.
+            # A file that is still changing is left alone. A failure is tried again, as its cause
+            # may be a store that was down.
             if asked or (seen == before and (seen != loaded or self._failure)):
                 await self._reload(asked)
                 loaded = seen
@@ -60,17 +60,21 @@ class Reloader:
         running = self._server.config
         try:
             wanted = self._read()
+            if not asked:
+                _refuse_if_cut(running, wanted)
             await self._apply(running, wanted)
         except ConfigError as error:
             if asked or str(error) != self._failure:
                 log.error("settings_not_reloaded", extra={"cause": str(error)})
             self._failure = str(error)
+            self._server.recorder.settings_refused = True
             return
         if asked or self._failure or wanted != running:
             left = [name for name, value in wanted if value != getattr(self._server.config, name)]
             about = {"namespaces": list(self._server.routes), "needs_restart": left}
             log.log(logging.WARNING if left else logging.INFO, "settings_reloaded", extra=about)
         self._failure = ""
+        self._server.recorder.settings_refused = False
 
     async def _apply(self, running: Config, wanted: Config) -> None:
         """Changes all that it can, or nothing."""
@@ -87,3 +91,26 @@ class Reloader:
         await server.routing.apply(config)
         server.access.replace(config.callers)
         server.config = config
+
+
+def _refuse_if_cut(running: Config, wanted: Config) -> None:
+    """A file that is cut at a line may still parse. It can lack settings, but has no new values.
+
+    So a namespace, or one of its settings, is not taken away merely because the file lacks it.
+    """
+    missing = []
+    for name, old in running.served_namespaces.items():
+        new = wanted.served_namespaces.get(name)
+        if new is None:
+            missing.append(f"[namespaces.{name}]")
+            continue
+        missing += [
+            f"namespaces.{name}.{setting}"
+            for setting in sorted(old.model_fields_set - new.model_fields_set)
+            if getattr(old, setting) != getattr(new, setting)
+        ]
+    if missing:
+        raise ConfigError(
+            f"config: the file no longer has {', '.join(missing)}, so it may be cut short. If that"
+            " is meant, send SIGHUP or restart the server"
+        )
