@@ -18,6 +18,7 @@ from semel_server.wording import bare, pasted
 # `lookup` shows this many records of one key in full, and lists them if there are more.
 _FULL_RECORDS = 10
 # One `list` reads about this many rows of a namespace, and then says how to go on.
+# An account's list goes to the end.
 _ROWS_PER_LIST = 100_000
 _PAGE_SIZE = 250
 
@@ -173,7 +174,7 @@ def _collect(found: _Found, admin: Admin, wanted: pb.ListRequest, limit: int) ->
             note(f"{request.namespace} has too many open records to order. Some are left out.")
         if not page.next_page_token:
             return
-        if not limit or rows >= _ROWS_PER_LIST:
+        if not limit or (rows >= _ROWS_PER_LIST and not request.account):
             found.more.setdefault(request.namespace, page.next_page_token)
             return
 

@@ -13,7 +13,7 @@ from semel_server.core.commands import Policy
 from semel_server.core.record import Record, key_digest, namespace_prefix
 from semel_server.service.admin import paging
 from semel_server.service.admin.entries import fill_summary
-from semel_server.service.admin.scopes import belongs_to, split_scope
+from semel_server.service.admin.scopes import accounts_in, belongs_to, split_scope
 from semel_server.service.encode import fill_time, state_of
 from semel_server.service.fields import invalid, labels, text
 from semel_server.service.routes import Route
@@ -114,7 +114,10 @@ async def _by_id(
     entries = _Entries(page, request, policy)
     size = 0
     link = route.engine.link
-    async for chunk in scanner.walk(link, policy.namespace, spans, open_only=wanted.open_only):
+    accounts = set() if wanted.one_key else accounts_in(request.account, request.scope)
+    async for chunk in scanner.walk(
+        link, policy.namespace, spans, open_only=wanted.open_only, accounts=accounts
+    ):
         page.rows_read += chunk.rows
         size += chunk.size
         for record_id, record in chunk.records.items():
@@ -126,7 +129,8 @@ async def _by_id(
                     page.next_page_token = paging.token_before(record_id)
                     break
                 entries.add(record_id, record, chunk.now)
-        if chunk.last and not page.next_page_token and paging.is_full(page.rows_read, size):
+        ended = chunk.overdue or paging.is_full(page.rows_read, size)
+        if chunk.last and not page.next_page_token and ended:
             page.next_page_token = chunk.last.hex()
         if page.next_page_token:
             break

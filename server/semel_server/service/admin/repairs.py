@@ -17,7 +17,7 @@ from semel_server.service.access import Role
 from semel_server.service.admin import paging
 from semel_server.service.admin.entries import fill_summary, hide_result
 from semel_server.service.admin.reading import rehearse
-from semel_server.service.admin.scopes import belongs_to
+from semel_server.service.admin.scopes import accounts_in, belongs_to
 from semel_server.service.call import Call
 from semel_server.service.decode import target
 from semel_server.service.encode import REFUSALS, state_of
@@ -106,7 +106,10 @@ class Repairs:
         spans = paging.remaining(slices(namespace), namespace, request.page_token)
         page = pb.EraseResponse()
         rows = size = 0
-        async for chunk in self._scanner.walk(route.engine.link, namespace, spans, open_only=False):
+        accounts = accounts_in(request.account, request.scope)
+        async for chunk in self._scanner.walk(
+            route.engine.link, namespace, spans, open_only=False, accounts=accounts
+        ):
             page.corrupt_ids.extend(i.hex() for i, record in chunk.records.items() if not record)
             commands = [
                 Erase(record_id, route.policy, record.scope, record.key, actor, reason)
@@ -119,7 +122,7 @@ class Repairs:
                     if isinstance(outcome, Refusal):
                         return outcome
             rows, size = rows + chunk.rows, size + chunk.size
-            if chunk.last is not None and paging.is_full(rows, size):
+            if chunk.last is not None and (chunk.overdue or paging.is_full(rows, size)):
                 page.next_page_token = chunk.last.hex()
                 break
         if not (page.next_page_token or request.dry_run):

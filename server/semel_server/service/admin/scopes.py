@@ -18,3 +18,8 @@ def belongs_to(account: str) -> Callable[[str], bool]:
     text("account", account, 1, limits.SCOPE_CHARACTERS)
     spelled = spellings(account)
     return lambda scope: scope.partition(":")[2] in spelled
+
+
+def accounts_in(account: str, scope: str) -> set[str]:
+    """What may follow the operation in a matching record's scope. Empty if anything may."""
+    return spellings(account) if account else {split_scope(scope)[1]} - {""}
