@@ -8,6 +8,8 @@ from typing import Any
 
 import yaml
 
+import semel
+
 HERE = Path(__file__).parent
 
 Step = dict[str, Any]
@@ -64,7 +66,13 @@ def _from_vectors() -> Iterator[Scenario]:
         steps = [*start(operation=vector["operation"], scope=vector["scope"]), sent, *finish]
         yield Scenario(f"the wire scope {vector['wire_scope']}", steps)
     for vector in vectors["downstream_keys"]:
+        names = {
+            "namespace": vector["namespace"] or "default",
+            "scope": semel.wire_scope(vector["operation"], vector["scope"]),
+        }
         steps = [
+            {"send": {"do": "derive_key", **names, "key": vector["key"], "step": vector["step"]}},
+            {"expect": {"event": "downstream_key", "key": vector["downstream_key"]}},
             *start(operation=vector["operation"], scope=vector["scope"], key=vector["key"]),
             {"send": {"do": "downstream_key", "step": vector["step"]}},
             {"expect": {"event": "downstream_key", "key": vector["downstream_key"]}},

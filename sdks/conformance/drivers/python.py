@@ -46,6 +46,9 @@ class Driver:
                 case "once":
                     self.inboxes[call] = asyncio.Queue()
                     self.tasks[call] = asyncio.create_task(self.report(call, command))
+                case "derive_key":
+                    names = (command[name] for name in ("namespace", "scope", "key", "step"))
+                    say(call, "downstream_key", key=semel.downstream_key(*names))
                 case "cancel":
                     self.tasks[call].cancel()
                     await asyncio.sleep(0)
@@ -85,6 +88,8 @@ class Driver:
             for name in ("lease", "wait")
             if f"{name}_ms" in command
         }
+        if "labels" in command:
+            options["labels"] = command["labels"]
         if "receipt" in command:
             options["receipt"] = "database"
         elif command["on_unknown"] == "reconcile":
