@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import semel
 from semel.asgi import IdempotencyMiddleware
-from semel_server.gateway.server import Gateway
+from semel_server.gateway.http_gateway import HttpGateway
 from tests.gateway.harness import TIMINGS, on_a_thread, settings_with
 
 
@@ -17,7 +17,7 @@ def gateway_before(serve, app, shop, address, options):
         shop.attempts += [int(it) for name, it in scope["headers"] if name == b"semel-attempt"]
         await app(scope, receive, send)
 
-    class WithTheSuitesOptions(Gateway):
+    class WithTheSuitesOptions(HttpGateway):
         """Many of them are functions, which no settings file can hold."""
 
         def routes(self, upstream, caller):

@@ -16,7 +16,7 @@ import uvloop
 
 import semel
 from semel._middleware.options import Timings as MiddlewareTimings
-from semel_server.gateway.server import Gateway
+from semel_server.gateway.http_gateway import HttpGateway
 from semel_server.gateway.settings import GatewaySettings
 from semel_server.gateway.timings import GatewayTimings
 from tests.support.server import http_get
@@ -68,7 +68,7 @@ def on_a_thread(service):
 
 def gateway_on_a_thread(address, timings=TIMINGS, **settings):
     client = semel.AsyncClient(address, namespace=settings.get("namespace"), timeout=30)
-    return on_a_thread(Gateway(settings_with(**settings), client, timings))
+    return on_a_thread(HttpGateway(settings_with(**settings), client, timings))
 
 
 def response(status=201, body=b"", headers=()):

@@ -4,10 +4,14 @@ import re
 import shlex
 import sys
 
+import grpc
 import pytest
 
 from tests.gateway.daemons import Listener, replaced
+from tests.gateway.grpc_harness import bank_files, plain_service, through
 from tests.gateway.harness import PATIENCE, Customer, Service, problem, replayed
+from tests.middleware.banks import Bank
+from tests.middleware.banks import service as bank_service
 from tests.support.daemon import run
 from tests.support.gateway import GatewayProcess
 from tests.support.ports import free_port
@@ -20,6 +24,10 @@ def command(page, start):
     """The words of the page's first shell command that starts so."""
     text = (ROOT / page).read_text().replace("\\\n", "")
     return shlex.split(re.search(rf"(?m)^ *({start}.*)$", text)[1], comments=True)
+
+
+def settings_files():
+    return re.findall(r"```toml\n(.*?)```", (ROOT / HOW_TO).read_text(), re.DOTALL)
 
 
 @pytest.mark.extended
@@ -40,7 +48,7 @@ def test_one_command_then_the_same_curl_twice(page, closing):
 
 
 def test_the_routes(closing, grpc_addr):
-    [config] = re.findall(r"```toml\n(.*?)```", (ROOT / HOW_TO).read_text(), re.DOTALL)
+    config, _ = settings_files()
     service = closing(Service())
     config = replaced(config, {"http://127.0.0.1:3000": service.url})
     shop = Customer(closing(GatewayProcess("--address", grpc_addr, *PATIENCE, config=config)))
@@ -55,3 +63,21 @@ def test_the_routes(closing, grpc_addr):
     ]
     assert [replayed(answer) for answer in refunds + events] == [False, True] * 2
     assert [answer.text for answer in uploads] == ["run 2", "run 3"]
+
+
+@pytest.mark.extended
+def test_a_grpc_service(closing, grpc_addr):
+    bank = Bank("order-42", None, [])
+    port = closing(plain_service(bank_service(bank.handle), bank_files()))
+    flags = [it.replace("9090", str(port)) for it in command(HOW_TO, "semel gateway")[2:]]
+    config = replaced(settings_files()[1], {"shop.v1.Payments": "bank"})
+    gateway = closing(GatewayProcess(*flags, "--address", grpc_addr, *PATIENCE, config=config))
+    through(bank, gateway, closing)
+    ann = {"extra": [("x-user-id", "ann")]}
+
+    assert bank.call(key=None, **ann) == (grpc.StatusCode.INVALID_ARGUMENT, "key-missing")
+    assert [bank.call(**ann) for _ in range(2)] == ["run 1", "run 1"]
+    assert [bank.call(method="Refund", **ann) for _ in range(2)] == ["run 2", "run 3"]
+    gateway.stop()
+    assert '"decision":"replayed","status":"OK","route":"charge"' in gateway.log()
+    assert "order-42" not in gateway.log()

@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 import semel
+from tests.gateway.grpc_harness import serve_gateway
 from tests.middleware.apps import FRAMEWORKS, PATIENT, Shop, django_settings
 from tests.middleware.banks import DIRECT, Bank, serve, serve_aio
 
@@ -92,7 +93,7 @@ def open_site(framework, grpc_addr, closing, key, client):
     return open_site
 
 
-@pytest.fixture(params=["sync", "aio", "aio with a plain handler"])
+@pytest.fixture(params=["sync", "aio", "aio with a plain handler", "gateway"])
 def open_bank(request, closing, grpc_addr, key, client):
     def open_bank(*steps, address=grpc_addr, **options):
         bank = Bank(key, client, steps)
@@ -100,9 +101,9 @@ def open_bank(request, closing, grpc_addr, key, client):
             options.setdefault("on_unknown", "retry")
         bank.is_async = request.param == "aio"
         behavior = bank.handle_async if bank.is_async else bank.handle
-        port = closing(
-            (serve if request.param == "sync" else serve_aio)(behavior, address, options)
-        )
+        bank.is_proxied = request.param == "gateway"
+        server = {"sync": serve, "gateway": serve_gateway}.get(request.param, serve_aio)
+        port = closing(server(behavior, address, options))
         bank.channel = closing(grpc.insecure_channel(f"127.0.0.1:{port}", DIRECT))
         return bank
 

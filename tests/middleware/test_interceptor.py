@@ -1,4 +1,4 @@
-"""Both interceptors, in front of real gRPC servers."""
+"""Both interceptors and the gateway, in front of real gRPC servers."""
 
 import threading
 
@@ -16,6 +16,7 @@ from semel._middleware.grpc.fingerprints import fingerprints
 from semel._middleware.grpc.replies import refuse
 from semel._middleware.options import Timings
 from semel._middleware.refusals import Problem, Refusal
+from tests.gateway.grpc_harness import serve_gateway
 from tests.middleware.banks import DIRECT, Bank, outcome, serve, serve_aio
 from tests.support.waiting import eventually
 
@@ -159,10 +160,11 @@ def until_the_deadline(context, done):
         pass
 
 
+@pytest.mark.parametrize("serve", [serve, pytest.param(serve_gateway, marks=pytest.mark.extended)])
 @pytest.mark.parametrize("work", [while_active, until_called_back, until_the_deadline])
 @pytest.mark.parametrize("finishes", [True, False], ids=["finishes", "endless"])
 def test_a_handler_that_gives_up_on_its_client_stores_no_empty_answer(
-    closing, grpc_addr, client, key, work, finishes
+    closing, grpc_addr, client, key, work, finishes, serve
 ):
     done, bank = threading.Event(), Bank(key, client, [])
 

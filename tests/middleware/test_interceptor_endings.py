@@ -16,6 +16,7 @@ import semel
 from semel import State
 from semel._middleware.options import Timings
 from semel.interceptor import IdempotencyInterceptor
+from tests.gateway.grpc_harness import serve_gateway
 from tests.middleware.banks import DIRECT, Bank, serve, serve_aio
 from tests.support.waiting import eventually
 
@@ -45,8 +46,11 @@ def test_try_again_is_never_the_final_answer(open_bank):
 
 def test_a_handler_that_may_have_acted_never_counts_as_nothing_happened(open_bank):
     def charge():
+        refusal = ("abort", StatusCode.RESOURCE_EXHAUSTED, "the provider's limit")
+        if bank.is_proxied:  # The gateway cannot see into its service, which says so in a trailer.
+            return [("set_trailing_metadata", [("semel-outcome", "unknown")]), refusal]
         semel.current().downstream_key("charge")
-        return [("abort", StatusCode.RESOURCE_EXHAUSTED, "the provider's limit")]
+        return [refusal]
 
     bank = open_bank(charge, on_unknown="hold")
     assert (bank.call()[0], bank.call()) == (StatusCode.RESOURCE_EXHAUSTED, HELD)
@@ -79,6 +83,7 @@ def test_a_public_method_has_no_account_and_takes_only_random_uuids(open_bank):
     assert bank.call(user=None, method="Refund")[0] is StatusCode.UNAUTHENTICATED
 
 
+@pytest.mark.parametrize("open_bank", ["sync", "aio", "aio with a plain handler"], indirect=True)
 def test_a_handler_can_call_current_for_a_call_with_no_key(open_bank):
     keys = set()
     bank = open_bank(*[lambda: keys.add(semel.current().downstream_key("charge"))] * 2)
@@ -107,10 +112,11 @@ def test_a_finished_reply_does_not_wait_out_an_outage(open_bank, make_proxy, grp
     eventually(lambda: bank.state() is State.COMPLETED)
 
 
-@pytest.fixture(params=[serve, serve_aio])
+@pytest.fixture(params=[serve, serve_aio, serve_gateway])
 def with_handler(request, closing, grpc_addr, client, key):
     def with_handler(handle):
         bank = Bank(key, client, [])
+        bank.is_proxied = request.param is serve_gateway
         port = closing(request.param(handle, grpc_addr, {"on_unknown": "hold"}))
         bank.channel = closing(grpc.insecure_channel(f"127.0.0.1:{port}", DIRECT))
         return bank
@@ -131,9 +137,12 @@ def test_an_old_replicas_generated_stub_does_not_use_up_the_key(with_handler):
 
 def test_a_handler_that_returns_a_generator_has_not_finished(with_handler):
     bank = with_handler(lambda *_: (each for each in [StringValue()]))
-    assert (bank.call()[0], bank.call()) == (StatusCode.UNKNOWN, HELD)
+    # With no interceptor, gRPC itself fails to serialize it.
+    code = StatusCode.INTERNAL if bank.is_proxied else StatusCode.UNKNOWN
+    assert (bank.call()[0], bank.call()) == (code, HELD)
 
 
+@pytest.mark.parametrize("with_handler", [serve, serve_aio], indirect=True)
 @pytest.mark.parametrize(("end", "expected"), [("commit", "COMPLETED"), ("rollback", "UNKNOWN")])
 def test_a_commit_outside_the_interceptor_decides(with_handler, tmp_path, end, expected):
     engine = sa.create_engine(f"sqlite:///{tmp_path}/bank.db")

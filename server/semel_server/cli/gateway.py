@@ -12,7 +12,10 @@ from semel_server.core.errors import ConfigError
 def gateway(
     context: typer.Context,
     upstream: Annotated[
-        str | None, option("URL", "The service to protect, such as http://127.0.0.1:3000.")
+        str | None, option("URL", "The service, as http://HOST:PORT or grpc://HOST:PORT.")
+    ] = None,
+    descriptors: Annotated[
+        str | None, option("FILE", "A gRPC service's types. [default: its reflection]")
     ] = None,
     operation: Annotated[
         str | None, option("NAME", "Keeps this service's keys apart from others'.")
@@ -93,7 +96,7 @@ def gateway(
     max_buffered: Annotated[
         str | None, option("SIZE", "For all bodies in memory. [default: 128MiB]")
     ] = None,
-    listen_cert: Annotated[str | None, option("FILE", "Serve HTTPS with this chain.")] = None,
+    listen_cert: Annotated[str | None, option("FILE", "Serve TLS with this chain.")] = None,
     listen_key: Annotated[str | None, option("FILE", "Its private key.")] = None,
     upstream_ca: Annotated[
         str | None, option("FILE", "The service's authority. [default: the system's]")
@@ -102,7 +105,7 @@ def gateway(
     upstream_key: Annotated[str | None, option("FILE", "Its private key.")] = None,
     log_level: Annotated[str | None, option("LEVEL", "debug, info, warning or error.")] = None,
 ) -> None:
-    """Protect an HTTP service, as a proxy before it. Each option is also a SEMEL_* variable."""
+    """Protect an HTTP or gRPC service, as a proxy. Each option is also a SEMEL_* variable."""
     if context.args:
         # Not quoted: it may be a URL with a password, and this line may go to a log.
         raise ConfigError("gateway takes only options, as in --upstream URL")

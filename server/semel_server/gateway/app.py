@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from semel.asgi import Receive, Scope, Send
+from semel_server.gateway.exchange import Traffic
 from semel_server.gateway.headers import RequestHeaders
 from semel_server.gateway.problems import GatewayProblem, Refused
 from semel_server.gateway.proxy import CutShort
 from semel_server.gateway.routes import Route, route_for
 from semel_server.gateway.settings import GatewaySettings
 from semel_server.gateway.telemetry import Telemetry
-from semel_server.gateway.transit import TRANSIT, Traffic, Transit
+from semel_server.gateway.transit import TRANSIT, Transit
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +28,6 @@ class GatewayApp:
         traffic: Traffic,
         telemetry: Telemetry,
     ) -> None:
-        self.in_flight: dict[Transit, asyncio.Task[object] | None] = {}
-        self._max_waiting = settings.max_connections
         self._routes = routes
         self._traffic = traffic
         self._telemetry = telemetry
@@ -45,11 +44,9 @@ class GatewayApp:
         scope[TRANSIT] = transit = Transit(
             scope, receive, send, self._traffic, route.protection, route.cors_headers, report
         )
-        self.in_flight[transit] = asyncio.current_task()
+        self._traffic.in_flight[transit] = asyncio.current_task()
         try:
-            # A request outlives a client that hangs up, so the limit on connections is not enough.
-            if len(self.in_flight) - len(self._traffic.late) > self._max_waiting:
-                raise Refused(GatewayProblem.BUSY, "It has too many requests in progress.")
+            self._traffic.check_room()
             await route.app(scope, transit.receive, transit.send)
         except Refused as refused:
             await transit.refuse(refused)
@@ -61,7 +58,7 @@ class GatewayApp:
             log.exception("request_failed")
             await transit.refuse(Refused(GatewayProblem.INTERNAL, "Retry with the same key."))
         finally:
-            del self.in_flight[transit], scope[TRANSIT]
+            del self._traffic.in_flight[transit], scope[TRANSIT]
             await transit.close()
             if transit.late:
                 self._telemetry.late_request(route.name, transit)

@@ -1,6 +1,7 @@
 """The four ways of naming a request's account. Each is a `caller` for the middleware."""
 
 import re
+from collections.abc import Awaitable, Callable
 from hashlib import sha256
 from typing import Any
 
@@ -10,6 +11,9 @@ from semel._for_server.http import Account, NoAccount, Problem, Refusal, is_jwt
 from semel.asgi import Scope
 from semel_server.gateway.headers import values
 from semel_server.gateway.jwt_keys import JwtKeys, VerifyingKey
+
+Caller = Callable[[Scope], Account | Awaitable[Account]]
+"""It reads only the scope's headers."""
 
 # In two parts, so that no header or single claim can name it.
 SINGLE_TENANT = ("single", "tenant")

@@ -2,6 +2,7 @@
 
 import enum
 
+from semel._for_server.grpc import Verdict
 from semel._for_server.http import problem_document
 from semel_server.gateway.headers import RawHeaders
 
@@ -13,6 +14,7 @@ class GatewayProblem(enum.Enum):
     TOO_SLOW = 408, "The request was sent too slowly"
     HEADERS_TOO_LARGE = 431, "The request's headers are too large"
     INTERNAL = 500, "The gateway failed"
+    UNKNOWN_METHOD = 501, "The gateway does not know this method's types"
     UPSTREAM_UNREACHABLE = 502, "The service cannot be reached"
     UPSTREAM_FAILED = 502, "The service gave no valid answer"
     BUSY = 503, "The gateway is busy"
@@ -26,6 +28,11 @@ class GatewayProblem(enum.Enum):
     def slug(self) -> str:
         return self.name.lower().replace("_", "-")
 
+    @property
+    def retry_after(self) -> int | None:
+        """In seconds, for the problems that pass."""
+        return 1 if self in (GatewayProblem.BUSY, GatewayProblem.UPSTREAM_UNREACHABLE) else None
+
 
 class Refused(Exception):
     """Ends a request with a problem. The detail is safe to show to whoever sent it."""
@@ -37,9 +44,15 @@ class Refused(Exception):
 
     def answer(self) -> tuple[int, RawHeaders, bytes]:
         problem = self.problem
-        passing = problem in (GatewayProblem.BUSY, GatewayProblem.UPSTREAM_UNREACHABLE)
         response = problem_document(
-            problem.slug, problem.status, problem.title, self.detail, 1 if passing else None
+            problem.slug, problem.status, problem.title, self.detail, problem.retry_after
         )
         headers = [(name.lower().encode(), value.encode()) for name, value in response.headers]
         return response.status, headers, response.body
+
+
+def instead_of_upstream(problem: GatewayProblem, *, may_have_run: bool) -> tuple[Refused, Verdict]:
+    """The answer when the upstream has given none, and what it means for the key."""
+    if may_have_run:
+        return Refused(problem, "The request may have taken effect."), "unknown"
+    return Refused(problem, "This attempt did not run."), "unused"

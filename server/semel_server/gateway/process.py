@@ -10,6 +10,8 @@ from contextlib import AsyncExitStack, suppress
 import semel
 from semel_server.core.errors import ConfigError
 from semel_server.core.timings import Timings
+from semel_server.gateway.grpc.server import GrpcGateway
+from semel_server.gateway.http_gateway import HttpGateway
 from semel_server.gateway.server import Gateway
 from semel_server.gateway.settings import GatewaySettings
 from semel_server.gateway.telemetry import relog_recording
@@ -34,7 +36,8 @@ async def run(settings: GatewaySettings, server_timings: Timings) -> int:
         client = semel.AsyncClient(
             address, namespace=settings.namespace, tls=tls, record_timeout=settings.record_timeout
         )
-        await stack.enter_async_context(Gateway(settings, client, GatewayTimings(), writer))
+        kind = GrpcGateway if settings.is_grpc else HttpGateway
+        await stack.enter_async_context(kind(settings, client, GatewayTimings(), writer))
         # SIGHUP too, as from a closed terminal: to die of it would leave keys unknown.
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             loop.add_signal_handler(number, stop.set)

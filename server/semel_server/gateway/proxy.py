@@ -1,33 +1,23 @@
 """The ASGI app that the middleware protects: it asks the upstream, and relays the answer."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator
-from contextlib import suppress
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
-import semel
-from semel._for_server import downstream_key
 from semel._for_server.http import VERDICT, Message
 from semel.asgi import Receive, Scope, Send
 from semel.limits import RESULT_BYTES
 from semel_server.gateway import tunnel
+from semel_server.gateway.attempts import begin_forwarding, declared_verdict
 from semel_server.gateway.headers import CHUNK_BYTES, RawHeaders, response_headers
 from semel_server.gateway.insides.connection import Connection
 from semel_server.gateway.insides.session import take_over
-from semel_server.gateway.problems import GatewayProblem, Refused
+from semel_server.gateway.problems import GatewayProblem, instead_of_upstream
 from semel_server.gateway.silence import SilenceLimit
 from semel_server.gateway.transit import TRANSIT, Transit
 from semel_server.gateway.upstream import NotAnswered, NotSent, Upstream
-
-log = logging.getLogger(__name__)
-
-# What `semel.current().downstream_key` takes to give the value of Semel-Downstream-Key.
-DOWNSTREAM_STEP = "upstream"
-
-_OUTCOMES = {name.encode(): name for name in ("store", "retryable", "unused", "unknown")}
 
 
 class CutShort(Exception):
@@ -44,13 +34,8 @@ class Proxy:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         transit: Transit = scope[TRANSIT]
-        transit.forwarded = True
-        headers: RawHeaders = scope["headers"]
-        with suppress(LookupError):
-            if (work := semel.current()).protected:
-                transit.attempt = work.attempt
-                headers = [*headers, *_attempt_headers(work)]
-        if transit.attempt and len(transit.traffic.late) >= transit.traffic.max_late:
+        headers = begin_forwarding(transit)
+        if transit.attempt and transit.traffic.too_many_late:
             return await _answer(transit, GatewayProblem.BUSY, send, may_have_run=False)
         if transit.arrival.websocket:
             headers = [*headers, (b"connection", b"Upgrade"), (b"upgrade", b"websocket")]
@@ -144,7 +129,7 @@ async def _relay(
     content, length = response.content, response.content_length
     at_hand = content.is_eof() and content.total_bytes <= CHUNK_BYTES
     transit.streams = not at_hand and (length is None or length > CHUNK_BYTES)
-    await send(_start(response.status, headers, _verdict(outcomes)))
+    await send(_start(response.status, headers, declared_verdict(outcomes)))
     if at_hand:
         return await send({"type": "http.response.body", "body": await _read(content, None)})
     watcher = asyncio.create_task(upload.until_client_leaves(transit.connection))
@@ -172,29 +157,10 @@ async def _answer(
     transit: Transit, problem: GatewayProblem, send: Send, *, may_have_run: bool
 ) -> None:
     """Answer in the upstream's place, and tell the middleware what that means for the key."""
-    detail = "The request may have taken effect." if may_have_run else "This attempt did not run."
-    status, headers, body = transit.answer_to(Refused(problem, detail))
-    await send(_start(status, headers, "unknown" if may_have_run else "unused"))
+    refused, verdict = instead_of_upstream(problem, may_have_run=may_have_run)
+    status, headers, body = transit.answer_to(refused)
+    await send(_start(status, headers, verdict))
     await send({"type": "http.response.body", "body": body})
-
-
-def _attempt_headers(work: semel.Work) -> RawHeaders:
-    # Asking `work` would say that the upstream has used the key, and then even its 401 would hold.
-    key = downstream_key(work.namespace, work.scope, work.key, DOWNSTREAM_STEP)
-    return [
-        (b"semel-attempt", b"%d" % work.attempt),
-        (b"semel-previous-unknown", b"true" if work.previous_unknown else b"false"),
-        (b"semel-downstream-key", key.encode()),
-    ]
-
-
-def _verdict(outcomes: list[bytes]) -> str | None:
-    if not outcomes:
-        return None
-    verdict = _OUTCOMES.get(b",".join({outcome.lower() for outcome in outcomes}))
-    if verdict is None:
-        log.warning("bad_semel_outcome", extra={"allowed": list(_OUTCOMES.values())})
-    return verdict or "unknown"
 
 
 def _start(status: int, headers: RawHeaders, verdict: str | None) -> Message:

@@ -10,9 +10,13 @@ from pydantic import AfterValidator, BaseModel, ByteSize, ConfigDict, Field
 from semel._for_server.http import classifier
 from semel_server.config.model import Lowered
 from semel_server.core.limits import MIB
+from semel_server.gateway.grpc.settings import check_for_grpc
 from semel_server.gateway.labels import LabelTable
 from semel_server.gateway.reconciling.settings import ReconcileUrl
 from semel_server.gateway.setting_types import Commas, Seconds, Text, Timeout, Token
+
+# What a request's route is called when no [routes.NAME] matches. No table can have this name.
+OTHER = "*"
 
 _VARIABLE = re.compile(r"\{\w+\}|:\w+")
 
@@ -36,11 +40,6 @@ def _path(path: str) -> str:
         raise ValueError('must start with "/"')
     _path_expression(path)
     return path
-
-
-def _classify(rules: object) -> object:
-    classifier(rules)
-    return rules
 
 
 def _labels(table: dict[str, str]) -> dict[str, str]:
@@ -70,7 +69,7 @@ class Protection(BaseModel):
     ignore_fields: Annotated[list[str], Commas] = []
     compare_headers: Annotated[list[Token], Commas] = []
     ignore_headers: Annotated[list[Token], Commas] = []
-    classify: Annotated[Any, AfterValidator(_classify)] = None
+    classify: Any = None
     wait: Seconds = 0.0
     lease: Seconds | None = None
     retention: Seconds | None = None
@@ -96,9 +95,17 @@ class RouteSettings(Protection):
         return any(s == "*" or _VARIABLE.fullmatch(s) for s in self.path.split("/"))
 
 
-def check_routes(top: Protection, routes: Mapping[str, Protection]) -> None:
+def check_routes(top: Protection, routes: Mapping[str, Protection], *, is_grpc: bool) -> None:
     """Raise ValueError for a route that would be unsafe. `top` serves all other requests."""
     every = {f"routes.{name}.": it for name, it in routes.items()}
+    for where, it in ({"": top} | every).items():
+        try:
+            if is_grpc:
+                check_for_grpc(it)
+            elif it.classify is not None:
+                classifier(it.classify)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{where}{error}") from None
     protected = {where: it for where, it in ({"": top} | every).items() if it.protect}
     if not protected:
         raise ValueError("protect: false everywhere, so set it to true in some [routes.NAME]")

@@ -2,27 +2,22 @@
 
 import posixpath
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import semel
-from semel._for_server.http import Account, RouteMiddleware
+from semel._for_server.http import RouteMiddleware
 from semel.asgi import App, Scope
 from semel_server.core.errors import ConfigError
-from semel_server.gateway.callers import single_tenant
+from semel_server.gateway.callers import Caller, single_tenant
 from semel_server.gateway.headers import RawHeaders
 from semel_server.gateway.labels import LabelTable
 from semel_server.gateway.proxy import Proxy
-from semel_server.gateway.route_settings import Protection
+from semel_server.gateway.route_settings import OTHER, Protection
 from semel_server.gateway.settings import GatewaySettings
 from semel_server.gateway.timings import GatewayTimings
 from semel_server.gateway.upstream import Upstream
-
-Caller = Callable[[Scope], Account | Awaitable[Account]]
-
-# What a request's route is called when no [routes.NAME] matches. No table can have this name.
-OTHER = "*"
 
 
 @dataclass(frozen=True)
@@ -87,35 +82,43 @@ def make_routes(
     return [*routes, other]
 
 
-def _middleware_options(
+def shared_options(
     protection: Protection, caller: Caller, timings: GatewayTimings
 ) -> dict[str, Any]:
-    """What is unset is left out, so that the middleware's own default applies."""
-    options = {
+    """The keywords that the middleware and the interceptor both take."""
+    return {
         "caller": single_tenant if protection.single_tenant else caller,
         "operation": protection.operation,
         "on_unknown": protection.on_unknown,
         "enforce": not protection.observe,
-        "methods": protection.methods,
         "required": protection.required,
         "public": (lambda _: True) if protection.public else None,
         "guests": protection.guests,
+        "ignore_fields": protection.ignore_fields,
+        "compare_headers": protection.compare_headers,
+        "wait": protection.wait,
+        "lease": protection.lease,
+        "retention": protection.retention,
+        # An answer is read to its end for the retry, even if this client has left.
+        "timings": replace(timings.middleware, grace=protection.upstream_deadline),
+    }
+
+
+def _middleware_options(
+    protection: Protection, caller: Caller, timings: GatewayTimings
+) -> dict[str, Any]:
+    """What is unset is left out, so that the middleware's own default applies."""
+    options = shared_options(protection, caller, timings) | {
+        "methods": protection.methods,
         "key_header": protection.key_header,
         "key": protection.key,
         "key_only": protection.key_only,
         # The route has been matched already.
         "when": (lambda _: True) if protection.key_only else None,
-        "ignore_fields": protection.ignore_fields,
-        "compare_headers": protection.compare_headers,
         "ignore_headers": protection.ignore_headers,
         "classify": protection.classify,
-        "wait": protection.wait,
-        "lease": protection.lease,
-        "retention": protection.retention,
         "challenge": protection.challenge,
         "labels": LabelTable(protection.labels).of_request if protection.labels else None,
         "max_body": int(protection.max_body),
-        # An answer is read to its end for the retry, even if this client has left.
-        "timings": replace(timings.middleware, grace=protection.upstream_deadline),
     }
     return {name: value for name, value in options.items() if value is not None}

@@ -1,37 +1,47 @@
-"""Puts a gateway together, starts it and drains it."""
+"""Starts a gateway and drains it, whichever protocol it serves."""
 
 import asyncio
 import logging
 import ssl
+from abc import abstractmethod
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, Protocol
 
 import semel
 from semel_server.app.lifetime import Lifetime
 from semel_server.app.ops_port import PLAIN, OpsServer, Page
-from semel_server.config.certificates import keep_loaded
 from semel_server.core.errors import ConfigError
 from semel_server.gateway import callers
-from semel_server.gateway.app import GatewayApp
 from semel_server.gateway.budget import Budget
-from semel_server.gateway.insides.connection import Bounds
-from semel_server.gateway.insides.listener import Listener
+from semel_server.gateway.callers import Caller
+from semel_server.gateway.exchange import Exchange, Traffic
 from semel_server.gateway.jwt_keys import JwtKeys
+from semel_server.gateway.reconciling.answers import MessageOf
 from semel_server.gateway.reconciling.beside import reconciling
-from semel_server.gateway.routes import Caller, Route, make_routes
 from semel_server.gateway.settings import GatewaySettings
 from semel_server.gateway.telemetry import Telemetry
 from semel_server.gateway.timings import GatewayTimings
-from semel_server.gateway.transit import Traffic, Transit
-from semel_server.gateway.upstream import Upstream, upstream_context
 from semel_server.rpc.transport import bind
 from semel_server.telemetry.logs import LogWriter
 
 log = logging.getLogger(__name__)
 
 
+class Port(Protocol):
+    """Where clients connect, as the drain sees it."""
+
+    def close(self) -> None: ...
+    async def until_idle(self, seconds: float) -> None: ...
+    async def abort(self) -> None: ...
+
+
 class Gateway(Lifetime):
     """Serves inside `async with`, and drains at its end. With no `writer`, it logs no request."""
+
+    _listener: Port
+    # What a reconciler needs: to reach an endpoint on an HTTPS upstream, or to answer in gRPC.
+    _upstream_context: ssl.SSLContext | None = None
+    _message_of: MessageOf | None = None
 
     def __init__(
         self,
@@ -50,9 +60,6 @@ class Gateway(Lifetime):
 
     async def _start(self) -> None:
         settings, cleanup = self.settings, self._cleanup
-        bound = cleanup.enter_context(bind("listen", settings.listen))
-        host = settings.listen.rpartition(":")[0] or "0.0.0.0"
-        self.address = f"{host}:{bound.getsockname()[1]}"
         pages: dict[str, Page] = {
             "/healthz": lambda: (200, PLAIN, b"ok\n"),
             "/readyz": self._readiness,
@@ -64,22 +71,14 @@ class Gateway(Lifetime):
 
         # This waits for results that are still being recorded, so it comes after the drain.
         cleanup.push_async_callback(self.client.close)
-        upstream_tls = self._upstream_tls()
-        upstream = Upstream(settings.upstream, upstream_tls, self._timings)
-        cleanup.push_async_callback(upstream.close)
-        self._routes = self.routes(upstream, await self._caller())
-        self._app = GatewayApp(settings, self._routes, self._traffic, self._telemetry)
-        report = self._telemetry.unread_request
-        bounds = Bounds(settings.max_connections, settings.client_timeout, self._timings, report)
-        self._listener = Listener(self._app, bounds)
-        self._telemetry.connections = self._listener.connections
-        tls = self._own_tls()
+        await self._prepare(await self._caller())
         await self.check_client()
+        metrics = self._telemetry.reconcilers
         await cleanup.enter_async_context(
-            reconciling(settings, self.client, self._telemetry.reconcilers, upstream_tls)
+            reconciling(settings, self.client, metrics, self._upstream_context, self._message_of)
         )
-        self._keep_running(self._sweep())
-        await self._listener.open(bound, tls)
+        host = settings.listen.rpartition(":")[0] or "0.0.0.0"
+        self.address = f"{host}:{await self._listen()}"
         cleanup.push_async_callback(self._drain)
         self.ready = True
         log.info(
@@ -88,12 +87,17 @@ class Gateway(Lifetime):
                 "listen": self.address,
                 "ops_listen": self.ops_address,
                 "upstream": settings.upstream,
-                "observing": [route.name for route in self._routes if route.protection.observe],
+                "observing": [name for name, it in settings.protections.items() if it.observe],
             },
         )
 
-    def routes(self, upstream: Upstream, caller: Caller) -> list[Route]:
-        return make_routes(self.settings, self.client, upstream, caller, self._timings)
+    @abstractmethod
+    async def _prepare(self, caller: Caller) -> None:
+        """Make the routes, the way to the upstream, and `_listener`."""
+
+    @abstractmethod
+    async def _listen(self) -> int:
+        """Begin to serve, and return the port."""
 
     async def check_client(self) -> None:
         """A wrong address, token or namespace would otherwise show as a 503 for every payment."""
@@ -120,55 +124,27 @@ class Gateway(Lifetime):
             )
         return callers.single_tenant
 
-    def _upstream_tls(self) -> ssl.SSLContext | None:
-        settings = self.settings
-        if not settings.upstream.startswith("https:"):
-            return None
-        context = upstream_context(settings.upstream_ca)
-        if (cert := settings.upstream_cert) and (key := settings.upstream_key):
-            watcher = keep_loaded("upstream", context, cert, key)
-            self._keep_running(watcher.follow(self._timings.sweep))
-        return context
-
-    def _own_tls(self) -> ssl.SSLContext | None:
-        if (cert := self.settings.listen_cert) and (key := self.settings.listen_key):
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            self._keep_running(
-                keep_loaded("listen", context, cert, key).follow(self._timings.sweep)
-            )
-            return context
-        return None
-
     def _keep_running(self, loop: Coroutine[Any, Any, None]) -> None:
         self._cleanup.callback(asyncio.create_task(loop).cancel)
-
-    async def _sweep(self) -> None:
-        while True:
-            await asyncio.sleep(self._timings.sweep)
-            for connection in self._listener.connections():
-                try:
-                    connection.sweep(self._timings.sweep)
-                except Exception:  # One connection must not end every other's time limits.
-                    log.exception("sweep_failed")
 
     async def _drain(self) -> None:
         log.info("gateway_draining", extra={"late_answers_due": len(self._traffic.late)})
         self.ready = False
         self._listener.close()
-        routes = [route.protection for route in self._routes]
+        routes = self.settings.protections.values()
         await self._listener.until_idle(self._timings.drain_unprotected)
-        self._cancel(lambda transit: transit.forwarded and not transit.keyed)
+        self._cancel(lambda it: it.forwarded and not it.keyed)
         await self._listener.until_idle(max(it.wait + it.upstream_timeout for it in routes))
-        self._cancel(lambda transit: transit.forwarded and not transit.attempt)
+        self._cancel(lambda it: it.forwarded and not it.attempt)
         # A late answer has its own deadline. Only a stream can outlast this, and ends as unknown.
         await self._listener.until_idle(
             max(it.upstream_deadline - it.upstream_timeout for it in routes)
         )
         await self._listener.abort()
 
-    def _cancel(self, which: Callable[[Transit], bool]) -> None:
-        for transit, task in self._app.in_flight.items():
-            if task and which(transit):
+    def _cancel(self, which: Callable[[Exchange], bool]) -> None:
+        for exchange, task in self._traffic.in_flight.items():
+            if task and which(exchange):
                 task.cancel()
 
     def _readiness(self) -> tuple[int, str, bytes]:

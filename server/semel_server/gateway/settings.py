@@ -17,7 +17,7 @@ from yarl import URL
 from semel_server.config.model import Address, Listed, Lowered, Name, is_loopback, split_address
 from semel_server.core.limits import MIB
 from semel_server.gateway.reconciling.settings import NO_SECRET, Secret
-from semel_server.gateway.route_settings import Protection, RouteSettings, check_routes
+from semel_server.gateway.route_settings import OTHER, Protection, RouteSettings, check_routes
 from semel_server.gateway.setting_types import Commas, Text, Timeout, Token
 
 _CALLERS = ("caller_header", "caller_jwt", "caller_api_key", "single_tenant")
@@ -27,11 +27,13 @@ def _origin(text: str) -> str:
     """The text is never quoted, since a URL may hold a password."""
     try:
         url = URL(text if "://" in text else f"http://{text}")
-        plain = url.host and url.port and url.raw_path_qs == "/" and "@" not in text
+        plain = url.host and url.port and url.raw_path_qs in ("", "/") and "@" not in text
     except ValueError:
         plain = False
-    if not plain or url.scheme not in ("http", "https"):
-        raise ValueError("must be a scheme, host and port, such as http://127.0.0.1:3000")
+    if not plain or url.scheme not in ("http", "https", "grpc", "grpcs"):
+        raise ValueError(
+            "must be a scheme, host and port, such as http://127.0.0.1:3000 or grpc://127.0.0.1:9090"
+        )
     return str(url.origin())
 
 
@@ -58,6 +60,7 @@ class GatewaySettings(Protection):
     upstream_ca: Path | None = None
     upstream_cert: Path | None = None
     upstream_key: Path | None = None
+    descriptors: Path | None = None
     address: Text | None = None
     namespace: Name | None = None
     embedded: Address | None = None
@@ -88,6 +91,15 @@ class GatewaySettings(Protection):
         )
 
     @property
+    def protections(self) -> dict[str, Protection]:
+        """By route: those in the file's order, then the one for every other request."""
+        return {name: self.protection(route) for name, route in self.routes.items()} | {OTHER: self}
+
+    @property
+    def is_grpc(self) -> bool:
+        return self.upstream.startswith("grpc")
+
+    @property
     def believed(self) -> list[IPv4Network | IPv6Network]:
         """The peers whose caller header and X-Forwarded-* count."""
         if self.trusted_proxies or not is_loopback(self.listen):
@@ -100,7 +112,7 @@ class GatewaySettings(Protection):
         """For each operation that has a reconciler: its URL, and the age of doubt that it takes."""
         return {
             it.operation: (it.reconcile_url, it.reconcile_older_than)
-            for it in [self, *map(self.protection, self.routes.values())]
+            for it in self.protections.values()
             if it.protect and it.operation and it.reconcile_url
         }
 
@@ -140,8 +152,10 @@ class GatewaySettings(Protection):
             if (getattr(self, f"{side}_cert") is None) != (getattr(self, f"{side}_key") is None):
                 raise ValueError(f"{side}_cert and {side}_key must be set together")
         upstream = URL(self.upstream)
-        if (self.upstream_ca or self.upstream_cert) and upstream.scheme != "https":
-            raise ValueError("upstream_ca and upstream_cert need an https:// upstream")
+        if (self.upstream_ca or self.upstream_cert) and upstream.scheme not in ("https", "grpcs"):
+            raise ValueError("upstream_ca and upstream_cert need an https:// or grpcs:// upstream")
+        if self.descriptors and not self.is_grpc:
+            raise ValueError("descriptors: needs a grpc:// or grpcs:// upstream")
         host, port = split_address(self.listen)
         if port == upstream.port and (
             upstream.host == host
@@ -159,11 +173,10 @@ class GatewaySettings(Protection):
     @model_validator(mode="after")
     def _check_routes(self) -> Self:
         routes = {name: self.protection(route) for name, route in self.routes.items()}
-        check_routes(self, routes)
+        check_routes(self, routes, is_grpc=self.is_grpc)
         if self.reconciled and self.reconcile_secret is None:
             raise ValueError(f"reconcile_url: {NO_SECRET}")
-        every: list[Protection] = [self, *routes.values()]
-        bodies = [it.max_body for it in every if it.protect]
+        bodies = [it.max_body for it in self.protections.values() if it.protect]
         if self.max_buffered < (least := 4 * max(MIB, *bodies)):
             raise ValueError(f"max_buffered: must be {least:,} bytes or more")
         return self

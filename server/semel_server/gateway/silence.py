@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable
 from typing import TypeVar
 
+from semel_server.gateway.exchange import Exchange
 from semel_server.gateway.problems import GatewayProblem, Refused
-from semel_server.gateway.transit import Transit
 
 T = TypeVar("T")
 
@@ -16,12 +16,12 @@ class SilenceLimit:
     """Bounds each of one request's waits for the upstream.
 
     After `timeout` seconds of silence, a request with no key ends. One that runs under a key loses
-    only its client, who gets a 504. It goes on until `deadline` seconds after it was sent, since
+    only its client, who is told so. It goes on until `deadline` seconds after it was sent, since
     its answer is all that can keep the key out of doubt.
     """
 
-    def __init__(self, transit: Transit, timeout: float, deadline: float) -> None:
-        self._transit = transit
+    def __init__(self, exchange: Exchange, timeout: float, deadline: float) -> None:
+        self._exchange = exchange
         self._timeout = timeout
         self._loop = asyncio.get_running_loop()
         self._ends_at = self._loop.time() + deadline
@@ -30,7 +30,7 @@ class SilenceLimit:
 
     async def wait(self, upstream: Awaitable[T]) -> T:
         """Raises TimeoutError when the request is to end."""
-        late = self._transit.late
+        late = self._exchange.late
         try:
             async with asyncio.timeout_at(self._ends_at if late else None) as self._limit:
                 if not late:
@@ -51,8 +51,8 @@ class SilenceLimit:
 
     def _time_out(self, limit: asyncio.Timeout) -> None:
         now, self._limit = self._loop.time(), None
-        if self._transit.attempt and now < self._ends_at:
-            self._transit.dismiss_client(Refused(GatewayProblem.UPSTREAM_TIMEOUT, _STILL_RUNNING))
+        if self._exchange.attempt and now < self._ends_at:
+            self._exchange.dismiss_client(Refused(GatewayProblem.UPSTREAM_TIMEOUT, _STILL_RUNNING))
             limit.reschedule(self._ends_at)
         else:
             limit.reschedule(now)

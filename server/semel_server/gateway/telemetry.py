@@ -13,10 +13,10 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 import semel
+from semel_server.gateway.exchange import Exchange, Traffic
 from semel_server.gateway.headers import values
 from semel_server.gateway.problems import GatewayProblem
 from semel_server.gateway.reconciling.reporting import ReconcilerMetrics
-from semel_server.gateway.transit import Traffic, Transit
 from semel_server.telemetry.families import CONTENT_TYPE, counter, gauge, histogram
 from semel_server.telemetry.logs import LogWriter
 from semel_server.telemetry.recorder import SECONDS, Histogram
@@ -33,7 +33,7 @@ class _RequestLine(Struct, gc=False, omit_defaults=True):
     level: str
     event: str
     decision: str
-    status: int
+    status: int | str
     route: str = ""
     method: str = ""
     ms: float = 0.0
@@ -63,14 +63,14 @@ class Telemetry(Collector):
         self._registry.register(self.reconcilers)
         ProcessCollector(registry=self._registry)
 
-    def request(self, route: str, transit: Transit) -> None:
+    def request(self, route: str, exchange: Exchange) -> None:
         """The client has had its answer, or has left."""
-        seconds = time.perf_counter() - transit.began
-        if transit.forwarded:
-            decision = "ran" if transit.attempt else "passed"
+        seconds = time.perf_counter() - exchange.began
+        if exchange.forwarded:
+            decision = "ran" if exchange.attempt else "passed"
         else:
-            decision = "replayed" if transit.replayed else "refused"
-        self._count(route, decision, transit.status, transit.problem)
+            decision = "replayed" if exchange.replayed else "refused"
+        self._count(route, decision, exchange.status, exchange.problem)
         self._seconds[route, decision].observe(seconds)
         if self._writer:
             line = _RequestLine(
@@ -78,26 +78,26 @@ class Telemetry(Collector):
                 "info",
                 "request",
                 decision,
-                transit.status,
+                exchange.status,
                 route,
-                transit.scope["method"],
+                exchange.method,
                 round(seconds * 1000, 2),
-                transit.attempt,
-                transit.problem,
-                transit.cause,
-                _trace_id(transit),
+                exchange.attempt,
+                exchange.problem,
+                exchange.cause,
+                _trace_id(exchange),
             )
             self._writer.put(line)
 
-    def late_request(self, route: str, transit: Transit) -> None:
+    def late_request(self, route: str, exchange: Exchange) -> None:
         """A request has ended whose client had been told that it timed out."""
-        ms = round((time.perf_counter() - transit.began) * 1000, 2)
-        line = {"route": route, "ms": ms, "trace_id": _trace_id(transit)}
-        self._late[route, "answered" if transit.late_status else "unanswered"] += 1
-        if transit.late_status:
-            log.info("late_answer", extra=line | {"status": transit.late_status})
+        ms = round((time.perf_counter() - exchange.began) * 1000, 2)
+        line = {"route": route, "ms": ms, "trace_id": _trace_id(exchange)}
+        self._late[route, "answered" if exchange.late_status else "unanswered"] += 1
+        if exchange.late_status:
+            log.info("late_answer", extra=line | {"status": exchange.late_status})
         else:
-            log.warning("no_late_answer", extra=line | {"cause": transit.cause})
+            log.warning("no_late_answer", extra=line | {"cause": exchange.cause})
 
     def unread_request(self, problem: GatewayProblem) -> None:
         """A connection refused a request before it had a route."""
@@ -107,8 +107,9 @@ class Telemetry(Collector):
             line.problem = problem.slug
             self._writer.put(line)
 
-    def _count(self, route: str, decision: str, status: int, problem: str) -> None:
-        self._requests[route, decision, f"{status // 100}xx" if status else "none"] += 1
+    def _count(self, route: str, decision: str, status: int | str, problem: str) -> None:
+        kind = f"{status // 100}xx" if isinstance(status, int) else status
+        self._requests[route, decision, kind if status else "none"] += 1
         if problem:
             self._problems[route, problem] += 1
 
@@ -180,6 +181,6 @@ def relog_recording(record: logging.LogRecord) -> bool:
     return False
 
 
-def _trace_id(transit: Transit) -> str:
-    trace = _TRACEPARENT.match(b"".join(values(transit.scope["headers"], b"traceparent")))
+def _trace_id(exchange: Exchange) -> str:
+    trace = _TRACEPARENT.match(b"".join(values(exchange.headers, b"traceparent")))
     return trace[1].decode() if trace else ""

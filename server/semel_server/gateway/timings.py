@@ -25,6 +25,10 @@ class GatewayTimings:
     keys_refresh: float = 300.0
     # The least time between two reads of the JWT keys, however many unknown ids clients send.
     keys_cooldown: float = 5.0
+    # The same three for a gRPC service's types, which are read from its reflection.
+    types_fetch: float = 5.0
+    types_refresh: float = 60.0
+    types_cooldown: float = 1.0
     # What a drain gives to requests that nothing protects, some of which never end.
     drain_unprotected: float = 10.0
     middleware: MiddlewareTimings = field(default_factory=MiddlewareTimings)

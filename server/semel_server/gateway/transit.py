@@ -1,15 +1,14 @@
-"""One request on its way through the gateway."""
+"""One HTTP request on its way through the gateway."""
 
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from email.utils import formatdate
 from functools import lru_cache
 
 from semel._for_server.http import Message, Problem, Refusal
 from semel.asgi import Receive, Scope, Send
-from semel_server.gateway.budget import Budget, Share
+from semel_server.gateway.exchange import Exchange, Traffic
 from semel_server.gateway.headers import CHUNK_BYTES, RawHeaders
 from semel_server.gateway.insides.connection import ARRIVAL, Arrival, Connection
 from semel_server.gateway.problems import GatewayProblem, Refused
@@ -19,36 +18,16 @@ from semel_server.gateway.route_settings import Protection
 TRANSIT = "semel.transit"
 
 
-@dataclass
-class Traffic:
-    """What all requests share."""
-
-    budget: Budget
-    client_timeout: float
-    max_late: int
-    late: set["Transit"] = field(default_factory=set)
-    """The requests whose clients have had a 504, and whose answers are still awaited."""
-
-
-class Transit:
+class Transit(Exchange):
     """Stands between the client and the middleware, to bound what the middleware buffers.
 
     `GatewayApp` makes one for each request. `report` logs what has been noted on it.
     """
 
-    forwarded = False
-    """The request has reached `Proxy`. Until then, whatever is read or sent is held whole."""
-    attempt = 0
-    """Not 0 if the upstream runs under a key."""
     streams = False
     """The response's headers go out at once. Or else they wait for its first bytes, so that a
     client sees the status of a short response only once it is stored."""
-    status = 0
-    late_status = 0
-    """The status of an answer that came whole after the client's wait had ended."""
-    replayed = False
-    problem = ""
-    cause = ""
+    status: int
     _body_deadline: float | None = None
     _uncounted: Message | None = None
     _start: Message | None = None
@@ -64,12 +43,10 @@ class Transit:
         cors_headers: Callable[[Scope], RawHeaders],
         report: Callable[["Transit"], None],
     ) -> None:
-        self.began = time.perf_counter()
+        super().__init__(traffic, scope["method"], scope["headers"])
         self.scope = scope
         self.arrival: Arrival = scope[ARRIVAL]
         self.connection: Connection = self.arrival.connection
-        self.traffic = traffic
-        self.share = Share(traffic.budget)
         self._receive = receive
         self._send: Send = self.arrival.sender(send)
         self._protection = protection
@@ -78,12 +55,10 @@ class Transit:
 
     @property
     def keyed(self) -> bool:
-        """The middleware has taken the request, and so records its response, even to observe."""
         return self._body_deadline is not None
 
     @property
     def late(self) -> bool:
-        """The client waits no longer, so what the upstream sends now is only stored."""
         return self._dismissal is not None
 
     async def receive(self) -> Message:
@@ -124,7 +99,6 @@ class Transit:
             self.connection.cut()
 
     def dismiss_client(self, refused: Refused) -> None:
-        """End the client's wait. The request goes on, so that its answer can be stored."""
         self.traffic.late.add(self)
         self._dismissal = asyncio.create_task(self._refuse(refused))
         self._dismissal.add_done_callback(lambda _: self._report(self))

@@ -56,13 +56,22 @@ def bind(setting: str, address: str) -> socket.socket:
 
 def listen(server: grpc.aio.Server, config: Config) -> str:
     """Bind the server, and return its address with the port that it got."""
-    bind("listen", config.listen).close()  # gRPC would print its own error, and give no cause
+    credentials = None
+    if config.tls_cert and config.tls_key:
+        certificates = Certificates(config.tls_cert, config.tls_key, config.tls_client_ca)
+        credentials = certificates.credentials()
     host = config.listen.rpartition(":")[0] or "0.0.0.0"
-    address = f"{host}:{split_address(config.listen)[1]}"
+    return f"{host}:{add_port(server, config.listen, credentials)}"
+
+
+def add_port(
+    server: grpc.aio.Server, listen: str, credentials: grpc.ServerCredentials | None
+) -> int:
+    bind("listen", listen).close()  # gRPC would print its own error, and give no cause
+    address = f"{listen.rpartition(':')[0] or '0.0.0.0'}:{split_address(listen)[1]}"
     try:
-        if config.tls_cert and config.tls_key:
-            certificates = Certificates(config.tls_cert, config.tls_key, config.tls_client_ca)
-            return f"{host}:{server.add_secure_port(address, certificates.credentials())}"
-        return f"{host}:{server.add_insecure_port(address)}"
+        if credentials:
+            return server.add_secure_port(address, credentials)
+        return server.add_insecure_port(address)
     except RuntimeError:
-        raise ConfigError(f"listen: cannot listen on {config.listen}") from None
+        raise ConfigError(f"listen: cannot listen on {listen}") from None

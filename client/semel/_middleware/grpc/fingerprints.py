@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
@@ -20,9 +21,10 @@ def fingerprints(
     metadata: Metadata,
     compared_headers: Collection[str],
     ignore_fields: Sequence[str],
+    types: DescriptorPool | None = None,
 ) -> Fingerprints:
     try:
-        value = _plain(request)
+        value = _plain(request, types)
         # Beside another key, request_id may say what to act on, so then it is compared.
         if isinstance(value, dict) and value.get("request_id") == key:
             del value["request_id"]
@@ -39,10 +41,10 @@ def fingerprints(
     return Fingerprints(basic, "grpc2-" + value_fingerprint([method, payload, headers]))
 
 
-def _plain(value: Any) -> object:
+def _plain(value: Any, types: DescriptorPool | None = None) -> object:
     """Turn a message into JSON values. Its bytes will not do: map entries come in any order."""
     if isinstance(value, Message):
-        return _fields(value)
+        return _fields(value, types)
     if isinstance(value, bytes):
         return value.hex()
     if isinstance(value, float):
@@ -50,19 +52,19 @@ def _plain(value: Any) -> object:
     if isinstance(value, str | int):
         return value
     if hasattr(value, "items"):
-        return {str(name): _plain(item) for name, item in value.items()}
+        return {str(name): _plain(item, types) for name, item in value.items()}
     if isinstance(value, Iterable):
-        return [_plain(item) for item in value]
+        return [_plain(item, types) for item in value]
     raise TypeError(f"a request must be a protobuf message or bytes, not {type(value).__name__}")
 
 
-def _fields(message: Any) -> dict[str, object]:
+def _fields(message: Any, types: DescriptorPool | None) -> dict[str, object]:
     fields = {
-        descriptor.full_name if descriptor.is_extension else descriptor.name: _plain(value)
+        descriptor.full_name if descriptor.is_extension else descriptor.name: _plain(value, types)
         for descriptor, value in message.ListFields()
     }
     if message.DESCRIPTOR.full_name == "google.protobuf.Any":
-        fields["value"] = _plain(parse(message.TypeName(), message.value))
+        fields["value"] = _plain(parse(message.TypeName(), message.value, types), types)
     if unknown := _unknown(UnknownFieldSet(message)):
         fields["?"] = unknown
     return fields

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from google.protobuf.descriptor_pool import DescriptorPool
+
 from semel._api.client import AsyncClient, Client
 from semel._attempt import labels
 from semel._attempt.current import Unprotected
@@ -21,7 +23,7 @@ from semel.model import Result
 
 
 class GrpcGuard(Guard):
-    """What both interceptors call."""
+    """What both interceptors call, and the gateway."""
 
     def __init__(
         self, client: object, kind: type[Client] | type[AsyncClient], rules: GrpcRules
@@ -87,12 +89,22 @@ class GrpcGuard(Guard):
             scope,
             key,
             fingerprints(
-                method, request, key, metadata, rules.compare_headers, rules.ignore_fields
+                method,
+                request,
+                key,
+                metadata,
+                rules.compare_headers,
+                rules.ignore_fields,
+                self.types(),
             ),
             lambda: (method, request),
             lambda found: stored(result_of(Reply(found), serialize), failed=False, message="found"),
             {labels.RPC: labels.fitted(method), **labels.of_headers(dict(metadata).get)},
         )
+
+    def types(self) -> DescriptorPool | None:
+        """Where the types in a request's `Any` fields are found. None means this process's own."""
+        return None
 
     async def run(self, handler: Any, request: object, context: Any) -> Reply:
         """Run a handler, and keep its answer back. An aio server also accepts plain functions."""

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from google.protobuf import descriptor_pool, message_factory
+from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError, Message
 from grpc import StatusCode
 
+from semel._middleware.endings import Verdict
 from semel._middleware.headers import is_of_one_exchange
 from semel._middleware.refusals import PROBLEM_HEADER, Problem, Refusal
 from semel.model import Result
@@ -24,7 +26,7 @@ _REFUSAL_CODES = {
     Problem.HELD: StatusCode.FAILED_PRECONDITION,
     Problem.UNAVAILABLE: StatusCode.UNAVAILABLE,
 }
-_REPLAYED = ("idempotent-replayed", "true")
+REPLAYED = ("idempotent-replayed", "true")
 
 
 @dataclass
@@ -40,12 +42,14 @@ class Reply:
     """The handler was told that its client had left."""
     error: Exception | None = None
     """What the handler raised, if it did not answer."""
+    verdict: Verdict | None = None
+    """What the gateway, or the service behind it, knows of the outcome."""
 
 
-def parse(type_name: str, data: bytes) -> Message | bytes:
+def parse(type_name: str, data: bytes, types: DescriptorPool | None = None) -> Message | bytes:
     """Return the message, or its bytes if this process cannot read that type."""
     try:
-        descriptor = descriptor_pool.Default().FindMessageTypeByName(type_name)
+        descriptor = (types or descriptor_pool.Default()).FindMessageTypeByName(type_name)
         return message_factory.GetMessageClass(descriptor).FromString(data)
     except (KeyError, DecodeError):
         return data
@@ -83,7 +87,7 @@ def replay(result: Result) -> Reply:
         if place in ("initial", "trailing") and not is_of_one_exchange(name):
             value = base64.b64decode(text) if name.endswith("-bin") else text
             getattr(reply, place).append((name, value))
-    reply.trailing.append(_REPLAYED)
+    reply.trailing.append(REPLAYED)
     if reply.code is not StatusCode.OK:
         return reply
     if result.failed:  # An operator resolved the key as failed and gave no code.

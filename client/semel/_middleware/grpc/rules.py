@@ -89,7 +89,7 @@ class GrpcRules(Rules):
             result_of(reply, serialize),
             failed=code is not StatusCode.OK,
             message=code.name,
-            declared=self.classify(code) if self.classify else None,
+            declared=reply.verdict or (self.classify(code) if self.classify else None),
             by_status=_default_verdict(reply),
             stands_if_committed=code in _DENIED,
             handler_ran=not is_stub,

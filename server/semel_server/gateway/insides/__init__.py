@@ -1,7 +1,8 @@
-"""All that leans on undocumented parts of uvicorn and aiohttp. The `gateway` extra caps both.
+"""All that leans on undocumented parts of uvicorn, aiohttp and grpcio.
 
 `listener` and `connection` serve clients, with uvicorn's protocol and httptools' parser. `session`
-reaches the upstream, with aiohttp. Each checks at start that the names which it needs are there.
+reaches the upstream, with aiohttp, and `grpc_stream` writes to a gRPC one. Each checks at start
+that the names which it needs are there.
 """
 
 from importlib.metadata import version

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 
 from semel import NOTHING_HAPPENED, Doubt, Result
 from semel._for_server import NotKnown, Unusable, labels, result_of_message
-from semel_server.gateway.proxy import DOWNSTREAM_STEP
+from semel_server.gateway.attempts import DOWNSTREAM_STEP
 
 MessageOf = Callable[[str, Any], Message]
 """Makes a gRPC method's response from its JSON form, given the method's full name."""
