@@ -18,9 +18,6 @@ from semel.model import Result
 from semel.v1 import admin_pb2 as pb
 from semel.v1.admin_pb2_grpc import AdminServiceStub
 
-Name = tuple[str, str, int]
-"""A doubt's scope, key and attempt."""
-
 _PAGE_SIZE = 1000
 
 
@@ -48,17 +45,23 @@ class Doubts:
 
     async def probe(self) -> None:
         """The cheapest call that needs the reconciler role."""
-        await self.entry(("", "semel-reconciler", 0))
+        request = pb.ListRequest(key="semel-reconciler")
+        request.MergeFrom(self._filter)
+        await self._call("List", request)
 
-    async def names(self) -> set[Name]:
-        return {(it.scope, it.key, it.record.attempt) async for it in self._list(pb.ListRequest())}
+    async def pages(self) -> AsyncIterator[list[pb.Entry]]:
+        request = pb.ListRequest()
+        request.CopyFrom(self._filter)
+        while True:
+            page = await self._call("List", request)
+            yield list(page.entries)
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
 
-    async def entry(self, name: Name) -> pb.Entry | None:
-        """The record as it is now, or None if that attempt is no longer in doubt."""
-        scope, key, attempt = name
-        request = pb.ListRequest(scope=scope, key=key)
-        entries = [it async for it in self._list(request) if it.record.attempt == attempt]
-        return entries[0] if entries else None
+    async def is_unchanged(self, entry: pb.Entry) -> bool:
+        """Asked by a dry run, since the server paces every List."""
+        return not has_changed(await self.resolve(entry, None, None, dry_run=True))
 
     async def resolve(
         self, entry: pb.Entry, result: Result | None, receipt: Fingerprints | None, *, dry_run: bool
@@ -94,16 +97,6 @@ class Doubts:
             raise error
         return error
 
-    async def _list(self, request: pb.ListRequest) -> AsyncIterator[pb.Entry]:
-        request.MergeFrom(self._filter)
-        while True:
-            page = await self._call("List", request)
-            for entry in page.entries:
-                yield entry
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
-
     async def _call(self, method: str, request: object) -> Any:
         """Tries each address once, and stays with the one that answers."""
         for _ in self._stubs[1:]:
@@ -129,6 +122,11 @@ class Doubts:
             return call.result()
         except grpc.RpcError as error:
             raise error_from_rpc(error) from None
+
+
+def has_changed(refusal: SemelError | None) -> bool:
+    """The record's owner has come back, or may yet, or someone else has settled it."""
+    return refusal is not None and refusal.reason in ("RECORD_CHANGED", "NOT_IN_DOUBT")
 
 
 def doubt_of(entry: pb.Entry) -> Doubt:

@@ -5,16 +5,17 @@ It runs on an event loop. The blocking client starts one for it, and `find` then
 
 import asyncio
 import logging
+import math
 import random
 import socket
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
-from semel._api.reconciling.admin import Doubts, Name, doubt_of
+from semel._api.reconciling.admin import Doubts, doubt_of, has_changed
 from semel._api.reconciling.callbacks import Callbacks
 from semel._api.reconciling.found import after_for, result_for
 from semel._attempt.after import Following
@@ -22,7 +23,7 @@ from semel._attempt.doubt import Doubt, NotKnown, Receipted, Unusable
 from semel._attempt.reconciled import NOTHING_HAPPENED
 from semel._transport import wire
 from semel._transport.session import BaseClient
-from semel._values.keys import key_hash, wire_scope
+from semel._values.keys import wire_scope
 from semel.errors import (
     AuthError,
     InvalidArgumentError,
@@ -39,8 +40,21 @@ Finding = Literal["happened", "nothing_happened", "not_known", "unusable", "over
 _UNSETTLED = ("not_known", "unusable")
 _LONGEST_BACK_OFF = 900.0
 _NAME_CHARACTERS = 128
-# A round lists again after each third of what is left, or after this many keys if that is more.
-_LEAST_BETWEEN_LISTINGS = 500
+
+
+class _BackOff(NamedTuple):
+    """The wait before a key that could not be settled is asked about again."""
+
+    until: float
+    seconds: float
+    finding: Finding
+
+
+_NEW = _BackOff(-math.inf, 0, "not_known")
+
+
+def _name_of(entry: admin_pb2.Entry) -> tuple[str, str, int]:
+    return entry.scope, entry.key, entry.record.attempt
 
 
 class ReconcilerOptions(TypedDict, total=False):
@@ -92,8 +106,7 @@ class BaseReconciler:
             raise InvalidArgumentError(f"name must be 1 to {_NAME_CHARACTERS} printable characters")
         self._callbacks = Callbacks(concurrency)
         self._counts: Counter[str] = Counter()
-        # For each key that could not be settled: when to ask again, and how long that wait is.
-        self._backing_off: dict[Name, tuple[float, float]] = {}
+        self._backing_off: dict[tuple[str, str, int], _BackOff] = {}
         self._stopped = False
         self._wake: Callable[[], object] = lambda: None
 
@@ -145,36 +158,36 @@ class BaseReconciler:
         return Doubts(self._client._session(), self.operation, self._older_than, self._name)
 
     async def _round(self, doubts: Doubts) -> None:
-        """Reconcilers share the work with no leader: each takes the keys in a random order, and
-        reads a key again just before it asks about it."""
-        due, overtaken = await doubts.names(), self._counts["overtaken"]
-        self._backing_off = {n: wait for n, wait in self._backing_off.items() if n in due}
-        now = time.monotonic()
-        due -= {name for name, (until, _) in self._backing_off.items() if now < until}
-        while due and not self._stopped:
-            size = min(len(due), max(len(due) // 3, _LEAST_BETWEEN_LISTINGS))
-            part = random.sample(list(due), size)
-            await self._settle_all(doubts, iter(part))
-            if due := due.difference(part):
-                due &= await doubts.names()
-        if self._counts["overtaken"] > overtaken:  # Most of those are settled by now.
-            left = await doubts.names()
-            self._backing_off = {n: wait for n, wait in self._backing_off.items() if n in left}
-        self.unsettled, self.last_round_at = len(self._backing_off), time.time()
+        """Reconcilers share the work with no leader: each takes a page's keys in a random order,
+        and checks that a key is as it was just before it asks about it."""
+        gone = set(self._backing_off)
+        async for page in doubts.pages():
+            gone.difference_update(map(_name_of, page))
+            now = time.monotonic()
+            due = [it for it in page if self._backing_off.get(_name_of(it), _NEW).until <= now]
+            random.shuffle(due)
+            await self._settle_all(doubts, due)
+            if self._stopped:
+                return
+        for name in gone:
+            del self._backing_off[name]
+        self.unsettled = sum(it.finding in _UNSETTLED for it in self._backing_off.values())
+        self.last_round_at = time.time()
 
-    async def _settle_all(self, doubts: Doubts, names: Iterator[Name]) -> None:
+    async def _settle_all(self, doubts: Doubts, due: list[admin_pb2.Entry]) -> None:
         errors: list[SemelError] = []
 
         async def work() -> None:
-            while not (self._stopped or errors) and (name := next(names, None)):
+            while due and not (self._stopped or errors):
+                entry = due.pop()
                 try:
-                    if entry := await doubts.entry(name):
-                        self._note(name, *await self._settle(doubts, entry))
+                    if await doubts.is_unchanged(entry):
+                        self._note(entry, *await self._settle(doubts, entry))
                 except SemelError as error:
                     errors.append(error)
 
         async with asyncio.TaskGroup() as workers:
-            for _ in range(self._concurrency):
+            for _ in range(min(self._concurrency, len(due))):
                 workers.create_task(work())
         if errors:
             raise errors[0]
@@ -201,8 +214,7 @@ class BaseReconciler:
         except Unusable as why:
             return "unusable", str(why)
         if refusal := refusal or await resolve(dry_run=False):
-            changed = refusal.reason in ("RECORD_CHANGED", "NOT_IN_DOUBT")
-            return "overtaken" if changed else "unusable", str(refusal)
+            return "overtaken" if has_changed(refusal) else "unusable", str(refusal)
         return "nothing_happened" if result is None else "happened", ""
 
     @asynccontextmanager
@@ -221,13 +233,14 @@ class BaseReconciler:
                 raise NotKnown(f"{what} took more than {self._timeout:g} s") from None
             raise NotKnown(f"{what} raised {type(error).__qualname__}{_place(error)}") from None
 
-    def _note(self, name: Name, finding: Finding, why: str) -> None:
+    def _note(self, entry: admin_pb2.Entry, finding: Finding, why: str) -> None:
         self._counts[finding] += 1
-        _, waited = self._backing_off.pop(name, (0, 0))
+        waited = self._backing_off.pop(_name_of(entry), _NEW).seconds
         if finding not in ("happened", "nothing_happened"):
-            wait = max(self._interval, min(2 * waited, _LONGEST_BACK_OFF))
-            self._backing_off[name] = time.monotonic() + wait, wait
-        self._log_finding(key_hash(name[1]), name[2], finding, why)
+            seconds = max(self._interval, min(2 * waited, _LONGEST_BACK_OFF))
+            back_off = _BackOff(time.monotonic() + seconds, seconds, finding)
+            self._backing_off[_name_of(entry)] = back_off
+        self._log_finding(entry.key_hash, entry.record.attempt, finding, why)
 
     def _log_finding(self, key: str, attempt: int, finding: Finding, why: str) -> None:
         level = logging.WARNING if finding in _UNSETTLED else logging.INFO

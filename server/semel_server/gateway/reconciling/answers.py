@@ -55,7 +55,7 @@ def found_in(answer: bytes, doubt: Doubt, message_of: MessageOf | None = None) -
     """A Result or NOTHING_HAPPENED. Its errors quote nothing of the answer, and are logged."""
     try:
         text = answer.decode(json.detect_encoding(answer))
-        members = json.loads(text, object_pairs_hook=tuple)
+        members = json.loads(text, object_pairs_hook=tuple, parse_constant=_not_json)
     except (ValueError, RecursionError):
         raise Unusable("the answer is not JSON") from None
     if not isinstance(members, tuple) or "outcome" not in (named := dict(members)):
@@ -80,6 +80,10 @@ def found_in(answer: bytes, doubt: Doubt, message_of: MessageOf | None = None) -
     if method := doubt.labels.get(labels.RPC):
         return _grpc_reply(happened, method, message_of)
     return _function_result(happened)
+
+
+def _not_json(constant: str) -> None:
+    raise Unusable(f"the answer has {constant}, which is not JSON")
 
 
 def _http_response(answer: _Happened) -> Result:
