@@ -43,7 +43,9 @@ def _panel(row: RowResult, left: int, top: int) -> list[str]:
         y = top + _HEADING + index * _LINE
         value = line.medians[row.metric]
         low, high = (zero + scale * end for end in line.spread(row.metric))
-        colour = _SEMEL if line.load.setup.system in ("semel", "gateway") else _OTHER
+        colour = (
+            _SEMEL if line.load.setup.system in ("semel", "gateway", "grpc_gateway") else _OTHER
+        )
         shapes += [
             _text(zero - 8, y + 12, f"{line.label}, {callers(line)}", 'text-anchor="end"'),
             f'<rect x="{zero}" y="{y}" width="{scale * value:.1f}" height="16" fill="{colour}"/>',

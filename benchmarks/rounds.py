@@ -95,7 +95,7 @@ def _pass(
             for driver, of_driver in groupby(of_setup, lambda load: load.driver):
                 front = (
                     stacks.with_handler(servers, setup.system)
-                    if driver == "http" or setup.system == "gateway"
+                    if driver == "http" or setup.system in stacks.BEHIND_GATEWAY
                     else nullcontext(servers)
                 )
                 with front as stack, callers(setup.system, driver, stack.address) as them:

@@ -10,6 +10,7 @@ SWEEP = (1, 4, 16, 64, 256)
 SYSTEMS = {
     "semel": "Semel",
     "gateway": "Semel's gateway",
+    "grpc_gateway": "Semel's gRPC gateway",
     "release": "Semel 0.1.0",
     "powertools": "Powertools",
     "dbos": "DBOS",
@@ -154,6 +155,10 @@ def table(records: int) -> dict[str, Row]:
         "gateway": Row(
             "First calls over HTTP, through the gateway",
             (_entry("gateway", "tasks"), _peer("restate", Target("≥", 1.5))),
+        ),
+        "gateway-grpc": Row(
+            "First calls over gRPC, through the gateway",
+            (_entry("grpc_gateway", "tasks"), _entry("gateway", "tasks")),
         ),
         "gateway-lone": Row(
             "A 50 ms handler through the gateway, one caller",

@@ -23,6 +23,8 @@ D = TypeVar("D", bound=Daemon)
 
 # Postgres as it is installed: the tests' cluster would also count statements.
 PLAIN_POSTGRES = {"shared_preload_libraries": ""}
+# For each gateway, its app in benchmarks.servers and the scheme of its address.
+BEHIND_GATEWAY = {"gateway": ("handler", "http"), "grpc_gateway": ("grpc_handler", "grpc")}
 
 
 @dataclass
@@ -60,7 +62,7 @@ def running(setup: Setup, filled: Mapping[int, Postgres]) -> Iterator[Stack]:
             return url
 
         match setup.system:
-            case "semel" | "gateway" | "release" | "stubs":
+            case "semel" | "gateway" | "grpc_gateway" | "release" | "stubs":
                 server = SemelServer(database(), start("redis", Redis()).url)
                 if setup.system == "release":
                     server.launcher = release.FIRST.launcher()
@@ -80,12 +82,14 @@ def running(setup: Setup, filled: Mapping[int, Postgres]) -> Iterator[Stack]:
 
 @contextmanager
 def with_handler(stack: Stack, system: str) -> Iterator[Stack]:
-    """Put the HTTP app in front: behind the gateway or the middleware, or else alone."""
-    if system == "gateway":
+    """Put the app in front: behind the gateway or the middleware, or else alone."""
+    if system in BEHIND_GATEWAY:
+        script, scheme = BEHIND_GATEWAY[system]
         flags = ["--operation", "pay", "--on-unknown", "retry", "--single-tenant"]
+        flags += ["--address", stack.address]
         with (
-            Script("handler") as app,
-            GatewayProcess("--upstream", app.address, "--address", stack.address, *flags) as front,
+            Script(script) as app,
+            GatewayProcess("--upstream", f"{scheme}://{app.address}", *flags) as front,
         ):
             yield Stack(front.address, {**stack.pids, "app": app.pid, "gateway": front.pid})
         return

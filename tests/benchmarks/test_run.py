@@ -24,13 +24,13 @@ def benchmarks(*arguments):
 @pytest.mark.extended
 def test_semels_rows_and_the_scenario(tmp_path):
     names = ["first", "threads", "processes", "replay", "batch", "unary", "lone-sync", "middleware"]
-    names += ["gateway", "gateway-lone", "scale", "lone-1ms"]
+    names += ["gateway", "gateway-grpc", "gateway-lone", "scale", "lone-1ms"]
     done = benchmarks(
         *(
             "--rows",
             ", ".join([*names, "scenario"]),
             "--systems",
-            "semel,gateway,release,empty,bare,pgbench",
+            "semel,gateway,grpc_gateway,release,empty,bare,pgbench",
         ),
         *("--no-sweep", "--rounds", 1, "--seconds", 0.2, "--records", 1000),
         *("--rate", 200, "--scenario-seconds", 3, "--output", tmp_path),
