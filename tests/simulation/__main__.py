@@ -46,7 +46,7 @@ def main():
     option("--trace", action="store_true", help="print the first seed's trace, even if it passes")
     given = parser.parse_args()
     one = partial(_one, given.mutant, given.rounds)
-    # Collecting only between seeds saves a tenth of the time.
+    # The collector would otherwise spend much of the run on the imported modules.
     gc.freeze()
     gc.set_threshold(50_000)
 

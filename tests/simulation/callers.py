@@ -31,12 +31,16 @@ class Sender:
         self.operations = []
         # Whether the network between callers and servers loses and delays messages.
         self.lossy = False
+        # Whether each owner keeps to one server, which is then left to keep its result.
+        self.sticky = deployment.world.dice.random() < 0.5
         self.servers = len(deployment.servers)
         self._deployment = deployment
         self._world = deployment.world
         self._replies = ReplyAccount(ReplyBudget(), "callers", "callers")
 
     async def alone(self, server, request, timeout):
+        if self.sticky and request.token:
+            server = int(request.token, 16) % self.servers
         (answer,) = await self._send(server, [request], timeout + request.wait, self._decide)
         return answer
 

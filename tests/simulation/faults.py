@@ -226,6 +226,23 @@ async def backup_restored_elsewhere(run):
     _readdress(run, backup)
 
 
+@fault("store", 0.5, beside=("process",))
+async def everything_restored_before_redis(run):
+    """The store comes back from a backup and the servers start, while Redis is still away."""
+    backup, redis = _backup(run), run.world.redis
+    await run.callers.call_for(4, 1)
+    if redis:
+        redis.disturb("down")
+    for server in run.production.servers:
+        server.kill()
+    _go_back(run, backup)
+    replace_dead(run.production)
+    await run.callers.call_for(5, 1)
+    yield
+    if redis:
+        redis.mend("down")
+
+
 @fault("store", 0.5, beside=("redis", "process"))
 async def old_export_imported(run):
     file, database = io.BytesIO(), run.production.empty_database()
@@ -273,6 +290,33 @@ async def _clock_stepped(errors, shared, run):
 fault("clock", 1.5, "store_clock_ahead")(partial(_clock_stepped, (HOUR, 9 * DAY), False))
 fault("clock", 1.5, "store_clock_behind")(partial(_clock_stepped, (-HOUR, -9 * DAY), False))
 fault("clock", 0.5, "all_clocks_ahead")(partial(_clock_stepped, (HOUR, 9 * DAY), True))
+
+
+@fault("clock", 0.5, beside=("redis", "link"))
+async def clock_stepped_twice(run):
+    """Servers restart during the first step, or are away when it ends."""
+    dice, stepped = run.world.dice, asynccontextmanager(_clock_stepped)
+    errors, starts_during = dice.choice(((HOUR, 9 * DAY), (-HOUR, -9 * DAY))), dice.random() < 0.5
+    async with stepped(errors, False, run):
+        await asyncio.sleep(2)
+        for server in run.production.servers:
+            server.kill()
+        if starts_during:
+            replace_dead(run.production)
+        await asyncio.sleep(1)
+    replace_dead(run.production)
+    await run.callers.call_for(3, 1)
+    async with stepped(errors, False, run):
+        yield
+
+
+@fault("link", 1)
+async def server_cut_off_under_load(run):
+    """It keeps its owners' results, while others take their keys over."""
+    await run.callers.call_for(0.3, 15)
+    async with asynccontextmanager(_disturbed)(_a_server, "cut off", run):
+        await run.callers.call_for(3, 4)
+        yield
 
 
 async def _another_deployment(run, deployment):

@@ -102,7 +102,8 @@ class Database:
 class MemoryStore:
     def __init__(self, reach):
         self._reach = reach
-        self._expected = ""
+        # The incarnation. Empty until a server has first judged the store.
+        self.expected = ""
 
     async def open(self):
         try:
@@ -114,10 +115,10 @@ class MemoryStore:
         pass
 
     def expect(self, incarnation):
-        self._expected = incarnation
+        self.expected = incarnation
 
     def read(self, ids):
-        expected = self._expected
+        expected = self.expected
 
         def read(db):
             if expected not in ("", db.incarnation):

@@ -18,7 +18,10 @@ from tests.faults.later_rules import Loss, Period
 
 
 class Excuse(StrEnum):
-    """Each is how a row starts in the table "What can go unnoticed" of the lost-writes page."""
+    """Each is how a row starts in the table "What can go unnoticed" of the lost-writes page.
+
+    No fault edits rows, returns to a former store or moves a namespace, so three are never needed.
+    """
 
     WITNESS_LAGGED = "Every server that knew has died, and Redis does not know"
     KNOWER_AWAY = "Redis cannot tell, and the only server that knows is frozen or cut off"
@@ -121,7 +124,7 @@ class Oracle:
             world.complain("no_false_alarm", f"{server.name} stopped for another deployment")
 
     def first_reading(self, deployment):
-        """A server has read the store's clock for the first time."""
+        """A server that has not yet judged the store reads its clock."""
         if deployment is self.production and (error := deployment.clock_error * 1e6):
             noted = Standing.from_notes(deployment.database.notes).clock
             if abs(error + noted.skew - (noted.jump.lead if noted.jump else 0)) > 60e6:
@@ -132,6 +135,9 @@ class Oracle:
         world, status, key = self._world, operation.answer.status, operation.request.key
         if server.deployment is not self.production or self.time_lost_at < math.inf:
             return
+        true_time = self.production.database.clock() - self.production.clock_error * 1e6
+        if server.link.up and abs(error := (server.link.now() - true_time) / 1e6) > 60:
+            world.complain("time_is_steady", f"{server.name} is {error:.0f} s ahead")
         if status is Status.ACQUIRED and self._copied:
             since, until = self._copied.get(record_id(key.namespace, key.scope, key.key), (0, 0))
             if since < operation.sent and self.production.database.clock() < until - 5e6:

@@ -206,8 +206,7 @@ class Deployment(Troubled):
             result = work(self.database)
             if commit := self._committed:
                 commit.server = server
-            if server and work is Database.read_notes and not server.has_read_clock:
-                server.has_read_clock = True
+            if server and work is Database.read_notes and not server.store.expected:
                 world.oracle.first_reading(self)
             return result
 
@@ -235,7 +234,8 @@ class Server(Troubled):
         super().__init__(deployment.world)
         self.name, self.deployment = name, deployment
         self.started_at = self.world.now
-        self.alive, self.ready, self.has_read_clock = True, False, False
+        self.alive, self.ready = True, False
+        self.store = MemoryStore(partial(deployment.reach, self))
         # Seconds by which its own time of day is out.
         self.clock_error = 0.0
         # It has evidence of all of its deployment's commits up to this time.
@@ -275,13 +275,15 @@ class Server(Troubled):
     async def _start(self):
         deployment, timings, observer = self.deployment, self.world.timings, Observer()
         front = deployment.redis and deployment.redis.front(deployment.copies)
-        given = {deployment.url: MemoryStore(partial(deployment.reach, self))}
+        given = {deployment.url: self.store}
         self.routing = routing = Routing(front, Keyring([]), observer, timings, given, self.machine)
         await routing.apply(self.config())
         regions = Regions("", [], routing.engines[0], routing.routes)
         routing.on_change = regions.review
         self.dispatcher = Dispatcher(routing.routes, regions, observer, timings)
-        self.admin = AdminService(routing.routes, Scanner(), observer).methods()
+        self.admin = AdminService(
+            routing.routes, Scanner(), self.dispatcher.kept, observer
+        ).methods()
         self.link = routing.links[0]
         self.ready = self.alive
 

@@ -97,14 +97,17 @@ def test_two_deployments_with_one_url_share_a_redis(
     resident.finish("order", b"first")
     await_witness(redis)
     if differ_by == "a pooler":
-        proxy.target = other.address  # the first keeps the connections that it has
+        resident.process.stop()  # or the one proxy would lead it to the other store too
+        proxy.target = other.address
     apart = deploy(url).serve(launcher=second)
     apart.finish("order", b"second")
     apart.process.stop()
 
     joined = deploy(url, redis.url).serve(launcher=second)
     joined.finish("new")
-    assert (resident.claim("order"), joined.claim("order")) == (b"first", b"second")
+    assert joined.claim("order") == b"second"
+    if differ_by == "PGDATABASE":
+        assert resident.claim("order") == b"first"
     joined.assert_no_alarm()
 
 

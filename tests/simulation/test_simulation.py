@@ -1,0 +1,102 @@
+"""The real servers pass fixed seeds, a seed repeats exactly, and no mutant passes."""
+
+import asyncio
+import os
+import re
+import sys
+
+import pytest
+
+from tests.faults.history import Key, Kind, Request, Status
+from tests.simulation.callers import Sender
+from tests.simulation.mutants import MUTANTS, mutated
+from tests.simulation.oracle import Excuse
+from tests.simulation.run import simulate
+from tests.simulation.world import Deployment, World
+from tests.support.daemon import run
+from tests.support.programs import ROOT
+
+# For each mutant, the rules of which it must break one.
+BREAKS = {
+    "no_token_check": {"one_valid_token"},
+    "no_version_guard": {"one_grant_per_attempt", "no_grant_after_a_finish"},
+    "reply_before_commit": {"no_result_lost"},
+    "no_check_for_lost_writes": {"no_grant_from_a_store_that_went_back"},
+    "kept_result_always_wins": {"one_result"},
+    "takes_up_any_skew": {"time_is_steady"},
+    "remembers_a_jumped_start": {"every_server_serves_again"},
+    "no_write_back": {"no_copied_key_runs_again"},
+    "believes_every_testimony": {"no_false_alarm"},
+    "believes_every_copy": {"one_result", "no_replay_across_deployments"},
+    "no_wait_for_the_witness": {"no_grant_after_a_loss"},
+    "always_alone": {"no_grant_after_a_loss"},
+}
+
+
+@pytest.mark.parametrize(
+    "seeds",
+    [
+        pytest.param(range(40), marks=pytest.mark.fast),
+        *[pytest.param(range(n, n + 200), marks=pytest.mark.extended) for n in (40, 240, 440)],
+    ],
+    ids=str,
+)
+def test_fixed_seeds_break_no_rule(seeds):
+    assert {seed: found for seed in seeds if (found := simulate(seed).problems)} == {}
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("mutant", MUTANTS)
+def test_some_seed_catches_each_mutant(mutant):
+    def broken(seed):
+        with mutated(mutant):
+            return {rule for rule, _ in simulate(seed).problems}
+
+    seed = next(seed for seed in range(400) if broken(seed) & BREAKS[mutant])
+    assert not simulate(seed).problems
+
+
+@pytest.mark.extended
+def test_a_seed_repeats_exactly_in_another_process():
+    script = (
+        "from tests.simulation.run import simulate\n"
+        "for seed in range(8): print(*simulate(seed, tracing=True).trace, sep='\\n')"
+    )
+    first, second = (
+        run(sys.executable, "-c", script, cwd=ROOT, env=os.environ | {"PYTHONHASHSEED": salt})
+        for salt in "12"
+    )
+    assert "begins" in first
+    assert first == second
+
+
+@pytest.mark.fast
+def test_the_excuses_are_exactly_the_rows_of_the_docs():
+    page = (ROOT / "docs/explanation/lost-writes.md").read_text()
+    table = page.partition("## What can go unnoticed")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| (.*?) \|", table, re.MULTILINE)[1:]
+    assert [row[: len(excuse)] for row, excuse in zip(rows, Excuse, strict=True)] == list(Excuse)
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(("servers", "granted"), [(1, 10), (2, 0)])
+def test_only_a_lone_server_grants_while_its_store_restarts_every_three_seconds(servers, granted):
+    world = World(0)
+    deployment = Deployment(world, "production", servers)
+    sender = Sender(deployment)
+
+    async def play():
+        await asyncio.sleep(10)
+        for number in range(10):
+            deployment.disturb("down")
+            deployment.database.restart()
+            await asyncio.sleep(1)
+            deployment.mend("down")
+            await asyncio.sleep(1)
+            key = Key("retried", "", str(number))
+            await sender.alone(0, Request(Kind.CLAIM, key, fingerprint="f"), 1)
+            await asyncio.sleep(1)
+
+    world.scheduler.run(world.loop.create_task(play()))
+    world.scheduler.close()
+    assert sum(op.answer.status is Status.ACQUIRED for op in sender.operations) == granted
