@@ -1,9 +1,19 @@
 """What the command line and the console both say to operators, and read from them."""
 
+import re
 from collections.abc import Iterable
+from urllib.parse import unquote
 
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from semel._for_server import spellings
 from semel.v1 import admin_pb2 as pb
 from semel.v1 import idempotency_pb2 as base
+
+_SPACES = " \t\r\n\u00a0\u202f\u200b\u200e\u200f\ufeff"
+_QUOTES = "\"'`\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
+_AROUND = f"{_SPACES}{_QUOTES},;"
+_HEADER_NAME = re.compile(f"^(x-)?idempotency[-_ ]?key[{_AROUND}]*[:=]", re.IGNORECASE)
 
 
 def plain(text: str) -> str:
@@ -17,8 +27,24 @@ def pasted(text: str) -> str:
 
 
 def bare(key: str) -> str:
-    """A pasted key often brings white space, or the quotes of an Idempotency-Key header."""
-    return key.strip().strip('"')
+    """A key without what comes with it from a header, a log line, a ticket or a chat."""
+    return _HEADER_NAME.sub("", key.strip(_AROUND)).strip(_AROUND)
+
+
+def account(entry: pb.Entry) -> str:
+    """The account as people write it. The middleware and the gateway store it escaped."""
+    written = unquote(entry.account)
+    return written if entry.account in spellings(written) else entry.account
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def utc(instant: Timestamp) -> str:
+    """Everyone who is sent a link reads the same time, and it is that of the logs."""
+    moment = instant.ToDatetime()
+    return f"{moment.day} {moment:%b %Y, %H:%M:%S} UTC"
 
 
 def headers(lines: Iterable[str]) -> list[base.Header]:

@@ -1,5 +1,7 @@
 """A console process, a server with one caller of each role, and a visitor with no browser."""
 
+import csv
+import io
 from html.parser import HTMLParser
 
 import httpx
@@ -30,6 +32,16 @@ class ConsoleProcess(SemelServer):
         with self.log_file.open("rb") as log:
             log.seek(self._log_offset)
             return b'"console_serving"' in log.read()
+
+
+def filled_in(download, cells, **dialect):
+    """The queue's file, with what `cells(row)` gives written into each row."""
+    rows = list(csv.DictReader(io.StringIO(download.decode("utf-8-sig"), newline="")))
+    text = io.StringIO(newline="")
+    writer = csv.DictWriter(text, rows[0], **dialect)
+    writer.writeheader()
+    writer.writerows(row | cells(row) for row in rows)
+    return text.getvalue().encode()
 
 
 class Page(HTMLParser):
@@ -98,6 +110,11 @@ class Visitor:
 
     def send(self, page, action, sent_with=None, **typed):
         return Page(self.http.post(action, data=page.forms[action] | typed, headers=sent_with))
+
+    def upload(self, data, **typed):
+        fields = self.get("/upload").forms["/upload"] | {"reason": "checked"} | typed
+        del fields["file"]
+        return Page(self.http.post("/upload", data=fields, files={"file": ("held.csv", data)}))
 
     def sign_in(self, role):
         return self.send(self.get("/sign-in"), "/sign-in", token=TOKENS[role])

@@ -86,17 +86,17 @@ def test_an_admin_is_stopped_by_a_record_that_changed_under_the_form(open_page, 
 
 
 def test_an_admin_corrects_a_result_with_no_script(open_page, api, key):
-    api.finish(key, b"\nfirst\n")
+    api.finish(key, b'\n"first"\n')
     page = open_page("admin", java_script_enabled=False)
     page.goto(f"/search?q={key}")
     press(page, "Correct", "link")
-    expect(page.locator("[name=body]")).to_have_value("\nfirst\n")
-    page.locator("[name=body]").fill("\nsecond\nline")
+    expect(page.locator("[name=body]")).to_have_value('\n"first"\n')
+    page.locator("[name=body]").fill("\n[1,\n2]")
     page.get_by_label("Reason").fill("A typing mistake")
     press(page, "Review")
     press(page, "Correct the result")
     expect(page.get_by_role("status")).to_contain_text("Corrected.")
-    assert api.lookup(key=key).result.body == b"\nsecond\nline"
+    assert api.lookup(key=key).result.body == b"\n[1,\n2]"
 
 
 def test_support_finds_a_double_charge_and_an_accounts_records(open_page, api):

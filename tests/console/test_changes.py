@@ -1,11 +1,15 @@
 """Resolving, correcting, redacting and erasing, each checked by what the next retry gets."""
 
+import gzip
 import json
+from decimal import Decimal
 
 import pytest
 
+import semel
 from semel.v1 import idempotency_pb2 as pb
 from semel_server.service.admin.paging import PAGE_ROWS
+from tests.console.helpers import TOKENS
 from tests.ops.helpers import Api, new_key
 from tests.support.waiting import eventually
 
@@ -47,7 +51,9 @@ def test_a_typed_result_replays_byte_for_byte(admin, api, key):
 @pytest.mark.parametrize(
     ("typed", "why"),
     [
-        ({"code": ""}, "needs a code from 200 to 599"),
+        ({"code": ""}, "a status of 200 to 599"),
+        ({"headers": "Content-Type: application/json\nContent-Length: 9"}, "Content-Length"),
+        ({"headers": "Content-Encoding: gzip"}, "uncompressed"),
         ({"code": "OK"}, "whole number"),
         ({"headers": "json"}, "must look like"),
         ({"reason": " "}, "Reason must"),
@@ -118,6 +124,99 @@ def test_a_correction_starts_from_the_stored_result(admin, api, key):
     assert retry(api, key).result == stored
     assert "The result was corrected" in admin.send(page, "/correct", step="apply").text
     assert retry(api, key).result == pb.Result(code=7, headers=[kept], body=b"[2]")
+
+
+def correct(admin, key, scope="", **typed):
+    form = admin.follow(admin.record(key, scope), "Correct")
+    page = admin.send(form, "/correct", reason="checked", step="review", **typed)
+    assert "Corrected." in admin.send(page, "/correct", step="apply").text
+
+
+@pytest.mark.parametrize(
+    ("headers", "body"),
+    [
+        ({"Content-Type": "text/csv"}, b"a,b\r\n1,2\r\n"),
+        ({"Content-Type": "text/plain"}, b"mixed\r\nline\rends\n"),
+        ({"Content-Type": "image/png", "ETag": "1"}, b"\x89PNG\0"),
+        ({"Content-Type": "application/json", "Content-Encoding": "gzip"}, gzip.compress(b"[1]")),
+    ],
+    ids=["crlf", "mixed", "binary", "gzip"],
+)
+def test_correcting_only_the_status_keeps_the_rest(admin, api, key, headers, body):
+    headers = [{"name": name, "value": value} for name, value in headers.items()]
+    stored = pb.Result(code=402, headers=headers, body=body)
+    token = api.start(key=key, http=True)
+    api.fail(key=key, token=token, kind="FAILURE_KIND_FINAL", result=stored)
+    correct(admin, key, code="201")
+    assert retry(api, key).result == pb.Result(code=201, headers=headers, body=body)
+
+
+class Declined(Exception):
+    pass
+
+
+@pytest.fixture
+def protect(server, closing):
+    client = closing(semel.Client(server.address, namespace="payments", token=TOKENS["write"]))
+    options = {"scope": "", "on_unknown": "hold", "final_on": Declined}
+    return client.idempotent("pay", key=lambda order: order, **options)
+
+
+def test_a_correction_keeps_a_functions_types(admin, protect, key):
+    @protect
+    def pay(order) -> dict:
+        return {"id": "ch_1", "amount": Decimal("10.50"), "fee": Decimal("0.30")}
+
+    first = pay(key)
+    correct(admin, key, "pay")
+    assert repr(pay(key)) == repr(first)
+    correct(admin, key, "pay", body='{"id": "ch_2", "amount": "11.50", "fee": "0.30"}')
+    assert pay(key) == {"id": "ch_2", "amount": Decimal("11.50"), "fee": Decimal("0.30")}
+
+
+def test_a_stored_error_is_corrected_into_a_success(admin, protect, key):
+    @protect
+    def pay(order) -> dict:
+        raise Declined
+
+    with pytest.raises(Declined):
+        pay(key)
+    correct(admin, key, "pay", body='{"id": "ch_1"}', failed="")
+    assert pay(key) == {"id": "ch_1"}
+
+
+def test_a_function_that_returns_none_needs_no_result(admin, protect, key):
+    @protect
+    def pay(order) -> None:
+        raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        pay(key)
+    form = admin.follow(admin.record(key, "pay"), "Resolve")
+    typed = {"reason": "checked", "step": "review"}
+    refused = admin.send(form, "/resolve", finding="result", body="paid", **typed)
+    assert refused.status == 400 and "not JSON" in refused.text
+    admin.send(admin.send(form, "/resolve", finding="omitted", **typed), "/resolve", step="apply")
+    assert pay(key) is None
+
+
+def test_every_step_can_be_asked_for_again(admin, visit, api, key):
+    api.hold(key)
+    page = review(admin, key, "Resolve", finding="not-run")
+    assert page.response.request.method == "GET"
+    assert admin.get(str(page.url)).text == page.text
+    elsewhere = visit("admin").get(str(page.url))
+    assert elsewhere.status == 404 and key in elsewhere.links["Start again"]
+
+
+def test_a_form_that_has_expired_leads_back_to_its_record(admin, api, key):
+    api.hold(key)
+    page = review(admin, key, "Resolve", finding="not-run")
+    assert key in admin.send(page, "/resolve", step="apply", csrf="old").links["Start again"]
+    admin.send(page, "/sign-out")
+    ended = admin.send(page, "/resolve", step="apply")
+    assert admin.send(ended, "/sign-in", token=TOKENS["admin"]).url.params["key"] == key
+    assert api.lookup(key=key).held
 
 
 def test_a_redaction_leaves_no_body(admin, api, key):

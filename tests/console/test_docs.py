@@ -32,6 +32,9 @@ def test_the_reference_has_every_setting():
 
 def test_the_how_to_quotes_words_that_the_pages_have():
     package = ROOT / "server/semel_server/console"
-    pages = "".join(it.read_text() for it in [*package.glob("templates/*"), package / "story.py"])
-    quoted = re.findall(r"\*\*(.+?)\*\*", HOW_TO) + re.findall(r"\| (The work .+?) \|", HOW_TO)
+    files = [*package.glob("templates/*"), package / "story.py", package.parent / "verdict.py"]
+    pages = "".join(it.read_text() for it in files)
+    quoted = re.findall(r"\*\*(.+?)\*\*", HOW_TO) + re.findall(
+        r"(?m)^ +\| (Th[ei].+?) [|…]", HOW_TO
+    )
     assert len(quoted) > 10 and [words for words in quoted if words not in pages] == []

@@ -46,7 +46,11 @@ def test_the_queue_is_oldest_first_with_filters_and_pages(admin, api):
     assert "not a duration" in admin.get("/held", older_than="soon").text
 
 
-@pytest.mark.parametrize("form", ["{key}", ' "{key}"\r\n', "{hash}", " {HASH} "])
+PASTES = ["{key}", ' "{key}"\r\n', "'{key}'", "\u201c{key}\u201d", "`{key}`", "{key},"]
+PASTES += ["Idempotency-Key: {key}", '"idempotency_key":\t"{key}",', "{hash}", " {HASH} "]
+
+
+@pytest.mark.parametrize("form", PASTES)
 def test_a_key_or_its_hash_leads_straight_to_the_record(admin, api, key, form):
     api.finish(key, scope="charge:1")
     digits = key_digest(key).hex()
@@ -70,6 +74,31 @@ def test_an_accounts_search_goes_on_until_it_has_every_record(admin, api):
         pages.append(admin.follow(pages[-1], "Search on"))
     assert len(pages) > 1
     assert sorted(key for page in pages for key in keys_on(page)) == sorted(keys)
+
+
+def test_a_search_says_where_it_looked_and_tries_an_account(admin, visit, api, key):
+    Api(api.channel, "shipping", api.metadata).finish("parcel", scope=f"ship:{key}")
+    page = admin.get("/search", q=key)
+    assert "No such key is in default, payments, shipping" in page.text
+    while "Search on" in page.links and not keys_on(page):
+        page = admin.follow(page, "Search on")
+    assert keys_on(page) == ["parcel"]
+    text = visit("support").get("/search", q="parcel").text
+    assert "is in payments." in text and "a namespace that your token does not cover" in text
+
+
+def test_an_accounts_list_has_both_spellings_and_marks_a_second_run(admin, api, key):
+    account = f"o'brien@{key}"
+    api.finish("by-gateway", scope=f"shop:o%27brien@{key}")
+    late = api.start(key="twice", scope=f"charge:{account}", lease=SHORT_LEASE)
+    token = eventually(
+        lambda: api.claim(key="twice", scope=f"charge:{account}", fingerprint="f").token
+    )
+    api.complete(key="twice", scope=f"charge:{account}", token=token)
+    refusal(api.complete, key="twice", scope=f"charge:{account}", token=late)
+    for name in (("by-gateway", f"shop:o%27brien@{key}"), ("twice", f"charge:{account}")):
+        page = admin.follow(admin.record(*name), "This account's other keys")
+        assert "twice Ran more than once" in page.text and "by-gateway Ran once" in page.text
 
 
 def test_what_is_not_there_is_explained(admin, key):
@@ -125,11 +154,11 @@ def is_running(api, key):
         (ran_twice, ["The work ran twice", "Started", "Took over", "stored", "Finished too late"]),
         (
             retried_after_a_doubt,
-            ["may have run twice", "unknown outcome", "gets the stored result"],
+            ["may have run more than once", "unknown outcome", "gets the stored result"],
         ),
-        (retried_after_nothing_happened, ["has not run twice", "Failed without acting"]),
-        (went_silent, ["Held", "may or may not have happened", "Went silent", "are refused"]),
-        (reported_after_a_wrong_resolution, ["The work ran, but", "not at the provider"]),
+        (retried_after_nothing_happened, ["The work ran once", "Failed without acting"]),
+        (went_silent, ["Held", "may or may not have run", "Went silent", "are refused"]),
+        (reported_after_a_wrong_resolution, ["The work ran once, but", "not at the provider"]),
         (has_a_receipt, ["In doubt", "Nobody needs to act"]),
         (is_running, ["In progress", "A retry waits"]),
     ],

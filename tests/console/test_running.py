@@ -1,10 +1,15 @@
 """Starting a console, and what it says when the server or its store is in trouble."""
 
 import ssl
+import subprocess
+from contextlib import suppress
 
+import grpc
 import pytest
+from typer.testing import CliRunner
 
 from semel._transport.endpoint import Endpoint
+from semel_server import cli
 from semel_server.config.load import load_as
 from semel_server.console.server import WebConsole
 from semel_server.console.sessions import Sessions
@@ -13,6 +18,7 @@ from semel_server.core.errors import ConfigError
 from semel_server.service.access import token_digest
 from tests.console.helpers import CONFIG, TOKENS, ConsoleProcess, Visitor
 from tests.ops.helpers import Api, bearer
+from tests.support.losses import SqliteBackup
 from tests.support.server import SemelServer
 from tests.support.waiting import eventually
 
@@ -123,3 +129,34 @@ def test_a_store_that_lost_writes_is_the_first_thing_on_a_page(closing):
     eventually(lambda: "The store main has lost writes" in visitor.get("/").text)
     text = visitor.get("/held").text
     assert text.index("semel recover") < text.index("Nobody knows")
+    assert "New keys are refused" in text
+
+
+def test_a_key_that_a_restore_lost_is_never_said_to_have_run_once(closing, tmp_path):
+    store = SqliteBackup(tmp_path / "semel.db")
+    server = closing(SemelServer(store.url))
+    visitor = closing(Visitor(closing(ConsoleProcess(server.address)).url))
+    api = Api(closing(Endpoint(server.address).open()))
+    go_back = store.save()
+    api.finish("lost")
+    go_back()
+    eventually(lambda: "has lost writes" in visitor.get("/").text)
+
+    def pages_warn():
+        pages = [visitor.get("/search", q="lost"), visitor.get("/record", key="lost")]
+        lookup = CliRunner().invoke(cli.app, ["lookup", "`lost`", "--address", server.address])
+        texts = [lookup.output, *(page.text for page in pages)]
+        return all("among the lost writes" in text for text in texts)
+
+    eventually(pages_warn)
+    accept = ["recover", "--store", store.url, "--accept-loss", "--reason", "restored"]
+    subprocess.run([*server.launcher, *accept], check=True, capture_output=True)
+    eventually(lambda: "has lost writes" not in visitor.get("/").text)
+    assert pages_warn()
+
+    def used_again():
+        with suppress(grpc.RpcError):
+            return api.finish("lost")
+
+    eventually(used_again)
+    assert pages_warn() and "Completed" in visitor.get("/record", key="lost").text

@@ -1,5 +1,7 @@
 """Roles, the token's secrecy, forged forms, unknown hosts, and users' text."""
 
+import json
+
 import pytest
 
 from semel.v1 import idempotency_pb2 as pb
@@ -9,7 +11,8 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.fast
 
 MARKUP = "\"'></textarea></title><script>alert(1)</script><img src=x onerror=alert(1)>{{7*7}}"
-CHANGES = ("/resolve", "/correct", "/redact", "/erase", "/erasure")
+READING = ("/", "/held", "/held/download", "/search", "/record", "/record/download", "/step")
+CHANGES = ("/resolve", "/correct", "/redact", "/erase", "/erasure", "/upload")
 
 
 def confirmation(visitor, key, scope="", reason="checked"):
@@ -17,7 +20,7 @@ def confirmation(visitor, key, scope="", reason="checked"):
     return visitor.send(form, "/resolve", finding="not-run", reason=reason, step="review")
 
 
-@pytest.mark.parametrize("path", ["/", "/held", "/search", "/record", "/record/download", *CHANGES])
+@pytest.mark.parametrize("path", [*READING, *CHANGES])
 def test_a_stranger_sees_only_the_sign_in_page(visit, path):
     assert visit().get(path).url.path == "/sign-in"
 
@@ -67,7 +70,7 @@ def test_support_sees_the_story_and_no_payload(visit, api, key):
     api.finish(key, b"card 4242")
     support = visit("support")
     page = support.record(key, show="text")
-    assert "has not run twice" in page.text and "4242" not in page.response.text
+    assert "The work ran once" in page.text and "4242" not in page.response.text
     assert not {"Correct", "Redact", "Erase", "Show the result"} & set(page.links)
     assert support.get("/record/download", namespace="payments", key=key).status == 403
 
@@ -84,7 +87,7 @@ def test_support_changes_nothing_even_with_an_admins_form(visit, admin, api, key
     support = visit("support")
     own = support.get("/").forms["/sign-out"]
     form = confirmation(admin, key).forms["/resolve"] | own | {"step": "apply"}
-    for path in CHANGES:
+    for path in (*CHANGES, "/upload/apply"):
         assert support.http.post(path, data=form).status_code == 403
     assert api.lookup(key=key).held
     assert not support.get("/held").checkboxes
@@ -138,7 +141,7 @@ def test_a_change_needs_this_sessions_csrf_token_and_this_sites_page(visit, admi
     assert not api.lookup(key=key).held
 
 
-@pytest.mark.parametrize("path", [*CHANGES, "/sign-in", "/sign-out"])
+@pytest.mark.parametrize("path", [*CHANGES, "/upload/apply", "/sign-in", "/sign-out"])
 def test_every_form_needs_the_csrf_token(admin, path):
     response = admin.http.post(path, data={"token": TOKENS["admin"]})
     assert response.status_code == 403 and "no longer valid" in response.text
@@ -174,7 +177,7 @@ def test_every_response_has_the_strict_policy(admin, path):
 
 def test_users_text_stays_text_on_every_page(admin, api):
     key, scope = f"key {MARKUP}", f"op{MARKUP}:account{MARKUP}"
-    api.hold(key, scope=scope, message=MARKUP)
+    api.hold(key, scope=scope, message=MARKUP, labels={"note": MARKUP})
     record = admin.record(key, scope)
     pages = [record, admin.get("/held"), admin.get("/held", account=MARKUP)]
     pages += [
@@ -182,7 +185,8 @@ def test_users_text_stays_text_on_every_page(admin, api):
         admin.follow(record, "This account's other keys"),
     ]
     pages.append(form := admin.follow(record, "Resolve"))
-    typed = {"reason": MARKUP, "operator": MARKUP, "body": MARKUP, "headers": f"a: {MARKUP}"}
+    body = json.dumps(MARKUP)
+    typed = {"reason": MARKUP, "operator": MARKUP, "body": body, "headers": f"a: {MARKUP}"}
     pages.append(review := admin.send(form, "/resolve", finding="result", step="review", **typed))
     pages.append(admin.send(review, "/resolve", step="edit"))
     pages.append(done := admin.send(review, "/resolve", step="apply"))
@@ -196,7 +200,7 @@ def test_users_text_stays_text_on_every_page(admin, api):
         assert loaded == {"/static/console.js", "/static/icon.svg"}
         assert not any(name.startswith("on") for _, it in page.tags for name in it)
     assert f"key {MARKUP}" in done.text
-    assert api.lookup(key=key, scope=scope).result.body == MARKUP.encode()
+    assert api.lookup(key=key, scope=scope).result.body == body.encode()
 
 
 def test_invisible_characters_in_a_key_are_spelled_out(admin, api):

@@ -15,7 +15,12 @@ def test_it_is_named_wherever_its_records_would_be(make_postgres, closing):
     Api(channel).finish("key")
     Api(channel, "payments").hold("key")
     form = visitor.follow(visitor.record("key"), "Resolve")
-    review = visitor.send(form, "/resolve", finding="not-run", reason="checked", step="review")
+    typed = {"finding": "not-run", "reason": "checked", "step": "review"}
+    # This server has no callers, so only a typed name says who decided.
+    assert "Give your name" in visitor.send(form, "/resolve", **typed).text
+    erase = {"namespace": "default", "account": "a", "reason": "asked", "operator": " "}
+    assert "Give your name" in visitor.send(visitor.get("/erase"), "/erase", **erase).text
+    review = visitor.send(form, "/resolve", operator="Ana", **typed)
 
     postgres.kill()
     eventually(lambda: "payments Store is down" in visitor.get("/").text)
@@ -23,6 +28,9 @@ def test_it_is_named_wherever_its_records_would_be(make_postgres, closing):
     assert "default Store is up 1 completed" in overview and "No key is waiting" not in overview
     found = visitor.get("/search", q="key")
     assert "The namespace payments was not searched" in found.text and "key" in found.links
+    unsure = visitor.get("/search", q="another")
+    assert unsure.status == 503 and "Semel cannot say" in unsure.text
+    assert "No record found" not in unsure.text
     assert visitor.get("/held").status == visitor.record("key").status == 503
     unsure = visitor.send(review, "/resolve", step="apply")
     assert "may or may not have been applied" in unsure.text

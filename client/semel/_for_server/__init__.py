@@ -10,6 +10,7 @@ from semel._attempt.accounts import spellings
 from semel._attempt.doubt import NotKnown, Unusable
 from semel._transport.endpoint import Endpoint, error_from_rpc, error_from_status
 from semel._transport.labels import problem_with as problem_with_labels
+from semel._transport.wire import read_result, result_message
 from semel._values.keys import downstream_key
 
 __all__ = [
@@ -22,6 +23,8 @@ __all__ = [
     "error_from_status",
     "labels",
     "problem_with_labels",
+    "read_result",
+    "result_message",
     "result_of_message",
     "spellings",
     "usable_result",

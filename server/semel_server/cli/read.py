@@ -1,5 +1,6 @@
 """`semel lookup`, `list`, `stats` and `hash`: the commands that only read."""
 
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -13,6 +14,7 @@ from semel_server.cli import views
 from semel_server.cli.output import CommandError, Json, note, option, print_json, say
 from semel_server.cli.remote import Address, Admin, Key, Namespaces, connect, pasted_key
 from semel_server.core.record import key_digest
+from semel_server.verdict import verdict
 from semel_server.wording import bare, pasted
 
 # `lookup` shows this many records of one key in full, and lists them if there are more.
@@ -55,13 +57,13 @@ def lookup(
     with connect(address) as admin:
         namespaces = admin.namespaces(namespace)
         found = _find(admin, namespaces, key, scope)
-        # A pasted key often brings white space, or the quotes of an Idempotency-Key header.
         if not found.entries and bare(key) not in ("", key):
-            note("Looking for the key without the quotes or white space around it.")
+            note("Looking for the key without what was pasted around it.")
             key = bare(key)
             found = _find(admin, namespaces, key, scope)
         _report_corrupt(found)
         if not found.entries:
+            _note_losses(admin, namespaces, key)
             raise CommandError(
                 f"no readable record of that key in {', '.join(namespaces) or 'this region'}."
                 f" Logs would show it as key_hash {key_digest(key).hex()}"
@@ -160,6 +162,15 @@ def _find(admin: Admin, namespaces: list[str], key: str, scope: str | None) -> _
     return found
 
 
+def _note_losses(admin: Admin, namespaces: list[str], key: str) -> None:
+    for name in namespaces:
+        # `_find` has named the namespaces that cannot be read.
+        with suppress(CommandError):
+            history = admin.call("History", pb.HistoryRequest(namespace=name, key=key))
+            if history.HasField("loss"):
+                note(f"{name}: {verdict(history).title}. {verdict(history).text}")
+
+
 def _collect(found: _Found, admin: Admin, wanted: pb.ListRequest, limit: int) -> None:
     request = copy(wanted)
     rows = 0
@@ -187,7 +198,7 @@ def _show(admin: Admin, entries: list[pb.Entry], json: bool) -> None:
     asked = (pb.HistoryRequest(namespace=e.namespace, scope=e.scope, key=e.key) for e in entries)
     histories = [admin.call("History", request) for request in asked]
     if json:
-        print_json([views.as_dict(history) for history in histories])
+        print_json([views.as_dict(it) | {"verdict": verdict(it)._asdict()} for it in histories])
         return
     for position, history in enumerate(histories):
         if position:

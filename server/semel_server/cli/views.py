@@ -10,6 +10,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from semel.v1 import admin_pb2 as pb
 from semel_server.cli.output import print_table, say
+from semel_server.verdict import shows_a_run, verdict
 from semel_server.wording import action, state
 
 _SHOWN_BYTES = 1000
@@ -34,6 +35,10 @@ def print_entries(entries: Sequence[pb.Entry]) -> None:
 
 
 def print_history(history: pb.HistoryResponse) -> None:
+    told = verdict(history)
+    say(f"{told.title}.")
+    say(told.text)
+    say()
     print_table(_facts(history.entry, history.payloads_withheld))
     if history.events:
         say()
@@ -95,6 +100,10 @@ def _facts(entry: pb.Entry, withheld: bool) -> Iterator[tuple[str, object]]:
     yield "Namespace", entry.namespace
     yield "Scope", entry.scope
     yield "State", f"{state(entry)} since {_time(entry.since)}"
+    for name, value in sorted(record.labels.items()):
+        yield "Label", f"{name}={value}"
+    if record.downstream_key:
+        yield "Downstream key", record.downstream_key
     yield "Attempt", record.attempt
     yield "Revision", entry.revision
     yield "In logs", f"key_hash {entry.key_hash}, record_hash {entry.record_hash}"
@@ -127,7 +136,8 @@ def _print_next_steps(entry: pb.Entry) -> None:
     say("Find out whether the work happened. Then run one of these, with your reason:")
     http = " --code=STATUS --header='Content-Type: application/json'" if entry.http else ""
     say(f"  {command} --reason=''{http} --result-file=FILE {key}")
-    say(f"  {command} --reason='' --not-run {key}")
+    if not shows_a_run(entry):
+        say(f"  {command} --reason='' --not-run {key}")
 
 
 def _shell_word(word: str) -> str:

@@ -9,7 +9,17 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from semel_server.console.guard import Guard
-from semel_server.console.pages import erase, held, overview, record, repair, search, sign_in
+from semel_server.console.pages import (
+    erase,
+    held,
+    overview,
+    record,
+    repair,
+    search,
+    sign_in,
+    steps,
+    upload,
+)
 from semel_server.console.problems import Problem
 from semel_server.console.visit import FORM_BYTES, Page, Site, Visit
 
@@ -42,6 +52,10 @@ def make_app(site: Site) -> ASGIApp:
         route("/", overview.overview),
         route("/search", search.search),
         route("/held", held.held),
+        route("/held/download", held.download),
+        route("/upload", upload.upload, "GET", "POST"),
+        route("/upload/apply", upload.apply, "POST"),
+        route("/step", steps.step),
         route("/record", record.record),
         route("/record/download", record.download),
         route("/resolve", repair.resolve, "GET", "POST"),

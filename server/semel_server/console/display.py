@@ -1,5 +1,6 @@
 """The templates, and how they show times, sizes and addresses."""
 
+import re
 import time
 from urllib.parse import urlencode
 
@@ -7,10 +8,12 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from semel.v1 import admin_pb2 as pb
-from semel_server import wording
+from semel_server import verdict, wording
 from semel_server.console import story
+from semel_server.wording import counted
 
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
+_OWN_ADDRESS = re.compile(r"/[a-z/-]*(\?[!-~]*)?")
 
 
 def link(path: str, **query: object) -> str:
@@ -19,12 +22,13 @@ def link(path: str, **query: object) -> str:
     return f"{path}?{given}" if given else path
 
 
+def own_address(given: str) -> str:
+    """The address if it is on this console. A browser reads "//host" as another site."""
+    return given if _OWN_ADDRESS.fullmatch(given) and not given.startswith("//") else "/"
+
+
 def record_link(entry: pb.Entry, path: str = "/record", **query: object) -> str:
     return link(path, namespace=entry.namespace, scope=entry.scope, key=entry.key, **query)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def span(seconds: float) -> str:
@@ -41,12 +45,6 @@ def _age(instant: Timestamp) -> str:
     return span(time.time() - instant.seconds)
 
 
-def _utc(instant: Timestamp) -> str:
-    """Everyone who is sent a link reads the same time, and it is that of the logs."""
-    moment = instant.ToDatetime()
-    return f"{moment.day} {moment:%b %Y, %H:%M:%S} UTC"
-
-
 def _size(length: int) -> str:
     return counted(length, "byte") if length < 10_240 else f"{length / 1024:,.0f} KiB"
 
@@ -59,8 +57,9 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-TEMPLATES.globals |= {"link": link, "record_link": record_link, "story": story}
+TEMPLATES.globals |= {"link": link, "record_link": record_link, "story": story, "verdict": verdict}
 TEMPLATES.filters |= {
+    "account": wording.account,
     "age": _age,
     "bare": wording.bare,
     "counted": counted,
@@ -69,5 +68,5 @@ TEMPLATES.filters |= {
     "sentence": sentence,
     "size": _size,
     "span": span,
-    "utc": _utc,
+    "utc": wording.utc,
 }

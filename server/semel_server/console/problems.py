@@ -5,6 +5,11 @@ from dataclasses import dataclass
 from semel import errors
 from semel_server.console.display import sentence
 
+UNCONFIRMED = (
+    "Semel did not answer, so this may or may not have been applied. Send it again: it cannot be"
+    " applied twice."
+)
+
 
 @dataclass
 class Problem(Exception):
@@ -40,9 +45,14 @@ def not_allowed(why: str) -> Problem:
     return Problem(403, "Your token does not allow this", why)
 
 
-def stale_form() -> Problem:
+def stale_form(back: str) -> Problem:
     text = "It is from an earlier session, or from another site. Nothing was changed."
-    return Problem(403, "This form is no longer valid", text, way_on=("Start again", "/"))
+    return Problem(403, "This form is no longer valid", text, way_on=("Start again", back))
+
+
+def nothing_selected(back: str) -> Problem:
+    text = "Tick the keys that you want to resolve. Open a flagged key to resolve it by itself."
+    return Problem(400, "No key is selected", text, way_on=("Back to the queue", back))
 
 
 def broken_link() -> Problem:

@@ -4,10 +4,24 @@ import hmac
 import secrets
 import time
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
 
 from semel_server.console.erasure import Erasure
+from semel_server.console.resolving import Finding
 
 _MOST_SESSIONS = 10_000
+_MOST_STEPS = 16
+
+T = TypeVar("T")
+
+
+class KeptPage(NamedTuple):
+    """A page that answered a form."""
+
+    html: str
+    status: int
+    # The role that it was made for.
+    role: str
 
 
 @dataclass
@@ -22,6 +36,18 @@ class BrowserSession:
     # Shown once, on the page that follows a change.
     notice: str = ""
     erasures: dict[str, Erasure] = field(default_factory=dict)
+    steps: dict[str, KeptPage] = field(default_factory=dict)
+    # What each preview of an uploaded file would apply.
+    uploads: dict[str, list[Finding]] = field(default_factory=dict)
+
+
+def remember(latest: dict[str, T], value: T) -> str:
+    """Adds the value under a new id, which it returns, and drops the oldest of too many."""
+    name = secrets.token_urlsafe(12)
+    latest[name] = value
+    if len(latest) > _MOST_STEPS:
+        del latest[next(iter(latest))]
+    return name
 
 
 class Sessions:

@@ -7,6 +7,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from semel.v1 import admin_pb2 as pb
 from semel.v1 import idempotency_pb2 as base
 from semel_server import wording
+from semel_server.verdict import Kind, Verdict
 
 Tone = Literal["good", "warn", "bad", "busy", "quiet"]
 
@@ -42,7 +43,7 @@ _ACTIONS = {
         "warn", "Failed with an unknown outcome", "The service could not tell if the work happened."
     ),
     pb.ACTION_LATE_COMPLETE_REFUSED: Telling(
-        "bad",
+        "warn",
         "Finished too late",
         "It did the work after it had lost the key. Its result was not kept.",
     ),
@@ -51,11 +52,32 @@ _ACTIONS = {
     pb.ACTION_REDACTED: Telling("quiet", "The result was redacted"),
     pb.ACTION_CORRECTED: Telling("quiet", "The result was corrected"),
     pb.ACTION_ERASED: Telling("quiet", "The account's data was erased"),
+    pb.ACTION_RAN_UNPROTECTED: Telling(
+        "bad", "A duplicate ran", "Its service only observes, so nothing stopped it."
+    ),
+}
+# In place of an ending's own words, where the attempt did no work itself.
+_FOUND = {
+    base.SOURCE_RECONCILED: Telling("good", "Found an earlier attempt's result, and stored it"),
+    base.SOURCE_RECEIPT: Telling("good", "Found an earlier attempt's receipt, and stored it"),
+    base.SOURCE_ADOPTED: Telling("good", "Adopted a result from before Semel protected the work"),
+}
+_VERDICT_TONES: dict[Kind, Tone] = {
+    Kind.ONCE: "good",
+    Kind.NOT_RUN: "quiet",
+    Kind.ERROR: "quiet",
+    Kind.RUNNING: "busy",
+    Kind.UNTOLD: "bad",
 }
 _LAPSE = Telling("warn", "Went silent", "Its lease ran out before it said how the work ended.")
 _TONES: dict[str, Tone] = {"held": "warn", "in doubt": "warn", "completed": "good"}
 
 RUNS_AGAIN = "The next retry runs the work."
+REDACTED = (
+    "The next retry is told that the work has ended, with no body to replay. The work does not run"
+    " again."
+)
+SHOWS_A_RUN = "Its own record says that work was done."
 
 
 def badge(entry: pb.Entry) -> Telling:
@@ -66,16 +88,7 @@ def badge(entry: pb.Entry) -> Telling:
 
 
 def timeline(history: pb.HistoryResponse) -> list[Moment]:
-    moments = [
-        Moment(
-            event.at,
-            event.attempt,
-            _ACTIONS.get(event.action)
-            or Telling("quiet", wording.action(event.action).capitalize()),
-            event,
-        )
-        for event in history.events
-    ]
+    moments = [Moment(it.at, it.attempt, _telling(it), it) for it in history.events]
     record = history.entry.record
     if record.state == base.STATE_UNKNOWN and record.HasField("lease_expires_at"):
         lapsed = record.lease_expires_at
@@ -84,34 +97,21 @@ def timeline(history: pb.HistoryResponse) -> list[Moment]:
     return moments
 
 
-def verdict(history: pb.HistoryResponse) -> Telling:
-    """The answer to "was I charged twice?"."""
-    entry = history.entry
-    if history.rerun == pb.RERUN_REPORTED:
-        text = "Two attempts each reported that they had done it. Look for a duplicate to undo."
-        return Telling("bad", "The work ran twice", text)
-    if history.rerun != pb.RERUN_NO:
-        text = (
-            "Another attempt started although an earlier one may have acted. Check the system that"
-            " does the work, such as the payment provider, for a duplicate."
-        )
-        if entry.record.state == base.STATE_EXPIRED:
-            text = "It had several attempts, and their history is gone. Only the logs can say more."
-        return Telling("warn", "The work may have run twice", text)
-    late = any(it.action == pb.ACTION_LATE_COMPLETE_REFUSED for it in history.events)
-    if late and not entry.record.HasField("result"):
-        text = "An attempt reported too late that it had done it. No second run is on record."
-        return Telling("warn", "The work ran, but its result was not stored", text)
-    if entry.in_doubt:
-        text = "It has not run twice under this key."
-        if entry.record.held:
-            text += " To find out, check the system that does it, such as the payment provider."
-        return Telling("warn", "The work may or may not have happened", text)
-    why = "By what was reported, one attempt at most has acted."
-    if entry.has_receipt:
-        why = "It commits together with a receipt, which lets only one attempt through."
-    text = f"{why} If a customer sees a duplicate, look for a second key."
-    return Telling("good", "The work has not run twice under this key", text)
+def _telling(event: pb.Event) -> Telling:
+    if event.action in (pb.ACTION_COMPLETED, pb.ACTION_FAILED_FINAL) and event.source in _FOUND:
+        return _FOUND[event.source]
+    return _ACTIONS.get(event.action) or Telling("quiet", wording.action(event.action).capitalize())
+
+
+def tone(told: Verdict, entry: pb.Entry) -> Tone:
+    if told.at_least > 1 or entry.runs.unprotected:
+        return "bad"
+    return _VERDICT_TONES.get(told.kind, "warn")
+
+
+def labels(entry: pb.Entry) -> list[tuple[str, str]]:
+    """The service's own labels, and then those that the helpers add."""
+    return sorted(entry.record.labels.items(), key=lambda it: (it[0].startswith("semel."), it[0]))
 
 
 def next_retry(entry: pb.Entry) -> str:

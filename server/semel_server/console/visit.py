@@ -4,7 +4,7 @@ import hmac
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from starlette.datastructures import ImmutableMultiDict
+from starlette.datastructures import ImmutableMultiDict, UploadFile
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
@@ -12,15 +12,17 @@ from semel.errors import SemelError
 from semel.v1 import admin_pb2 as pb
 from semel_server.console import problems
 from semel_server.console.admin import Admin
-from semel_server.console.display import TEMPLATES, link
+from semel_server.console.display import TEMPLATES, link, own_address
 from semel_server.console.erasure import Erasure
 from semel_server.console.problems import Problem
-from semel_server.console.sessions import Sessions
+from semel_server.console.queue import MOST_KEYS
+from semel_server.console.sessions import KeptPage, Sessions, remember
 from semel_server.console.settings import ConsoleSettings, ConsoleTimings
 from semel_server.core.limits import RESULT_BYTES
 
 # A form may spend six bytes on one of a result's: a line break is sent as %0D%0A.
 FORM_BYTES = 7 * RESULT_BYTES
+_FORM_FIELDS = MOST_KEYS + 100
 
 Page = Callable[["Visit"], Awaitable[Response]]
 
@@ -46,6 +48,7 @@ class Visit:
         self.posted = request.method == "POST"
         # The query, or the form of a POST.
         self.fields: ImmutableMultiDict[str, str] = request.query_params
+        self.uploaded = b""
         # A proxy's word is believed, since it can only make the cookie stricter.
         self._secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
         # Browsers share cookies among a host's ports, where there may be other consoles.
@@ -62,6 +65,11 @@ class Visit:
     def may_change(self) -> bool:
         """Whether to offer changes. The server checks each one itself."""
         return self.viewer.role == "admin"
+
+    @property
+    def back(self) -> str:
+        """The page on which a series of forms began. Each form carries it on."""
+        return own_address(self["back"])
 
     async def serve(self, page: Page, *, public: bool) -> Response:
         try:
@@ -84,8 +92,16 @@ class Visit:
     def render(self, template: str, status: int = 200, **values: object) -> Response:
         notice, self.session.notice = self.session.notice, ""
         csrf = self.site.sessions.csrf_token(self.session)
-        page = TEMPLATES.get_template(template)
-        return HTMLResponse(page.render(visit=self, csrf=csrf, notice=notice, **values), status)
+        html = TEMPLATES.get_template(template).render(
+            visit=self, csrf=csrf, notice=notice, **values
+        )
+        # Back cannot return to a POST's own answer, which no browser may store. A page that asks
+        # for a reload stays one, and so does a stranger's, who has no session to keep it in.
+        asks_for_reload = status == 503 and template == "problem.html"
+        if self.posted and self.viewer.role and not asks_for_reload:
+            step = remember(self.session.steps, KeptPage(html, status, self.viewer.role))
+            return self.redirect(link("/step", id=step, back=self["back"]))
+        return HTMLResponse(html, status)
 
     def redirect(self, address: str, notice: str = "") -> Response:
         self.session.notice = notice
@@ -111,12 +127,16 @@ class Visit:
 
     async def _read_form(self) -> None:
         if not self._is_from_own_page():
-            raise problems.stale_form()
-        async with self.request.form(max_files=0, max_part_size=FORM_BYTES) as form:
-            self.fields = ImmutableMultiDict([(name, str(it)) for name, it in form.multi_items()])
+            raise problems.stale_form("/")
+        limits = {"max_files": 1, "max_fields": _FORM_FIELDS, "max_part_size": FORM_BYTES}
+        async with self.request.form(**limits) as form:
+            texts = [(name, it) for name, it in form.multi_items() if isinstance(it, str)]
+            self.fields = ImmutableMultiDict(texts)
+            if isinstance(file := form.get("file"), UploadFile):
+                self.uploaded = await file.read()
         expected = self.site.sessions.csrf_token(self.session)
         if not hmac.compare_digest(self["csrf"].encode(), expected.encode()):
-            raise problems.stale_form()
+            raise problems.stale_form(self.back)
 
     def _is_from_own_page(self) -> bool:
         """A page on another port of this host can set our cookie, so the token is not enough."""
@@ -130,8 +150,10 @@ class Visit:
             return self.show(problems.from_error(error))
         self.site.sessions.end(self.session)
         if self.posted:
-            return self.redirect(link("/sign-in", ended="form"))
+            return self.redirect(link("/sign-in", next=self.back, ended="form"))
         url = self.request.url
         wanted = f"{url.path}?{url.query}".removesuffix("?")
+        if url.path == "/step":  # It went with the session.
+            wanted = self.back
         ended = "token" if self.session.token else ""
         return self.redirect(link("/sign-in", next="" if wanted == "/" else wanted, ended=ended))

@@ -4,20 +4,12 @@ import re
 from dataclasses import asdict, dataclass, fields
 from typing import Self
 
+from semel._for_server import read_result, result_message, usable_result
 from semel.errors import InvalidArgumentError
+from semel.v1.admin_pb2 import Entry
 from semel.v1.idempotency_pb2 import Result
 from semel_server import wording
-from semel_server.console import payloads
 from semel_server.console.visit import Visit
-
-# These describe the bytes of one body, and would be false of its correction.
-_OF_THE_OLD_BODY = {
-    "content-length",
-    "content-encoding",
-    "content-digest",
-    "etag",
-    "semel-repairs-1",
-}
 
 
 @dataclass
@@ -38,23 +30,14 @@ class Answers:
         # A browser sends every line break as CR LF, whatever was typed.
         answers = cls(**{it.name: visit[it.name].replace("\r\n", "\n") for it in fields(cls)})
         answers.reason = " ".join(answers.reason.split())
+        answers.operator = " ".join(answers.operator.split())
         visit.session.operator = answers.operator
         return answers
 
-    @classmethod
-    def correcting(cls, stored: Result, operator: str) -> Self:
-        """The stored result to edit. A body that a form would alter is left for retyping."""
-        result = payloads.uncompressed(stored)
-        text = result.body.decode(errors="replace")
-        kept = [it for it in result.headers if it.name.lower() not in _OF_THE_OLD_BODY]
-        return cls(
-            operator=operator,
-            finding="result",
-            code=str(result.code or ""),
-            headers="\n".join(f"{it.name}: {it.value}" for it in kept),
-            body="" if re.search("[\0\r\ufffd]", text) else text,
-            failed="on" if result.failed else "",
-        )
+    def require_name(self, visit: Visit) -> None:
+        """A server with no callers knows nobody, so only this says who made a change."""
+        if not (self.operator or visit.viewer.authenticated):
+            raise InvalidArgumentError("give your name, so that the history says who decided")
 
     @property
     def carried(self) -> dict[str, str]:
@@ -72,3 +55,8 @@ class Answers:
             except ValueError as error:
                 raise InvalidArgumentError(f"each header {error}") from None
         return result
+
+
+def usable(entry: Entry, result: Result) -> Result:
+    """What to store, or InvalidArgumentError if no retry of this key could read it."""
+    return result_message(usable_result(entry, read_result(result)))

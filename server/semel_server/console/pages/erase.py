@@ -22,6 +22,10 @@ async def erase(visit: Visit) -> Response:
             "erase.html", answers=Answers(operator=visit.session.operator), error=""
         )
     answers = Answers.typed(visit)
+    try:
+        answers.require_name(visit)
+    except InvalidArgumentError as error:
+        return visit.render("erase.html", 400, answers=answers, error=sentence(str(error)))
     request = pb.EraseRequest(
         namespace=visit["namespace"],
         account=wording.pasted(visit["account"]),

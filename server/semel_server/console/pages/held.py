@@ -6,29 +6,27 @@ from typing import Any
 from starlette.responses import Response
 
 from semel.v1 import admin_pb2 as pb
-from semel_server import wording
-from semel_server.config.spans import parse_span
+from semel_server import sheets
 from semel_server.console import problems
-from semel_server.console.pages.targets import Target
+from semel_server.console.display import link
+from semel_server.console.queue import MOST_KEYS, Filters, all_matching
+from semel_server.console.targets import Target
 from semel_server.console.visit import Visit
 
 _PAGE_SIZE = 50
-_FILTERS = ("operation", "account", "older_than", "show")
 
 
 async def held(visit: Visit) -> Response:
-    filters = {name: wording.bare(visit[name]) for name in _FILTERS}
-    wanted = _request(filters)
+    filters = Filters.typed(visit.fields)
     namespaces = {it.name: it for it in visit.viewer.namespaces}
     chosen = visit["namespace"]
     if chosen and chosen not in namespaces:
         raise problems.not_allowed("It does not cover that namespace, or there is none so named.")
 
     async def first_page(name: str) -> tuple[Any, str]:
-        request = pb.ListRequest(
-            namespace=name, page_token=visit["after"] if name == chosen else ""
-        )
-        request.MergeFrom(wanted)
+        request = filters.request(name)
+        request.oldest_first, request.page_size = True, _PAGE_SIZE
+        request.page_token = visit["after"] if name == chosen else ""
         return await visit.admin.ask(namespaces[name], "List", request)
 
     answers = dict(zip(namespaces, await asyncio.gather(*map(first_page, namespaces)), strict=True))
@@ -42,25 +40,27 @@ async def held(visit: Visit) -> Response:
         page=page,
         trouble=trouble,
         filters=filters,
+        here=link("/held", namespace=chosen, **filters.query),
         target=Target.of,
     )
 
 
-def _request(filters: dict[str, str]) -> pb.ListRequest:
-    request = pb.ListRequest(
-        oldest_first=True,
-        page_size=_PAGE_SIZE,
-        in_doubt=True,
-        held=filters["show"] != "in-doubt",
-        operation=filters["operation"],
-        account=filters["account"],
+async def download(visit: Visit) -> Response:
+    disposition = {"content-disposition": 'attachment; filename="held-keys.csv"'}
+    return Response(
+        sheets.write_entries(await selection(visit), "csv"), 200, disposition, "text/csv"
     )
-    if filters["older_than"]:
-        try:
-            request.older_than.FromMicroseconds(parse_span(filters["older_than"]))
-        except ValueError as error:
-            raise problems.Problem(400, "That filter cannot be used", f"{error}.") from None
-    return request
+
+
+async def selection(visit: Visit) -> list[pb.Entry]:
+    """Every key that matches the visit's filters, on all of the queue's pages."""
+    filters = Filters.typed(visit.fields)
+    entries = await all_matching(visit.admin, filters.request(visit["namespace"]))
+    if len(entries) > MOST_KEYS:
+        text = f"Filter them down to {MOST_KEYS:,}, or use the commands semel list and resolve."
+        queue = link("/held", namespace=visit["namespace"], **filters.query)
+        raise problems.Problem(400, "Too many keys match", text, "", ("Back to the queue", queue))
+    return entries
 
 
 def _urgency(page: pb.ListResponse | None, namespace: pb.Namespace) -> tuple[int, int]:

@@ -7,6 +7,7 @@ from semel.v1 import idempotency_pb2 as base
 from semel_server.console import payloads, problems
 from semel_server.console.display import link, record_link
 from semel_server.console.visit import Visit
+from semel_server.verdict import verdict
 
 
 async def record(visit: Visit) -> Response:
@@ -60,10 +61,11 @@ async def read_history(visit: Visit, *, with_payloads: bool = False) -> pb.Histo
     )
     history: pb.HistoryResponse = await visit.admin.call("History", request)
     if history.entry.record.state == base.STATE_ABSENT:
-        text = (
-            "The key was never used in this namespace and scope, or it is so old that Semel has"
-            f" forgotten it. Logs would show it as key_hash {history.entry.key_hash}."
-        )
+        title = "There is no such record"
+        text = "The key is not in this namespace and scope. It may be so old that it is forgotten."
+        if history.HasField("loss"):
+            _, title, text, *_ = verdict(history)
+        text += f" Logs would show it as key_hash {history.entry.key_hash}."
         way_on = ("Search everywhere for the key", link("/search", q=visit["key"]))
-        raise problems.Problem(404, "There is no such record", text, way_on=way_on)
+        raise problems.Problem(404, title, text, way_on=way_on)
     return history

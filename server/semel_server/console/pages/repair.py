@@ -1,25 +1,22 @@
 """Resolving, correcting and redacting. Each goes from a form, through a confirmation, to Semel."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from starlette.responses import Response
 
-from semel._for_server import error_from_status
 from semel.errors import InvalidArgumentError, SemelError, UnavailableError
 from semel.v1 import admin_pb2 as pb
 from semel.v1.idempotency_pb2 import Result
-from semel_server.console import payloads, problems, story
-from semel_server.console.display import counted, link, sentence
-from semel_server.console.pages.answers import Answers
+from semel_server.console import payloads, problems, resolving, story
+from semel_server.console.display import sentence
+from semel_server.console.pages import corrections
+from semel_server.console.pages.answers import Answers, usable
+from semel_server.console.pages.held import selection
 from semel_server.console.pages.record import read_history
-from semel_server.console.pages.targets import Target
+from semel_server.console.resolving import Finding, LeftOut
+from semel_server.console.targets import Target
 from semel_server.console.visit import Visit
-
-_UNCONFIRMED = (
-    "Semel did not answer, so this may or may not have been applied. Send it again: it cannot be"
-    " applied twice."
-)
+from semel_server.wording import counted
 
 
 @dataclass
@@ -30,32 +27,38 @@ class Repair:
     kind: str
     targets: list[Target]
     answers: Answers
-    # What retries will get, once the answers have been read.
-    effect: str = ""
+    # The page that it began on, with that page's filters.
+    back: str
+    # What to store, once the answers have been read.
     result: Result | None = None
-    # Records that the server would not resolve, each with its reason.
-    refused: list[tuple[Target, str]] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
+    # How many keys the queue had shown, if another number match now.
+    shown: str = ""
 
     @property
     def http(self) -> bool:
         return any(it.http for it in self.targets)
 
     @property
-    def back(self) -> str:
-        first = self.targets[0]
-        if len(self.targets) + len(self.refused) > 1:
-            return link("/held", namespace=first.namespace)
-        return link("/record", namespace=first.namespace, scope=first.scope, key=first.key)
+    def findings(self) -> list[Finding]:
+        return [Finding(it, self._result_for(it), self.answers.reason) for it in self.targets]
 
-    def request_fields(self, target: Target) -> dict[str, Any]:
-        return {
-            "namespace": target.namespace,
-            "scope": target.scope,
-            "key": target.key,
-            "revision": target.revision,
-            "reason": self.answers.reason,
-            "operator": self.answers.operator,
-        }
+    @property
+    def effect(self) -> str:
+        """What retries will get."""
+        if self.kind == "redact":
+            return story.REDACTED
+        effects = {it.target.http: it.effect for it in self.findings}
+        if len(set(effects.values())) == 1:
+            return effects.popitem()[1]
+        return f"HTTP requests: {effects[True]} The others: {effects[False]}"
+
+    def _result_for(self, target: Target) -> Result | None:
+        if self.result is None or not (self.result.omitted and self.http):
+            return self.result
+        # The form's status is for the HTTP requests among the keys, and says whether they failed.
+        failed = self.result.code >= 400
+        return Result(code=self.result.code if target.http else 0, failed=failed, omitted=True)
 
 
 async def resolve(visit: Visit) -> Response:
@@ -74,12 +77,13 @@ async def _serve(visit: Visit, kind: str) -> Response:
     visit.require_admin()
     if not visit.posted:
         return _form(visit, await _from_link(visit, kind))
-    repair = _from_form(visit, kind)
+    repair = await _from_filters(visit) if visit["all"] else _from_form(visit, kind)
     if visit["step"] not in ("review", "apply"):
         return _form(visit, repair)
     applying = visit["step"] == "apply"
     try:
-        _read_answers(repair)
+        repair.answers.require_name(visit)
+        await _read_answers(visit, repair)
         if kind == "resolve":
             return await _resolve(visit, repair, applying=applying)
         return await _replace(visit, repair) if applying else _confirmation(visit, repair)
@@ -88,94 +92,115 @@ async def _serve(visit: Visit, kind: str) -> Response:
     except UnavailableError:
         if not applying:
             raise
-        return _confirmation(visit, repair, _UNCONFIRMED)
+        return _confirmation(visit, repair, problems.UNCONFIRMED)
     except SemelError as error:
         if error.reason == "RECORD_CHANGED":
-            raise problems.record_changed(repair.back) from None
+            raise problems.record_changed(repair.targets[0].address) from None
         raise
 
 
 async def _from_link(visit: Visit, kind: str) -> Repair:
     """A record's page puts its revision in the link, so the form is for the record as read."""
     entry = (await read_history(visit, with_payloads=kind == "correct")).entry
-    repair = Repair(kind, [Target.of(entry)], _blank(visit, http=entry.http))
+    target = Target.of(entry)
     if visit["revision"] != entry.revision:
-        raise problems.record_changed(repair.back)
+        raise problems.record_changed(target.address)
+    answers = _blank(visit, [target])
     if kind == "correct":
-        repair.answers = Answers.correcting(entry.record.result, visit.session.operator)
+        answers = corrections.as_form(entry.record.result, visit.session.operator)
+    return Repair(kind, [target], answers, target.address)
+
+
+async def _from_filters(visit: Visit) -> Repair:
+    """From here on the form names each key, so one that is held later is not swept in."""
+    matching = [Target.of(entry) for entry in await selection(visit)]
+    targets = [it for it in matching if not it.ran]
+    if not targets:
+        raise problems.nothing_selected(visit.back)
+    repair = Repair("resolve", targets, _blank(visit, targets), visit.back)
+    repair.left_out = [LeftOut(it, story.SHOWS_A_RUN) for it in matching if it.ran]
+    repair.shown = "" if visit["all"] == str(len(matching)) else visit["all"]
     return repair
 
 
 def _from_form(visit: Visit, kind: str) -> Repair:
     targets = [Target.from_field(it) for it in dict.fromkeys(visit.fields.getlist("target"))]
     if not targets:
-        way_on = ("Back to the queue", link("/held", namespace=visit["namespace"]))
-        text = "Tick the keys that you want to resolve."
-        raise problems.Problem(400, "No key is selected", text, way_on=way_on)
+        raise problems.nothing_selected(visit.back)
     if kind != "resolve" and len(targets) > 1:
         raise problems.broken_link()
-    http = any(it.http for it in targets)
-    return Repair(
-        kind, targets, Answers.typed(visit) if visit["step"] else _blank(visit, http=http)
-    )
+    answers = Answers.typed(visit) if visit["step"] else _blank(visit, targets)
+    return Repair(kind, targets, answers, visit.back)
 
 
-def _blank(visit: Visit, *, http: bool) -> Answers:
-    headers = "Content-Type: application/json" if http else ""
+def _blank(visit: Visit, targets: list[Target]) -> Answers:
+    headers = "Content-Type: application/json" if any(it.http for it in targets) else ""
     return Answers(operator=visit.session.operator, headers=headers)
 
 
-def _read_answers(repair: Repair) -> None:
+async def _read_answers(visit: Visit, repair: Repair) -> None:
     finding = repair.answers.finding
-    if repair.kind == "redact":
-        repair.effect = (
-            "The next retry is told that the work has ended, with no body to replay. The work does"
-            " not run again."
-        )
-    elif finding == "not-run" and repair.kind == "resolve":
-        repair.effect = story.RUNS_AGAIN
-    elif finding == "omitted" or (finding == "result" and len(repair.targets) == 1):
+    if repair.kind == "redact" or (finding == "not-run" and repair.kind == "resolve"):
+        return
+    if finding == "omitted" or (finding == "result" and len(repair.targets) == 1):
         repair.result = repair.answers.result()
-        repair.effect = story.replay(repair.result, http=repair.http)
+        if not repair.result.omitted:
+            repair.result = await _checked(visit, repair, repair.result)
     else:
         raise InvalidArgumentError("choose what happened")
 
 
+async def _checked(visit: Visit, repair: Repair, typed: Result) -> Result:
+    target = repair.targets[0]
+    request = pb.HistoryRequest(
+        namespace=target.namespace,
+        scope=target.scope,
+        key=target.key,
+        without_payloads=repair.kind != "correct",
+    )
+    entry = (await visit.admin.call("History", request)).entry
+    if repair.kind == "resolve":
+        return usable(entry, typed)
+    if entry.revision != target.revision:
+        raise problems.record_changed(target.address)
+    return corrections.corrected(entry, repair.answers)
+
+
 async def _resolve(visit: Visit, repair: Repair, *, applying: bool) -> Response:
     """The confirmation is the server's own dry run, and passes on only what that accepted."""
-    request = pb.ResolveManyRequest(namespace=repair.targets[0].namespace, dry_run=not applying)
-    finding = {"not_run": True} if repair.result is None else {"result": repair.result}
-    for target in repair.targets:
-        request.resolutions.add(attempt=target.attempt, **repair.request_fields(target), **finding)
-    response: pb.ResolveManyResponse = await visit.admin.call("ResolveMany", request)
-    back, accepted, refused = repair.back, [], []
-    for target, resolution in zip(repair.targets, response.resolutions, strict=True):
-        if resolution.HasField("entry"):
-            accepted.append(target)
-        else:
-            refused.append((target, resolution.error))
-    for _, error in refused:
-        refusal = error_from_status(error.code, error.reason, error.message)
+    answers, findings = repair.answers, repair.findings
+    outcome = await resolving.resolve(visit.admin, findings, answers.operator, dry_run=not applying)
+    for refused in outcome.refused:
         # A mistake in the answers goes back to the form, unless they have just changed other keys.
-        mistaken = isinstance(refusal, InvalidArgumentError) and not (applying and accepted)
-        if mistaken or isinstance(refusal, UnavailableError) or len(repair.targets) == 1:
-            raise refusal
-    repair.targets = accepted
-    repair.refused = [(target, sentence(error.message)) for target, error in refused]
-    if not accepted or (applying and refused):
-        return visit.render("refused.html", 409, repair=repair, back=back)
-    if not applying:
-        return _confirmation(visit, repair)
-    what = "Resolved" if len(accepted) == 1 else f"Resolved {counted(len(accepted), 'key')}"
-    return visit.redirect(back, f"{what}. {repair.effect}")
+        mistaken = isinstance(refused.error, InvalidArgumentError)
+        changed_others = applying and outcome.resolved
+        if refused.error and not changed_others and (mistaken or len(findings) == 1):
+            raise refused.error
+    if applying or not outcome.resolved:
+        return show_outcome(visit, outcome)
+    repair.targets = [it.target for it in outcome.resolved]
+    repair.left_out = outcome.refused + outcome.already
+    return _confirmation(visit, repair)
+
+
+def show_outcome(visit: Visit, outcome: resolving.Outcome) -> Response:
+    """If all went as confirmed, and one way, a line on the page where it began says so."""
+    effects = outcome.by_effect
+    if len(outcome.resolved) < outcome.total or len(effects) > 1:
+        return visit.render("outcome.html", 409 if outcome.refused else 200, outcome=outcome)
+    what = "Resolved" if outcome.total == 1 else f"Resolved {counted(outcome.total, 'key')}"
+    return visit.redirect(visit.back, f"{what}. {next(iter(effects))}")
 
 
 async def _replace(visit: Visit, repair: Repair) -> Response:
-    named = repair.request_fields(repair.targets[0])
+    target = repair.targets[0]
+    request: pb.CorrectRequest | pb.RedactRequest = pb.RedactRequest()
     if repair.kind == "correct":
-        await visit.admin.call("Correct", pb.CorrectRequest(result=repair.result, **named))
-    else:
-        await visit.admin.call("Redact", pb.RedactRequest(**named))
+        request = pb.CorrectRequest(result=repair.findings[0].result)
+    request.namespace, request.scope, request.key = target.namespace, target.scope, target.key
+    request.revision = target.revision
+    request.reason, request.operator = repair.answers.reason, repair.answers.operator
+    await visit.admin.call(repair.kind.capitalize(), request)
     return visit.redirect(repair.back, f"{repair.kind.capitalize()}ed. {repair.effect}")
 
 
@@ -184,7 +209,8 @@ def _form(visit: Visit, repair: Repair, error: str = "") -> Response:
 
 
 def _confirmation(visit: Visit, repair: Repair, error: str = "") -> Response:
-    body = repair.result and payloads.show(repair.result.body, as_stored=True)
+    shown = repair.result and payloads.uncompressed(repair.result)
+    body = shown and payloads.show(shown.body, as_stored=True)
     return visit.render(
         "confirm.html", 503 if error else 200, repair=repair, body=body, error=error
     )

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 
 from starlette.responses import Response
 
+from semel.errors import InvalidArgumentError
 from semel.v1 import admin_pb2 as pb
 from semel_server import wording
 from semel_server.console.display import link, record_link
 from semel_server.console.visit import Visit
+from semel_server.core.limits import KEY_CHARACTERS
 from semel_server.core.record import key_digest
 
 _PAGE_SIZE = 100
@@ -29,45 +31,83 @@ class _Found:
 
 async def search(visit: Visit) -> Response:
     typed = wording.pasted(visit["q"])
-    by = visit["by"] if visit["by"] in ("account", "key_hash") else "key"
+    asked = visit["by"] if visit["by"] in ("account", "key_hash") else "key"
     if not typed.strip():
-        return visit.render("search.html", by=by, q="", found=None)
-    for field_name, text in _readings(by, typed, going_on=bool(visit["after"])):
-        found = await _walk(visit, pb.ListRequest(**{field_name: text}))  # type: ignore[arg-type]
-        if found.entries or found.after:
-            by, typed = field_name, text
-            break
+        return visit.render("search.html", by=asked, q="", found=None)
+    by, typed, found = await _first_reading(visit, asked, typed)
     whole = not (visit["after"] or found.after or found.left_out or found.corrupt)
     if by != "account" and whole and len(found.entries) == 1 and not visit["list"]:
         return visit.redirect(record_link(found.entries[0]))
     found.entries.sort(key=lambda entry: entry.since.ToMicroseconds(), reverse=True)
+    searched = [it for it in visit.viewer.namespaces if it.name not in found.left_out]
+    down = any(it.name in found.left_out and not it.home for it in visit.viewer.namespaces)
+    key = wording.bare(typed) or typed
     return visit.render(
         "search.html",
+        503 if down and not (found.entries or found.after or visit["after"]) else 200,
         by=by,
         q=typed,
         found=found,
+        searched=[it.name for it in searched],
+        no_such_key=asked == "key" and by == "account",
+        losses={} if visit["after"] else await _losses(visit, searched, key),
         more=found.after and link("/search", by=by, q=typed, after=found.after),
-        key_hash=key_digest(typed).hex(),
+        key_hash=key_digest(key).hex(),
     )
+
+
+async def _first_reading(visit: Visit, by: str, typed: str) -> tuple[str, str, _Found]:
+    """The first way to read the text that finds anything, with what it found."""
+    found, refusal = None, None
+    for field_name, text in _readings(by, typed, going_on=bool(visit["after"])):
+        if refusal and found is None and field_name != by:
+            break
+        try:
+            found = await _walk(visit, pb.ListRequest(**{field_name: text}))  # type: ignore[arg-type]
+        except InvalidArgumentError as error:  # It may be valid without what came with it.
+            refusal = error
+            continue
+        if found.entries or found.after:
+            return field_name, text, found
+    if found is None:
+        assert refusal is not None
+        raise refusal
+    return by, typed, found
 
 
 def _readings(by: str, typed: str, *, going_on: bool) -> Iterator[tuple[str, str]]:
     """What the text may stand for, most literal first, each as a field of ListRequest."""
-    bare = wording.bare(typed)
+    bare = wording.bare(typed) or typed
     if going_on:
         yield by, typed
     elif by != "key":
-        yield by, bare or typed
+        yield by, bare
     else:
         yield "key", typed
-        if bare not in ("", typed):
+        if bare != typed:
             yield "key", bare
         if re.fullmatch("[0-9A-Fa-f]{16}", bare):
             yield "key_hash", bare
+        yield "account", bare
+
+
+async def _losses(
+    visit: Visit, namespaces: list[pb.Namespace], key: str
+) -> dict[str, pb.StoreFinding]:
+    """By namespace, a loss of writes that may have taken what was searched for."""
+    losses = {}
+    for namespace in namespaces:
+        request = pb.HistoryRequest(
+            namespace=namespace.name, key=key[:KEY_CHARACTERS], without_payloads=True
+        )
+        history, _ = await visit.admin.ask(namespace, "History", request)
+        if history and history.HasField("loss"):
+            losses[namespace.name] = history.loss
+    return losses
 
 
 async def _walk(visit: Visit, request: pb.ListRequest) -> _Found:
-    """No index leads to an account, so a page shows what it has found in its time, and goes on."""
+    """An account has no index, so a page shows what it has found in its time, and goes on."""
     stop_at = time.monotonic() + visit.site.timings.patience
     first, _, request.page_token = visit["after"].partition(":")
     namespaces = visit.viewer.namespaces

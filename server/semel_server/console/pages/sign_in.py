@@ -5,36 +5,39 @@ import re
 from starlette.responses import Response
 
 from semel import errors
+from semel_server.console.display import link, own_address
 from semel_server.console.visit import Visit
 
-# A browser reads "//host" and "/\host" as another site.
-_OWN_ADDRESS = re.compile(r"/[a-z/-]*(\?[!-~]*)?")
 # gRPC would refuse a much longer one in a way that looks like an outage.
 _LONGEST_TOKEN = 4096
 _ENDINGS = {
     "token": "The server no longer accepts your token.",
     "form": "Your session had ended, so nothing was changed.",
 }
+_REFUSALS = {
+    "unknown": "The server does not know that token. Check that you copied all of it.",
+    "role": "That token is a service's. The console needs the support or the admin role.",
+}
 
 
 async def sign_in(visit: Visit) -> Response:
-    wanted = visit["next"]
-    if not _OWN_ADDRESS.fullmatch(wanted) or wanted.startswith("//"):
-        wanted = "/"
+    wanted = own_address(visit["next"])
     if not visit.posted:
-        return visit.render("sign_in.html", next=wanted, error=_ENDINGS.get(visit["ended"], ""))
+        refusal = _REFUSALS.get(visit["refused"])
+        error = refusal or _ENDINGS.get(visit["ended"], "")
+        return visit.render("sign_in.html", 403 if refusal else 200, next=wanted, error=error)
     # As copied from a header, or from a line that sets the variable.
     token = re.sub(r"(?i)^(bearer\s+|(export\s+)?semel_token=)", "", visit["token"].strip())
     token = token.strip("'\"")
     try:
         if len(token) > _LONGEST_TOKEN:
             raise errors.InvalidArgumentError("too long")
-        await visit.site.admin.with_token(token).namespaces()
-    except (errors.AuthError, errors.InvalidArgumentError) as refusal:
-        error = "The server does not know that token. Check that you copied all of it."
-        if refusal.reason == "PERMISSION_DENIED":
-            error = "That token is a service's. The console needs the support or the admin role."
-        return visit.render("sign_in.html", 403, next=wanted, error=error)
+        viewer = await visit.site.admin.with_token(token).namespaces()
+    except (errors.AuthError, errors.InvalidArgumentError) as failure:
+        refused = "role" if failure.reason == "PERMISSION_DENIED" else "unknown"
+        return visit.redirect(link("/sign-in", next=wanted, refused=refused))
+    if viewer.role not in ("support", "admin"):
+        return visit.redirect(link("/sign-in", next=wanted, refused="role"))
     visit.site.sessions.end(visit.session)
     visit.session = visit.site.sessions.sign_in(token)
     return visit.redirect(wanted)

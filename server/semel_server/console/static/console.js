@@ -38,7 +38,7 @@ function countSelectedKeys() {
   const button = one("#resolve-selected");
   const update = () => {
     const count = boxes.filter((box) => box.checked).length;
-    everything.checked = count === boxes.length;
+    everything.checked = count > 0 && count === boxes.length;
     everything.indeterminate = count > 0 && count < boxes.length;
     button.disabled = count === 0;
     button.textContent = count ? `Resolve ${count} selected` : "Resolve selected";
@@ -51,7 +51,7 @@ function countSelectedKeys() {
   window.addEventListener("pageshow", update);
 }
 
-// A second press would be refused as a changed record, and hide that the first had worked.
+// A second press of a correction would be refused as a changed record, though the first worked.
 function sendFormsOnce() {
   let sent = false;
   window.addEventListener("pageshow", () => (sent = false));

@@ -4,6 +4,8 @@ import msgspec
 
 from semel.v1 import admin_pb2 as pb
 from semel_server.console import problems
+from semel_server.console.display import link
+from semel_server.verdict import shows_a_run
 
 
 class Target(msgspec.Struct, frozen=True, array_like=True):
@@ -16,11 +18,14 @@ class Target(msgspec.Struct, frozen=True, array_like=True):
     revision: str
     http: bool
     has_receipt: bool
+    # Its own record says that work was done.
+    ran: bool
 
     @classmethod
     def of(cls, entry: pb.Entry) -> "Target":
         name = (entry.namespace, entry.scope, entry.key)
-        return cls(*name, entry.record.attempt, entry.revision, entry.http, entry.has_receipt)
+        facts = (entry.http, entry.has_receipt, shows_a_run(entry))
+        return cls(*name, entry.record.attempt, entry.revision, *facts)
 
     @classmethod
     def from_field(cls, text: str) -> "Target":
@@ -32,6 +37,13 @@ class Target(msgspec.Struct, frozen=True, array_like=True):
         if not (target.revision and 0 < target.attempt < 2**63):
             raise problems.broken_link()
         return target
+
+    def as_seen(self, attempt: int, revision: str) -> "Target":
+        return msgspec.structs.replace(self, attempt=attempt, revision=revision)
+
+    @property
+    def address(self) -> str:
+        return link("/record", namespace=self.namespace, scope=self.scope, key=self.key)
 
     @property
     def field(self) -> str:
