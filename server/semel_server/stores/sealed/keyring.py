@@ -70,6 +70,8 @@ class Keyring:
             for key_id, key in self._keys.items()
         }
         self._cipher = lru_cache(1024)(self._make_cipher)
+        # A key is written at least twice, moments apart.
+        self._tag_of_scope = lru_cache(4096)(self._make_tag_of_scope)
         self._header = b""
         self._seals_left = 0
 
@@ -84,8 +86,7 @@ class Keyring:
             names = _names(body[ARRAY_AT:])
         except (DecodeError, ValueError, RecursionError):
             return self.seal(record_id, body)
-        tag = self._tag(self.writing, names.namespace, names.scope.partition(":")[2])
-        return self.seal(record_id, body, tag)
+        return self.seal(record_id, body, self._tag_of_scope(names.namespace, names.scope))
 
     def is_current(self, body: bytes) -> bool:
         """Whether a row is stored as `seal_row` would store it."""
@@ -122,6 +123,9 @@ class Keyring:
             return cipher.decrypt(value[_NONCE_AT:_TEXT_AT], value[_TEXT_AT:], name)
         except InvalidTag:
             return _DAMAGED + value
+
+    def _make_tag_of_scope(self, namespace: str, scope: str) -> bytes:
+        return self._tag(self.writing, namespace, scope.partition(":")[2])
 
     def _tag(self, key_id: str, namespace: str, account: str) -> bytes:
         hasher = self._hashers[key_id].copy()
