@@ -9,6 +9,8 @@ from semel_server.stores.sieve import Found
 SWEEP_SECONDS = 12.0
 # After a sweep has run out of time, none is tried for this many seconds.
 _PAUSE = 600.0
+# A walk that finds this many rows will soon fill a page, so it goes on.
+_FEW = 10
 
 
 class Sweeps:
@@ -16,18 +18,19 @@ class Sweeps:
 
     That is many times faster, but it cannot stop halfway: a row that changed between two parts
     could move from the unread one to the other. So it is one statement, used where a walk has found
-    nothing. A table that is too large for it is walked to the end.
+    few. A table that is too large for it is walked to the end.
     """
 
     def __init__(self) -> None:
         self._paused_until = 0.0
 
     async def finish(
-        self, walked: Found, sweep: Callable[[bytes], Awaitable[Found | None]]
+        self, walked: Found, limit: int, sweep: Callable[[], Awaitable[Found | None]]
     ) -> Found:
-        """`sweep` searches all that follows an id, and gives None if it ran out of time."""
-        if walked.ids or walked.reached is None or time.monotonic() < self._paused_until:
+        """`sweep` searches the whole range, and gives None if it ran out of time."""
+        rare = walked.reached is not None and len(walked.ids) < min(limit, _FEW)
+        if not rare or time.monotonic() < self._paused_until:
             return walked
-        if (swept := await sweep(walked.reached)) is None:
+        if (swept := await sweep()) is None:
             self._paused_until = time.monotonic() + _PAUSE
         return swept or walked

@@ -40,14 +40,14 @@ class PostgresSearch:
             with cut_off_after(connection, seconds, StoreError):
                 async with connection:
                     await connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
-                    walked = await _walk(connection, before, limit, sieve, after)
-                    sweep = partial(_sweep, connection, before, limit, sieve)
-                    return await self._sweeps.finish(walked, sweep)
+                    walked = await _walk(connection, after, before, limit, sieve)
+                    sweep = partial(_sweep, connection, after, before, limit, sieve)
+                    return await self._sweeps.finish(walked, limit, sweep)
         except psycopg.Error as error:
             raise StoreError(f"Postgres: {describe(error)}") from None
 
 
-async def _walk(db: Connection, before: bytes, limit: int, sieve: Sieve, after: bytes) -> Found:
+async def _walk(db: Connection, after: bytes, before: bytes, limit: int, sieve: Sieve) -> Found:
     async with db.transaction():
         await _configure(db, walk=True)
         bounds = {"after": after, "before": before, "skip": sieves.ROWS_PER_SEARCH - 1}
@@ -58,7 +58,7 @@ async def _walk(db: Connection, before: bytes, limit: int, sieve: Sieve, after: 
 
 
 async def _sweep(
-    db: Connection, before: bytes, limit: int, sieve: Sieve, after: bytes
+    db: Connection, after: bytes, before: bytes, limit: int, sieve: Sieve
 ) -> Found | None:
     try:
         async with db.transaction():

@@ -29,9 +29,8 @@ class SqliteSearch:
 
     async def search(self, after: bytes, before: bytes, limit: int, sieve: Sieve) -> Found:
         walked = await self._read(partial(_walk, after, before, limit, sieve))
-        return await self._sweeps.finish(
-            walked, lambda reached: self._read(partial(_sweep, reached, before, limit, sieve))
-        )
+        sweep = partial(_sweep, after, before, limit, sieve)
+        return await self._sweeps.finish(walked, limit, lambda: self._read(sweep))
 
     async def _read(self, work: Callable[[sqlite3.Connection], T]) -> T:
         def run() -> T:
