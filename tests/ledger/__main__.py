@@ -21,6 +21,10 @@ option("--faults", type=int, help="by default, each kind once")
 option("--seed", type=int, help="chooses the faults and their targets, but not the timing")
 option("--apps", nargs="+", choices=APPS, help="run only these")
 option("--only", nargs="+", choices=FAULTS, help="use only these kinds of fault")
+option("--unattended", action="store_true", help="nobody retries, and reconcilers settle keys")
+option(
+    "--no-reconcilers", action="store_false", dest="reconcilers", help="shows that it then fails"
+)
 option("--mutant", choices=MUTANTS, help="patch this safeguard out")
 option("--rate", type=float, help="the most payments to begin in a second")
 option("--seconds", type=float, help=f"stop and fail after this long (default {Plan.seconds})")

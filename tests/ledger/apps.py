@@ -15,7 +15,7 @@ import psycopg
 import semel.receipts
 from tests.gateway.daemons import Listener
 from tests.ledger.processes import SEMEL_COMMAND, Worker, workers_of
-from tests.ledger.timings import LEASE, OUTAGE, RECORD_TIMEOUT, UPSTREAM_TIMEOUT
+from tests.ledger.timings import LEASE, OUTAGE, RECONCILE_AFTER, RECORD_TIMEOUT, UPSTREAM_TIMEOUT
 from tests.ledger.world import World
 from tests.support.daemon import Daemon
 from tests.support.gateway import GatewayProcess
@@ -40,6 +40,11 @@ class App(ABC):
         self.world = world
         self.signals = world.signals
 
+    @property
+    def waits_for(self) -> set[str]:
+        """Its handlers are kept running while the provider stalls these."""
+        return set(self.effects)
+
     @abstractmethod
     def prepare(self) -> None:
         """Starts what the replicas need, and makes them."""
@@ -51,6 +56,10 @@ class App(ABC):
     @abstractmethod
     async def ask(self, payment: str, impatient: bool) -> str:
         """One try. Returns `answered`, `held` or `refused`, once noted, or else `again`."""
+
+    async def ask_once(self, payment: str, impatient: bool) -> None:
+        """For a customer who never asks again."""
+        await self.ask(payment, impatient)
 
     async def note_effects(self) -> None:  # noqa: B027
         """Notes the effects so far that the provider does not see."""
@@ -144,6 +153,20 @@ class FastApi(UnderGunicorn):
             self.world.journal.note("effect", payment, "row", f"row_{row}")
 
 
+class Orders(FastApi):
+    """It sends its tasks to the `celery` application's worker."""
+
+    name, effects, share, room = "orders", ("row", "charge", "ship"), 0.05, 30
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.world.env["DATABASE_URL"] = self._url
+
+    @property
+    def waits_for(self) -> set[str]:
+        return {"row"}
+
+
 class Django(UnderGunicorn):
     name, effects, share, room = "django", ("django",), 0.08, 48
 
@@ -151,20 +174,31 @@ class Django(UnderGunicorn):
         self.replicas = self.gunicorn("--threads", "12")
 
 
-class Node(HttpApp):
+class BehindGateway(App):
     """Each replica is a gateway with a service of its own, as in a pod."""
 
-    name, effects, share, room = "node", ("node",), 0.72, 260
+    scheme: ClassVar[str]
+
+    @abstractmethod
+    def command(self) -> list[str]:
+        """The service's command, without its port."""
 
     def prepare(self) -> None:
-        command = [program("node"), ROOT / "tests/ledger/programs/node_app.js"]
+        command = self.command()
         flags = ["--operation", self.name, "--on-unknown", "hold", "--required"]
         flags += ["--caller-header", "X-Account", "--upstream-timeout", f"{UPSTREAM_TIMEOUT}s"]
         flags += ["--record-timeout", f"{RECORD_TIMEOUT}s", "--log-level", "warning"]
+        config = 'labels.order = "{/order}"\n'
+        if url := self.world.reconcile_url:
+            config += f'reconcile_url = "{url}"\nreconcile_older_than = "{RECONCILE_AFTER}s"\n'
         self._services = {}
         for _ in range(2):
-            service = self.world.own(Listener("node", lambda port: [*command, str(port)]))
-            gateway = self.world.own(GatewayProcess("--upstream", service.address, *flags))
+            service = self.world.own(Listener(self.name, lambda port: [*command, str(port)]))
+            gateway = self.world.own(
+                GatewayProcess(
+                    "--upstream", f"{self.scheme}://{service.address}", *flags, config=config
+                )
+            )
             gateway.launcher = SEMEL_COMMAND
             gateway.env = service.env = self.world.env
             self._services[gateway] = service
@@ -189,11 +223,22 @@ class Node(HttpApp):
         self.signals.kill(chance.choice([replica, self._services[replica]]))
 
 
+class Node(BehindGateway, HttpApp):
+    name, effects, share, room, scheme = "node", ("node",), 0.72, 260, "http"
+
+    def command(self) -> list[str]:
+        return [str(program("node")), str(ROOT / "tests/ledger/programs/node_app.js")]
+
+
 class QueueApp(App):
     """Its customers send a message again if nothing comes of it, as a redrive does."""
 
     @abstractmethod
     async def send(self, payment: str) -> None: ...
+
+    async def ask_once(self, payment: str, impatient: bool) -> None:
+        await self.send(payment)
+        self.world.journal.note("accepted", payment)
 
     async def ask(self, payment: str, impatient: bool) -> str:
         answer = self.world.waiting[payment] = asyncio.get_running_loop().create_future()
@@ -211,11 +256,11 @@ class Celery(QueueApp):
     name, effects, share, room = "celery", ("charge", "ship"), 0.005, 8
 
     def prepare(self) -> None:
-        self._broker = self.world.redis.url.removesuffix("/0") + "/1"
+        self._broker = self.world.env["CELERY_BROKER_URL"]
         command = [sys.executable, "-m", "celery", "-A", f"{PROGRAMS}.celery_app", "worker"]
         command += ["--concurrency", "3", "--without-mingle", "--without-gossip"]
-        env = self.world.env | {"CELERY_BROKER_URL": self._broker}
-        self.replicas = [self.world.own(Worker(self.name, [*command, "--without-heartbeat"], env))]
+        command += ["--without-heartbeat"]
+        self.replicas = [self.world.own(Worker(self.name, command, self.world.env))]
 
     async def connect(self, cleanup: AsyncExitStack) -> None:
         self._app = cleanup.enter_context(celery.Celery(broker=self._broker, set_as_current=False))
@@ -226,7 +271,8 @@ class Celery(QueueApp):
         await asyncio.to_thread((charge | ship).apply_async)
 
     def kill(self, replica: Daemon, chance: random.Random) -> None:
-        if chance.random() < 0.2:
+        # On Redis, the messages of a killed main process are lost or take minutes to come back.
+        if chance.random() < 0.2 and not self.world.unattended:
             self.signals.kill(replica)
         else:
             self.signals.kill_worker(chance.choice(workers_of(replica)))
@@ -253,4 +299,9 @@ class Nats(QueueApp):
         await self._broker.publish("payments", payment.encode())
 
 
-APPS: dict[str, type[App]] = {app.name: app for app in [FastApi, Django, Node, Celery, Nats]}
+APPS: dict[str, type[App]] = {
+    app.name: app for app in [FastApi, Orders, Django, Node, Celery, Nats]
+}
+WITH_RETRIES = ("fastapi", "django", "node", "celery", "nats")
+# `fastapi` charges before it commits, which only a retry can finish.
+UNATTENDED = ("orders", "django", "node", "celery", "nats")

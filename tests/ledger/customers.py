@@ -90,3 +90,14 @@ class Customers:
     async def _pause(self, seconds: float) -> None:
         """Sleeps for that long, and then until the next tick."""
         await asyncio.sleep(seconds + (self._phase - time.monotonic() - seconds) % TICK)
+
+
+class CustomersWhoAskOnce(Customers):
+    """They never retry, so the audit judges their payments, and the checker does not."""
+
+    async def _pay(self, payment: str) -> None:
+        self._note("opened", payment, detail=",".join(self.app.effects))
+        self._waiting += 1
+        await self.app.ask_once(payment, self._random.random() < HANG_UPS)
+        self._waiting -= 1
+        self.served = True

@@ -21,7 +21,7 @@ class Fault(ABC):
     is_outage: ClassVar[bool] = False
     """It stops every payment, so it is rare."""
     breaks: ClassVar[set[str]]
-    """Some of `store`, `semel`, `apps` and `provider`. Two faults never break one part at once."""
+    """Some of `store`, `semel`, `apps`, `provider` and `reconcilers`. No two faults share one."""
 
     def __init__(self, world: World, apps: list[App], chance: random.Random, sure: bool) -> None:
         """With `sure`, it takes the time to strike running work in each of `apps`."""
@@ -41,10 +41,10 @@ class Fault(ABC):
     def work_running(self) -> Iterator[None]:
         """Keeps handlers waiting for the provider, so that they finish just after the block."""
         provider, deadline = self.world.provider, time.monotonic() + (10 if self.sure else 0.3)
-        with provider.stalled({effect for app in self.apps for effect in app.effects}):
+        with provider.stalled({effect for app in self.apps for effect in app.waits_for}):
             while time.monotonic() < deadline:
                 running = {step for step, *_ in provider.unanswered}
-                if all(running.intersection(app.effects) for app in self.apps):
+                if all(running & app.waits_for for app in self.apps):
                     break
                 time.sleep(0.02)
             time.sleep(0.2)
@@ -234,6 +234,19 @@ class RecycledInOutage(Fault):
             recycled.result()
 
 
+class ReconcilersKilled(Fault):
+    """Some are waiting for the provider, or are between a receipt and its `after=`."""
+
+    name, weight, breaks = "reconcilers_killed", 4, {"reconcilers"}
+
+    def strike(self) -> None:
+        with self.work_running():
+            for reconciler in self.world.reconcilers:
+                self.world.signals.kill(reconciler)
+        for reconciler in self.world.reconcilers:
+            reconciler.start()
+
+
 def _recycle(app: App, replica: Daemon) -> None:
     app.recycle(replica)
 
@@ -254,5 +267,6 @@ FAULTS: dict[str, type[Fault]] = {
         SemelAway,
         KilledInOutage,
         RecycledInOutage,
+        ReconcilersKilled,
     ]
 }

@@ -5,11 +5,13 @@ Each line is one `write`, so lines never mix, and a killed process loses none.
 | Kind | Written by | Means | Detail |
 |---|---|---|---|
 | opened | customer | a payment begins | the effects that it must have |
+| accepted | customer | a queue has its message, which nobody will send again | |
 | answered | customer, or a queue's app | it succeeded | its effects' ids, or `-` |
 | held | the same | a retry was told that the key is held | |
 | refused | the same | a retry was told that it is no true retry | the cause |
 | closed | customer | the customer asks no more | `answered`, `held`, `refused` or `gave_up` |
 | effect | provider | an effect happened | its id |
+| repeat | provider | a call had a key that it knew, and so no effect | |
 | granted | Semel's client | the process was given the key | the attempt |
 | queued | consumer | the key waits for its turn in a batch | which of the process's batches |
 | began, reran | handler | the work starts; `reran` if an earlier one is in doubt | the attempt |

@@ -1,7 +1,7 @@
 """The mock provider. It writes down every effect, and knows a repeat only by a given key.
 
 A call is one line on a Unix socket: the effect's name, the payment, and a key or `-`. The answer
-is the effect's id, or `error`.
+is the effect's id, or `error`. With `?` before the name it only looks, and may answer `none`.
 """
 
 import asyncio
@@ -23,19 +23,27 @@ class Provider:
         self._random = random.Random(seed)
         self._loop = asyncio.get_running_loop()
         self._ids = itertools.count(1)
-        self._by_key: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        self._made: defaultdict[str, dict[tuple[str, str], str]] = defaultdict(dict)
         self._stalls: list[set[str]] = []
         self.unanswered: list[tuple[str, asyncio.Transport, str]] = []
 
     def answer(self, line: str, caller: asyncio.Transport) -> None:
         step, payment, key = line.split()
-        luck = self._random.random()
-        effect = None if luck < ERRORS / 2 else self._effect(step, payment, key)
-        self.unanswered.append((step, caller, effect if effect and luck > ERRORS else "error"))
+        if step.startswith("?"):
+            step = step[1:]
+            answer = self.find(step, payment, key) or "none"
+        else:
+            luck = self._random.random()
+            effect = None if luck < ERRORS / 2 else self._effect(step, payment, key)
+            answer = effect if effect and luck > ERRORS else "error"
+        self.unanswered.append((step, caller, answer))
         self._send_answers()
 
+    def find(self, step: str, payment: str, key: str = "-") -> str | None:
+        return self._made.get(payment, {}).get((step, key))
+
     def forget(self, payment: str) -> None:
-        self._by_key.pop(payment, None)
+        self._made.pop(payment, None)
 
     @contextmanager
     def stalled(self, steps: set[str]) -> Iterator[None]:
@@ -48,12 +56,12 @@ class Provider:
             self._loop.call_soon_threadsafe(self._send_answers)
 
     def _effect(self, step: str, payment: str, key: str) -> str:
-        if key in self._by_key.get(payment, ()):
-            return self._by_key[payment][key]
+        if key != "-" and (earlier := self.find(step, payment, key)):
+            self._journal.note("repeat", payment, step)
+            return earlier
         effect = f"{step}_{next(self._ids)}"
         self._journal.note("effect", payment, step, effect)
-        if key != "-":
-            self._by_key[payment][key] = effect
+        self._made[payment][step, key] = effect
         return effect
 
     def _send_answers(self) -> None:

@@ -13,12 +13,15 @@ from pathlib import Path
 
 import uvloop
 
-from tests.ledger.apps import APPS, App
+from tests.ledger.apps import APPS, UNATTENDED, WITH_RETRIES, App
+from tests.ledger.audit import UNATTENDED_COUNTS, WRONG_VERDICT, Books, Record
 from tests.ledger.checker import Checker, Problem
-from tests.ledger.customers import Customers
-from tests.ledger.faults import FAULTS, Fault
-from tests.ledger.journal import Reader
+from tests.ledger.customers import Customers, CustomersWhoAskOnce
+from tests.ledger.faults import FAULTS, Fault, ReconcilersKilled
+from tests.ledger.journal import Note, Reader
 from tests.ledger.provider import Connection
+from tests.ledger.reconcilers import serve_findings, start_reconcilers
+from tests.ledger.records import read_records
 from tests.ledger.world import World
 from tests.support import janitor
 
@@ -28,6 +31,7 @@ FAULT_GAP = 1.7
 STORIES_SHOWN = 3
 """For each application and count. Up to `PROBLEMS_SHOWN` in all get one line."""
 PROBLEMS_SHOWN = 100
+STORY_LINES = 40
 
 
 @dataclass
@@ -36,8 +40,14 @@ class Plan:
     faults: int | None = None
     """By default, each of `only` once."""
     seed: int = 1
-    apps: Sequence[str] = tuple(APPS)
-    only: Sequence[str] = tuple(FAULTS)
+    apps: Sequence[str] = ()
+    only: Sequence[str] = ()
+    unattended: bool = False
+    """Each customer asks once."""
+    reconcilers: bool = True
+    """They run only in an unattended run."""
+    settle_seconds: float = 180
+    """How long an unattended run waits, after its last payment, for every order to be finished."""
     mutant: str = ""
     rate: float | None = None
     """The most payments to begin in a second. By default it grows with `payments`."""
@@ -45,10 +55,24 @@ class Plan:
     """After this long, no payment or fault begins, and the run has failed."""
     keep: Path | None = None
 
+    def __post_init__(self) -> None:
+        self.reconcilers &= self.unattended
+        self.apps = self.apps or (UNATTENDED if self.unattended else WITH_RETRIES)
+        self.only = self.only or [
+            n for n in FAULTS if self.reconcilers or n != ReconcilersKilled.name
+        ]
+        if "orders" in self.apps and not (self.unattended and "celery" in self.apps):
+            raise ValueError("orders needs --unattended, and celery among --apps")
+
 
 @dataclass
 class Report:
     checker: Checker = field(default_factory=Checker)
+    unattended: bool = False
+    audited: Counter[str] = field(default_factory=Counter)
+    """What the audit found."""
+    verdicts: Counter[str] = field(default_factory=Counter)
+    reconciled: Counter[str] = field(default_factory=Counter)
     problems: list[Problem] = field(default_factory=list)
     """The first few."""
     payments: Counter[str] = field(default_factory=Counter)
@@ -58,18 +82,23 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        return self.complete and not self.checker.counts.total()
+        return self.complete and not (self.checker.counts.total() or self.audited.total())
 
     def __str__(self) -> str:
         checker = self.checker
         lines = [
             f"{self.payments.total():,} payments in {self.seconds:.0f} s: {_list(self.payments)}",
             f"{self.faults.total():,} faults: {_list(self.faults)}",
+        ]
+        of_checker = [
             f"They ended as: {_list(checker.endings)}",
             f"Held for a while, and then answered: {checker.held_for_a_while:,}",
             *(f"In doubt because {why}: {n:,}" for why, n in checker.good_reasons.items()),
             *(f"{n:,} {count}" for count, n in checker.counts.items()),
         ]
+        lines += [f"Reconciled: {_list(self.reconciled)}"] if self.unattended else of_checker
+        lines += [f"{n:,} {count}" for count, n in self.audited.items()]
+        lines += [f"Verdicts: {_list(self.verdicts)}"]
         return "\n".join(lines + ["The run ran out of time."] * (not self.complete))
 
 
@@ -81,7 +110,8 @@ class _Run:
     def __init__(self, plan: Plan, say: Callable[[str], None]) -> None:
         self._plan = plan
         self._say = say
-        self._report = Report()
+        self._report = Report(unattended=plan.unattended)
+        self._books = Books()
         self._chance = random.Random(plan.seed)
         self._fault_count = len(plan.only) if plan.faults is None else plan.faults
         self._shown: Counter[tuple[str, str]] = Counter()
@@ -92,12 +122,13 @@ class _Run:
         with ExitStack() as daemons:
             directory = janitor.scratch_directory("ledger")
             daemons.callback(shutil.rmtree, directory)
-            self._world = World(daemons, directory, plan.seed, plan.mutant)
+            self._world = World(daemons, directory, plan.seed, plan.mutant, plan.unattended)
             self._apps = [APPS[name](self._world) for name in plan.apps]
             try:
                 async with AsyncExitStack() as clients:
                     await self._start(clients)
                     await self._pay_under_faults()
+                    await self._audit()
             finally:
                 self._keep_files()
         return self._report
@@ -109,19 +140,24 @@ class _Run:
         )
         clients.callback(listener.close)
         world.start()
+        if self._plan.reconcilers:
+            await serve_findings(world, clients)
         for app in self._apps:
             app.prepare()
             await app.connect(clients)
             for replica in app.replicas:
                 app.start(replica, wait=False)
+        if self._plan.reconcilers:
+            start_reconcilers(world, self._plan.apps)
         for daemon in world.daemons:
             await asyncio.to_thread(daemon.wait_until_ready)
 
     async def _pay_under_faults(self) -> None:
         plan, report = self._plan, self._report
-        rate = plan.rate or min(max(60, plan.payments / 500), 400)
+        rate = plan.rate or min(max(60, plan.payments / 500), 150 if plan.unattended else 400)
         shares = sum(app.share for app in self._apps)
-        self._customers = [Customers(a, rate * a.share / shares, plan.seed) for a in self._apps]
+        kind = CustomersWhoAskOnce if plan.unattended else Customers
+        self._customers = [kind(a, rate * a.share / shares, plan.seed) for a in self._apps]
         self._began = time.monotonic()
         async with asyncio.TaskGroup() as tasks:
             self._paying = True
@@ -138,9 +174,45 @@ class _Run:
         report.complete &= report.faults.total() == self._fault_count
         report.payments.update({it.app.name: it.started for it in self._customers})
         report.seconds = time.monotonic() - self._began
-        assert report.checker.endings.total() == self._started()
+        assert plan.unattended or report.checker.endings.total() == self._started()
+
+    async def _audit(self) -> None:
+        plan, report = self._plan, self._report
+        deadline = time.monotonic() + plan.settle_seconds
+        records, problems = await self._compare_with_books()
+        # A request whose customer has left may still be on its way, so one clean look is too few.
+        was_clean = False
+        while plan.unattended and (problems or not was_clean) and time.monotonic() < deadline:
+            was_clean = not problems
+            await asyncio.sleep(2 + len(records) / 5000)
+            records, problems = await self._compare_with_books()
+        report.audited.update(
+            dict.fromkeys(UNATTENDED_COUNTS if plan.unattended else [WRONG_VERDICT], 0)
+        )
+        report.audited.update(problem.count for problem in problems)
+        report.verdicts.update(record.verdict for record in records)
+        report.reconciled.update(
+            f"{it.operation} ({'not run' if it.result is None else 'finished'})"
+            for it in records
+            if it.reconciled
+        )
+        stories: dict[str, list[Note]] = {problem.payment: [] for problem in problems}
+        for note in Reader(self._world.journal_path).new_notes() if problems else ():
+            stories.get(note.payment, []).append(note)
+        for problem in problems:
+            self._show(problem._replace(story=stories[problem.payment][:STORY_LINES]))
         for daemon in self._world.daemons:
             assert daemon.running, f"{daemon.name} died by itself:\n{daemon.log()[-2000:]}"
+
+    async def _compare_with_books(self) -> tuple[list[Record], list[Problem]]:
+        records = await asyncio.to_thread(read_records, self._world.servers[0].address)
+        for app in self._apps:
+            await app.note_effects()
+        await self._check()
+        problems = list(self._books.wrong_verdicts(records))
+        if self._plan.unattended:
+            problems += self._books.unfinished(records)
+        return records, problems
 
     def _started(self) -> int:
         return sum(customers.started for customers in self._customers)
@@ -222,7 +294,8 @@ class _Run:
             elif note.kind in ("answered", "held", "refused") and note.payment in world.waiting:
                 with suppress(asyncio.InvalidStateError):
                     world.waiting[note.payment].set_result(note.kind)
-            for problem in self._report.checker.read(note):
+            self._books.read(note)
+            for problem in () if self._plan.unattended else self._report.checker.read(note):
                 self._show(problem)
 
     def _show(self, problem: Problem) -> None:

@@ -31,7 +31,13 @@ _POSTGRES = {
 class World:
     """All that it starts is closed by `cleanup`."""
 
-    def __init__(self, cleanup: ExitStack, directory: Path, seed: int, mutant: str) -> None:
+    def __init__(
+        self, cleanup: ExitStack, directory: Path, seed: int, mutant: str, unattended: bool
+    ) -> None:
+        self.unattended = unattended
+        self.reconcile_url = ""
+        """Set if reconcilers run."""
+        self.reconcilers: list[Daemon] = []
         self.cleanup = cleanup
         self.daemons: list[Daemon] = []
         self.journal_path = directory / "journal"
@@ -47,10 +53,12 @@ class World:
             "LEDGER_JOURNAL": str(self.journal_path),
             "LEDGER_PROVIDER": str(self.provider_path),
             "LEDGER_MUTANT": mutant,
+            "LEDGER_UNATTENDED": "yes" * unattended,
         }
 
     def start(self) -> None:
         self.redis = self.own(Redis()).start()
+        self.env["CELERY_BROKER_URL"] = self.redis.url.removesuffix("/0") + "/1"
         self.primary = self.own(Postgres(_POSTGRES)).start()
         store = self.primary.create_database()
         self.standby = self.own(self.primary.standby())

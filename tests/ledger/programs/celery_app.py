@@ -17,7 +17,15 @@ app.conf.update(
     worker_max_tasks_per_child=100,
 )
 client = semel.Client(**shop.TIMEOUTS)
-BY_ORDER = {"key": lambda order: order, "scope": lambda account: account, "countdown": 1}
+BY_ORDER = {
+    "key": lambda order: order,
+    "scope": lambda account: account,
+    "labels": lambda order: {"order": order},
+    "countdown": 1,
+}
+RETRIES = (
+    {"autoretry_for": [shop.ProviderError], "default_retry_delay": 1} if shop.UNATTENDED else {}
+)
 
 
 def _payment(account: str, order: str) -> str:
@@ -40,14 +48,14 @@ class Reporting(Task):
             note("refused", _payment(**kwargs), self.name, type(error).__name__)
 
 
-@app.task(name="charge", base=Reporting)
+@app.task(name="charge", base=Reporting, **RETRIES)
 @semel.celery.idempotent(client, "charge", on_unknown="hold", **BY_ORDER)
 def charge(account: str, order: str) -> str:
     with shop.noted():
         return shop.call_provider("charge", _payment(account, order))
 
 
-@app.task(name="ship", base=Reporting)
+@app.task(name="ship", base=Reporting, **RETRIES)
 @semel.celery.idempotent(client, "ship", on_unknown="retry", **BY_ORDER)
 def ship(charged: str, account: str, order: str) -> str:
     with shop.noted():

@@ -18,6 +18,7 @@ settings.configure(
         "client": semel.Client(**shop.TIMEOUTS),
         "operation": "django",
         "caller": lambda request: request.headers["X-Account"],
+        "labels": lambda request, body: {"order": json.loads(body)["order"]},
         "on_unknown": "hold",
     },
 )

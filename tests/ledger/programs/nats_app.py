@@ -33,11 +33,12 @@ async def handle(messages, lane):
         key=lambda message: message.data.decode().partition("/")[2],
         scope=lambda message: message.data.decode().partition("/")[0],
         payload=lambda message: message.data,
+        labels=lambda message: {"order": message.data.decode().partition("/")[2]},
         on_unknown="hold",
     )
     for delivery in deliveries:
         message, payment = delivery.message, delivery.message.data.decode()
-        if delivery.action == "redeliver":
+        if delivery.action == "redeliver" or (shop.UNATTENDED and delivery.status == "held"):
             await message.nak(delay=1)
         elif delivery.action == "ack":
             note("answered", payment)

@@ -11,6 +11,8 @@ from tests.ledger.programs.taps import names, note, tap_client
 from tests.ledger.timings import RECORD_TIMEOUT, TIMEOUT
 
 TIMEOUTS = {"timeout": TIMEOUT, "record_timeout": RECORD_TIMEOUT}
+UNATTENDED = bool(os.environ["LEDGER_UNATTENDED"])
+"""No customer asks twice, so a queue must not drop a message whose key is held."""
 _PROVIDER = os.environ["LEDGER_PROVIDER"]
 
 tap_client()
