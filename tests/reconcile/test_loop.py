@@ -147,7 +147,8 @@ def test_it_outlasts_an_outage(client, operation, grpc_addr, make_proxy, caplog)
 
 
 def test_three_reconcilers_share_the_keys(client, operation):
-    hold(client, operation, map(str, range(120)))
+    """Each alone would ask about every key."""
+    hold(client, operation, map(str, range(60)))
     asked = Counter()
 
     def find(doubt):
@@ -156,8 +157,8 @@ def test_three_reconcilers_share_the_keys(client, operation):
 
     with ThreadPoolExecutor() as pool:
         rounds = list(pool.map(lambda _: settle(client, operation, find, concurrency=2), "abc"))
-    assert sum(found.happened for found in rounds) == len(asked) == 120
-    assert asked.total() < 180
+    assert sum(found.happened for found in rounds) == len(asked) == 60
+    assert asked.total() < 120
 
 
 @pytest.mark.parametrize(

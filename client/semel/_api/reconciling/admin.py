@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC
 from typing import Any
 
@@ -19,6 +20,14 @@ from semel.v1 import admin_pb2 as pb
 from semel.v1.admin_pb2_grpc import AdminServiceStub
 
 _PAGE_SIZE = 1000
+_RESOLUTIONS = 250  # The most that one ResolveMany takes.
+
+
+@dataclass
+class _Check:
+    request: pb.ResolveRequest
+    unchanged: bool | None = None
+    error: SemelError | None = None
 
 
 class Doubts:
@@ -30,6 +39,8 @@ class Doubts:
         self._stubs = [AdminServiceStub(channel) for channel in self._channels]
         self._timeout = session.timeout
         self._name = name
+        self._unchecked: list[_Check] = []
+        self._checking = asyncio.Lock()
         self._filter = pb.ListRequest(
             namespace=session.namespace,
             operation=operation,
@@ -60,15 +71,37 @@ class Doubts:
             request.page_token = page.next_page_token
 
     async def is_unchanged(self, entry: pb.Entry) -> bool:
-        """Asked by a dry run, since the server paces every List."""
-        return not has_changed(await self.resolve(entry, None, None, dry_run=True))
+        """Asked by a dry run, since the server paces every List. Checks that queue share a call."""
+        self._unchecked.append(check := _Check(self._request(entry, None, None)))
+        async with self._checking:
+            while check.unchanged is None and check.error is None:
+                checks = self._unchecked[:_RESOLUTIONS]
+                del self._unchecked[:_RESOLUTIONS]
+                try:
+                    refusals = await self._resolve([it.request for it in checks], dry_run=True)
+                    for it, refusal in zip(checks, refusals, strict=True):
+                        it.unchanged = not has_changed(refusal)
+                except SemelError as error:
+                    for it in checks:
+                        it.error = error
+        if check.error is not None:
+            raise check.error
+        return bool(check.unchanged)
 
     async def resolve(
         self, entry: pb.Entry, result: Result | None, receipt: Fingerprints | None, *, dry_run: bool
     ) -> SemelError | None:
         """Returns the refusal, if any. There is one if the record has changed at all."""
+        request = self._request(entry, result, receipt)
+        try:
+            return (await self._resolve([request], dry_run=dry_run))[0]
+        except InvalidArgumentError as invalid:
+            return invalid
+
+    def _request(
+        self, entry: pb.Entry, result: Result | None, receipt: Fingerprints | None
+    ) -> pb.ResolveRequest:
         request = pb.ResolveRequest(
-            namespace=entry.namespace,
             scope=entry.scope,
             key=entry.key,
             attempt=entry.record.attempt,
@@ -83,19 +116,24 @@ class Doubts:
             request.reason = "found its receipt" if receipt else "found that it happened"
         if receipt:
             request.fingerprint, request.strict_fingerprint = receipt.basic, receipt.strict
+        return request
+
+    async def _resolve(
+        self, requests: list[pb.ResolveRequest], *, dry_run: bool
+    ) -> list[SemelError | None]:
         many = pb.ResolveManyRequest(
-            namespace=entry.namespace, resolutions=[request], dry_run=dry_run
+            namespace=self._filter.namespace, resolutions=requests, dry_run=dry_run
         )
-        try:
-            (answer,) = (await self._call("ResolveMany", many)).resolutions
-        except InvalidArgumentError as invalid:
-            return invalid
-        if not answer.HasField("error"):
-            return None
-        error = error_from_status(answer.error.code, answer.error.reason, answer.error.message)
-        if isinstance(error, UnavailableError):
-            raise error
-        return error
+        refusals: list[SemelError | None] = []
+        for answer in (await self._call("ResolveMany", many)).resolutions:
+            refusal = None
+            if answer.HasField("error"):
+                status = answer.error
+                refusal = error_from_status(status.code, status.reason, status.message)
+                if isinstance(refusal, UnavailableError):
+                    raise refusal
+            refusals.append(refusal)
+        return refusals
 
     async def _call(self, method: str, request: object) -> Any:
         """Tries each address once, and stays with the one that answers."""
