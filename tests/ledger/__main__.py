@@ -5,9 +5,9 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from tests.ledger.apps import APPS
 from tests.ledger.faults import FAULTS
 from tests.ledger.mutants import MUTANTS
+from tests.ledger.roster import APPS
 from tests.ledger.run import Plan, run
 
 parser = argparse.ArgumentParser(

@@ -297,11 +297,3 @@ class Nats(QueueApp):
 
     async def send(self, payment: str) -> None:
         await self._broker.publish("payments", payment.encode())
-
-
-APPS: dict[str, type[App]] = {
-    app.name: app for app in [FastApi, Orders, Django, Node, Celery, Nats]
-}
-WITH_RETRIES = ("fastapi", "django", "node", "celery", "nats")
-# `fastapi` charges before it commits, which only a retry can finish.
-UNATTENDED = ("orders", "django", "node", "celery", "nats")

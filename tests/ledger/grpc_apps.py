@@ -3,7 +3,6 @@
 import asyncio
 import random
 import subprocess
-from abc import abstractmethod
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -31,13 +30,6 @@ _TRY_AGAIN = {
 
 class GrpcApp(BehindGateway):
     scheme = "grpc"
-
-    @abstractmethod
-    def build(self, directory: Path) -> list[str]:
-        """Returns the service's command, without its port."""
-
-    def command(self) -> list[str]:
-        return self.build(self.world.journal_path.parent)
 
     async def connect(self, cleanup: AsyncExitStack) -> None:
         self._stubs = []
@@ -75,9 +67,9 @@ class GrpcApp(BehindGateway):
 class Go(GrpcApp):
     name, effects, share, room = "go", ("go",), 0.03, 30
 
-    def build(self, directory: Path) -> list[str]:
+    def command(self) -> list[str]:
         """With the libraries of the Go client's module, and none of its code."""
-        binary = str(directory / "go_app")
+        binary = str(self.world.journal_path.with_name("go_app"))
         _run(program("go"), "build", "-o", binary, SOURCES / "go_app.go", cwd=ROOT / "sdks/go")
         return [binary]
 
@@ -85,7 +77,8 @@ class Go(GrpcApp):
 class Java(GrpcApp):
     name, effects, share, room = "java", ("java",), 0.03, 30
 
-    def build(self, directory: Path) -> list[str]:
+    def command(self) -> list[str]:
+        directory = self.world.journal_path.parent
         listed, source = directory / "classpath", SOURCES / "java_app"
         maven = [program("nice"), "-n", "5", program("mvn"), "--batch-mode", "--quiet"]
         _run(*maven, "dependency:build-classpath", f"-Dmdep.outputFile={listed}", cwd=source)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import uvloop
 
-from tests.ledger.apps import APPS, UNATTENDED, WITH_RETRIES, App
+from tests.ledger.apps import App
 from tests.ledger.audit import UNATTENDED_COUNTS, WRONG_VERDICT, Books, Record
 from tests.ledger.checker import Checker, Problem
 from tests.ledger.customers import Customers, CustomersWhoAskOnce
@@ -22,6 +22,7 @@ from tests.ledger.journal import Note, Reader
 from tests.ledger.provider import Connection
 from tests.ledger.reconcilers import serve_findings, start_reconcilers
 from tests.ledger.records import read_records
+from tests.ledger.roster import APPS, UNATTENDED, WITH_RETRIES
 from tests.ledger.world import World
 from tests.support import janitor
 
