@@ -102,7 +102,7 @@ class Record(msgspec.Struct, frozen=True):
     """The answer to a Lookup. All times are the store's.
 
     `matches` says whether the key was used for the payload that the Lookup gave, if it gave one.
-    `downstream_key` is that of the step in the label "semel.step", or else the gateway's.
+    `downstream_key` is that of the step in the label "semel.step", and empty without one.
     """
 
     state: State
@@ -135,6 +135,8 @@ class Unrecorded(msgspec.Struct, frozen=True):
     """How many of either have been given up because they did not fit."""
     abandoned: int = 0
     """How many results have been given up by `close` or an exit."""
+    oldest: float = 0.0
+    """The longest that one of the results has been on its way, in seconds."""
 
 
 class Findings(msgspec.Struct, frozen=True):

@@ -81,15 +81,120 @@ tests:
   - interval: 1m
     input_series:
       - series: idempotency_open_record_age_seconds{namespace="payments", state="held"}
-        values: 0+60x10
+        values: 0+60x12
     alert_rule_test:
-      - {alertname: SemelRecordsHeld, eval_time: 4m}
+      - {alertname: SemelRecordsHeld, eval_time: 9m}
       - alertname: SemelRecordsHeld
-        eval_time: 6m
+        eval_time: 11m
         exp_alerts:
           - exp_labels: {severity: ticket, namespace: payments}
             exp_annotations:
-              summary: A key in payments has been held for over 5 minutes.
+              summary: A key in payments has been held for over 10 minutes.
+
+  - interval: 1m
+    input_series:
+      - series: idempotency_open_record_age_seconds{namespace="payments", state="in_doubt"}
+        values: 0+60x70
+      - series: idempotency_open_record_age_seconds{namespace="payments", state="held"}
+        values: 0x70
+      - series: idempotency_open_record_age_seconds{namespace="payouts", state="in_doubt"}
+        values: 0+60x70
+      - series: idempotency_open_record_age_seconds{namespace="payouts", state="held"}
+        values: 0+60x70
+    alert_rule_test:
+      - {alertname: SemelRecordsInDoubt, eval_time: 59m}
+      - alertname: SemelRecordsInDoubt
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: ticket, namespace: payments}
+            exp_annotations:
+              summary: A key in payments has been in doubt for over an hour.
+
+  - interval: 1m
+    input_series:
+      - series: semel_reconciler_last_call_timestamp_seconds{namespace="payments", instance="restarted"}
+        values: 0+60x10 stale
+      - series: semel_reconciler_last_call_timestamp_seconds{namespace="payouts", instance="a"}
+        values: 0x40
+      - series: semel_reconciler_last_call_timestamp_seconds{namespace="payouts", instance="b"}
+        values: 0+60x40
+    alert_rule_test:
+      - {alertname: SemelReconcilerStopped, eval_time: 24m}
+      - alertname: SemelReconcilerStopped
+        eval_time: 26m
+        exp_alerts:
+          - exp_labels: {severity: ticket, namespace: payments}
+            exp_annotations:
+              summary: No reconciler of payments has called for 15 minutes.
+
+  - interval: 1m
+    input_series:
+      - series: semel_kept_endings_dropped_total
+        values: 0x9 3x9
+    alert_rule_test:
+      - {alertname: SemelResultsDropped, eval_time: 9m}
+      - alertname: SemelResultsDropped
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: A server or a gateway had no room for a result that waited to be stored.
+
+  - interval: 1m
+    input_series:
+      - series: semel_kept_endings_dropped_total
+        values: 0x19
+      - series: semel_gateway_dropped_results_total
+        values: 0x9 3x9
+    alert_rule_test:
+      - {alertname: SemelResultsDropped, eval_time: 9m}
+      - alertname: SemelResultsDropped
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: A server or a gateway had no room for a result that waited to be stored.
+
+  - interval: 1m
+    input_series:
+      - series: semel_gateway_unrecorded_results
+        values: 6x19
+      - series: semel_gateway_unrecorded_age_seconds
+        values: 0.01x9 0+60x9
+    alert_rule_test:
+      - {alertname: SemelResultsWaiting, eval_time: 11m}
+      - alertname: SemelResultsWaiting
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: Results have waited in memory for 2 minutes, and a restart would lose them.
+
+  - interval: 1m
+    input_series:
+      - series: semel_kept_endings
+        values: 0x9 4x9
+    alert_rule_test:
+      - {alertname: SemelResultsWaiting, eval_time: 10m}
+      - alertname: SemelResultsWaiting
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: Results have waited in memory for 2 minutes, and a restart would lose them.
+
+  - interval: 1m
+    input_series:
+      - series: semel_settings_refused
+        values: 0x9 1x9
+    alert_rule_test:
+      - {alertname: SemelSettingsRefused, eval_time: 10m}
+      - alertname: SemelSettingsRefused
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: The settings file was refused, so a token that it revokes still works.
 
   - interval: 1m
     input_series:

@@ -43,11 +43,54 @@ groups:
         annotations:
           summary: Servers are shedding calls.
 
+      # A reconciler takes a key after 5 minutes, so this leaves it time.
       - alert: SemelRecordsHeld
-        expr: max by (namespace) (idempotency_open_record_age_seconds{state="held"}) > 300
+        expr: max by (namespace) (idempotency_open_record_age_seconds{state="held"}) > 600
         labels: {severity: ticket}
         annotations:
-          summary: A key in {{ $labels.namespace }} has been held for over 5 minutes.
+          summary: A key in {{ $labels.namespace }} has been held for over 10 minutes.
+
+      # Held records count as in doubt too. The last line leaves them to the alert above.
+      - alert: SemelRecordsInDoubt
+        expr: >
+          max by (namespace) (idempotency_open_record_age_seconds{state="in_doubt"}) > 3600
+          > max by (namespace) (idempotency_open_record_age_seconds{state="held"})
+        labels: {severity: ticket}
+        annotations:
+          summary: A key in {{ $labels.namespace }} has been in doubt for over an hour.
+
+      # A server that restarts loses the gauge, so this looks back a day.
+      - alert: SemelReconcilerStopped
+        expr: >
+          time() - max by (namespace)
+          (max_over_time(semel_reconciler_last_call_timestamp_seconds[1d])) > 900
+        labels: {severity: ticket}
+        annotations:
+          summary: No reconciler of {{ $labels.namespace }} has called for 15 minutes.
+
+      - alert: SemelResultsDropped
+        expr: >
+          sum(increase(semel_kept_endings_dropped_total[15m])) > 0
+          or sum(increase(semel_gateway_dropped_results_total[15m])) > 0
+        labels: {severity: page}
+        annotations:
+          summary: A server or a gateway had no room for a result that waited to be stored.
+
+      # A busy gateway always has some results on their way, so it is their age that matters.
+      - alert: SemelResultsWaiting
+        expr: >
+          sum(semel_gateway_unrecorded_results and semel_gateway_unrecorded_age_seconds > 120) > 0
+          or sum(min_over_time(semel_kept_endings[2m])) > 0
+        labels: {severity: page}
+        annotations:
+          summary: Results have waited in memory for 2 minutes, and a restart would lose them.
+
+      - alert: SemelSettingsRefused
+        expr: max(semel_settings_refused) == 1
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: The settings file was refused, so a token that it revokes still works.
 
       - alert: SemelRecordsStuck
         expr: max by (namespace) (idempotency_open_record_age_seconds{state="in_progress"}) > 900

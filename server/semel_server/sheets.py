@@ -28,6 +28,7 @@ _FINDING = ("outcome", "status", "headers", "body", "reason")
 _NAME = ("namespace", "scope", "key", "attempt")
 _FACTS = ("operation", "account", "state", "since", "known_runs", "downstream_key")
 _READ = (*_NAME, *_FINDING, "record", "revision")
+_HEADERS = ({"record", "key"}, {"record", "outcome"}, {"key", "attempt"})
 # Whether each outcome says that the work happened.
 _OUTCOMES = {"happened": True, "nothing_happened": False, "not_run": False}
 _RECORD_PREFIX = "r1."
@@ -37,8 +38,8 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 # What decoding leaves of a byte that is not UTF-8.
 _UNREADABLE = "\ufffd"
 _WHAT_IS_READ = (
-    "CSV or JSON Lines with a `key` or `record` column, as from `semel list --format csv`,"
-    " or what `semel list --json` prints"
+    "CSV or JSON Lines with the `record` column that `semel list --format csv` writes, or with"
+    " `key` and `attempt` columns, or what `semel list --json` prints"
 )
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.RESULT_BYTES))
@@ -159,7 +160,7 @@ def _header(lines: list[str]) -> tuple[int, str, list[str]]:
         for delimiter in ",;\t|":
             cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
             columns = [*map(_word, cells)]
-            if {"key", "record"} & {*columns}:
+            if any(needed.issubset(columns) for needed in _HEADERS):
                 return place, delimiter, columns
     raise ValueError(f"the file must be {_WHAT_IS_READ}")
 

@@ -6,8 +6,10 @@ import pytest
 
 import semel
 from semel import State
+from semel._transport.endpoint import Endpoint
 from tests.client.relay import Relay
 from tests.client.sides import outlast
+from tests.ops.helpers import Api
 
 
 class Rejected(Exception):
@@ -119,13 +121,16 @@ async def test_a_generator_is_refused_and_never_acknowledged(service, key):
         assert (await client.lookup(key, operation="ship")).state is State.ABSENT
 
 
-def test_a_message_that_failed_long_ago_is_not_acknowledged_unhandled(semel_sandbox):
+def test_a_message_that_failed_long_ago_is_held_and_runs_once_resolved(semel_sandbox):
     client, messages = semel.Client(), [{"id": 1}]
     first = consume(client, "", messages, lambda message: 1 / 0, on_unknown="retry")
     assert first == [("failed", "redeliver")]
     semel_sandbox.advance(2 * 86400)
     later = consume(client, "", messages, pytest.fail, on_unknown="retry")
-    assert later == [("expired", "dead_letter")]
+    assert later == [("held", "dead_letter")]
+    with Endpoint(semel_sandbox.address).open() as channel:
+        Api(channel).resolve(scope="ship", key="1", attempt=1, not_run=True, reason="never shipped")
+    assert consume(client, "", messages, lambda _: None, on_unknown="retry") == [("done", "ack")]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import asyncio
 from concurrent.futures import wait
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import pytest
 from django.db import transaction
@@ -194,6 +195,10 @@ def test_erasure_takes_one_accounts_results_and_leaves_its_keys_used(empty, clie
             assert call(later, db, *name) == f"card of {name[1]}"
     results = [bytes(row[0]) for row in committed(empty, "SELECT result FROM semel_receipts")]
     assert sum(b"card of" in result for result in results) == len(others)
+    with ledger.connect() as db:
+        erase = partial(semel.receipts.erase, db, namespace="default")
+        assert [erase(scope="pay:Ann b", key=f"{key}-{n}") for n in (1, 0, 0)] == [0, 1, 0]
+        assert [erase(scope=scope) for scope in ("ann", "ann b")] == [0, 1]
 
     async def again():
         async with await AsyncAlchemySession(empty, None).connect() as db:

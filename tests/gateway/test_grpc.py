@@ -274,5 +274,6 @@ def test_the_reconciler_is_told_the_labels_and_its_json_becomes_the_response(ope
     assert outcome(bank.start(request, extra=[("x-tenant", "a")]))[0] is StatusCode.INTERNAL
     eventually(lambda: bank.call(request) != HELD)
     assert (bank.call(request), bank.runs) == ("ch", 1)
-    assert questions[0]["labels"] == {"why": "rent", "tenant": "a", "semel.rpc": "/bank/Charge"}
+    own = {"semel.rpc": "/bank/Charge", "semel.step": "upstream"}
+    assert questions[0]["labels"] == {"why": "rent", "tenant": "a", **own}
     assert questions[0]["downstream_key"] == dict(bank.metadata[0])["semel-downstream-key"]

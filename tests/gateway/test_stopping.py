@@ -55,6 +55,7 @@ def finish_during(outage, shop, gate, count):
         gate.set()
         assert [answer.result().text for answer in answers] == ["paid"] * count
     assert shop.metric("semel_gateway_unrecorded_results") == count
+    assert shop.metric("semel_gateway_unrecorded_age_seconds") > 0
     return keys
 
 

@@ -94,6 +94,8 @@ def test_resolve_stores_the_bytes_of_a_file_and_redact_erases_them(api, semel, t
     (tmp_path / "body").write_bytes(b"\xff\x00body\r\n")
     common = ["k", "--namespace", "payments", "--operator", "alice", "--reason", "ticket 7"]
     result = ["--result-file", tmp_path / "body", "--code", 201, "--header", "Location: /a:b"]
+    assert "it is not JSON" in semel("resolve", *common, "--attempt", 1, *result).err
+    result.append("--raw")
     assert semel("resolve", *common, "--attempt", 1, *result).status == 0
     assert api.claim(key="k", fingerprint="f").result == pb.Result(
         code=201, body=b"\xff\x00body\r\n", headers=[{"name": "Location", "value": "/a:b"}]

@@ -14,7 +14,7 @@ from semel_server.stores.sqlite import SqliteStore
 from tests.ops.helpers import SHORT_LEASE, bearer, metric, refusal, serve
 from tests.support.waiting import eventually
 
-LABELS = {"order": "=né 42", "semel.path": "/orders"}
+LABELS = {"order": "=né 42", "semel.step": "charge"}
 ANA = "charge:ana"
 
 
@@ -44,14 +44,13 @@ def in_doubt(api, **filters):
 
 def test_a_record_says_what_it_was_for(site):
     token = site.admin.doubt("k", ANA, labels=LABELS)
-    sent = downstream_key("default", ANA, "k", "upstream")
+    sent = downstream_key("default", ANA, "k", "charge")
     (listed,) = in_doubt(site.support)
     site.admin.complete(key="k", scope=ANA, token=token)
     for record in (listed.record, site.admin.lookup(key="k", scope=ANA)):
         assert (record.labels, record.downstream_key) == (LABELS, sent)
-    site.admin.start(key="step", labels={"semel.step": "charge"})
-    shown = site.admin.lookup(key="step").downstream_key
-    assert shown == downstream_key("default", "", "step", "charge")
+    site.admin.start(key="no step", http=True)
+    assert site.admin.lookup(key="no step").downstream_key == ""
 
 
 def test_labels_past_their_limits_are_refused_and_not_quoted(site):

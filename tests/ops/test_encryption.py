@@ -20,6 +20,7 @@ from tests.support.waiting import eventually
 
 OLD, NEW = "0a" * 32, "0b" * 32
 MARKERS = {b"KEYMARK", b"SCOPEMARK", b"RESULTMARK", b"STEPMARK", b"MESSAGEMARK", b"REASONMARK"}
+MARKERS.add(b"LABELMARK")
 
 
 @pytest.fixture
@@ -58,7 +59,7 @@ def test_a_dump_shows_markers_only_without_a_key(request, kind, keys, make_redis
     server = closing(serve(**storage, encryption_keys=keys))
     api = connect(server)
     api.finish("KEYMARK", b"RESULTMARK", "SCOPEMARK")
-    token = api.start(key="open")
+    token = api.start(key="open", labels={"order": "LABELMARK"})
     api.renew(key="open", token=token, checkpoint={"data": b"STEPMARK"})
     api.fail(key="open", token=token, kind=pb.FAILURE_KIND_UNKNOWN, message="MESSAGEMARK")
     api.resolve(key="open", attempt=1, not_run=True, reason="REASONMARK")

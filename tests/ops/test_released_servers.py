@@ -50,6 +50,17 @@ def test_an_attempt_may_move_between_them(both):
         assert {api.claim(key=key, **USD).result.body for api in (first, second)} == {b"paid"}
 
 
+def test_labels_and_counts_outlast_the_releases_rewrites(both):
+    key = new_key()
+    both.new.doubt(key, labels={"order": "42"}, observed=True)
+    for api in [both.new] * 20 + [both.old] * 3:
+        api.fail(key=key, token=api.start(key=key), kind=pb.FAILURE_KIND_RETRYABLE)
+    both.old.finish(key)
+    entry = both.new.history(key=key).entry
+    assert entry.record.labels == {"order": "42"}
+    assert (entry.runs.not_run, entry.runs.at_most, entry.runs.observed) == (23, 2, True)
+
+
 def test_the_release_never_replays_what_was_corrected(both):
     key = new_key()
     both.old.finish(key, b"wrong")
@@ -75,7 +86,7 @@ def test_regions_replay_and_pass_on_no_fingerprint(released, postgres, redis, cl
         server.address = address
         closing(server)
     home, away = (connect(server, "pay") for server in servers.values())
-    token = eventually(lambda: away.start(key="k", **USD), ignoring=Exception)
+    token = eventually(lambda: away.start(key="k", **USD, labels={"a": "b"}), ignoring=Exception)
     away.complete(key="k", token=token, result=pb.Result(body=b"paid"))
     for _ in range(3):
         assert away.claim(key="k", **USD).result.body == b"paid"
@@ -87,4 +98,5 @@ def test_regions_replay_and_pass_on_no_fingerprint(released, postgres, redis, cl
     assert reply.replies[0].lookup.result.body == b"paid"
     assert not any(word in reply.SerializeToString() for word in (b"digest", b"strict"))
     if released is None:
+        assert away.lookup(key="k").labels == {"a": "b"}
         assert metric(servers["away"].ops_address, "idempotency_cache_hit_total", tier="redis")

@@ -43,7 +43,7 @@ def with_checkpoint(api, key, scope):
 def test_correct_replaces_the_result_and_nothing_else(api, semel):
     api.finish("k", b"wrong")
     before = api.lookup(key="k")
-    assert semel("correct", "k", "--result", "right", "--code", 200, *WHY).status == 0
+    assert semel("correct", "k", "--result", "right", "--code", 200, "--raw", *WHY).status == 0
     replay = api.claim(key="k", fingerprint="f")
     assert (replay.result, replay.attempt) == (pb.Result(code=200, body=b"right"), 1)
     assert replay.expires_at == before.expires_at
@@ -61,10 +61,10 @@ def test_a_record_that_changed_since_it_was_shown_is_left_alone(api, semel):
     api.finish("k", b"first")
     shown = api.history(key="k").entry.revision
     assert shown in semel("lookup", "k").out
-    assert semel("correct", "k", "--result", "second", "--revision", shown, *WHY).status == 0
-    for command in (["correct", "k", "--result", "third"], ["redact", "k"]):
+    assert semel("correct", "k", "--result", '"second"', "--revision", shown, *WHY).status == 0
+    for command in (["correct", "k", "--result", "3"], ["redact", "k"]):
         assert "RECORD_CHANGED" in semel(*command, "--revision", shown, *WHY).err
-    assert api.lookup(key="k").result.body == b"second"
+    assert api.lookup(key="k").result.body == b'"second"'
 
 
 def test_a_late_result_changes_the_revision_at_the_same_attempt(api):
@@ -82,9 +82,11 @@ def test_an_http_record_needs_its_status_and_type(api, semel):
     resolve = ["resolve", "k", "--attempt", 1, "--result", "{}", *WHY]
     typed = ["--header", "Content-Type: application/json"]
     for incomplete in ([], ["--code", 201], typed):
-        assert "a code from 200 to 599" in semel(*resolve, *incomplete).err
+        assert "a code from 200 to 599" in semel(*resolve, *incomplete, "--raw").err
+    assert "a status of 200 to 599" in semel(*resolve, *typed).err
+    assert "Content-Length" in semel(*resolve, "--code", 201, "--header", "Content-Length: 9").err
     assert semel(*resolve, "--code", 201, *typed).status == 0
-    assert "a code from 200 to 599" in semel("correct", "k", "--result", "{}", *WHY).err
+    assert "a status of 200 to 599" in semel("correct", "k", "--result", "{}", *WHY).err
     assert api.claim(key="k", fingerprint="f").result.code == 201
 
 
@@ -128,12 +130,24 @@ def test_an_attempt_in_progress_may_finish_and_erase_says_so(api, semel):
     named = {"key": "k", "scope": "ship:ana"}
     token = with_checkpoint(api, **named)
     done = semel("erase", "--account", "ana", *WHY)
-    assert (done.status, "Still in progress: 1" in done.out) == (1, True)
+    assert (done.status, "Still in progress: 1" in done.out) == (0, True)
     resent = api.claim(**named, fingerprint="f", attempt_id="a" * 16)
     assert resent.outcome == pb.OUTCOME_IN_PROGRESS
     api.complete(**named, token=token, result=pb.Result(body=b"secret"))
-    assert semel("erase", "--account", "ana", *WHY).status == 0
-    assert api.lookup(**named).result.omitted
+    assert api.lookup(**named).result == pb.Result(omitted=True)
+
+
+def test_a_change_to_a_record_with_a_receipt_says_what_is_left(api, semel):
+    named = {"key": "it's", "scope": "pay:ana"}
+    api.complete(**named, token=api.start(**named, **RECONCILE, has_receipt=True))
+    api.finish("plain", scope="pay:bo")
+    call = "semel.receipts.erase(db, namespace='default', "
+    for command in (["correct", "--result", "1"], ["redact"]):
+        told = semel(*command, "it's", "--scope", "pay:ana", *WHY).err
+        assert f"""{call}scope='pay:ana', key="it's")""" in told
+        assert semel(*command, "plain", "--scope", "pay:bo", *WHY).err == ""
+    assert f"{call}account='ana')" in semel("erase", "--account", "ana", *WHY).err
+    assert semel("erase", "--account", "bo", *WHY).err == ""
 
 
 def test_resolve_takes_many_keys_and_a_dry_run_changes_nothing(api, semel):
@@ -198,7 +212,10 @@ def test_the_how_to(api, tmp_path):
     api.hold("held")
     run = partial(shell, directory=tmp_path, KEY="order 1", SCOPE="shop:ana", ACCOUNT="ana")
     run(correct, REVISION=re.search(r"Revision +(\w+)", run(look))[1])
-    run(try_erase + save + try_resolve)
+    run(try_erase + save)
+    sheet = tmp_path / "held.csv"
+    sheet.write_bytes(sheet.read_bytes().replace(b'"","","","",""', b"nothing_happened,,,,"))
+    run(try_resolve)
     assert api.lookup(**named).result.body == b'{"total": 12}'
     assert api.lookup(key="held").held
     run(erase + resolve)

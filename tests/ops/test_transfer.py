@@ -40,7 +40,7 @@ def rows(url):
 def fill(api):
     """Records of every kind. Returns the token of one that is in progress."""
     api.finish(ODD, b"\0\xff" * 300_000, scope="charge:ana")
-    api.hold("held", message="timed out")
+    api.hold("held", message="timed out", labels={"order": ODD})
     api.fail(key="failed", token=api.start(key="failed"), kind=pb.FAILURE_KIND_RETRYABLE)
     token = api.start(key="running", lease={"seconds": 3600})
     api.renew(key="running", token=token, checkpoint={"data": b"step"})
@@ -87,7 +87,8 @@ def test_rows_come_back_unchanged_through_every_store(
     with serve(store=database) as server:
         api = connect(server)
         api.complete(key="running", token=token)
-        assert [entry.key for entry in api.list(held=True).entries] == ["held"]
+        (held,) = api.list(held=True).entries
+        assert (held.key, held.record.labels) == ("held", {"order": ODD})
         assert refusal(api.claim, key="damaged", fingerprint="f").reason == "CORRUPT_RECORD"
 
 

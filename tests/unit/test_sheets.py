@@ -128,11 +128,11 @@ def test_rows_that_disagree_about_a_record_are_both_refused():
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"", "`key` or `record` column"),
+        (b"key,outcome\n", "`key` and `attempt` columns"),
         (b"PK\x03\x04", "export it as CSV"),
         (b'key,attempt\n"a,1\nb,1\n', "line 2 is not CSV"),
         (b"key,attempt,outcome,body\na,1,happened,[1,2]\n", "more cells than the header"),
-        (b"key,outcome,Outcome\n", "two columns"),
+        (b"key,attempt,outcome,Outcome\n", "two columns"),
         (b'{"key": "a"}\n7\n', "line 2 must be a JSON object"),
     ],
 )

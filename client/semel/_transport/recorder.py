@@ -59,6 +59,7 @@ class _Entry:
     call: Call[None]
     owner: Owner | None
     size: int
+    taken_at: float
     # Its size counts against the bound.
     admitted: bool = False
 
@@ -91,10 +92,10 @@ class Recorder:
 
     def unrecorded(self) -> Unrecorded:
         with self._lock:
-            owners = [entry.owner for entry in list(self._entries)]
-            withdrawals = owners.count(None)
-            results = len(owners) - withdrawals
-            return Unrecorded(results, withdrawals, self._size, self._dropped, self._abandoned)
+            entries, now = list(self._entries), time.monotonic()
+            ages = [now - entry.taken_at for entry in entries if entry.owner is not None]
+            counts = len(ages), len(entries) - len(ages), self._size, self._dropped, self._abandoned
+            return Unrecorded(*counts, max(ages, default=0.0))
 
     def take(self, call: Call[None], owner: Owner | None, caller_waits: float = 0) -> None:
         """Takes charge of an ending that is about to be sent, and of its owner's lease.
@@ -104,7 +105,7 @@ class Recorder:
         if not self._exits_watched:
             self._exits_watched = True
             exits.watch()
-        entry = _Entry(call, owner, 2 * call.size + _ENTRY_BYTES)
+        entry = _Entry(call, owner, 2 * call.size + _ENTRY_BYTES, time.monotonic())
         call.background = True
         call.then += (partial(self._call_ended, entry),)
         with self._lock:

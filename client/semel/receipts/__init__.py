@@ -7,20 +7,17 @@ connection, or a Django connection. Those that start with `a` take the async one
 from collections.abc import Callable
 from typing import Any
 
-from semel._attempt.accounts import spellings
 from semel._attempt.doubt import Doubt
 from semel._transport.session import BaseClient
 from semel._transport.sync_async import BLOCKING, SUSPENDING, finish
-from semel._values.keys import Key, key_text
-from semel.errors import InvalidArgumentError
-from semel.model import Result, Span
-from semel.receipts import _format, _prune
+from semel._values.keys import Key
+from semel.model import Span
+from semel.receipts import _erase, _prune
 from semel.receipts._database import Database, database_for, dialect_named, sql
 from semel.receipts._find import ReceiptFinder
 
 __all__ = ["acreate_table", "aerase", "aprune", "create_table", "erase", "find", "prune", "schema"]
 
-_ERASE_BATCH = 100  # Each result may take 1 MiB.
 _SCHEMA = {
     "postgresql": ("create_table", "create_index"),
     "mysql": ("create_table",),
@@ -76,16 +73,31 @@ async def aprune(
     return await _prune.prune(database_for(handle, SUSPENDING), namespace, older_than, client)
 
 
-def erase(handle: object, *, namespace: str, account: Key) -> int:
+def erase(
+    handle: object,
+    *,
+    namespace: str,
+    account: Key | None = None,
+    scope: str | None = None,
+    key: Key | None = None,
+) -> int:
     """Erases the results in one account's receipts, under every operation. Returns how many.
 
+    In place of `account`, give a `scope` as `semel lookup` shows it, and for one receipt its `key`.
     The receipts stay, so their work never runs again.
     """
-    return finish(_erase(database_for(handle, BLOCKING), namespace, account))
+    return finish(_erase.erase(database_for(handle, BLOCKING), namespace, account, scope, key))
 
 
-async def aerase(handle: object, *, namespace: str, account: Key) -> int:
-    return await _erase(database_for(handle, SUSPENDING), namespace, account)
+async def aerase(
+    handle: object,
+    *,
+    namespace: str,
+    account: Key | None = None,
+    scope: str | None = None,
+    key: Key | None = None,
+) -> int:
+    return await _erase.erase(database_for(handle, SUSPENDING), namespace, account, scope, key)
 
 
 async def _create_table(database: Database) -> None:
@@ -94,32 +106,3 @@ async def _create_table(database: Database) -> None:
             lock = ("lock_schema",) if database.dialect == "postgresql" else ()
             for name in (*lock, *_SCHEMA[database.dialect]):
                 await database.query(name, {})
-
-
-async def _erase(database: Database, namespace: str, account: Key) -> int:
-    if not (text := key_text("account", account)):
-        raise InvalidArgumentError("account must not be empty")
-    names = spellings(text)
-    tails = [":" + name for name in names] * 3
-    parameters = {
-        **dict(zip(("first", "second", "third"), tails, strict=False)),
-        "namespace": namespace or "default",
-        "limit": _ERASE_BATCH,
-    }
-    total, after = 0, b""
-    while True:
-        async with database.transaction():
-            rows = await database.query("of_account", {**parameters, "after": after})
-            for row_id, scope, version, data in rows:
-                after = bytes(row_id)
-                fingerprints, result = _format.decode("", version, data)
-                if result is None:
-                    continue
-                erased = Result(result.code, failed=result.failed, omitted=True)
-                # MySQL's comparison ignores trailing spaces.
-                if result != erased and scope.partition(":")[2] in names:
-                    encoded = _format.encode(erased, fingerprints.strict)
-                    await database.query("replace_result", {"id": after, "result": encoded})
-                    total += 1
-        if len(rows) < _ERASE_BATCH:
-            return total

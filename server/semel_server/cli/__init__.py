@@ -17,6 +17,7 @@ from semel_server.cli import (
     reconcile,
     recover,
     repair,
+    resolve,
     serve,
     tokens,
     transfer,
@@ -49,7 +50,7 @@ app.command()(tokens.token)
 app.command()(read.lookup)
 app.command("list")(read.list_records)
 app.command()(read.stats)
-app.command()(repair.resolve)
+app.command()(resolve.resolve)
 app.command()(repair.correct)
 app.command()(repair.redact)
 app.command()(erase.erase)

@@ -17,7 +17,7 @@ from semel_server.cli.remote import (
 )
 from semel_server.wording import pasted
 
-_COUNTS = ("matched", "erased", "held", "in_progress")
+_COUNTS = ("matched", "erased", "held", "in_progress", "with_receipt")
 
 
 def erase(
@@ -30,7 +30,7 @@ def erase(
     address: Address = None,
     json: Json = False,
 ) -> None:
-    """Erase an account's results, failure messages and checkpoints. Its keys stay used."""
+    """Erase an account's results, failure messages, checkpoints and labels. Its keys stay used."""
     account, scope = pasted(account), pasted(scope)
     if bool(account) == bool(scope):
         raise CommandError("give one of --account and --scope")
@@ -52,7 +52,9 @@ def erase(
             _summarise(counts, dry_run)
         for record_id in corrupt_ids:
             note(f"The row with id {record_id} cannot be read, and may be this account's.")
-        admin.incomplete = bool(corrupt_ids or counts["in_progress"])
+        admin.incomplete = bool(corrupt_ids)
+        if counts["with_receipt"]:
+            _point_to_receipts(request, counts["with_receipt"])
         if not request.namespace:
             known = admin.call("Namespaces", pb.NamespacesRequest()).namespaces
             if others := [it.name for it in known if it.name != "default"]:
@@ -79,4 +81,13 @@ def _summarise(counts: dict[str, int], dry_run: bool) -> None:
     if counts["held"]:
         say(f"Unfinished and without a checkpoint, so held until resolved: {counts['held']:,}.")
     if counts["in_progress"]:
-        say(f"Still in progress: {counts['in_progress']:,}. Run this again when they have ended.")
+        say(f"Still in progress: {counts['in_progress']:,}. Their results will not be kept.")
+
+
+def _point_to_receipts(request: pb.EraseRequest, count: int) -> None:
+    owner = f"account={request.account!r}" if request.account else f"scope={request.scope!r}"
+    note(
+        f"With a receipt: {count:,}. The application's database still has those results."
+        " To erase them, run there:"
+    )
+    note(f"  semel.receipts.erase(db, namespace={request.namespace or 'default'!r}, {owner})")

@@ -4,13 +4,22 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any
+from enum import StrEnum
+from typing import Annotated, Any, Literal
 
 import typer
 
 from semel_server.wording import plain
 
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSONL = "jsonl"
+
+
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+FormatOption = Annotated[Format, typer.Option(case_sensitive=False, help="How to print the rows.")]
 
 # Wider than any row. A key that was wrapped or cut could not be copied.
 _WIDTH = 100_000
@@ -35,6 +44,24 @@ def say(text: str = "") -> None:
 def note(text: str) -> None:
     sys.stdout.flush()
     print(plain(text), file=sys.stderr)
+
+
+def sheet_form(asked: Format, json: bool) -> Literal["csv", "jsonl"] | None:
+    if asked is Format.TABLE:
+        return None
+    if json:
+        raise CommandError("give one of --json and --format")
+    return "csv" if asked is Format.CSV else "jsonl"
+
+
+def print_bytes(text: bytes) -> None:
+    """A file gets these exact bytes, whatever the locale. A terminal gets them as plain text."""
+    if sys.stdout.isatty():
+        for line in text.splitlines():
+            say(line.decode("utf-8-sig"))
+    else:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text)
 
 
 def print_json(value: object) -> None:

@@ -7,12 +7,25 @@ from enum import StrEnum
 from typing import Annotated
 
 import typer
-from google.protobuf.duration_pb2 import Duration
 
 from semel.v1 import admin_pb2 as pb
+from semel_server import sheets
 from semel_server.cli import views
-from semel_server.cli.output import CommandError, Json, note, option, print_json, say
+from semel_server.cli.filters import Label, OlderThan, Operation, Since, Until, duration, filters
+from semel_server.cli.output import (
+    CommandError,
+    Format,
+    FormatOption,
+    Json,
+    note,
+    option,
+    print_bytes,
+    print_json,
+    say,
+    sheet_form,
+)
 from semel_server.cli.remote import Address, Admin, Key, Namespaces, connect, pasted_key
+from semel_server.core.limits import PAGE_ENTRIES
 from semel_server.core.record import key_digest
 from semel_server.verdict import verdict
 from semel_server.wording import bare, pasted
@@ -23,6 +36,7 @@ _FULL_RECORDS = 10
 # An account's list goes to the end.
 _ROWS_PER_LIST = 100_000
 _PAGE_SIZE = 250
+_DEFAULT_LIMIT = 100
 
 AnyScope = Annotated[str | None, option("TEXT", "Only this scope. [default: any]")]
 
@@ -78,9 +92,11 @@ def list_records(
     state: Annotated[
         ListedState | None, typer.Option(case_sensitive=False, help="Only this state.")
     ] = None,
-    older_than: Annotated[
-        str | None, option("SPAN", "In that state at least this long, as in 10m.")
-    ] = None,
+    operation: Operation = None,
+    label: Label = None,
+    since: Since = None,
+    until: Until = None,
+    older_than: OlderThan = None,
     newer_than: Annotated[str | None, option("SPAN", "In that state at most this long.")] = None,
     scope: AnyScope = None,
     account: Annotated[str | None, option("ID", "Only this account, under any operation.")] = None,
@@ -92,13 +108,22 @@ def list_records(
         bool, typer.Option("--oldest-first", help="With one of the first four states.")
     ] = False,
     limit: Annotated[
-        int, typer.Option(min=1, metavar="N", help="For each namespace and --key-hash.")
-    ] = 100,
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="For each namespace and --key-hash. [default: 100, or all with --format]",
+        ),
+    ] = None,
     after: Annotated[str | None, option("TOKEN", "Go on from where a listing stopped.")] = None,
     address: Address = None,
+    format: FormatOption = Format.TABLE,
     json: Json = False,
 ) -> None:
     """List records, without their results."""
+    form = sheet_form(format, json)
+    # A file is taken for the whole list, so it is not cut short unless that is asked for.
+    limit = limit or (None if form else _DEFAULT_LIMIT)
     if key_hash and not all(digits.strip() for digits in key_hash):
         raise CommandError("--key-hash must not be empty")
     if account is not None and not pasted(account):
@@ -110,10 +135,10 @@ def list_records(
         scope=scope and pasted(scope),
         in_doubt=state is ListedState.IN_DOUBT,
         held=state is ListedState.HELD,
-        older_than=_duration("--older-than", older_than),
-        newer_than=_duration("--newer-than", newer_than),
+        newer_than=duration("--newer-than", newer_than),
         page_token=after and after.strip(),
     )
+    request.MergeFrom(filters(operation, label, since, until, older_than))
     if state and not (request.in_doubt or request.held):
         request.MergeFrom(pb.ListRequest(state=f"STATE_{state.name}"))
     with connect(address) as admin:
@@ -124,7 +149,7 @@ def list_records(
                 for digits in sorted({digits.strip().lower() for digits in key_hash or [""]}):
                     request.namespace, request.key_hash = name, digits
                     _collect(found, admin, request, limit)
-        _show_list(found, json)
+        _show_list(found, form, json)
 
 
 def stats(namespace: Namespaces = None, address: Address = None, json: Json = False) -> None:
@@ -171,21 +196,21 @@ def _note_losses(admin: Admin, namespaces: list[str], key: str) -> None:
                 note(f"{name}: {verdict(history).title}. {verdict(history).text}")
 
 
-def _collect(found: _Found, admin: Admin, wanted: pb.ListRequest, limit: int) -> None:
+def _collect(found: _Found, admin: Admin, wanted: pb.ListRequest, limit: int | None) -> None:
     request = copy(wanted)
-    rows = 0
+    rows = listed = 0
     while True:
-        request.page_size = min(limit, _PAGE_SIZE)
+        request.page_size = min(limit - listed, PAGE_ENTRIES) if limit else PAGE_ENTRIES
         page: pb.ListResponse = admin.call("List", request)
         found.entries += page.entries
         found.corrupt_ids += page.corrupt_ids
-        limit, rows = limit - len(page.entries), rows + page.rows_read
+        listed, rows = listed + len(page.entries), rows + page.rows_read
         request.page_token = page.next_page_token
         if page.partial:
             note(f"{request.namespace} has too many open records to order. Some are left out.")
         if not page.next_page_token:
             return
-        if not limit or (rows >= _ROWS_PER_LIST and not request.account):
+        if limit and (listed == limit or (rows >= _ROWS_PER_LIST and not request.account)):
             found.more.setdefault(request.namespace, page.next_page_token)
             return
 
@@ -207,15 +232,17 @@ def _show(admin: Admin, entries: list[pb.Entry], json: bool) -> None:
         views.print_history(history)
 
 
-def _show_list(found: _Found, json: bool) -> None:
+def _show_list(found: _Found, form: sheets.Form | None, json: bool) -> None:
     found.entries.sort(key=lambda entry: (entry.namespace, entry.since.ToMicroseconds()))
     if json:
         entries = [views.as_dict(entry) for entry in found.entries]
         print_json({"entries": entries, "corrupt_ids": found.corrupt_ids, "more": found.more})
         return
-    if found.entries:
+    if form:
+        print_bytes(sheets.write_entries(found.entries, form))
+    elif found.entries:
         views.print_entries(found.entries)
-    else:
+    if not found.entries:
         note("No records match so far." if found.more else "No records match.")
     _report_corrupt(found)
     for name, token in found.more.items():
@@ -225,16 +252,3 @@ def _show_list(found: _Found, json: bool) -> None:
 def _report_corrupt(found: _Found) -> None:
     for record_id in found.corrupt_ids:
         note(f"The row with id {record_id} is corrupt.")
-
-
-def _duration(flag: str, text: str | None) -> Duration | None:
-    if text is None:
-        return None
-    from semel_server.config.spans import parse_span
-
-    duration = Duration()
-    try:
-        duration.FromMicroseconds(parse_span(text))
-    except ValueError as error:
-        raise CommandError(f"{flag}: {error}") from None
-    return duration

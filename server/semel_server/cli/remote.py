@@ -34,6 +34,10 @@ Namespaces = Annotated[
 Namespace = Annotated[str | None, option("NAME", "[default: SEMEL_NAMESPACE, or default]")]
 Operator = Annotated[str | None, option("NAME", "Who decided. [default: your login name]")]
 Reason = Annotated[str, option("TEXT", "Why. It is kept in the record's history.")]
+Scope = Annotated[str, option("TEXT", "As `semel lookup` shows it. [default: the empty scope]")]
+Revision = Annotated[
+    str, option("HEX", "As `semel lookup` shows it. Refuses a record that has changed since.")
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and stop.")]
 Key = Annotated[
     str,

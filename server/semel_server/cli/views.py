@@ -25,13 +25,16 @@ def as_dict(message: Message) -> dict[str, Any]:
 
 
 def print_entries(entries: Sequence[pb.Entry]) -> None:
-    print_table(
-        [
-            (e.namespace, e.scope, e.key, state(e), e.record.attempt, _time(e.since))
-            for e in entries
-        ],
-        ["NAMESPACE", "SCOPE", "KEY", "STATE", "ATTEMPT", "SINCE"],
-    )
+    header = ["NAMESPACE", "SCOPE", "KEY", "STATE", "ATTEMPT", "SINCE"]
+    rows = [
+        [e.namespace, e.scope, e.key, state(e), e.record.attempt, _time(e.since)] for e in entries
+    ]
+    if any(e.record.labels for e in entries):
+        header += ["DOWNSTREAM KEY", "LABELS"]
+        for row, entry in zip(rows, entries, strict=True):
+            labels = sorted(entry.record.labels.items())
+            row += [entry.record.downstream_key, " ".join(map("=".join, labels))]
+    print_table(rows, header)
 
 
 def print_history(history: pb.HistoryResponse) -> None:
@@ -58,23 +61,6 @@ def print_history(history: pb.HistoryResponse) -> None:
         say("The work commits with a receipt, so the next retry settles this by itself.")
     elif history.entry.in_doubt:
         _print_next_steps(history.entry)
-
-
-def print_resolutions(
-    done: Sequence[tuple[pb.ResolveRequest, pb.Resolution]], effect: str, *, dry_run: bool
-) -> None:
-    word = "would be resolved" if dry_run else "resolved"
-    if done:
-        print_table(
-            [
-                (r.namespace or "default", r.scope, r.key, it.error.message or word)
-                for r, it in done
-            ],
-            ["NAMESPACE", "SCOPE", "KEY", "OUTCOME"],
-        )
-    resolved = sum(resolution.HasField("entry") for _, resolution in done)
-    ending = "Nothing has changed" if dry_run or not resolved else effect
-    say(f"{resolved:,} of {len(done):,} {word}. {ending}.")
 
 
 def print_stats(by_namespace: Mapping[str, pb.StatsResponse]) -> None:

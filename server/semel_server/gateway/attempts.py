@@ -4,15 +4,12 @@ import logging
 from contextlib import suppress
 
 import semel
-from semel._for_server import downstream_key
+from semel._for_server import downstream_key, labels
 from semel._for_server.grpc import VERDICTS, Verdict
 from semel_server.gateway.exchange import Exchange
 from semel_server.gateway.headers import RawHeaders
 
 log = logging.getLogger(__name__)
-
-# What `semel.current().downstream_key` takes to give the value of Semel-Downstream-Key.
-DOWNSTREAM_STEP = "upstream"
 
 _OUTCOMES = {name.encode(): name for name in VERDICTS}
 
@@ -29,7 +26,7 @@ def begin_forwarding(exchange: Exchange) -> RawHeaders:
 
 def _attempt_headers(work: semel.Work) -> RawHeaders:
     # Asking `work` would say that the upstream has used the key, and then even its 401 would hold.
-    key = downstream_key(work.namespace, work.scope, work.key, DOWNSTREAM_STEP)
+    key = downstream_key(work.namespace, work.scope, work.key, labels.GATEWAY_STEP)
     return [
         (b"semel-attempt", b"%d" % work.attempt),
         (b"semel-previous-unknown", b"true" if work.previous_unknown else b"false"),

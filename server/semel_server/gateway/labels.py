@@ -11,13 +11,16 @@ from semel.asgi import Scope
 from semel.fingerprint import parse_pointers
 from semel_server.gateway.setting_types import check_token
 
+# With this, a record shows the Semel-Downstream-Key that its request was sent with.
+OWN_LABELS = {rules.STEP: rules.GATEWAY_STEP}
+
 
 class LabelTable:
     """What a client sent is cut to fit, so a label never fails a request."""
 
     def __init__(self, table: Mapping[str, str]) -> None:
         """Raises ValueError for a table that is past the limits of labels."""
-        self._fixed = rules.checked(table)
+        self._fixed = OWN_LABELS | rules.checked(table)
         self._headers: dict[str, str] = {}
         self._pointers: dict[str, tuple[str, ...]] = {}
         for name, text in table.items():

@@ -12,7 +12,7 @@ from semel.asgi import App, Scope
 from semel_server.core.errors import ConfigError
 from semel_server.gateway.callers import Caller, single_tenant
 from semel_server.gateway.headers import RawHeaders
-from semel_server.gateway.labels import LabelTable
+from semel_server.gateway.labels import OWN_LABELS, LabelTable
 from semel_server.gateway.proxy import Proxy
 from semel_server.gateway.route_settings import OTHER, Protection
 from semel_server.gateway.settings import GatewaySettings
@@ -118,7 +118,7 @@ def _middleware_options(
         "ignore_headers": protection.ignore_headers,
         "classify": protection.classify,
         "challenge": protection.challenge,
-        "labels": LabelTable(protection.labels).of_request if protection.labels else None,
+        "labels": LabelTable(protection.labels).of_request if protection.labels else OWN_LABELS,
         "max_body": int(protection.max_body),
     }
     return {name: value for name, value in options.items() if value is not None}

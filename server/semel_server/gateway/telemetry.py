@@ -159,6 +159,7 @@ class Telemetry(Collector):
             ("connections", "Clients' open connections.", len(self.connections())),
             ("late_answers_due", "Requests that go on after a 504.", len(self._traffic.late)),
             ("unrecorded_results", "Results that wait to be recorded.", waiting.results),
+            ("unrecorded_age_seconds", "The longest that one has waited.", waiting.oldest),
             ("unrecorded_withdrawals", "Claims that wait to be withdrawn.", waiting.withdrawals),
             ("unrecorded_bytes", "The memory that those two take.", waiting.size),
             ("buffered_bytes", "Bytes of the budget that are in use.", budget.used),

@@ -6,17 +6,13 @@ from typing import Any
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from semel._for_server import downstream_key
+from semel._for_server import downstream_key, labels
 from semel.v1 import idempotency_pb2 as pb
 from semel_server.core import rules
 from semel_server.core.commands import Answer, Claim, Command, Lookup, Policy, Renew, Verdict
 from semel_server.core.errors import Reason, Refusal
 from semel_server.core.limits import FOREVER, MILLISECOND, SECOND
 from semel_server.core.record import Record, Result, Status
-
-# What `semel.current().downstream_key` takes to give the value of Semel-Downstream-Key.
-_GATEWAY_STEP = "upstream"
-_STEP_LABEL = "semel.step"
 
 _LEASE_LOST = Refusal(Reason.LEASE_LOST, "this attempt no longer owns the key")
 
@@ -90,9 +86,12 @@ def fill_record(out: pb.LookupResponse, record: Record | None, policy: Policy, n
 
 
 def fill_downstream_key(out: pb.LookupResponse, namespace: str, scope: str, key: str) -> None:
-    """It is apart from `fill_record` because a Redis copy has no scope or key."""
-    step = out.labels.get(_STEP_LABEL, _GATEWAY_STEP)
-    out.downstream_key = downstream_key(namespace, scope, key, step)
+    """The step is never guessed. Whoever asks a provider for the wrong key finds no charge.
+
+    This is apart from `fill_record` because a Redis copy has no key.
+    """
+    if key and (step := out.labels.get(labels.STEP)) is not None:
+        out.downstream_key = downstream_key(namespace, scope, key, step)
 
 
 def fill_time(out: Timestamp | Duration, microseconds: int) -> None:

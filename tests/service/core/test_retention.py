@@ -67,11 +67,11 @@ def test_retention_starts_again_with_each_change(new_key, advance):
     ("checkpoint", "kind", "state"),
     [
         (None, RETRYABLE, pb.STATE_ABSENT),
-        ({"sequence": 1}, RETRYABLE, pb.STATE_EXPIRED),
-        (None, UNKNOWN, pb.STATE_EXPIRED),
+        ({"sequence": 1}, RETRYABLE, pb.STATE_FAILED),
+        (None, UNKNOWN, pb.STATE_UNKNOWN),
     ],
 )
-def test_only_a_record_that_may_have_acted_leaves_a_tombstone(
+def test_a_record_that_may_have_acted_stays_as_long_as_a_tombstone(
     key, advance, checkpoint, kind, state
 ):
     token = key.acquire()
@@ -79,7 +79,10 @@ def test_only_a_record_that_may_have_acted_leaves_a_tombstone(
     key.fail(token, kind)
     advance(DAY + 1)
     record = key.lookup()
-    assert (record.state, record.HasField("checkpoint")) == (state, False)
+    assert (record.state, record.HasField("checkpoint")) == (state, bool(checkpoint))
+    assert record.held == (kind == UNKNOWN)
+    advance(7 * DAY)
+    assert key.lookup().state == pb.STATE_ABSENT
 
 
 def test_forever_means_never(new_key, advance):

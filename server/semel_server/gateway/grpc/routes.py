@@ -23,7 +23,7 @@ from semel_server.gateway.grpc.catalog import Method
 from semel_server.gateway.grpc.proxy import GrpcProxy
 from semel_server.gateway.grpc.schema import Schema
 from semel_server.gateway.grpc.settings import verdicts_by_code
-from semel_server.gateway.labels import LabelTable
+from semel_server.gateway.labels import OWN_LABELS, LabelTable
 from semel_server.gateway.problems import GatewayProblem, Refused
 from semel_server.gateway.route_settings import Protection
 from semel_server.gateway.routes import shared_options
@@ -110,6 +110,7 @@ def guard_options(
     options["caller"] = lambda call: account({"headers": call.headers})
     if protection.classify is not None:
         options["classify"] = verdicts_by_code(protection.classify).get
+    options["labels"] = OWN_LABELS
     if protection.labels:
         options["labels"] = partial(_labels, LabelTable(protection.labels))
     return options

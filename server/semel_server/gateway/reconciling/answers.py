@@ -10,7 +10,6 @@ from google.protobuf.message import Message
 
 from semel import NOTHING_HAPPENED, Doubt, Result
 from semel._for_server import NotKnown, Unusable, labels, result_of_message
-from semel_server.gateway.attempts import DOWNSTREAM_STEP
 
 MessageOf = Callable[[str, Any], Message]
 """Makes a gRPC method's response from its JSON form, given the method's full name."""
@@ -45,7 +44,9 @@ def question(doubt: Doubt) -> bytes:
             "attempt": doubt.attempt,
             "since": doubt.since,
             "labels": doubt.labels,
-            "downstream_key": doubt.downstream_key(doubt.labels.get(labels.STEP, DOWNSTREAM_STEP)),
+            "downstream_key": doubt.downstream_key(
+                doubt.labels.get(labels.STEP, labels.GATEWAY_STEP)
+            ),
             "checkpoint": checkpoint,
         }
     )

@@ -18,8 +18,7 @@ _FINDINGS = (Action.RESOLVED_WITH_RESULT, Action.RESOLVED_AS_NOT_RUN)
 def fill_entry(out: pb.Entry, record_id: bytes, record: Record, policy: Policy, now: int) -> None:
     _fill_name(out, record_id, policy.namespace, record.scope, record.key)
     fill_record(out.record, record, policy, now)
-    if record.key:  # A record that was written back from Redis has none.
-        fill_downstream_key(out.record, policy.namespace, record.scope, record.key)
+    fill_downstream_key(out.record, policy.namespace, record.scope, record.key)
     out.in_doubt = rules.in_doubt(record, now)
     fill_time(out.since, since(record, now))
     out.revision = revision(record)

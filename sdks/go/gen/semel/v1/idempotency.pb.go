@@ -1358,7 +1358,7 @@ type LookupResponse struct {
 	// From the last grant that had any.
 	Labels map[string]string `protobuf:"bytes,15,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The key that a provider would have seen: the downstream key of the step that the label
-	// "semel.step" names. Without that label, the one that the gateway sends.
+	// "semel.step" names. The gateway sets that label. Empty without it.
 	DownstreamKey string `protobuf:"bytes,16,opt,name=downstream_key,json=downstreamKey,proto3" json:"downstream_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
