@@ -6,6 +6,7 @@ import threading
 import grpc
 import pytest
 from grpc import StatusCode
+from grpc.aio._call import StreamStreamCall
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
@@ -57,31 +58,28 @@ def test_a_refusal_keeps_its_status_while_the_caller_is_still_sending(open_strea
     assert codes == {StatusCode.PERMISSION_DENIED}
 
 
-def test_a_cancelled_upload_never_passes_for_whole(open_stream):
-    endings = []
+def test_a_cancelled_upload_never_passes_for_whole(open_stream, monkeypatch):
+    # To a Python service, too, a cancellation may look like an end. So this watches the gateway.
+    finished, ended, done_writing = [], [], StreamStreamCall.done_writing
+    monkeypatch.setattr(
+        StreamStreamCall, "done_writing", lambda call: finished.append(1) or done_writing(call)
+    )
 
     def talk(requests, context):
-        ended = threading.Event()
-        context.add_callback(ended.set)
-        try:
-            yield from requests
-        finally:
-            endings.append(ended)
+        context.add_callback(lambda: ended.append(1))
+        yield from requests
 
     stub = open_stream(talk)
-    with pytest.MonkeyPatch.context() as patch:
-        # To a Python service, too, a cancellation may look like an end. So this watches the wire.
-        finished = []
-        patch.setattr(grpc.aio._call.StreamStreamCall, "done_writing", finished.append)
-        for _ in range(30):
-            requests = queue.Queue()
-            requests.put(b"half")
-            call = stub(iter(requests.get, None), 30)
-            assert next(call) == b"half"
-            call.cancel()
-            requests.put(None)
-        eventually(lambda: len(endings) == 30 and all(it.is_set() for it in endings))
-    assert not finished
+    assert (list(stub(iter([b"whole"]), 30)), len(finished)) == ([b"whole"], 1)
+    for _ in range(200):
+        requests = queue.Queue()
+        requests.put(b"half")
+        call = stub(iter(requests.get, None), 30)
+        assert next(call) == b"half"
+        call.cancel()
+        requests.put(None)
+    eventually(lambda: len(ended) == 201)
+    assert len(finished) == 1
 
 
 def test_a_call_with_no_key_is_cancelled_with_its_caller(open_bank):

@@ -23,7 +23,7 @@ async def pass_through(call: GrpcCall, upstream: GrpcUpstream) -> Reply:
     metadata, context = as_metadata(begin_forwarding(call)), call.context
     stub: Any = (await upstream.connected()).stream_stream(call.path)
     sent = stub(metadata=metadata, timeout=context.time_remaining())
-    upload = asyncio.create_task(_upload(context, sent))
+    upload = asyncio.create_task(_upload(call, sent))
     try:
         await _download(sent, context)
         trailing, _ = response_metadata(await sent.trailing_metadata())
@@ -33,7 +33,8 @@ async def pass_through(call: GrpcCall, upstream: GrpcUpstream) -> Reply:
         sent.cancel()
 
 
-async def _upload(context: Any, sent: Any) -> None:
+async def _upload(call: GrpcCall, sent: Any) -> None:
+    context = call.context
     with suppress(grpc.aio.BaseError, grpc.aio.AioRpcError):
         while isinstance(message := await context.read(), bytes):
             if not await write(sent, message):
@@ -42,7 +43,8 @@ async def _upload(context: Any, sent: Any) -> None:
         # would pass for whole. gRPC has reported a cancellation by the end of one more read.
         await context.read()
         await sent.wait_for_connection()
-        await sent.done_writing()
+        if not call.reply.cancelled():  # This task's own cancellation comes a few steps later.
+            await sent.done_writing()
 
 
 async def _download(sent: Any, context: Any) -> None:
