@@ -255,7 +255,7 @@ def test_an_erasure_counts_first_and_runs_once(admin, api, key):
     assert "2, of which 2 with data to erase" in counted.text and "The next retry" in counted.text
     assert "Held afterwards 1" in counted.text and retry(api, "paid", mine).result.body
     done = when_ended(admin, admin.send(counted, "/erasure"))
-    assert "may remain" in done.text and "Still in progress 1" in done.text
+    assert "is erased" in done.text and "Still in progress 1. Their results will not" in done.text
     assert admin.send(counted, "/erasure").url == done.url
     assert retry(api, "paid", mine).result.omitted and retry(api, "paid", other).result.body
 

@@ -144,6 +144,19 @@ def has_a_receipt(api, key):
     api.doubt(key, on_unknown=pb.ON_UNKNOWN_RECONCILE, has_receipt=True)
 
 
+def was_reconciled(api, key):
+    late = api.start(key=key, lease=SHORT_LEASE, on_unknown=pb.ON_UNKNOWN_RECONCILE)
+    eventually(lambda: api.lookup(key=key).held)
+    token = api.start(key=key, on_unknown=pb.ON_UNKNOWN_RECONCILE)
+    api.complete(key=key, token=token, source=pb.SOURCE_RECONCILED)
+    refusal(api.complete, key=key, token=late)
+
+
+def was_observed(api, key):
+    api.complete(key=key, token=api.start(key=key, observed=True))
+    api.claim(key=key, fingerprint="f", observed=True)
+
+
 def is_running(api, key):
     api.start(key=key, lease={"seconds": 3600})
 
@@ -160,6 +173,8 @@ def is_running(api, key):
         (went_silent, ["Held", "may or may not have run", "Went silent", "are refused"]),
         (reported_after_a_wrong_resolution, ["The work ran once, but", "not at the provider"]),
         (has_a_receipt, ["In doubt", "Nobody needs to act"]),
+        (was_reconciled, ["The work ran once", "Found an earlier attempt's result", "too late"]),
+        (was_observed, ["only observed", "A duplicate ran", "observes runs the work again"]),
         (is_running, ["In progress", "A retry waits"]),
     ],
 )

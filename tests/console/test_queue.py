@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import pytest
 
+import semel
 from semel.v1 import idempotency_pb2 as pb
 from tests.console.helpers import filled_in
 from tests.ops.helpers import SHORT_LEASE, refusal
@@ -52,9 +53,12 @@ def queue(admin, api, key):
 
 def test_it_shows_labels_and_filters_by_them_and_by_time(queue, api):
     queue.hold("a", labels={"batch": "7"})
-    queue.hold("b", "c", labels={"batch": "8"})
+    queue.hold("b", "c", labels={"batch": "8", "semel.step": "charge"})
     entry = api.history(key="b", scope=queue.scope).entry
-    assert f"b {entry.record.downstream_key}" in queue.page().text
+    assert (
+        f"b {semel.downstream_key('payments', queue.scope, 'b', 'charge')} (step charge)"
+        in queue.page().text
+    )
     assert "batch=8" in queue.page().text and queue.keys(label=" batch = 8 ") == ["b", "c"]
     moment = entry.since.ToDatetime()
     assert queue.keys(until=moment.isoformat()) == ["a"]

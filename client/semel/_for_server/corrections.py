@@ -17,7 +17,8 @@ def corrected_headers(
     for name, value in headers:
         if name == _REPAIRS and body != old_body:
             try:
-                repair = _carried_over(*map(msgspec.json.decode, (value, old_body, body)))
+                old, new = msgspec.json.decode(old_body), msgspec.json.decode(body)
+                repair = _carried_over(msgspec.json.decode(value), old, new)
             except msgspec.DecodeError:
                 continue
             if repair:

@@ -38,6 +38,7 @@ class Erasure:
                 totals.erased += page.erased
                 totals.held += page.held
                 totals.in_progress += page.in_progress
+                totals.with_receipt += page.with_receipt
                 totals.corrupt_ids.extend(page.corrupt_ids)
                 totals.progress = page.progress
                 request.page_token = page.next_page_token

@@ -90,16 +90,18 @@ def _parts(findings: Sequence[Finding]) -> list[list[Finding]]:
 
 def _request(finding: Finding, operator: str) -> pb.ResolveRequest:
     target = finding.target
-    return pb.ResolveRequest(
+    request = pb.ResolveRequest(
         scope=target.scope,
         key=target.key,
         attempt=target.attempt,
         revision=target.revision,
         result=finding.result,
-        not_run=True if finding.result is None else None,
         reason=finding.reason,
         operator=operator,
     )
+    if finding.result is None:
+        request.not_run = True
+    return request
 
 
 def _note(outcome: Outcome, finding: Finding, resolution: pb.Resolution) -> None:
@@ -116,7 +118,9 @@ def _note(outcome: Outcome, finding: Finding, resolution: pb.Resolution) -> None
     ran = earlier.action == pb.ACTION_RESOLVED_WITH_RESULT
     how = "the work happened" if ran else "nothing happened"
     why = f"Already resolved by {earlier.who} on {wording.utc(earlier.at)}: {how}."
-    if ran == (finding.result is not None):
+    if resolution.current.in_doubt:
+        outcome.refused.append(LeftOut(finding.target, f"{why} It is in doubt again."))
+    elif ran == (finding.result is not None):
         outcome.already.append(LeftOut(finding.target, why))
     else:
         outcome.refused.append(LeftOut(finding.target, f"{why} That is not what you found."))

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from semel._for_server import labels as helper_labels
 from semel.v1 import admin_pb2 as pb
 from semel.v1 import idempotency_pb2 as base
 from semel_server import wording
@@ -100,6 +101,8 @@ def timeline(history: pb.HistoryResponse) -> list[Moment]:
 def _telling(event: pb.Event) -> Telling:
     if event.action in (pb.ACTION_COMPLETED, pb.ACTION_FAILED_FINAL) and event.source in _FOUND:
         return _FOUND[event.source]
+    if event.action == pb.ACTION_LATE_COMPLETE_REFUSED and event.source in _FOUND:
+        return Telling("quiet", "Found a result too late", "It did no work of its own.")
     return _ACTIONS.get(event.action) or Telling("quiet", wording.action(event.action).capitalize())
 
 
@@ -114,7 +117,18 @@ def labels(entry: pb.Entry) -> list[tuple[str, str]]:
     return sorted(entry.record.labels.items(), key=lambda it: (it[0].startswith("semel."), it[0]))
 
 
+def downstream_step(entry: pb.Entry) -> str:
+    """Whose downstream key the entry has. Any other step gave a provider another key."""
+    return f"step {entry.record.labels.get(helper_labels.STEP)}"
+
+
 def next_retry(entry: pb.Entry) -> str:
+    if entry.runs.observed:
+        return f"A service that only observes runs the work again. Otherwise: {_enforced(entry)}"
+    return _enforced(entry)
+
+
+def _enforced(entry: pb.Entry) -> str:
     record = entry.record
     if record.HasField("result"):
         return replay(record.result, http=entry.http)

@@ -59,4 +59,5 @@ class Answers:
 
 def usable(entry: Entry, result: Result) -> Result:
     """What to store, or InvalidArgumentError if no retry of this key could read it."""
-    return result_message(usable_result(entry, read_result(result)))
+    checked: Result = result_message(usable_result(entry, read_result(result)))
+    return checked

@@ -51,7 +51,7 @@ class Repair:
         effects = {it.target.http: it.effect for it in self.findings}
         if len(set(effects.values())) == 1:
             return effects.popitem()[1]
-        return f"HTTP requests: {effects[True]} The others: {effects[False]}"
+        return f"{effects[False]} An HTTP request gets status {self.answers.code.strip()}."
 
     def _result_for(self, target: Target) -> Result | None:
         if self.result is None or not (self.result.omitted and self.http):

@@ -50,7 +50,7 @@ async def search(visit: Visit) -> Response:
         found=found,
         searched=[it.name for it in searched],
         no_such_key=asked == "key" and by == "account",
-        losses={} if visit["after"] else await _losses(visit, searched, key),
+        losses={} if visit["after"] and found.after else await _losses(visit, searched, key),
         more=found.after and link("/search", by=by, q=typed, after=found.after),
         key_hash=key_digest(key).hex(),
     )
