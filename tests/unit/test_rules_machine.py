@@ -95,8 +95,9 @@ class OneKey(RuleBasedStateMachine):
         ending=st.none() | endings,
         retry_after=st.sampled_from([None, None, 15, 110]),
         receipt=st.booleans(),
+        meanwhile=st.sampled_from([None, "an outage", "receipts are adopted"]),
     )
-    def begin(self, policy, sequence, ending, retry_after, receipt):
+    def begin(self, policy, sequence, ending, retry_after, receipt, meanwhile):
         """Start some way in: few purely random histories get as far."""
         self.policy = policy
         on_unknown = OnUnknown.RECONCILE if receipt else OnUnknown.RETRY
@@ -105,8 +106,11 @@ class OneKey(RuleBasedStateMachine):
         if ending:
             self.abandon(1, ending)
         if retry_after:
-            self.time_passes(retry_after, short=False, outage=False)
+            self.time_passes(retry_after, short=False, outage=meanwhile == "an outage")
             self.reap()
+            if meanwhile == "an outage":
+                self.resolve(0, None, reconciler=True)
+            receipt |= meanwhile == "receipts are adopted"
             self.claim(PAYLOADS[0], 5 * SECOND, "b", OnUnknown.RECONCILE, receipt, 0)
 
     @rule(policy=policies)
