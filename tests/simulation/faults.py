@@ -292,21 +292,22 @@ fault("clock", 1.5, "store_clock_behind")(partial(_clock_stepped, (-HOUR, -9 * D
 fault("clock", 0.5, "all_clocks_ahead")(partial(_clock_stepped, (HOUR, 9 * DAY), True))
 
 
-@fault("clock", 0.5, beside=("redis", "link"))
+@fault("clock", 2, beside=("redis", "link"))
 async def clock_stepped_twice(run):
-    """Servers restart during the first step, or are away when it ends."""
+    """Servers restart during a first step ahead, or are away when a first step back ends."""
     dice, stepped = run.world.dice, asynccontextmanager(_clock_stepped)
-    errors, starts_during = dice.choice(((HOUR, 9 * DAY), (-HOUR, -9 * DAY))), dice.random() < 0.5
+    errors = [dice.choice((HOUR, 9 * DAY, -HOUR, -9 * DAY))]
     async with stepped(errors, False, run):
         await asyncio.sleep(2)
         for server in run.production.servers:
             server.kill()
-        if starts_during:
+        if errors[0] > 0:
             replace_dead(run.production)
         await asyncio.sleep(1)
     replace_dead(run.production)
     await run.callers.call_for(3, 1)
     async with stepped(errors, False, run):
+        await asyncio.sleep(1.5)
         yield
 
 
