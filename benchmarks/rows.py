@@ -21,7 +21,7 @@ SYSTEMS = {
     "bare": "Handler alone",
 }
 # The drivers that are programs of their own, in sdks/.
-LANGUAGES = ("typescript", "go")
+LANGUAGES = ("typescript", "go", "java")
 PEERS = {"powertools", "dbos", "restate"}
 _ON_POSTGRES = {"semel", "dbos", "pgbench"}
 
@@ -148,6 +148,7 @@ def table(records: int) -> dict[str, Row]:
         "python": _against_stubs("Python", "tasks"),
         "typescript": _against_stubs("TypeScript", "typescript"),
         "go": _against_stubs("Go", "go"),
+        "java": _against_stubs("Java", "java"),
         "lone": _lone("async", "tasks"),
         "lone-sync": _lone("sync", "threads"),
         "middleware": _middleware("16 callers", 16),

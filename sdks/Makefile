@@ -1,4 +1,4 @@
-# Builds and checks the TypeScript and Go clients. The top Makefile and tests/sdks call these targets.
+# Builds and checks the TypeScript, Go and Java clients. The top Makefile and tests/sdks call these targets.
 ROOT := $(abspath ..)
 BUILD := $(ROOT)/build/sdks
 export PATH := $(ROOT)/.venv/bin:$(ROOT)/.tools/conda/bin:$(PATH)
@@ -12,7 +12,11 @@ NPM := cd typescript && npm
 GO := CGO_ENABLED=0 go
 GO_TOOL = $$($(GO) -C $(ROOT)/sdks/go/tools tool -n $(1))
 
-.PHONY: lint format generate check-generated typescript go test-go
+# The JVM's quick compiler is enough for a build, and takes half the CPU.
+MVN := MAVEN_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC $$MAVEN_OPTS" mvn -B -q -f java/pom.xml
+JARS := java/drivers/target/.built
+
+.PHONY: lint format generate check-generated typescript go java install-java test-go test-java
 
 lint: $(NODE_MODULES)
 	$(NPM) run --silent lint
@@ -22,10 +26,12 @@ lint: $(NODE_MODULES)
 		$(GO) -C $$module vet ./...; \
 		(cd $$module && CGO_ENABLED=0 $(call GO_TOOL,staticcheck) ./...); \
 	done
+	$(MVN) spotless:check compile spotbugs:check
 
 format: $(NODE_MODULES)
 	$(NPM) run --silent format
 	gofmt -w go
+	$(MVN) spotless:apply
 
 generate: $(NODE_MODULES)
 	cd .. && CGO_ENABLED=0 buf generate
@@ -36,18 +42,33 @@ check-generated: $(NODE_MODULES)
 	@for stubs in typescript/src/gen go/gen; do diff -ru $$stubs $(BUILD)/generated/sdks/$$stubs \
 		|| { echo 'The generated code is out of date: run `make -C sdks generate`.' >&2; exit 1; }; done
 
-# These two build the conformance and benchmark drivers.
+# These three build the conformance and benchmark drivers.
 typescript: $(COMPILED)
 
 go:
 	$(GO) -C go/internal build -o $(BUILD)/ ./...
+
+java: $(JARS)
+
+# Puts the jars in your local Maven repository.
+install-java:
+	$(MVN) install -Dmaven.test.skip -pl spring-boot-starter -am
 
 # It needs a server at SEMEL_ADDRESS, and empty databases at POSTGRES_URL and MYSQL_DSN.
 test-go:
 	$(GO) -C go test -count=1 .
 	$(GO) -C go/internal test -count=1 ./databases
 
-# Only when a source has changed, since a test beside this one may be loading the output.
+# It needs a server at SEMEL_ADDRESS.
+test-java: $(JARS)
+	$(MVN) -pl client surefire:test
+
+# These two run only when a source has changed, since a test beside this one may be loading the output.
+$(JARS): $(ROOT)/protos/semel/v1/idempotency.proto $(wildcard java/pom.xml java/*/pom.xml) \
+		$(shell find java/*/src -type f)
+	$(MVN) package -DskipTests
+	@touch $@
+
 $(COMPILED): $(NODE_MODULES) typescript/tsconfig.json \
 		$(shell find typescript/src typescript/test typescript/drivers -name '*.ts')
 	$(NPM) exec --no -- tsc

@@ -1,4 +1,4 @@
-"""Builds the TypeScript and Go programs that the conformance suite, tests and benchmarks run."""
+"""Builds the TypeScript, Go and Java drivers that the tests and benchmarks run."""
 
 import fcntl
 import os
@@ -32,8 +32,14 @@ def make(*arguments: str, env: dict[str, str] | None = None) -> None:
 @cache
 def driver_command(language: str, driver: str) -> list[str | Path]:
     """The command of a language's "conformance" or "benchmark" driver, freshly built."""
-    runtime = program({"typescript": "node", "go": "go"}[language])
+    runtime = program({"typescript": "node", "go": "go", "java": "java"}[language])
     make(language)
     if language == "go":
         return [BUILD / driver]
+    if language == "java":
+        built = SDKS / "java" / "drivers" / "target"
+        classes = os.pathsep.join([str(built / "classes"), (built / "classpath").read_text()])
+        # A JVM starts sooner without its optimising compiler, which only a benchmark needs.
+        flags = [] if driver == "benchmark" else ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+        return [runtime, *flags, "-cp", classes, f"dev.semel.drivers.{driver.title()}"]
     return [runtime, SDKS / "typescript" / "build" / "drivers" / f"{driver}.js"]

@@ -15,7 +15,7 @@ from sdks.builds import driver_command
 from tests.support import janitor
 from tests.support.programs import ROOT
 
-CLIENTS = ("python", "typescript", "go")
+CLIENTS = ("python", "typescript", "go", "java")
 
 Message = dict[str, Any]
 

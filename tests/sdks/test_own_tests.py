@@ -24,3 +24,7 @@ def test_go(server, database, mariadb):
     name = mariadb.create_database().rpartition("/")[2]
     databases = {"POSTGRES_URL": database, "MYSQL_DSN": f"root@tcp({mariadb.address})/{name}"}
     make("test-go", env={"SEMEL_ADDRESS": server.address, **databases})
+
+
+def test_java(server):
+    make("test-java", env={"SEMEL_ADDRESS": server.address})

@@ -1,4 +1,4 @@
-"""Node's and Go's receipts on real databases: crashes, takeovers, and replays between languages."""
+"""Receipts from Node, Go and Java on real databases: crashes, takeovers and shared replays."""
 
 import json
 import uuid
@@ -14,7 +14,13 @@ from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.extended, pytest.mark.timeout(1200)]
 
-CLIENTS = [("typescript", "postgres"), ("go", "postgres"), ("go", "mariadb")]
+CLIENTS = [
+    ("typescript", "postgres"),
+    ("go", "postgres"),
+    ("go", "mariadb"),
+    ("java", "postgres"),
+    ("java", "mariadb"),
+]
 every_client = pytest.mark.parametrize(("language", "shop"), CLIENTS, indirect=["shop"])
 INSERT = "INSERT INTO payments VALUES ('{}')"
 VALUE = {"id": 2**64 + 1, "payee": "Zoë 🔑"}
@@ -169,7 +175,8 @@ def test_work_that_ends_its_own_transaction_never_runs_twice(
     assert record().held
     for retry in (first, worker(language, forgetful.address)):
         assert retry.once().get("error") == "OutcomeUnknownError"
-    assert shop.rows() == ["first"]
+    # After a ROLLBACK, JDBC begins another transaction, so the second row can still be undone.
+    assert shop.rows() == ([] if (language, ending) == ("java", "ROLLBACK") else ["first"])
 
 
 @every_client
@@ -183,7 +190,7 @@ def test_a_statement_that_fails_leaves_nothing_and_is_run_again(language, shop, 
 
 
 @pytest.mark.parametrize("shop", ["postgres"], indirect=True)
-@pytest.mark.parametrize("language", ["typescript", "go"])
+@pytest.mark.parametrize("language", ["typescript", "go", "java"])
 def test_a_connection_that_breaks_leaves_nothing_and_is_run_again(language, shop, worker):
     first = worker(language)
     first.write("first")

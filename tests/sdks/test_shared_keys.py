@@ -1,4 +1,4 @@
-"""When Python, Node and Go replay each other, as docs/how-to/other-languages.md has it."""
+"""When Python, Node, Go and Java replay each other, as docs/how-to/other-languages.md has it."""
 
 import json
 import os
@@ -24,6 +24,7 @@ SPELLINGS = {
     "python": '{"id": 9007199254740993, "payee": "Zoë", "tags": [1.5, null, 100]}',
     "typescript": '{"tags":[1.50,null,1e2],"payee":"Zo\\u00eb","id":9007199254740993}',
     "go": '{\n "payee" : "Zo\\u00EB", "id" : 9007199254740993,\t"tags" : [ 15e-1, null, 100.0 ]\n}',
+    "java": '{"payee": "Zoë", "tags": [0.15E1, null, 1E+2], "id": 9007199254740993}',
 }
 VALUE = {"id": 2**64 + 1, "payee": "Zoë 🔑 <&>", "parts": [0.1, None, True, {}]}
 AT = datetime(2030, 1, 2, 3, 4, 5, tzinfo=UTC)
@@ -89,8 +90,8 @@ def protect(client, key):
 
 
 def replays(callers, payload):
-    """What Node and Go get: a value, or the name of an error."""
-    events = [callers[name].once(payload=json.dumps(payload)) for name in ("typescript", "go")]
+    """What Node, Go and Java get: a value, or the name of an error."""
+    events = [callers[name].once(payload=json.dumps(payload)) for name in CLIENTS[1:]]
     return [event.get("error") or json.loads(event["value"]) for event in events]
 
 
@@ -126,13 +127,13 @@ def test_each_language_takes_up_the_last_ones_checkpoint_and_downstream_key(call
     assert len(downstream) == 1
 
 
-def test_three_languages_race_for_one_key(callers):
+def test_four_languages_race_for_one_key(callers):
     for caller in callers.values():
         caller.start()
     winner = eventually(lambda: next((c for c in callers.values() if c.driver.unread()), None))
     assert winner.receive()["event"] == "work"
     winner.send("return", value='"won"')
-    assert [caller.receive().get("value") for caller in callers.values()] == ['"won"'] * 3
+    assert [caller.receive().get("value") for caller in callers.values()] == ['"won"'] * 4
 
 
 @dataclass
@@ -148,9 +149,9 @@ def test_a_python_call_is_its_arguments_without_defaults_and_empty_fields(protec
 
     charge(Decimal("19.90"), Address("Oslo"), "EUR")
     shared = {"amount": 19.9, "to": {"city": "Oslo"}}
-    assert replays(callers, shared) == ["paid"] * 2
+    assert replays(callers, shared) == ["paid"] * 3
     for more in ({"currency": "EUR"}, {"to": {"city": "Oslo", "street": None}}):
-        assert replays(callers, shared | more) == ["MismatchError"] * 2
+        assert replays(callers, shared | more) == ["MismatchError"] * 3
 
 
 @pytest.mark.parametrize(
@@ -158,7 +159,7 @@ def test_a_python_call_is_its_arguments_without_defaults_and_empty_fields(protec
 )
 def test_a_type_that_json_lacks_is_another_payload(protect, callers, value, in_node):
     protect(lambda value: None)(value)
-    assert replays(callers, {"value": in_node}) == ["MismatchError"] * 2
+    assert replays(callers, {"value": in_node}) == ["MismatchError"] * 3
 
 
 @dataclass
@@ -176,7 +177,7 @@ def test_a_typed_python_result_is_plain_json_elsewhere(protect, callers):
 
     charge()
     plain = {"id": 2**63, "fee": "1.10", "at": "2030-01-02T03:04:05Z", "pdf": "YQ=="}
-    assert replays(callers, {}) == [plain] * 2
+    assert replays(callers, {}) == [plain] * 3
 
 
 def test_a_tagged_python_result_is_omitted_elsewhere(protect, callers, client, key):
@@ -184,7 +185,7 @@ def test_a_tagged_python_result_is_omitted_elsewhere(protect, callers, client, k
     protect(lambda: value)()
     stored = client.lookup(key, operation="a:charge", scope="acct:1").result
     assert dict(stored.headers) == {"semel-format": "tagged/1"}
-    assert replays(callers, {}) == ["ResultOmittedError"] * 2
+    assert replays(callers, {}) == ["ResultOmittedError"] * 3
 
 
 def test_a_typed_node_result_is_rebuilt_by_python(protect, callers, server, key):
@@ -209,4 +210,4 @@ def test_a_message_that_python_consumed_is_a_duplicate_elsewhere(client, callers
     options = {"key": lambda _: key, "scope": "acct:1", "on_unknown": "hold"}
     client.consume("a:charge", [{"amount": 1}], handled.append, **options)
     assert handled
-    assert replays(callers, {"amount": 1}) == [None] * 2
+    assert replays(callers, {"amount": 1}) == [None] * 3
