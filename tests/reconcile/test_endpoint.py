@@ -152,7 +152,7 @@ def test_the_command_asks_an_endpoint_and_says_what_it_left(client, operation, g
         "key": "paid",
         "attempt": 1,
         "labels": {"to": "ada@example.com"},
-        "downstream_key": paid.downstream_key,
+        "downstream_key": None,
         "checkpoint": None,
     }
 

@@ -11,6 +11,7 @@ from semel._attempt.doubt import NotKnown, Unusable
 from semel._transport.endpoint import Endpoint, error_from_rpc, error_from_status
 from semel._transport.labels import problem_with as problem_with_labels
 from semel._transport.wire import read_result, result_message
+from semel._values.corrections import corrected_headers
 from semel._values.keys import downstream_key
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Finding",
     "NotKnown",
     "Unusable",
+    "corrected_headers",
     "downstream_key",
     "error_from_rpc",
     "error_from_status",

@@ -24,15 +24,15 @@ from semel.model import Result
 
 log = logging.getLogger("semel")
 
-_FORMAT = "semel-format"
+FORMAT_HEADER = "semel-format"
 _TAGGED = "tagged/1"
-_ERROR = "error/1"
+ERROR_FORMAT = "error/1"
 _OWN_BYTES = "own-bytes/1"
 _OWN_TEXT = "own-text/1"
 _HANDED_OVER = "handed-over/1"
 # Names the member of a union that the value belongs to.
 _MEMBER = "semel-type"
-_REPAIRS = "semel-repairs-1"
+REPAIRS_HEADER = "semel-repairs-1"
 _NULL = Result(body=b"null")
 _ERROR_MESSAGE_CHARACTERS = 10_000
 _ERROR_ATTRIBUTE_BYTES = 64 << 10
@@ -53,12 +53,12 @@ class Serialiser(Protocol):
 
 def names_its_format(result: Result) -> bool:
     """Its body is not plain JSON, or need not be."""
-    return any(name == _FORMAT for name, _ in result.headers)
+    return any(name == FORMAT_HEADER for name, _ in result.headers)
 
 
 def fits_its_format(result: Result) -> bool:
     """As far as can be told without the function's own annotation and serialiser."""
-    form = dict(result.headers).get(_FORMAT)
+    form = dict(result.headers).get(FORMAT_HEADER)
     try:
         if result.failed:
             _stored_error(result, form)
@@ -122,7 +122,7 @@ class Codec:
     def encode(self, value: object) -> Result:
         """Never raises: the work has run, and must be recorded as finished whatever it returned."""
         if value is HANDED_OVER:
-            return Result(0, ((_FORMAT, _HANDED_OVER),))
+            return Result(0, ((FORMAT_HEADER, _HANDED_OVER),))
         if self._serialiser is not None:
             return self._serialise(self._serialiser, value)
         if value is None:
@@ -137,14 +137,14 @@ class Codec:
                     repair = result_repairs.find(rebuilt, value)
                     headers = [(_MEMBER, name)] if len(self._decoders) > 1 else []
                     if repair is not None:
-                        headers.append((_REPAIRS, msgspec.json.encode(repair).decode()))
+                        headers.append((REPAIRS_HEADER, msgspec.json.encode(repair).decode()))
                 except Exception:
                     continue
                 equal = Result(0, tuple(headers), body)
                 if type(rebuilt) is type(value) and not isinstance(repair, list):
                     return equal
         with suppress(Exception):
-            return Result(0, ((_FORMAT, _TAGGED),), tagged_json.encode(value))
+            return Result(0, ((FORMAT_HEADER, _TAGGED),), tagged_json.encode(value))
         if equal is not None:
             return equal
         log.warning(
@@ -177,8 +177,8 @@ class Codec:
         try:
             data = serialiser.dumps(value)
             if isinstance(data, str):
-                return Result(0, ((_FORMAT, _OWN_TEXT),), data.encode())
-            return Result(0, ((_FORMAT, _OWN_BYTES),), bytes(memoryview(data)))
+                return Result(0, ((FORMAT_HEADER, _OWN_TEXT),), data.encode())
+            return Result(0, ((FORMAT_HEADER, _OWN_BYTES),), bytes(memoryview(data)))
         except Exception as error:
             log.warning(
                 "results= made no bytes or text of what %s returned (%s), so retries will get "
@@ -207,7 +207,7 @@ class Codec:
             ending = "failed" if result.failed else "finished"
             raise ResultOmittedError(f"{self._operation} has {ending}, but its result is not kept")
         headers = dict(result.headers)
-        form = headers.get(_FORMAT)
+        form = headers.get(FORMAT_HEADER)
         if result.failed:
             raise _stored_error(result, form)
         if form == _HANDED_OVER:
@@ -222,8 +222,8 @@ class Codec:
             if result.body == b"null" or (not result.body and self._admits_none):
                 return None
             value = self._decode_json(result.body, headers.get(_MEMBER))
-            if _REPAIRS in headers:
-                return result_repairs.apply(value, msgspec.json.decode(headers[_REPAIRS]))
+            if REPAIRS_HEADER in headers:
+                return result_repairs.apply(value, msgspec.json.decode(headers[REPAIRS_HEADER]))
             return value
         except Exception as error:
             raise ResultOmittedError(
@@ -323,11 +323,11 @@ def from_exception(
         with suppress(Exception):
             message = str(error)[:_ERROR_MESSAGE_CHARACTERS].encode(errors="replace").decode()
     body = _json.encode({"type": name_of_type, "message": message, "data": data})
-    return Result(0, ((_FORMAT, _ERROR),), body, failed=True)
+    return Result(0, ((FORMAT_HEADER, ERROR_FORMAT),), body, failed=True)
 
 
 def _stored_error(result: Result, form: str | None) -> StoredError:
-    if form != _ERROR:  # An operator or a client in another language stored it.
+    if form != ERROR_FORMAT:  # An operator or a client in another language stored it.
         return StoredError("Error", result.body.decode(errors="replace"), {"code": result.code})
     stored = msgspec.json.decode(result.body)
     return StoredError(stored["type"], stored["message"], stored["data"])

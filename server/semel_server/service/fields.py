@@ -43,7 +43,7 @@ def labels(value: Mapping[str, str]) -> Labels:
 
 
 def source(value: int) -> int:
-    if value not in iter(Source):
+    if value not in list(Source):
         raise invalid("source must be a value of the enum Source")
     return value
 

@@ -142,7 +142,9 @@ def _first_clock(view: ClockView) -> Clock:
     skew = view.shared.skew if _skew_fits(view) else 0
     time = (shown + skew) / SECOND
     return Clock(
-        *(time - received, time - sent, skew),
+        low=time - received,
+        high=time - sent,
+        skew=skew,
         first_read=received,
         last_read=received,
         own=view.own_before,

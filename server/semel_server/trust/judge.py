@@ -75,14 +75,16 @@ def testimony_of(setup: Setup, trust: Trust, marks: list[Mark]) -> Testimony | N
         return None
     copies, standing = trust.copies, trust.standing
     return Testimony(
-        *(marks, standing.accepted_at, trust.voids, trust.identity, standing.replaces),
-        *(
-            setup.address,
-            copies.branch,
-            copies.name,
-            copies.branches,
-            trust.clock.at(trust.seen_at),
-        ),
+        marks,
+        standing.accepted_at,
+        voids=trust.voids,
+        identity=trust.identity,
+        replaces=standing.replaces,
+        address=setup.address,
+        branch=copies.branch,
+        copies=copies.name,
+        branches=copies.branches,
+        at=trust.clock.at(trust.seen_at),
     )
 
 

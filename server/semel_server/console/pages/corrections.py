@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from semel._for_server.corrections import corrected_headers
+from semel._for_server import corrected_headers
 from semel.v1.admin_pb2 import Entry
 from semel.v1.idempotency_pb2 import Header, Result
 from semel_server.console import payloads

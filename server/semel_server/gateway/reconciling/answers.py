@@ -35,6 +35,8 @@ def question(doubt: Doubt) -> bytes:
             checkpoint = msgspec.json.decode(doubt.checkpoint.data, type=msgspec.Raw)
         except ValueError:  # A low-level caller may save any bytes.
             checkpoint = {"base64": base64.b64encode(doubt.checkpoint.data).decode()}
+    # A key that no provider saw would find no charge, and so free a key that must stay held.
+    step = doubt.labels.get(labels.STEP)
     return msgspec.json.encode(
         {
             "namespace": doubt.namespace,
@@ -44,9 +46,7 @@ def question(doubt: Doubt) -> bytes:
             "attempt": doubt.attempt,
             "since": doubt.since,
             "labels": doubt.labels,
-            "downstream_key": doubt.downstream_key(
-                doubt.labels.get(labels.STEP, labels.GATEWAY_STEP)
-            ),
+            "downstream_key": None if step is None else doubt.downstream_key(step),
             "checkpoint": checkpoint,
         }
     )

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from semel._values import tagged_json
-from semel._values.results import _ERROR, _FORMAT, _REPAIRS
+from semel._values.results import ERROR_FORMAT, FORMAT_HEADER, REPAIRS_HEADER
 
 
 def corrected_headers(
@@ -15,7 +15,7 @@ def corrected_headers(
     """The result's headers, less what they said of the old result that is no longer true."""
     kept = []
     for name, value in headers:
-        if name == _REPAIRS and body != old_body:
+        if name == REPAIRS_HEADER and body != old_body:
             try:
                 old, new = msgspec.json.decode(old_body), msgspec.json.decode(body)
                 repair = _carried_over(msgspec.json.decode(value), old, new)
@@ -23,7 +23,7 @@ def corrected_headers(
                 continue
             if repair:
                 kept.append((name, msgspec.json.encode(repair).decode()))
-        elif failed or (name, value) != (_FORMAT, _ERROR):
+        elif failed or (name, value) != (FORMAT_HEADER, ERROR_FORMAT):
             kept.append((name, value))
     return kept
 
