@@ -57,10 +57,10 @@ lint: install ## Check style, types, import layers and the protos
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
 
-lint-sdks: install all-tools ## Lint and type-check the TypeScript and Go clients, and check their stubs
+lint-sdks: install all-tools ## Lint and type-check the TypeScript, Go and Java clients, and check their stubs
 	$(MAKE) -C sdks lint check-generated
 
-conformance: install all-tools ## Run the conformance suite on the Python, TypeScript and Go clients
+conformance: install all-tools ## Run the conformance suite on all four clients
 	$(BIN)/python -m sdks.conformance $(ARGS)
 
 format: install ## Format the code and sort imports

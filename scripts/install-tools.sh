@@ -26,6 +26,8 @@ OTHER_TOOLS='
   python3.14         -                   python=3.14         python@3.14
   node               nodejs              nodejs              node
   npm                npm                 nodejs              node
+  javac              default-jdk-headless openjdk            openjdk
+  mvn                maven               maven               maven
   go                 -                   go                  go
 '
 
