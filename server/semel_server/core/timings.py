@@ -25,7 +25,7 @@ class Timings:
     presence: float = 15.0
     # The least time between a server's reports of its writes to the witness in Redis.
     witness_interval: float = 0.05
-    # How long a generation of writers lasts. The store keeps the marks of the last two.
+    # How long a generation of writers lasts. The store must hold the marks of the last two.
     generation: float = 30 * 86_400.0
     # A store's clock that moves by more than this, against both of the server's, has stepped.
     clock_step: float = 60.0

@@ -82,8 +82,12 @@ class Heartbeat:
         return not (self._link.trust.has_granted or self._link.finding)
 
     async def _forget_old_marks(self) -> None:
-        """One try in each generation. What it misses, the next removes."""
-        first_kept = first_kept_writer(self._link.trust.standing.generation)
+        """One try in each generation. What it misses, the next removes.
+
+        It keeps one generation more than the store needs, because the call may land on a standby
+        that has every record and has not yet heard of the latest generation.
+        """
+        first_kept = first_kept_writer(self._link.trust.standing.generation - 1)
         if first_kept != self._first_kept and not self._link.finding:
             self._first_kept = first_kept
             with contextlib.suppress(StoreError):

@@ -125,7 +125,7 @@ class Standing(Note, frozen=True):
     replaces: tuple[str, ...] = ()
     cloned_from: str = ""
     clock: SharedClock = SharedClock()
-    # Each writer belongs to a generation. The store keeps the marks of this one and the last.
+    # Each writer belongs to a generation. The store must hold the marks of this and the last.
     generation: int = 0
     generation_began: int = 0
 
