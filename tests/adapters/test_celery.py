@@ -303,12 +303,13 @@ def test_a_retry_that_the_broker_refuses_puts_the_message_back(local, name, monk
 def test_a_wrong_set_up_is_named_at_start(local):
     client, app = local
     protect = semel.celery.idempotent
+    task = app.task(lambda: None, shared=False)  # A shared task would join every later app.
     for named, start in {
         "countdown": lambda: protect(client, "a", on_unknown="hold", countdown=0),
         "semel.Client": lambda: protect(semel.AsyncClient(), "a", on_unknown="hold"),
         "on_unknown": lambda: protect(client, "a")(lambda: None),
         "leese": lambda: protect(client, "a", on_unknown="hold", leese=5)(lambda: None),
-        "below @app.task": lambda: protect(client, "a", on_unknown="hold")(app.task(lambda: None)),
+        "below @app.task": lambda: protect(client, "a", on_unknown="hold")(task),
     }.items():
         with pytest.raises((TypeError, ValueError), match=named):
             start()

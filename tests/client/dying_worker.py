@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import semel
 from semel.receipts._receipt import Receipt
+from semel.receipts._transaction import FunctionTransaction
 from tests.client import ledgers
 
 STEPS = ["after claim", "mid-transaction", "before commit", "after commit", "before complete"]
@@ -41,20 +42,21 @@ def main(address, library, url, fatal_step, signal_name, *payments):
             passed.once = True
             barrier.wait()
 
-    async def begin(receipt, begin=Receipt.begin):
+    async def begin(transaction, begin=FunctionTransaction.begin):
         reach("after claim")
-        return await begin(receipt)
+        return await begin(transaction)
 
-    async def leave(receipt, error, leave=Receipt._leave):
+    async def leave(transaction, error, leave=FunctionTransaction._leave):
         reach("before commit")
-        await leave(receipt, error)
+        await leave(transaction, error)
         reach("after commit")
 
-    def ending(receipt, result, ending=Receipt.ending):
+    def complete(*args, complete=Receipt.complete, **options):
         reach("before complete")
-        return ending(receipt, result)
+        return complete(*args, **options)
 
-    Receipt.begin, Receipt._leave, Receipt.ending = begin, leave, ending
+    FunctionTransaction.begin, FunctionTransaction._leave = begin, leave
+    Receipt.complete = complete
     ledger = getattr(ledgers, library)(url, address)
     with ledger.connect():  # Django sets itself up on one thread.
         pay = protected(semel.Client(address, timeout=60), ledger, reach, lease=0.5)

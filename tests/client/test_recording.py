@@ -66,7 +66,8 @@ def test_nothing_happened_is_not_given_up_either(make_side, proxy, client, key):
 
 
 def test_more_results_than_are_resent_at_once_all_land(proxy, client, key, monkeypatch):
-    monkeypatch.setattr(recorder, "_RESENT_AT_ONCE", 2)
+    monkeypatch.setattr(recorder, "_RESENT_IN_AN_OUTAGE", 2)
+    monkeypatch.setattr(recorder, "_RESENT_WHILE_ANSWERED", 2)
     keys = [f"{key}-{number}" for number in range(7)]
     with semel.Client(proxy.address, record_timeout=0.1) as cut_off:
         finish_in_an_outage(cut_off, proxy, keys, b"paid")

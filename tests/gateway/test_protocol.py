@@ -8,7 +8,7 @@ import pytest
 from uvicorn.protocols.http import httptools_impl
 
 from semel_server.core.errors import ConfigError
-from semel_server.gateway import proxy
+from semel_server.gateway import attempts
 from semel_server.gateway.timings import GatewayTimings
 from tests.gateway.harness import (
     CHUNKED,
@@ -147,7 +147,7 @@ def test_the_gateways_own_answers_can_be_read_by_sdks_and_by_pages(open_shop, mo
         shop.raw(shop.head("Origin: https://shop.example") + b"p"),
     ]
     gate.set()
-    monkeypatch.setattr(proxy, "_attempt_headers", lambda _: 1 / 0)
+    monkeypatch.setattr(attempts, "_attempt_headers", lambda _: 1 / 0)
     answers.append(shop.post(headers=origin, key=f"{shop.key}-bug"))
     names = ["upstream-unreachable", "upstream-failed", "upstream-timeout", "too-slow", "internal"]
     assert [problem(it)[1] for it in answers] == names

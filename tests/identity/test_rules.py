@@ -272,7 +272,7 @@ def calls(function, ignore=(), select=None):
 def test_plain_arguments_have_the_fingerprint_of_their_json_twice():
     call = calls(lambda order, cents=1, *rest, **more: None)
     expected = json_fingerprint('{"order": {"a": [1.5]}, "cents": 2, "x": 0.1}')
-    assert call({"a": [1.5]}, 2, x=Decimal("0.10")) == (expected, expected)
+    assert call({"a": [1.5]}, 2, x=Decimal("0.10")) == (expected, expected, "")
 
 
 @pytest.mark.parametrize("default", [object(), math.inf, "\ud800"], ids=["object", "inf", "text"])

@@ -260,7 +260,7 @@ def test_bad_requests_name_their_field(api):
         (api.resolve, finding | {"not_run": False}, "result or not_run"),
         (api.redact, {"key": "k"}, "reason"),
         (api.history, {}, "key"),
-        (api.list, {"page_size": 251}, "page_size"),
+        (api.list, {"page_size": 1001}, "page_size"),
         (api.list, {"page_token": "zz"}, "page_token"),
         (api.list, {"key_hash": "abc"}, "key_hash"),
         (api.list, {"state": pb.STATE_ABSENT}, "state"),

@@ -73,7 +73,7 @@ def test_a_dump_shows_markers_only_without_a_key(request, kind, keys, make_redis
     stored, copied = dump(storage["store"]), dump(storage["redis"])
     assert {marker for marker in MARKERS if marker in stored} == (set() if keys else MARKERS)
     assert {marker for marker in MARKERS if marker in copied} == (
-        set() if keys else {b"RESULTMARK"}
+        set() if keys else {b"RESULTMARK", b"SCOPEMARK"}
     )
 
 

@@ -49,7 +49,7 @@ def test_a_late_result_overrules_a_finding_that_nothing_ran(server, connect):
 
 def test_every_command_takes_a_key_from_a_file_with_windows_line_ends(server, connect, semel):
     connect(server).hold("k", scope="s")
-    finding = ["--attempt", "1", "--result", "paid", "--reason", "found"]
+    finding = ["--attempt", "1", "--result", '"paid"', "--reason", "found"]
     for command in (["lookup"], ["resolve", *finding], ["redact", "--reason", "asked"]):
         done = semel(*command, "k\r", "--scope", "s\r")
         assert (done.status, done.err) == (0, "")

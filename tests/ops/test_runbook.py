@@ -74,7 +74,7 @@ def test_a_key_is_held_and_a_result_must_be_erased(database, make_server, closin
     client = closing(Client(server.address, namespace="payments"))
     provider = []
 
-    @client.idempotent("charge", key=lambda order: order, on_unknown="hold")
+    @client.idempotent("charge", key=lambda order: order, scope="", on_unknown="hold")
     def charge(order: str) -> dict[str, str]:
         provider.append(order)
         if provider.count(order) == 1:

@@ -8,7 +8,6 @@ from grpc import StatusCode
 from semel_server.app.background import BackgroundServer
 from semel_server.config import Config
 from tests.regions.world import refusal
-from tests.support.daemon import run
 from tests.support.waiting import eventually
 
 CONFLICT = (StatusCode.FAILED_PRECONDITION, "PLACEMENT_CONFLICT")
@@ -27,15 +26,11 @@ def test_regions_on_two_copies_grant_nothing_until_they_share_one(
         assert refusal(region.claim, "pay", "k")
         eventually(lambda region=region: refusal(region.claim, "pay", "k") == CONFLICT)
 
-    # The copy takes the original's name, so the server in `us` reaches it without a restart. It
-    # lacks what that server wrote to the original, which an operator must accept.
+    # The copy takes the original's name, so the server in `us` reaches it without a restart.
     eu.server.stop()
     postgres.sql(f"DROP DATABASE {original} WITH (FORCE)")
     postgres.sql(f"ALTER DATABASE {original}_copy RENAME TO {original}")
     eu.server.config = us.server.config
     eu.server.start()
-    eventually(lambda: us.server.events("store_lost_writes"))
-    accept = ["recover", "--store", database, "--accept-loss", "--reason", "no key was granted"]
-    eventually(lambda: run(*us.server.launcher, *accept), ignoring=AssertionError)
     eventually(lambda: us.claim("pay", "k").attempt == 1, ignoring=grpc.RpcError)
     eventually(lambda: eu.claim("pay", "k").HasField("retry_after"), ignoring=grpc.RpcError)
