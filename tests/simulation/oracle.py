@@ -140,7 +140,7 @@ class Oracle:
             world.complain("time_is_steady", f"{server.name} is {error:.0f} s ahead")
         if status is Status.ACQUIRED and self._copied:
             since, until = self._copied.get(record_id(key.namespace, key.scope, key.key), (0, 0))
-            if since < operation.sent and self.production.database.clock() < until - 5e6:
+            if since < operation.sent and true_time < until - 5e6:
                 world.complain("no_copied_key_runs_again", f"{key} was granted")
         loss = self.loss
         if loss and status in (Status.ACQUIRED, Status.ABSENT):

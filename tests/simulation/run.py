@@ -163,11 +163,15 @@ class Run:
         name = f"semel:{finding.identity}".encode()
         values = world.redis.cache.values if world.redis else {}
         ours = self.production.copies
-        copies = {
-            k: value for k, (value, _) in values.items() if k.startswith(name) and value in ours
-        }
+        copies = {k: held for k, held in values.items() if k.startswith(name) and held[0] in ours}
         if await self._decide(Choice.ACCEPT_LOSS):
-            world.oracle.accepted(copies)
+            world.oracle.accepted(
+                {
+                    k: value
+                    for k, (value, ends) in copies.items()
+                    if ends > world.redis.cache.clock()
+                }
+            )
             self.backups.clear()
             # Servers may still raise the alarm that was just answered, until their next look.
             world.oracle.alarm_is_true = True
