@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from semel_server.app.background import BackgroundServer
+from semel_server.config import Config
 from tests.support import release
 from tests.support.daemon import run
 
@@ -51,15 +53,13 @@ options["client"].close()
 print(json.dumps([answers, other.status_code]))
 """
 
-# Its second run has a Semel that remembers nothing if `address` is empty, and so only receipts.
 PROTOCOLS = """
-import contextlib, json, sys
+import json, sys
 from hashlib import sha256
 import fastapi, semel.asgi, semel.fastapi, semel.receipts, sqlalchemy, sqlalchemy.orm
 from fastapi.testclient import TestClient
-from semel_server.testing.sandbox import Sandbox
 
-address, database, key, name = sys.argv[1:]
+address, stored_in, database, key, name = sys.argv[1:]
 engine = sqlalchemy.create_engine(f"sqlite:///{database}")
 with engine.connect() as connection:
     semel.receipts.create_table(connection)
@@ -72,7 +72,7 @@ def route(operation, **options):
     def handle(db=fastapi.Depends(session)):
         return name
     app = fastapi.FastAPI()
-    if address:
+    if stored_in == "records":
         options |= dict(caller=lambda _: "ann")
         app.post("/pay")(handle)
         return semel.asgi.IdempotencyMiddleware(
@@ -88,24 +88,27 @@ requests = [
     dict(json={"query": "{pay}", "extensions": hashed}),
     dict(headers={"Upload-Length": "5", "Upload-Metadata": "filename YQ=="}),
 ]
-with contextlib.nullcontext() if address else Sandbox():
-    client = semel.AsyncClient(address or None)
-    api, hook = TestClient(route("api")), TestClient(route("hook", key="/id", key_only=True))
-    answers = [hook.post("/pay", json={"id": key, "delivery": name}).json()]
-    for number, request in enumerate(requests):
-        headers = request.pop("headers", {}) | {"Idempotency-Key": f"{key}{number}"}
-        answers.append(api.post("/pay", headers=headers, **request).json())
-    other = {"jsonrpc": "2.0", "id": 7, "method": "refund"}
-    answers.append(api.post("/pay", headers={"Idempotency-Key": f"{key}0"}, json=other).status_code)
+client = semel.AsyncClient(address)
+api, hook = TestClient(route("api")), TestClient(route("hook", key="/id", key_only=True))
+answers = [hook.post("/pay", json={"id": key, "delivery": name}).json()]
+for number, request in enumerate(requests):
+    headers = request.pop("headers", {}) | {"Idempotency-Key": f"{key}{number}"}
+    answers.append(api.post("/pay", headers=headers, **request).json())
+other = {"jsonrpc": "2.0", "id": 7, "method": "refund"}
+answers.append(api.post("/pay", headers={"Idempotency-Key": f"{key}0"}, json=other).status_code)
 print(json.dumps(answers))
 """
 
 
 @pytest.mark.parametrize("stored_in", ["records", "receipts"])
-def test_requests_whose_fingerprints_have_changed_still_replay(grpc_addr, key, tmp_path, stored_in):
-    arguments = [grpc_addr if stored_in == "records" else "", tmp_path / "db", key]
+def test_requests_whose_fingerprints_have_changed_still_replay(key, tmp_path, stored_in):
     for name, python in [("release", release.SECOND.python()), ("today", [sys.executable])]:
-        answers = json.loads(run(*python, "-c", PROTOCOLS, *arguments, name))
+        # With receipts, the second run has a Semel that remembers nothing.
+        store = f"sqlite:///{tmp_path}/{name if stored_in == 'receipts' else 'both'}.db"
+        config = Config(listen="127.0.0.1:0", ops_listen="127.0.0.1:0", store=store)
+        with BackgroundServer(config) as server:
+            arguments = server.address, stored_in, tmp_path / "db", key, name
+            answers = json.loads(run(*python, "-c", PROTOCOLS, *arguments))
         assert answers == ["release"] * 4 + [422]
 
 

@@ -1,6 +1,7 @@
 """The real servers pass fixed seeds, a seed repeats exactly, and no mutant passes."""
 
 import asyncio
+import itertools
 import os
 import re
 import sys
@@ -31,6 +32,8 @@ BREAKS = {
     "no_wait_for_the_witness": {"no_grant_after_a_loss"},
     "always_alone": {"no_grant_after_a_loss"},
 }
+# Tried first, where few seeds catch the mutant.
+RARE_SEEDS = {"always_alone": [955]}
 
 
 @pytest.mark.parametrize(
@@ -52,7 +55,8 @@ def test_some_seed_catches_each_mutant(mutant):
         with mutated(mutant):
             return {rule for rule, _ in simulate(seed).problems}
 
-    seed = next(seed for seed in range(400) if broken(seed) & BREAKS[mutant])
+    seeds = itertools.chain(RARE_SEEDS.get(mutant, ()), range(2000))
+    seed = next(seed for seed in seeds if broken(seed) & BREAKS[mutant])
     assert not simulate(seed).problems
 
 
