@@ -27,8 +27,7 @@ public final class Receipt<T> {
   private final DataSource database;
   private final byte[] id;
   // These identify the work's transaction. MySQL cannot be asked about one, so there it is marked
-  // by
-  // a row that is deleted before the commit.
+  // by a row that is deleted before the commit.
   private Long transactionId;
   private byte[] marker;
   private boolean endedByWork;
@@ -301,8 +300,7 @@ public final class Receipt<T> {
       throw execution.mismatch();
     }
     try {
-      // Another language's strict fingerprint follows the result, as a field that the message
-      // lacks.
+      // Another language's strict fingerprint follows the result, as an unknown field.
       return Result.newBuilder()
           .mergeFrom(row.result())
           .setUnknownFields(UnknownFieldSet.getDefaultInstance())

@@ -65,8 +65,8 @@ final class CallWithReceipt extends ProtectedCall {
     if (!run.undone) {
       receipt.committed();
     } else if (connection() != null) {
-      endLater(); // The caller's own transaction holds a connection, and the pool may have no
-      // other.
+      // The caller's own transaction holds a connection, and the pool may have no other.
+      endLater();
     } else if (receipt.rolledBack(
         error == null ? new IllegalStateException("rolled back") : error)) {
       return receipt.replay();
