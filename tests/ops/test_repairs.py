@@ -1,5 +1,6 @@
 """Correcting a result, erasing an account, and resolving many keys, through the command line."""
 
+import csv
 import json
 import re
 from functools import partial
@@ -214,7 +215,10 @@ def test_the_how_to(api, tmp_path):
     run(correct, REVISION=re.search(r"Revision +(\w+)", run(look))[1])
     run(try_erase + save)
     sheet = tmp_path / "held.csv"
-    sheet.write_bytes(sheet.read_bytes().replace(b'"","","","",""', b"nothing_happened,,,,"))
+    names, row = csv.reader(sheet.read_text("utf-8-sig").splitlines())
+    row[names.index("outcome")] = "nothing_happened"
+    with sheet.open("w", newline="") as file:
+        csv.writer(file).writerows([names, row])
     run(try_resolve)
     assert api.lookup(**named).result.body == b'{"total": 12}'
     assert api.lookup(key="held").held
