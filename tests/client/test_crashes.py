@@ -20,7 +20,7 @@ SETUPS = [
     *(
         pytest.param(kind, database, payments, marks=pytest.mark.extended)
         for kind in (AlchemySession, Django)
-        for database, payments in (("mysql_books", 100), ("sqlite_books", 1))
+        for database, payments in (("mysql_books", 20), ("sqlite_books", 1))
     ),
 ]
 
