@@ -95,9 +95,10 @@ class Oracle:
     def close_loss(self):
         """An operator is about to accept the loss, or has been shown none."""
         if loss := self.loss:
-            if excuse := not Standing.from_notes(self.production.database.notes).finding:
-                excuse = self._excuse(loss)
-            if excuse is None:
+            # A server stops at once, though its note of the finding may take a while to land.
+            stopped = any(it.ready and it.link.finding for it in self.production.servers)
+            noticed = stopped or Standing.from_notes(self.production.database.notes).finding
+            if not noticed and self._excuse(loss) is None:
                 self._world.complain("a_loss_is_noticed", f"nobody noticed that of {loss.at:.3f}")
             period = Period(loss.commits[0].at - 1e-6, loss.at)
             self.known.losses.append(Loss(period, loss.at, min(loss.excused_at, self._world.now)))
