@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tests.faults import later_rules, rules
-from tests.faults.history import Key, Kind, Operation
+from tests.faults.history import ERASED, Key, Kind, Operation, Status
 from tests.faults.later_rules import Loss, Period
 from tests.faults.story import CLOCK_SLACK, Evidence, Namespace, Story
 
@@ -68,10 +68,14 @@ def _apply_rules(whole: Story, known: Circumstances) -> Iterator[tuple[str, Evid
     def applied(rule, *arguments):
         return rule.__name__, rule(*arguments)
 
-    yield applied(rules.answerable_in_the_end, whole)
+    loss = _first_loss(whole.operations, known.losses)
+    # A loss can undo a finish. An erasure then takes the checkpoint, which holds the key.
+    erased = any(op.request.result == ERASED for op in whole.operations)
+    if not (loss and erased and whole.operations[-1].answer.status is Status.HELD):
+        yield applied(rules.answerable_in_the_end, whole)
     yield applied(rules.no_unexpected_error, whole)
     story = whole
-    if loss := _first_loss(whole.operations, known.losses):
+    if loss:
         yield applied(later_rules.no_grant_from_a_store_that_went_back, whole, loss)
         yield applied(later_rules.no_lost_key_is_called_absent, whole, loss)
         story = whole.until(loss.intact_until)

@@ -9,13 +9,17 @@ from tests.faults.story import FINISHES, READS, Evidence, Story, result_of
 # In seconds: longer than any fault holds a request back, plus the time for which a write is valid.
 _LATEST_EFFECT = 5.0
 
+# An operator's edit has a longer deadline than a caller's request.
+_LATEST_EDIT = 15
+
 
 class Period(NamedTuple):
     start: float
     end: float
 
     def overlaps(self, op: Operation) -> bool:
-        return op.sent < self.end and min(op.received, op.sent + _LATEST_EFFECT) > self.start
+        latest = _LATEST_EDIT if op.request.kind is Kind.EDIT else _LATEST_EFFECT
+        return op.sent < self.end and min(op.received, op.sent + latest) > self.start
 
 
 class Loss(NamedTuple):
