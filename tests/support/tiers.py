@@ -8,6 +8,26 @@ _UNIT = programs.ROOT / "tests" / "unit"
 _SERVERS = {"postgres", "redis", "make_postgres", "make_redis", "new_redis"}
 # These download and compile, which takes minutes where no cache is warm.
 _BUILDING = {"clone", "image", "wheel"}
+# These start and restart many servers, so they would take much of `make test`'s time.
+_SLOW_FILES = {
+    programs.ROOT / "tests" / name
+    for name in (
+        "benchmarks/test_command.py",
+        "client/test_connections.py",
+        "deploy/test_rolling_restart.py",
+        "faults/test_memory.py",
+        "faults/test_soak.py",
+        "ops/test_doctor.py",
+        "ops/test_runbook.py",
+        "regions/test_copies.py",
+        "regions/test_placement.py",
+        "regions/test_race.py",
+        "stores/losses/test_clones.py",
+        "stores/losses/test_going_back.py",
+        "stores/losses/test_no_false_alarm.py",
+        "stores/losses/test_write_back.py",
+    )
+}
 # What `make test` may run. The last comes with every Linux, and only root needs it.
 _STANDARD_PROGRAMS = frozenset({"postgres", "redis-server", "setpriv"})
 
@@ -18,7 +38,7 @@ def pytest_collection_modifyitems(items):
         fixtures = set(item.fixturenames)
         if fixtures & _BUILDING:
             item.add_marker(pytest.mark.timeout(1200))
-        if fixtures & {*_BUILDING, "pgbouncer"}:
+        if fixtures & {*_BUILDING, "pgbouncer"} or item.path in _SLOW_FILES:
             item.add_marker(pytest.mark.extended)
         elif not fixtures & _SERVERS and (item.path.is_relative_to(_UNIT) or _on_sqlite(item)):
             item.add_marker(pytest.mark.fast)
