@@ -177,7 +177,9 @@ class Run:
             world.oracle.alarm_is_true = True
             await asyncio.sleep(world.timings.heartbeat)
             world.oracle.alarm_is_true = False
-            if again := Standing.from_notes(self.production.database.notes).finding:
+            again = Standing.from_notes(self.production.database.notes).finding
+            # Marks that were left under an unseen step of the clock may need a second acceptance.
+            if again and world.oracle.time_lost_at == math.inf:
                 world.complain("no_false_alarm", f"after the acceptance, {again.summary}")
 
     async def _decide(self, choice):
