@@ -139,7 +139,11 @@ def _rounds(plan: Plan, dice: Random) -> Iterator[list[Fault]]:
             together = list({fault.target: fault for fault in deck}.values())[:size]
             deck = [fault for fault in deck if fault not in together]
             # The first to begin ends last, so a server may be away for all of a store's fault.
-            yield sorted(together, key=lambda fault: fault.target != "server")
+            together.sort(key=lambda fault: fault.target != "server")
+            if any(fault.name in LOSSES for fault in together):
+                # `recover` refuses to accept a loss until Redis is back.
+                together.sort(key=lambda fault: fault.name == "redis_frozen")
+            yield together
 
 
 def _alarms(cluster: Cluster) -> int:
