@@ -303,7 +303,11 @@ def test_a_retry_that_the_broker_refuses_puts_the_message_back(local, name, monk
 def test_a_wrong_set_up_is_named_at_start(local):
     client, app = local
     protect = semel.celery.idempotent
-    task = app.task(lambda: None, shared=False)  # A shared task would join every later app.
+
+    @app.task(shared=False)  # A shared task would join every later app.
+    def task():
+        pass
+
     for named, start in {
         "countdown": lambda: protect(client, "a", on_unknown="hold", countdown=0),
         "semel.Client": lambda: protect(semel.AsyncClient(), "a", on_unknown="hold"),
