@@ -28,7 +28,7 @@ _IN_PROGRESS = "in-progress"
 _LASTING_PROBLEMS = frozenset({"held", "mismatch", "expired"})
 
 
-class Answer(NamedTuple):
+class SendOutcome(NamedTuple):
     """What one send came to, in terms that HTTP and gRPC share."""
 
     succeeded: bool = False
@@ -78,7 +78,7 @@ def enclosing_work() -> Activity | None:
     return activity
 
 
-class Sender:
+class OutboundPolicy:
     """The options of one transport or interceptor, checked when it is made."""
 
     def __init__(self, retry_for: Span, when: Callable[[Any], bool] | None) -> None:
@@ -115,21 +115,21 @@ class LogicalCall:
         self._gives_up_at: float | None = None
         self._pause = _FIRST_PAUSE
 
-    def pause_after(self, answer: Answer) -> float | None:
+    def pause_after(self, outcome: SendOutcome) -> float | None:
         """The seconds to wait before sending again, or None if this answer is the caller's."""
-        self.succeeded = answer.succeeded
-        if answer.replayed or answer.problem in _LASTING_PROBLEMS:
+        self.succeeded = outcome.succeeded
+        if outcome.replayed or outcome.problem in _LASTING_PROBLEMS:
             return None
-        if not answer.transient and answer.problem != _IN_PROGRESS:
+        if not outcome.transient and outcome.problem != _IN_PROGRESS:
             return None
         now = time.monotonic()
         # From the first failure, since the callee may have renewed its lease until then.
         if self._gives_up_at is None:
             self._gives_up_at = now + self._retry_for
         left = self._gives_up_at - now
-        if left <= 0 or answer.retry_after > left:
+        if left <= 0 or outcome.retry_after > left:
             return None
-        pause = max(answer.retry_after, self._pause * random.uniform(0.5, 1))
+        pause = max(outcome.retry_after, self._pause * random.uniform(0.5, 1))
         self._pause = min(self._pause * 2, _LONGEST_PAUSE)
         return min(pause, left)
 

@@ -9,7 +9,7 @@ from semel import AsyncClient, Result
 from semel._attempt.reconciled import Reconciled
 from semel._frameworks.asgi import AsgiIncoming, AsgiRelay, send_response
 from semel._frameworks.starlette import App as App
-from semel._frameworks.starlette import AppSighting, require_supported_versions
+from semel._frameworks.starlette import AppWatcher, require_supported_versions
 from semel._frameworks.starlette import Receive as Receive
 from semel._frameworks.starlette import Scope as Scope
 from semel._frameworks.starlette import Send as Send
@@ -77,8 +77,8 @@ class IdempotencyMiddleware:
         if isinstance(admitted, Response):
             await send_response(admitted, send)
         elif admitted is not None:
-            sighting = AppSighting(self.app, scope)
-            async with AsgiRelay(admitted, sighting, scope, incoming.receive, send) as relay:
+            watcher = AppWatcher(self.app, scope)
+            async with AsgiRelay(admitted, watcher, scope, incoming.receive, send) as relay:
                 await self.app(scope, relay.receive, relay.send)
         elif incoming.error is not None:
             raise incoming.error

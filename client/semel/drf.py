@@ -16,12 +16,12 @@ from semel import Client, Result
 from semel._frameworks.django import DjangoGuard, DjangoIncoming, django_response
 from semel._frameworks.django_responses import record_response, stream_within
 from semel._frameworks.drf_bodies import keep_bodies
-from semel._frameworks.drf_retries import PROTECTION, Protection, reached
+from semel._frameworks.drf_retries import PROTECTION, ProtectedHandler, reached
 from semel._middleware.accounts import Account
 from semel._middleware.http.guard import HttpGuard, keyless
 from semel._middleware.http.response import Response
 from semel._middleware.http.rules import HttpOptions, route_rules
-from semel._middleware.http.transactions import Transaction, streams_error, transaction_for
+from semel._middleware.http.transactions import RouteTransaction, streams_error, transaction_for
 from semel._transport.sync_async import finish
 from semel.receipts._routes import route_handle
 
@@ -80,7 +80,7 @@ def idempotent(
                 raise TypeError("@idempotent needs a handler that takes DRF's request")
             return _serve(guard, receipt, request, partial(handler, *args, **kwargs))
 
-        vars(protected)[PROTECTION] = Protection(guard, receipt)
+        vars(protected)[PROTECTION] = ProtectedHandler(guard, receipt)
         return cast(Handler, protected)
 
     return decorate
@@ -113,7 +113,7 @@ def _serve(
 
 
 def _respond(
-    request: Request, handler: Callable[[], Any], transaction: Transaction | None
+    request: Request, handler: Callable[[], Any], transaction: RouteTransaction | None
 ) -> HttpResponseBase:
     view = (request.parser_context or {})["view"]
     if transaction and (answer := finish(transaction.begin())):

@@ -9,7 +9,7 @@ from fastapi import Depends, Request, params
 from fastapi.concurrency import run_in_threadpool
 
 from semel import AsyncClient, Result
-from semel._frameworks.fastapi_calls import Protection, RouteCall
+from semel._frameworks.fastapi_calls import ProtectedEndpoint, RouteCall
 from semel._frameworks.fastapi_endpoints import endpoint_for
 from semel._frameworks.fastapi_routes import PROTECTION, routed
 from semel._middleware.http.guard import HttpGuard
@@ -80,7 +80,7 @@ def idempotent(
         protected = update_wrapper(endpoint_for(function, run), function)
         vars(protected)["__signature__"] = signature.replace(parameters=parameters)
         session = signature.parameters[receipt] if receipt else None
-        vars(protected)[PROTECTION] = Protection(guard, function, account, session)
+        vars(protected)[PROTECTION] = ProtectedEndpoint(guard, function, account, session)
         return cast(Endpoint, protected)
 
     return decorate

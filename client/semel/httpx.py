@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 import httpx
 
-from semel._outbound import RETRY_FOR, Answer, LogicalCall, Sender
+from semel._outbound import RETRY_FOR, LogicalCall, OutboundPolicy, SendOutcome
 from semel._supported import require
 from semel.model import Span
 
@@ -41,31 +41,31 @@ class IdempotencyClient(httpx.Client):
     """
 
     def __init__(self, *, retry_for: Span = RETRY_FOR, when: When = None, **options: Any) -> None:
-        self._sender = Sender(retry_for, when)
+        self._policy = OutboundPolicy(retry_for, when)
         super().__init__(**options)
 
     def _transport_for_url(self, url: httpx.URL) -> httpx.BaseTransport:
-        return _Keyed(super()._transport_for_url(url), self._sender)
+        return _KeyedTransport(super()._transport_for_url(url), self._policy)
 
 
 class AsyncIdempotencyClient(httpx.AsyncClient):
     """`IdempotencyClient` for async code."""
 
     def __init__(self, *, retry_for: Span = RETRY_FOR, when: When = None, **options: Any) -> None:
-        self._sender = Sender(retry_for, when)
+        self._policy = OutboundPolicy(retry_for, when)
         super().__init__(**options)
 
     def _transport_for_url(self, url: httpx.URL) -> httpx.AsyncBaseTransport:
-        return _AsyncKeyed(super()._transport_for_url(url), self._sender)
+        return _AsyncKeyedTransport(super()._transport_for_url(url), self._policy)
 
 
-class _Keyed(httpx.BaseTransport):
-    def __init__(self, transport: httpx.BaseTransport, sender: Sender) -> None:
+class _KeyedTransport(httpx.BaseTransport):
+    def __init__(self, transport: httpx.BaseTransport, policy: OutboundPolicy) -> None:
         self._transport = transport
-        self._sender = sender
+        self._policy = policy
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        if request.method in _SAFE_METHODS or not self._sender.covers(request):
+        if request.method in _SAFE_METHODS or not self._policy.covers(request):
             return self._transport.handle_request(request)
         request.read()  # A stream could be sent only once.
         answer = _ResumedAnswer()
@@ -77,18 +77,18 @@ class _Keyed(httpx.BaseTransport):
         self, request: httpx.Request, answer: "_ResumedAnswer"
     ) -> Generator[bytes, None, None]:
         """Yields an empty chunk once the answer has begun, and then its body."""
-        with _keyed(self._sender, request) as call:
+        with _keyed(self._policy, request) as call:
             while True:
                 try:
                     with closing(self._transport.handle_request(request)) as response:
-                        if (pause := call.pause_after(_answer(response))) is None:
+                        if (pause := call.pause_after(_outcome_of(response))) is None:
                             assert isinstance(response.stream, httpx.SyncByteStream)
                             yield answer.begin(response)
                             for chunk in response.stream:
                                 yield answer.new_part(chunk)
                             return answer.end()
                 except _TRANSIENT_ERRORS:
-                    if (pause := call.pause_after(Answer(transient=True))) is None:
+                    if (pause := call.pause_after(SendOutcome(transient=True))) is None:
                         raise
                 time.sleep(pause)
 
@@ -96,13 +96,13 @@ class _Keyed(httpx.BaseTransport):
         self._transport.close()
 
 
-class _AsyncKeyed(httpx.AsyncBaseTransport):
-    def __init__(self, transport: httpx.AsyncBaseTransport, sender: Sender) -> None:
+class _AsyncKeyedTransport(httpx.AsyncBaseTransport):
+    def __init__(self, transport: httpx.AsyncBaseTransport, policy: OutboundPolicy) -> None:
         self._transport = transport
-        self._sender = sender
+        self._policy = policy
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        if request.method in _SAFE_METHODS or not self._sender.covers(request):
+        if request.method in _SAFE_METHODS or not self._policy.covers(request):
             return await self._transport.handle_async_request(request)
         await request.aread()
         answer = _ResumedAnswer()
@@ -113,12 +113,12 @@ class _AsyncKeyed(httpx.AsyncBaseTransport):
     async def _send(
         self, request: httpx.Request, answer: "_ResumedAnswer"
     ) -> AsyncGenerator[bytes, None]:
-        with _keyed(self._sender, request) as call:
+        with _keyed(self._policy, request) as call:
             while True:
                 try:
                     response = await self._transport.handle_async_request(request)
                     async with aclosing(response):
-                        if (pause := call.pause_after(_answer(response))) is None:
+                        if (pause := call.pause_after(_outcome_of(response))) is None:
                             assert isinstance(response.stream, httpx.AsyncByteStream)
                             yield answer.begin(response)
                             async for chunk in response.stream:
@@ -126,7 +126,7 @@ class _AsyncKeyed(httpx.AsyncBaseTransport):
                             answer.end()
                             return
                 except _TRANSIENT_ERRORS:
-                    if (pause := call.pause_after(Answer(transient=True))) is None:
+                    if (pause := call.pause_after(SendOutcome(transient=True))) is None:
                         raise
                 await anyio.sleep(pause)
 
@@ -134,7 +134,7 @@ class _AsyncKeyed(httpx.AsyncBaseTransport):
         await self._transport.aclose()
 
 
-class IdempotencyTransport(_Keyed):
+class IdempotencyTransport(_KeyedTransport):
     """`IdempotencyClient`'s work as a transport, for a library that takes no client.
 
     `transport` does the sending, and has the settings for TLS and proxies.
@@ -149,10 +149,10 @@ class IdempotencyTransport(_Keyed):
     ) -> None:
         if not isinstance(transport, httpx.BaseTransport | None):
             raise TypeError("transport= must be a blocking transport, such as httpx.HTTPTransport")
-        super().__init__(transport or httpx.HTTPTransport(), Sender(retry_for, when))
+        super().__init__(transport or httpx.HTTPTransport(), OutboundPolicy(retry_for, when))
 
 
-class AsyncIdempotencyTransport(_AsyncKeyed):
+class AsyncIdempotencyTransport(_AsyncKeyedTransport):
     """`IdempotencyTransport` for async code."""
 
     def __init__(
@@ -164,7 +164,7 @@ class AsyncIdempotencyTransport(_AsyncKeyed):
     ) -> None:
         if not isinstance(transport, httpx.AsyncBaseTransport | None):
             raise TypeError("transport= must be async, such as httpx.AsyncHTTPTransport")
-        super().__init__(transport or httpx.AsyncHTTPTransport(), Sender(retry_for, when))
+        super().__init__(transport or httpx.AsyncHTTPTransport(), OutboundPolicy(retry_for, when))
 
 
 class _ResumedAnswer:
@@ -235,18 +235,18 @@ class _AsyncBody(httpx.AsyncByteStream):
 
 
 @contextmanager
-def _keyed(sender: Sender, request: httpx.Request) -> Iterator[LogicalCall]:
+def _keyed(policy: OutboundPolicy, request: httpx.Request) -> Iterator[LogicalCall]:
     """The key stays on the request, so that a redirect or a resend by its maker carries it too."""
     # The host and the query are left out, since a failover or a signature changes them.
     endpoint, given = f"{request.method} {request.url.path}", request.headers.get(_KEY)
-    with sender.call(endpoint, lambda: request.url.query + b"\n" + request.content, given) as call:
+    with policy.call(endpoint, lambda: request.url.query + b"\n" + request.content, given) as call:
         request.headers[_KEY] = call.key
         yield call
 
 
-def _answer(response: httpx.Response) -> Answer:
+def _outcome_of(response: httpx.Response) -> SendOutcome:
     status, headers = response.status_code, response.headers
-    return Answer(
+    return SendOutcome(
         succeeded=response.is_success or status == httpx.codes.SEE_OTHER,
         # Such a 409 is how a service that does not name its problem says "in progress".
         transient=status in _TRANSIENT_STATUSES or (status == 409 and "Retry-After" in headers),

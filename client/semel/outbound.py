@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import grpc
 from google.protobuf.message import Message
 
-from semel._outbound import RETRY_FOR, Answer, LogicalCall, Sender
+from semel._outbound import RETRY_FOR, LogicalCall, OutboundPolicy, SendOutcome
 from semel.model import Span
 
 __all__ = ["AsyncIdempotencyClientInterceptor", "IdempotencyClientInterceptor"]
@@ -39,21 +39,21 @@ class IdempotencyClientInterceptor(grpc.UnaryUnaryClientInterceptor):
     def __init__(
         self, *, retry_for: Span = RETRY_FOR, when: Callable[[str], bool] | None = None
     ) -> None:
-        self._sender = Sender(retry_for, when)
+        self._policy = OutboundPolicy(retry_for, when)
 
     def intercept_unary_unary(
         self, continuation: Callable[[Any, Any], Any], client_call_details: Any, request: Any
     ) -> Any:
         method = client_call_details.method
-        if not _covers(self._sender, method):
+        if not _covers(self._policy, method):
             return continuation(client_call_details, request)
         given = (getattr(client_call_details, name, None) for name in _CallDetails._fields)
         details = _CallDetails._make(given)
-        with _keyed(self._sender, method, details.metadata, request) as (call, metadata):
+        with _keyed(self._policy, method, details.metadata, request) as (call, metadata):
             details = details._replace(metadata=metadata)
             while True:
                 sent = continuation(details, request)
-                pause = call.pause_after(_answer(sent.code(), sent.trailing_metadata()))
+                pause = call.pause_after(_outcome_of(sent.code(), sent.trailing_metadata()))
                 if pause is None:
                     return sent
                 time.sleep(pause)
@@ -65,16 +65,16 @@ class AsyncIdempotencyClientInterceptor(grpc.aio.UnaryUnaryClientInterceptor):
     def __init__(
         self, *, retry_for: Span = RETRY_FOR, when: Callable[[str], bool] | None = None
     ) -> None:
-        self._sender = Sender(retry_for, when)
+        self._policy = OutboundPolicy(retry_for, when)
 
     async def intercept_unary_unary(
         self, continuation: Callable[[Any, Any], Any], client_call_details: Any, request: Any
     ) -> Any:
         details = client_call_details
         method = details.method.decode() if isinstance(details.method, bytes) else details.method
-        if not _covers(self._sender, method):
+        if not _covers(self._policy, method):
             return await continuation(details, request)
-        with _keyed(self._sender, method, details.metadata, request) as (call, metadata):
+        with _keyed(self._policy, method, details.metadata, request) as (call, metadata):
             details = details._replace(metadata=grpc.aio.Metadata(*metadata))
             while True:
                 sent = await continuation(details, request)
@@ -84,26 +84,26 @@ class AsyncIdempotencyClientInterceptor(grpc.aio.UnaryUnaryClientInterceptor):
                 except asyncio.CancelledError:
                     sent.cancel()
                     raise
-                pause = call.pause_after(_answer(code, await sent.trailing_metadata()))
+                pause = call.pause_after(_outcome_of(code, await sent.trailing_metadata()))
                 if pause is None:
                     return sent
                 await asyncio.sleep(pause)
 
 
-def _covers(sender: Sender, method: str) -> bool:
-    return not method.startswith("/grpc.") and sender.covers(method)
+def _covers(policy: OutboundPolicy, method: str) -> bool:
+    return not method.startswith("/grpc.") and policy.covers(method)
 
 
 @contextmanager
 def _keyed(
-    sender: Sender, method: str, metadata: Iterable[Any] | None, request: object
+    policy: OutboundPolicy, method: str, metadata: Iterable[Any] | None, request: object
 ) -> Iterator[tuple[LogicalCall, list[Any]]]:
     """A `request_id` is the caller's own key, which metadata would override at the callee."""
     entries = list(metadata or ())
     given = next((value for name, value in entries if name == _KEY), None)
     if given is None and isinstance(request_id := getattr(request, "request_id", None), str):
         given = request_id or None
-    with sender.call(method, lambda: _content(request), given) as call:
+    with policy.call(method, lambda: _content(request), given) as call:
         yield call, (entries if given is not None else [*entries, (_KEY, call.key)])
 
 
@@ -113,10 +113,10 @@ def _content(request: object) -> bytes:
     return repr(request).encode()
 
 
-def _answer(code: grpc.StatusCode, trailers: Iterable[Any] | None) -> Answer:
+def _outcome_of(code: grpc.StatusCode, trailers: Iterable[Any] | None) -> SendOutcome:
     named = dict(iter(trailers or ()))
     pushback = named.get("grpc-retry-pushback-ms", "")
-    return Answer(
+    return SendOutcome(
         succeeded=code is grpc.StatusCode.OK,
         transient=code in _TRANSIENT_CODES,
         problem=named.get("idempotency-problem", ""),

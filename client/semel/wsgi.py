@@ -7,7 +7,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from semel import Client, Result
 from semel._attempt.reconciled import Reconciled
-from semel._frameworks.wsgi import Relay, WsgiIncoming, recording, send_response, within
+from semel._frameworks.wsgi import WsgiIncoming, WsgiRelay, recording, send_response, within
 from semel._middleware.accounts import Account
 from semel._middleware.http.guard import HttpGuard, keyless
 from semel._middleware.http.response import Response
@@ -58,7 +58,9 @@ class IdempotencyMiddleware:
             with work:
                 return within(work, self.app(environ, start_response))
         try:
-            return Relay(self.app(environ, recording(start_response, admitted, environ)), admitted)
+            return WsgiRelay(
+                self.app(environ, recording(start_response, admitted, environ)), admitted
+            )
         except BaseException as error:
             finish(admitted.close(error))
             raise

@@ -2,7 +2,7 @@
 
 import pytest
 
-from semel._attempt.commits.statements import Step, steps_of
+from semel._attempt.commits.statements import SqlStep, steps_of
 
 pytestmark = pytest.mark.fast
 
@@ -67,4 +67,4 @@ def test_a_statement_whose_count_of_rows_is_zero(sql, wrote):
 def test_a_savepoint_has_one_name_however_it_is_quoted(name):
     sql = f"SAVEPOINT {name}; ROLLBACK TO SAVEPOINT {name}; RELEASE {name}"
     kinds = ("savepoint", "rollback to", "release")
-    assert steps_of(sql) == tuple(Step(kind, "s1_x2") for kind in kinds)
+    assert steps_of(sql) == tuple(SqlStep(kind, "s1_x2") for kind in kinds)

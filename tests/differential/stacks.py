@@ -32,12 +32,12 @@ import semel.django
 import semel.drf
 import semel.fastapi
 import semel.wsgi
-from semel._middleware.options import Timings
+from semel._middleware.options import MiddlewareTimings
 from tests.differential.handlers import OnDjango, OnPsycopg, OnSQLAlchemy
 
 ACCOUNT, OPERATION = "ann", "enter"
 HOLD = {"on_unknown": "hold"}
-_HTTP = {"timings": Timings(recording=30, last_word=30)}
+_HTTP = {"timings": MiddlewareTimings(recording=30, last_word=30)}
 _MIDDLEWARE = {"operation": OPERATION, "caller": lambda _: ACCOUNT, **HOLD, **_HTTP}
 _STORED = (200, 201, 402)
 

@@ -15,7 +15,7 @@ import httpx
 import uvloop
 
 import semel
-from semel._middleware.options import Timings as MiddlewareTimings
+from semel._middleware.options import MiddlewareTimings
 from semel_server.gateway.http_gateway import HttpGateway
 from semel_server.gateway.settings import GatewaySettings
 from semel_server.gateway.timings import GatewayTimings

@@ -24,12 +24,12 @@ import semel
 import semel.asgi
 import semel.django
 import semel.wsgi
-from semel._middleware.options import Timings
+from semel._middleware.options import MiddlewareTimings
 from tests.gateway.framework import gateway_before
 from tests.support.waiting import eventually
 
 # A stalled machine must not let a response out before it is stored.
-PATIENT = Timings(recording=30, last_word=30)
+PATIENT = MiddlewareTimings(recording=30, last_word=30)
 
 
 @contextlib.contextmanager

@@ -23,7 +23,7 @@ import semel.asgi
 import semel.django
 import semel.wsgi
 from semel import State
-from semel._middleware.options import Timings
+from semel._middleware.options import MiddlewareTimings
 from tests.middleware.apps import PATIENT
 
 OPTIONS = {
@@ -272,7 +272,7 @@ async def test_a_django_stream_that_is_left_half_read_does_not_keep_its_key(clie
     async def view(_request):
         return StreamingHttpResponse(chunks())
 
-    options = OPTIONS | {"timings": Timings(grace=3)}
+    options = OPTIONS | {"timings": MiddlewareTimings(grace=3)}
     middleware = semel.django.IdempotencyMiddleware(view, client=client, **options)
     response = await middleware(RequestFactory().post("/", headers={"Idempotency-Key": key}))
     reader = aiter(response)

@@ -12,7 +12,7 @@ import semel
 from semel import State
 from semel._middleware.http.codings import zstd
 from semel._middleware.http.response import problem_response
-from semel._middleware.options import Timings
+from semel._middleware.options import MiddlewareTimings
 from semel._middleware.refusals import Problem, Refusal
 from semel._transport.call import Call
 from tests.middleware.apps import Answer, problem, replayed
@@ -91,7 +91,7 @@ def test_a_finished_response_does_not_wait_out_an_outage(open_site, make_proxy, 
         Answer(gate=gate),
         address=proxy.address,
         client_options={"record_timeout": 600},
-        timings=Timings(recording=0.1),
+        timings=MiddlewareTimings(recording=0.1),
     )
     with ThreadPoolExecutor() as pool:
         first = pool.submit(site.post)

@@ -14,7 +14,7 @@ import pytest
 
 from semel import State
 from semel._middleware.http.response import problem_response
-from semel._middleware.options import Timings
+from semel._middleware.options import MiddlewareTimings
 from semel._middleware.refusals import Problem, Refusal
 from tests.middleware.apps import Answer
 from tests.support.waiting import eventually
@@ -210,7 +210,7 @@ def test_the_result_is_stored_after_a_disconnect(open_site, moment):
 
 def test_an_endless_stream_gives_up_its_key_after_its_client_leaves(open_site):
     ticks = (time.sleep(0.01) or b"tick" for _ in itertools.count())
-    site = open_site(Answer(200, ticks), timings=Timings(grace=0.5))
+    site = open_site(Answer(200, ticks), timings=MiddlewareTimings(grace=0.5))
     connection = site.connect()
     connection.recv(1)
     hang_up(connection)
@@ -226,7 +226,9 @@ def replace_the_response(get_response):
 @pytest.mark.parametrize("framework", ["django-wsgi", "django-asgi"])
 def test_a_stream_that_another_middleware_drops_does_not_keep_its_key(open_site):
     outer = [f"{__name__}.replace_the_response"]
-    site = open_site(Answer(200, [b"a", b"b", b"c"]), outer=outer, timings=Timings(grace=2))
+    site = open_site(
+        Answer(200, [b"a", b"b", b"c"]), outer=outer, timings=MiddlewareTimings(grace=2)
+    )
     assert site.post().text == "replaced"
     eventually(lambda: site.state() is State.COMPLETED)
 

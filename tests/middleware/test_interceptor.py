@@ -14,7 +14,7 @@ import semel
 from semel import State
 from semel._middleware.grpc.fingerprints import fingerprints
 from semel._middleware.grpc.replies import refuse
-from semel._middleware.options import Timings
+from semel._middleware.options import MiddlewareTimings
 from semel._middleware.refusals import Problem, Refusal
 from tests.gateway.grpc_harness import serve_gateway
 from tests.middleware.banks import DIRECT, Bank, outcome, serve, serve_aio
@@ -172,7 +172,7 @@ def test_a_handler_that_gives_up_on_its_client_stores_no_empty_answer(
         work(context, done)
         return StringValue(value="paid" if done.is_set() else "")
 
-    options = {"on_unknown": "hold", "timings": Timings(grace=30 if finishes else 0.1)}
+    options = {"on_unknown": "hold", "timings": MiddlewareTimings(grace=30 if finishes else 0.1)}
     port = closing(serve(handle, grpc_addr, options))
     bank.channel = closing(grpc.insecure_channel(f"127.0.0.1:{port}", DIRECT))
     grpc.channel_ready_future(bank.channel).result(30)

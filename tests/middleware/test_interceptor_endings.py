@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 
 import semel
 from semel import State
-from semel._middleware.options import Timings
+from semel._middleware.options import MiddlewareTimings
 from semel.interceptor import IdempotencyInterceptor
 from tests.gateway.grpc_harness import serve_gateway
 from tests.middleware.banks import DIRECT, Bank, serve, serve_aio
@@ -106,7 +106,7 @@ def test_observing_always_runs_the_handler_and_counts(open_bank, key):
 
 def test_a_finished_reply_does_not_wait_out_an_outage(open_bank, make_proxy, grpc_addr):
     proxy = make_proxy(grpc_addr)
-    bank = open_bank(proxy.cut, address=proxy.address, timings=Timings(recording=0.1))
+    bank = open_bank(proxy.cut, address=proxy.address, timings=MiddlewareTimings(recording=0.1))
     assert (bank.call(), bank.state()) == ("run 1", State.STARTED)
     proxy.heal()
     eventually(lambda: bank.state() is State.COMPLETED)

@@ -17,7 +17,7 @@ from sqlalchemy.orm import Session
 
 import semel
 from semel import State
-from semel._middleware.options import Timings
+from semel._middleware.options import MiddlewareTimings
 from semel.asgi import IdempotencyMiddleware
 from tests.middleware.apps import PATIENT, problem, replayed
 
@@ -205,7 +205,11 @@ async def test_a_long_task_does_not_hold_the_response_back(grpc_addr, state, key
     scope = {"type": "http", "method": "POST", "path": "/pay", "query_string": b""}
     scope["headers"] = [(b"idempotency-key", key.encode())]
     async with semel.AsyncClient(grpc_addr) as client, asyncio.timeout(60):
-        options = {"operation": "http", "on_unknown": "hold", "timings": Timings(recording=30)}
+        options = {
+            "operation": "http",
+            "on_unknown": "hold",
+            "timings": MiddlewareTimings(recording=30),
+        }
         guarded = IdempotencyMiddleware(app, client=client, caller=lambda _: "ann", **options)
         await guarded(scope, receive, send)
     assert state() is State.COMPLETED

@@ -11,7 +11,7 @@ from semel._middleware.accounts import account_scope
 from semel._middleware.http.fingerprints import fingerprints
 from semel._middleware.http.replays import replay
 from semel._middleware.http.request import Request, parse_key
-from semel._middleware.http.response import Recorder
+from semel._middleware.http.response import ResponseBuffer
 from semel._middleware.refusals import Problem, Refusal
 
 seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
@@ -140,11 +140,14 @@ def test_any_body_has_a_fingerprint(content_type, at, damage):
 def test_hop_by_hop_headers_are_dropped_and_repeats_kept():
     kept = [("Link", "<a>"), ("Link", "<b>")]
     dropped = [("Connection", "close, X-Hop"), ("x-hop", "1"), ("SET-COOKIE", "a"), ("TE", "x")]
-    assert list(Recorder(200, dropped + kept).result().headers) == kept
+    assert list(ResponseBuffer(200, dropped + kept).result().headers) == kept
 
 
 def test_a_file_that_the_web_server_sends_is_not_a_broken_stream():
-    assert Recorder(200, [("X-Sendfile", "/a.pdf"), ("Content-Length", "9")]).result().code == 200
+    assert (
+        ResponseBuffer(200, [("X-Sendfile", "/a.pdf"), ("Content-Length", "9")]).result().code
+        == 200
+    )
 
 
 def test_a_result_that_an_operator_stored_without_a_status():

@@ -10,7 +10,7 @@ from semel._api.decorator import check_callback
 from semel._attempt.commits.pending import Pending
 from semel._attempt.ending import NEVER_STARTED, Ending
 from semel._attempt.lifecycle import Lifecycle
-from semel._attempt.observing import Observer, new_attempt, unnamed_attempt
+from semel._attempt.observing import ObservingAttempt, new_attempt, unnamed_attempt
 from semel._attempt.options import AttemptOptions, WorkOptions
 from semel._attempt.reconciled import NOTHING_HAPPENED
 from semel._transport.call import Call
@@ -87,11 +87,11 @@ class ConsumerOptions(WorkOptions, total=False):
     adopt: Callable[[Any], Any]
 
 
-class _Slot(Generic[M]):
+class _MessageSlot(Generic[M]):
     attempt: Lifecycle
     is_first = False  # It needs a Claim: no earlier message in the batch has its key.
     claim: Call[None] | None = None
-    first: "_Slot[M] | None" = None  # An earlier message in the batch with the same key.
+    first: "_MessageSlot[M] | None" = None  # An earlier message in the batch with the same key.
 
     def __init__(self, message: M) -> None:
         self.delivery = Delivery(message, "not_started")
@@ -149,7 +149,7 @@ class Consumer(Generic[M]):
         self._outage: Exception | None = None
 
     async def consume(self, messages: Iterable[M]) -> list[Delivery[M]]:
-        firsts: dict[tuple[str, str], _Slot[M]] = {}
+        firsts: dict[tuple[str, str], _MessageSlot[M]] = {}
         slots = [self._prepare(message, firsts) for message in messages]
         try:
             if not self._in_turn:
@@ -169,16 +169,18 @@ class Consumer(Generic[M]):
         for slot in firsts.values():
             if (error := await slot.attempt.recorded()) and slot.delivery.status == "done":
                 slot.mark("unrecorded", error)
-        return _Report(slots, self._ordered).deliveries()
+        return _DeliveryReport(slots, self._ordered).deliveries()
 
-    def _prepare(self, message: M, firsts: dict[tuple[str, str], _Slot[M]]) -> _Slot[M]:
-        slot = _Slot(message)
+    def _prepare(
+        self, message: M, firsts: dict[tuple[str, str], _MessageSlot[M]]
+    ) -> _MessageSlot[M]:
+        slot = _MessageSlot(message)
         try:
             attempt = slot.attempt = self._attempt(message)
         except Exception as error:
             slot.mark("invalid", error)
             return slot
-        if not isinstance(attempt, Observer):
+        if not isinstance(attempt, ObservingAttempt):
             first = firsts.setdefault((attempt.scope, attempt.key), slot)
             slot.is_first = first is slot
             slot.first = None if slot.is_first else first
@@ -197,7 +199,7 @@ class Consumer(Generic[M]):
         attempt.labels = labels
         return attempt
 
-    async def _claim(self, slots: list[_Slot[M]]) -> None:
+    async def _claim(self, slots: list[_MessageSlot[M]]) -> None:
         for slot in slots:
             try:
                 slot.claim = slot.attempt.claim_call()
@@ -209,7 +211,7 @@ class Consumer(Generic[M]):
         for slot in slots:
             await self._read_claim(slot)
 
-    async def _claim_in_turn(self, slot: _Slot[M]) -> None:
+    async def _claim_in_turn(self, slot: _MessageSlot[M]) -> None:
         if self._outage is not None:  # Or each message would wait out a timeout of its own.
             return slot.mark("unavailable", self._outage)
         previous = self._unsent
@@ -227,7 +229,7 @@ class Consumer(Generic[M]):
         elif claims:
             self._transport.start(claims)
 
-    async def _read_claim(self, slot: _Slot[M]) -> None:
+    async def _read_claim(self, slot: _MessageSlot[M]) -> None:
         if slot.claim is None:
             return
         await self._driver.wait(self._transport, slot.claim)
@@ -241,7 +243,7 @@ class Consumer(Generic[M]):
         if slot.attempt.replay is not None:
             slot.mark("rejected" if slot.attempt.replay.failed else "duplicate")
 
-    async def _handle(self, slot: _Slot[M]) -> None:
+    async def _handle(self, slot: _MessageSlot[M]) -> None:
         if slot.delivery.status != "not_started":
             return
         attempt = slot.attempt
@@ -255,7 +257,7 @@ class Consumer(Generic[M]):
             return
         if attempt.lease_lost:
             return
-        if isinstance(attempt, Observer):
+        if isinstance(attempt, ObservingAttempt):
             attempt.start()
         message = slot.delivery.message
         attempt.activate()
@@ -282,17 +284,17 @@ class Consumer(Generic[M]):
         finally:
             attempt.deactivate()
 
-    def _release(self, slot: _Slot[M]) -> None:
+    def _release(self, slot: _MessageSlot[M]) -> None:
         if slot.claim is not None:
             slot.attempt.abandon(slot.claim)
         elif slot.attempt.granted and not slot.attempt.ended:
             slot.attempt.end_later(NEVER_STARTED)
 
 
-class _Report(Generic[M]):
+class _DeliveryReport(Generic[M]):
     """The deliveries of one batch. Those that wait for the caller's commit follow it."""
 
-    def __init__(self, slots: list[_Slot[M]], ordered: bool) -> None:
+    def __init__(self, slots: list[_MessageSlot[M]], ordered: bool) -> None:
         self._ordered = ordered
         self._outcomes = [(slot.delivery, slot.pending) for slot in slots]
         self._open = {held for _, held in self._outcomes if held and held.committed is None}

@@ -19,7 +19,7 @@ from semel._transport.sync_async import Driver, finish
 log = logging.getLogger("semel")
 
 
-class Following(Activity):
+class AfterActivity(Activity):
     """What `semel.current()` is inside `after=`. No attempt waits for its writes."""
 
     phase = "after"
@@ -62,11 +62,11 @@ class After:
     def __init__(self, driver: Driver, work: Activity, function: Callable[[], Any]) -> None:
         self._driver = driver
         self._function = function
-        self._following = Following(work)
+        self._activity = AfterActivity(work)
         self._loop = asyncio.get_running_loop() if driver.suspends else None
 
     async def run(self) -> None:
-        with self._following:
+        with self._activity:
             await self._driver.invoke(self._function)
 
     def run_once_committed(self, writes: Writes | None) -> bool:

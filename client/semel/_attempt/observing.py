@@ -82,23 +82,25 @@ def new_attempt(
     fingerprints: Fingerprints,
 ) -> Lifecycle:
     """Makes the attempt that the options ask for. `scope` is the wire scope."""
-    kind = Lifecycle if options.enforce else Observer
+    kind = Lifecycle if options.enforce else ObservingAttempt
     return kind(driver, client._session(), options, scope, key, fingerprints)
 
 
 def unnamed_attempt(
     client: BaseClient, driver: Driver, options: AttemptOptions, error: Exception
-) -> "Observer":
+) -> "ObservingAttempt":
     """The attempt for a call that gives no usable key or payload. Enforcing raises the error."""
     if options.enforce:
         raise error
     count(options, "invalid", type(error).__name__)
-    attempt = Observer(driver, client._session(), options, "", str(uuid.uuid4()), Fingerprints(""))
+    attempt = ObservingAttempt(
+        driver, client._session(), options, "", str(uuid.uuid4()), Fingerprints("")
+    )
     attempt.named = False
     return attempt
 
 
-class Observer(Lifecycle):
+class ObservingAttempt(Lifecycle):
     """An attempt whose work always runs, as if it were the first, and whose steps never raise.
 
     Its Claim and its ending go on behind the work. If the key was granted, the result is stored,

@@ -10,7 +10,7 @@ from semel._middleware.http.classify import classifier
 from semel._middleware.http.codings import Undecodable, decode
 from semel._middleware.http.keys import document_of
 from semel._middleware.http.response import problem_document
-from semel._middleware.options import Timings as MiddlewareTimings
+from semel._middleware.options import MiddlewareTimings
 from semel._middleware.refusals import NoAccount, Problem, Refusal
 from semel.asgi import IdempotencyMiddleware
 

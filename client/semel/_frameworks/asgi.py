@@ -7,7 +7,7 @@ from contextlib import nullcontext, suppress
 from typing import Self
 
 from semel._attempt.current import Activity
-from semel._frameworks.starlette import Message, Receive, RouteSighting, Scope, Send
+from semel._frameworks.starlette import Message, Receive, RouteWatcher, Scope, Send
 from semel._middleware.http.guard import HttpGuard, HttpRun
 from semel._middleware.http.request import Request, latin1
 from semel._middleware.http.response import Headers, Response
@@ -103,7 +103,7 @@ async def send_response(response: Response, send: Send) -> None:
         await send({"type": "http.response.body", "body": response.body})
 
 
-class _Outside(Activity):
+class _HiddenAttempt(Activity):
     """Hides an attempt from the server for the length of a `with` block.
 
     uvicorn resumes a connection from within `send` and `receive`, and its next requests inherit
@@ -136,12 +136,12 @@ class AsgiRelay:
     _releasing: "asyncio.Task[None] | None" = None
 
     def __init__(
-        self, run: HttpRun, sighting: RouteSighting, scope: Scope, receive: Receive, send: Send
+        self, run: HttpRun, watcher: RouteWatcher, scope: Scope, receive: Receive, send: Send
     ) -> None:
         if extensions := scope.get("extensions"):
             scope["extensions"] = {k: v for k, v in extensions.items() if k not in _BYPASSES}
         self._run = run
-        self._sighting = sighting
+        self._watcher = watcher
         self._receive = receive
         self._send = send
         self._answered = asyncio.Event()
@@ -153,13 +153,13 @@ class AsgiRelay:
         if self._timer is not None:
             self._timer.cancel()
         try:
-            await self._run.close(error or self._sighting.error)
+            await self._run.close(error or self._watcher.error)
         finally:
             self._answered.set()
             await (self._releasing or self._release())
 
     async def receive(self) -> Message:
-        with _Outside(self._run.attempt):
+        with _HiddenAttempt(self._run.attempt):
             message = await self._receive()
         if message["type"] == "http.disconnect":
             while not self._answered.is_set() and (seconds := self._run.grace.client_left()):
@@ -190,13 +190,13 @@ class AsgiRelay:
         run.start(status, decoded_headers(headers))
         self._is_proxied = VERDICT in message
         run.declared = message.pop(VERDICT, None)
-        run.handler_ran = status not in self._sighting.refusals
+        run.handler_ran = status not in self._watcher.refusals
         return run.add(b"")  # A 204 is whole already.
 
     async def _store_or_hold(self) -> None:
         run = self._run
-        ending = run.ending(self._sighting.error)
-        if ending.finishes and not self._is_proxied and self._sighting.may_commit_later:
+        ending = run.ending(self._watcher.error)
+        if ending.finishes and not self._is_proxied and self._watcher.may_commit_later:
             self._held = deque()
             loop = asyncio.get_running_loop()
             self._timer = loop.call_later(run.timings.last_word, self._stop_holding)
@@ -214,7 +214,7 @@ class AsgiRelay:
     async def _pass_on(self, message: Message) -> None:
         is_last = message["type"] == "http.response.body" and not message.get("more_body")
         try:
-            with _Outside(self._run.attempt) if is_last else nullcontext():
+            with _HiddenAttempt(self._run.attempt) if is_last else nullcontext():
                 await self._send(message)
         except OSError:
             if not (self._run.whole or self._run.grace.client_left()):

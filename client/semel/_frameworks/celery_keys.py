@@ -32,7 +32,7 @@ def default_key(request: Any) -> str:
     return str(own_headers(request).get(_KEY) or request.id)
 
 
-class _Keys:
+class _TaskKeys:
     """The keys of the tasks that one attempt sends. It counts the sends of each task's name."""
 
     def __init__(self, sender: str) -> None:
@@ -68,7 +68,7 @@ class _Keys:
         return copy
 
 
-_keys_of_work: WeakKeyDictionary[Activity, _Keys] = WeakKeyDictionary()
+_keys_of_work: WeakKeyDictionary[Activity, _TaskKeys] = WeakKeyDictionary()
 
 
 def _was_chosen(task_id: str) -> bool:
@@ -92,7 +92,7 @@ def _key_task_of_work(headers: dict[str, Any], body: Any, **_: object) -> None:
         return  # The task's own retry. A task that replaces it has its id, but is other work.
     if work not in _keys_of_work:
         _keys_of_work.setdefault(
-            work, _Keys(downstream_key(work.namespace, work.scope, work.key, work.phase))
+            work, _TaskKeys(downstream_key(work.namespace, work.scope, work.key, work.phase))
         )
     keys = _keys_of_work[work]
     if same_id or not _was_chosen(headers["id"]):
@@ -108,7 +108,7 @@ def _key_following_tasks(task: Any, **_: object) -> None:
     request = task.request
     if not (request.callbacks or request.errbacks or request.chain):
         return
-    keys = _Keys(default_key(request))
+    keys = _TaskKeys(default_key(request))
     # If this task's id is its key, the ids that came in its message are as steady as that.
     keep_ids = _KEY not in own_headers(request)
     for name in ("callbacks", "errbacks"):

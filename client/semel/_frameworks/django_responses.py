@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from django.http import FileResponse, HttpResponse, HttpResponseBase, StreamingHttpResponse
 
-from semel._frameworks.wsgi import Relay, within
+from semel._frameworks.wsgi import WsgiRelay, within
 from semel._middleware.http.guard import HttpRun
 from semel._transport.sync_async import finish
 
@@ -52,7 +52,7 @@ def _record_stream(
 
 class _SyncRelay:
     def __init__(self, chunks: Iterator[bytes], run: HttpRun) -> None:
-        self._relay = Relay(chunks, run)
+        self._relay = WsgiRelay(chunks, run)
         # Under ASGI the chunks are read elsewhere, where `semel.current()` would find nothing.
         self._context = copy_context()
         self._finished = False

@@ -19,13 +19,13 @@ from rest_framework.views import APIView
 from semel._frameworks.django import DjangoIncoming, django_response
 from semel._middleware.http.guard import HttpGuard
 from semel._middleware.http.response import Response
-from semel._middleware.http.retries import Retry, may_be_stopped_retry
+from semel._middleware.http.retries import RetryLookup, may_be_stopped_retry
 from semel._middleware.refusals import log
 from semel._transport.sync_async import finish
 from semel.receipts._routes import route_handle
 
 PROTECTION = "_semel_protection"
-"""Where a handler has its `Protection`. Other decorators pass it on with `wraps`."""
+"""Where a handler has its `ProtectedHandler`. Other decorators pass it on with `wraps`."""
 
 _REACHED = "semel.reached_decorator"
 # The methods that the handlers of DRF's generic views call.
@@ -38,7 +38,7 @@ _ACTIONS = {
 _dispatch = APIView.dispatch
 
 
-class Protection(NamedTuple):
+class ProtectedHandler(NamedTuple):
     guard: HttpGuard
     receipt: str | None
 
@@ -68,13 +68,13 @@ def _dispatch_with_retries(view: Any, request: Any, *args: Any, **kwargs: Any) -
     return response
 
 
-def _protection_of(view: Any, method: str) -> Protection | None:
+def _protection_of(view: Any, method: str) -> ProtectedHandler | None:
     if (handler := getattr(view, method, None)) is None:
         return None
     actions = [getattr(view, name, None) for name in _ACTIONS.get(method, ())]
     for candidate in (handler, *_enclosed_by(handler), *actions):
         if inspect.isroutine(candidate) and hasattr(candidate, PROTECTION):
-            protection: Protection = getattr(candidate, PROTECTION)
+            protection: ProtectedHandler = getattr(candidate, PROTECTION)
             return protection
     return None
 
@@ -86,10 +86,10 @@ def _enclosed_by(handler: Any) -> Iterator[Any]:
             yield cell.cell_contents
 
 
-def _answer_if_retry(view: Any, protection: Protection) -> Response | None:
+def _answer_if_retry(view: Any, protection: ProtectedHandler) -> Response | None:
     guard, request = protection.guard, view.request
     incoming = DjangoIncoming(request._request, request)
-    retry = Retry(guard, incoming)
+    retry = RetryLookup(guard, incoming)
     try:
         if not (guard.rules.covers(incoming.request) and finish(retry.is_known())):
             return None

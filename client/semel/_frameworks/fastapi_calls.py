@@ -19,12 +19,12 @@ from semel._frameworks.asgi import (
     send_response,
 )
 from semel._frameworks.fastapi_endpoints import with_dependency
-from semel._frameworks.starlette import App, Message, Receive, RouteSighting, Scope, Send
+from semel._frameworks.starlette import App, Message, Receive, RouteWatcher, Scope, Send
 from semel._middleware.http.guard import HttpGuard, HttpRun, keyless
 from semel._middleware.http.response import Response
-from semel._middleware.http.retries import Retry, may_be_stopped_retry
+from semel._middleware.http.retries import RetryLookup, may_be_stopped_retry
 from semel._middleware.http.rules import HttpRules
-from semel._middleware.http.transactions import Transaction, streams_error, transaction_for
+from semel._middleware.http.transactions import RouteTransaction, streams_error, transaction_for
 from semel._middleware.refusals import Refusal, log
 from semel._transport.sync_async import finish
 from semel.receipts._routes import route_handle
@@ -34,7 +34,7 @@ _UNKNOWN = object()
 
 
 @dataclass(frozen=True)
-class Protection:
+class ProtectedEndpoint:
     """What the decorator knows of one endpoint."""
 
     guard: HttpGuard
@@ -54,20 +54,22 @@ class RouteCall(AsgiIncoming):
     _body = b""
     _account: object = _UNKNOWN
     _relay: AsgiRelay | None = None
-    _transaction: Transaction | None = None
+    _transaction: RouteTransaction | None = None
     _responding = False
     _entered = False
     _replaced = False
     """The route's own answer is being dropped for the key's."""
 
-    def __init__(self, protection: Protection, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(
+        self, protection: ProtectedEndpoint, scope: Scope, receive: Receive, send: Send
+    ) -> None:
         super().__init__(scope, receive)
         self.request = request_of(scope, fastapi.Request(scope))
         self._protection = protection
         self._guard = guard = protection.guard
         self._send = send
         self._covered = guard.rules.covers(self.request)
-        self._sighting = RouteSighting()
+        self._watcher = RouteWatcher()
         self._exits = AsyncExitStack()
         scope[_CALL] = self
 
@@ -99,7 +101,7 @@ class RouteCall(AsgiIncoming):
 
     async def _pass_on(self, message: Message) -> None:
         if self._relay is not None:
-            self._sighting.sends(message, self.notes)
+            self._watcher.sends(message, self.notes)
             return await self._relay.send(message)
         starts = not self._entered and message["type"] == "http.response.start"
         if starts and (answer := await self._answer_if_retry(message["status"])):
@@ -114,7 +116,7 @@ class RouteCall(AsgiIncoming):
         keyed = rules.key or self.request.header(rules.key_header.lower()) is not None
         if not (keyed and self._covered and may_be_stopped_retry(rules, status)):
             return None
-        retry = Retry(self._guard, self)
+        retry = RetryLookup(self._guard, self)
 
         async def know(account: object) -> None:
             self.knows(account)
@@ -181,7 +183,7 @@ class RouteCall(AsgiIncoming):
         if run is None:
             self._exits.enter_context(keyless(self.notes))
         else:
-            self._relay = AsgiRelay(run, self._sighting, self.notes, self.receive, self._send)
+            self._relay = AsgiRelay(run, self._watcher, self.notes, self.receive, self._send)
             self._exits.push_async_exit(self._relay)
 
     async def flush(self) -> None:

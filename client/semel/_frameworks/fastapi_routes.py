@@ -13,14 +13,14 @@ from typing import Any
 from fastapi import Request
 from fastapi.routing import APIRoute
 
-from semel._frameworks.fastapi_calls import Protection, RouteCall
+from semel._frameworks.fastapi_calls import ProtectedEndpoint, RouteCall
 from semel._frameworks.starlette import Receive, Scope, Send
 from semel._middleware.http.rules import HttpRules
 from semel._middleware.refusals import Problem
 from semel.limits import KEY_CHARACTERS
 
 PROTECTION = "_semel_protection"
-"""Where an endpoint has its `Protection`. Other decorators pass it on with `wraps`."""
+"""Where an endpoint has its `ProtectedEndpoint`. Other decorators pass it on with `wraps`."""
 
 routed: "weakref.WeakSet[Callable[..., Any]]" = weakref.WeakSet()
 """The endpoints that already have a route, without the decorator."""
@@ -49,7 +49,7 @@ _get_route_handler = APIRoute.get_route_handler
 @wraps(_get_route_handler)
 def _get_protected_handler(route: APIRoute) -> Any:
     handler = _get_route_handler(route)
-    protection: Protection | None = getattr(route.endpoint, PROTECTION, None)
+    protection: ProtectedEndpoint | None = getattr(route.endpoint, PROTECTION, None)
     if protection is None:
         with suppress(TypeError):
             routed.add(route.endpoint)
@@ -65,7 +65,7 @@ def _get_protected_handler(route: APIRoute) -> Any:
 
 
 async def _serve(
-    protection: Protection, handle: Any, scope: Scope, receive: Receive, send: Send
+    protection: ProtectedEndpoint, handle: Any, scope: Scope, receive: Receive, send: Send
 ) -> None:
     await RouteCall(protection, scope, receive, send).serve(handle)
 

@@ -16,7 +16,7 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
 
-_SIGHTINGS = "semel.sightings"
+_WATCHERS = "semel.watchers"
 _INNERMOST = "semel.probe"
 _ROUTERS = ("starlette.routing", "starlette.endpoints", "fastapi.routing")
 _COMMIT_NOTHING = ("starlette.", "fastapi.", "semel.asgi")
@@ -30,7 +30,7 @@ def require_supported_versions() -> None:
             require(name)
 
 
-class RouteSighting:
+class RouteWatcher:
     """What one route has been seen to do with its response. The ASGI relay reads it."""
 
     refusals: tuple[int, ...] = ()
@@ -66,7 +66,7 @@ class RouteSighting:
         self.error = self.error or error
 
 
-class AppSighting(RouteSighting):
+class AppWatcher(RouteWatcher):
     """The same through a whole app, with its middleware and routers. The probe fills it."""
 
     _route_is_plain = False
@@ -74,7 +74,7 @@ class AppSighting(RouteSighting):
     def __init__(self, app: App, scope: Scope) -> None:
         self._app = app
         _install_probes(app if hasattr(app, "build_middleware_stack") else scope.get("app"))
-        scope[_SIGHTINGS] = (*scope.get(_SIGHTINGS, ()), self)
+        scope[_WATCHERS] = (*scope.get(_WATCHERS, ()), self)
 
     @property
     def may_commit_later(self) -> bool:
@@ -109,8 +109,8 @@ class _Probe:
         self.app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        sightings: tuple[AppSighting, ...] = scope.get(_SIGHTINGS, ())
-        if not sightings:
+        watchers: tuple[AppWatcher, ...] = scope.get(_WATCHERS, ())
+        if not watchers:
             return await self.app(scope, receive, send)
         scope[_INNERMOST] = self
         unfinished = False
@@ -119,17 +119,17 @@ class _Probe:
             nonlocal unfinished
             unfinished = message["type"] == "http.response.start" or message.get("more_body", False)
             if scope[_INNERMOST] is self:
-                for sighting in sightings:
-                    sighting.sends(message, scope)
+                for watcher in watchers:
+                    watcher.sends(message, scope)
             await send(message)
 
         try:
             await self.app(scope, receive, watch)
         except BaseException as error:
-            for sighting in sightings:
+            for watcher in watchers:
                 if unfinished:  # BaseHTTPMiddleware will end the stream as if it were whole.
-                    sighting.error = error
-                sighting.raised(error)
+                    watcher.error = error
+                watcher.raised(error)
             raise
 
 

@@ -55,7 +55,7 @@ class WsgiIncoming:
         except OSError:
             raise Refusal(Problem.BODY_UNREADABLE, "The body ended early.") from None
         finally:
-            environ["wsgi.input"] = io.BufferedReader(_Resumed(body, stream))
+            environ["wsgi.input"] = io.BufferedReader(_PartlyReadBody(body, stream))
         rules.check_size(len(body))
         if length not in (None, len(body)):
             raise Refusal(Problem.BODY_UNREADABLE, "The body is shorter than its Content-Length.")
@@ -71,7 +71,7 @@ class WsgiIncoming:
         return await guard.call(guard.rules.caller, self.notes)
 
 
-class _Resumed(io.RawIOBase):
+class _PartlyReadBody(io.RawIOBase):
     """A body that was read in part, for the app that `enforce=False` lets it reach."""
 
     def __init__(self, start: bytearray, rest: Any) -> None:
@@ -120,7 +120,7 @@ def recording(
     return start
 
 
-class Relay:
+class WsgiRelay:
     """Passes a response's chunks on, and reads the rest itself if the client leaves."""
 
     def __init__(self, chunks: Iterable[bytes], run: HttpRun) -> None:
@@ -174,10 +174,10 @@ def within(work: AbstractContextManager[object], chunks: Iterable[bytes]) -> Ite
     # A server recognises a list by its length, and its own wrapper of a file by its class.
     if isinstance(chunks, list | tuple) or type(chunks).__name__.endswith("FileWrapper"):
         return chunks
-    return _Within(chunks, work)
+    return _ChunksWithinWork(chunks, work)
 
 
-class _Within:
+class _ChunksWithinWork:
     def __init__(self, chunks: Iterable[bytes], work: AbstractContextManager[object]) -> None:
         self._source = chunks
         self._work = work

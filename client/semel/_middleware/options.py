@@ -17,7 +17,7 @@ from semel.model import Result, Span
 
 
 @dataclass(frozen=True, kw_only=True)
-class Timings:
+class MiddlewareTimings:
     """Seconds. Tests pass in others."""
 
     grace: float = 60.0
@@ -39,7 +39,7 @@ class GuardOptions(SharedOptions, total=False):
     ignore_fields: Sequence[str]
     compare_headers: Collection[str]
     wait: Span
-    timings: Timings
+    timings: MiddlewareTimings
 
 
 @dataclass(kw_only=True)
@@ -65,7 +65,7 @@ class Rules:
     wait: Span = 0
     retention: Span | None = None
     enforce: bool = True
-    timings: Timings = field(default_factory=Timings)
+    timings: MiddlewareTimings = field(default_factory=MiddlewareTimings)
     labels: Labels | None = None
     has_receipt: bool = False
     after: Callable[[Result], Any] | None = None

@@ -28,7 +28,7 @@ from semel.model import Result
 RunAsync = Callable[[Coroutine[Any, Any, Any]], Any]
 
 
-class Guard:
+class BaseGuard:
     """Takes requests through the sequence. Each middleware or interceptor has one.
 
     The protocol's part, `HttpGuard` or `GrpcGuard`, reads the key and the fingerprints, and

@@ -30,7 +30,7 @@ class _Unresolved(type):
         return _Unresolved(name, (), {})
 
 
-class _Names(dict[str, Any]):
+class _LenientNamespace(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         for module in (builtins, typing):
             if hasattr(module, name):
@@ -183,7 +183,7 @@ def _members(written: Any, names: Mapping[str, Any]) -> list[_Written]:
         written = written.__forward_arg__
     if isinstance(written, str):
         # As `typing.get_type_hints` does, but for one annotation, and a name may be missing.
-        return _members(eval(written, {}, _Names(names)), names)
+        return _members(eval(written, {}, _LenientNamespace(names)), names)
     origin = typing.get_origin(written)
     if origin in _WRAPPERS:
         return _members(typing.get_args(written)[0], names)

@@ -30,7 +30,7 @@ class _Check:
     error: SemelError | None = None
 
 
-class Doubts:
+class DoubtsClient:
     """One operation's records in doubt, on channels of its own. Calls raise SemelError."""
 
     def __init__(self, session: Session, operation: str, older_than: float, name: str) -> None:

@@ -15,10 +15,10 @@ from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypedDict
 
-from semel._api.reconciling.admin import Doubts, doubt_of, has_changed
+from semel._api.reconciling.admin import DoubtsClient, doubt_of, has_changed
 from semel._api.reconciling.callbacks import Callbacks
 from semel._api.reconciling.found import after_for, result_for
-from semel._attempt.after import Following
+from semel._attempt.after import AfterActivity
 from semel._attempt.doubt import Doubt, NotKnown, Receipted, Unusable
 from semel._attempt.reconciled import NOTHING_HAPPENED
 from semel._transport import wire
@@ -154,10 +154,10 @@ class BaseReconciler:
             await self._round(doubts)
         return Findings(**(self._counts - before))
 
-    def _doubts(self) -> Doubts:
-        return Doubts(self._client._session(), self.operation, self._older_than, self._name)
+    def _doubts(self) -> DoubtsClient:
+        return DoubtsClient(self._client._session(), self.operation, self._older_than, self._name)
 
-    async def _round(self, doubts: Doubts) -> None:
+    async def _round(self, doubts: DoubtsClient) -> None:
         """Reconcilers share the work with no leader: each takes a page's keys in a random order,
         and checks that a key is as it was just before it asks about it."""
         gone = set(self._backing_off)
@@ -174,7 +174,7 @@ class BaseReconciler:
         self.unsettled = sum(it.finding in _UNSETTLED for it in self._backing_off.values())
         self.last_round_at = time.time()
 
-    async def _settle_all(self, doubts: Doubts, due: list[admin_pb2.Entry]) -> None:
+    async def _settle_all(self, doubts: DoubtsClient, due: list[admin_pb2.Entry]) -> None:
         errors: list[SemelError] = []
 
         async def work() -> None:
@@ -192,7 +192,7 @@ class BaseReconciler:
         if errors:
             raise errors[0]
 
-    async def _settle(self, doubts: Doubts, entry: admin_pb2.Entry) -> tuple[Finding, str]:
+    async def _settle(self, doubts: DoubtsClient, entry: admin_pb2.Entry) -> tuple[Finding, str]:
         """Returns the finding, and why if it settles nothing. Raises only if Semel fails."""
         doubt, result, after = doubt_of(entry), None, None
         try:
@@ -207,7 +207,7 @@ class BaseReconciler:
             refusal = await resolve(dry_run=True) if after else None
             if after and not refusal:
                 async with self._calling("after="):
-                    with Following(doubt):
+                    with AfterActivity(doubt):
                         await self._callbacks.call(after)
         except NotKnown as why:
             return "not_known", str(why)

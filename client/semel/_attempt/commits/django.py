@@ -10,7 +10,7 @@ from django.db.transaction import Atomic, TransactionManagementError, get_connec
 
 from semel._attempt.commits import transactions
 from semel._attempt.commits.handles import unwrapped
-from semel._attempt.commits.statements import WRITE, Step, steps_of
+from semel._attempt.commits.statements import WRITE, SqlStep, steps_of
 from semel._attempt.commits.transactions import End, open_transactions
 
 Method = Callable[..., Any]
@@ -96,7 +96,7 @@ def _executed(connection: Any, cursor: Any, sql: object, many: bool) -> None:
     vendor = connection.vendor
     if hasattr(sql, "as_string"):  # Composed with psycopg's `sql` module.
         sql = sql.as_string(unwrapped(cursor))
-    steps: tuple[Step, ...] = (WRITE,)
+    steps: tuple[SqlStep, ...] = (WRITE,)
     if isinstance(sql, str):
         steps = steps_of(sql, transactions.changed_rows(cursor, vendor, many))
     if steps or id(connection) in open_transactions:

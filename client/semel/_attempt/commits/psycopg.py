@@ -13,7 +13,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.transaction import BaseTransaction
 
 from semel._attempt.commits import transactions
-from semel._attempt.commits.statements import WRITE, Step, steps_of
+from semel._attempt.commits.statements import WRITE, SqlStep, steps_of
 from semel._attempt.commits.transactions import End, open_transactions
 
 Method = Callable[..., Any]
@@ -162,4 +162,4 @@ def _leaving_block(method: Method, sync: Method) -> Method:
 
 def _mark(pgconn: object, kind: Any, block: object) -> None:
     if transaction := open_transactions.get(id(pgconn)):
-        transaction.apply(Step(kind, str(id(block))))
+        transaction.apply(SqlStep(kind, str(id(block))))

@@ -6,7 +6,7 @@ from importlib import resources
 from typing import Literal, NamedTuple
 
 
-class Step(NamedTuple):
+class SqlStep(NamedTuple):
     """One statement that matters. A plain read is none.
 
     A "change" wrote unless it changed no rows. A "call" runs a function that may write.
@@ -18,7 +18,12 @@ class Step(NamedTuple):
     savepoint: str = ""
 
 
-CHANGE, CALL, WRITE, COMMIT = Step("change"), Step("call"), Step("write"), Step("commit")
+CHANGE, CALL, WRITE, COMMIT = (
+    SqlStep("change"),
+    SqlStep("call"),
+    SqlStep("write"),
+    SqlStep("commit"),
+)
 
 _LONGEST_CACHED = 8192
 _NOT_CODE = re.compile(
@@ -42,7 +47,7 @@ _NOT_WRITERS = frozenset(
 )
 
 
-def steps_of(sql: str, rows: int = -1) -> tuple[Step, ...]:
+def steps_of(sql: str, rows: int = -1) -> tuple[SqlStep, ...]:
     """`rows` is how many rows the SQL changed, or -1 if the driver cannot say."""
     if rows and sql[:6].lower() in _CHANGES and ";" not in sql:
         return (WRITE,)
@@ -50,7 +55,7 @@ def steps_of(sql: str, rows: int = -1) -> tuple[Step, ...]:
     return () if rows == 0 and steps == (CHANGE,) else steps
 
 
-def _steps(sql: str) -> tuple[Step, ...]:
+def _steps(sql: str) -> tuple[SqlStep, ...]:
     code = _NOT_CODE.sub(_placeholder, sql).lower().replace("pg_catalog.", " ")
     if _DEFINES_BODY.search(code):  # The END or COMMIT of a trigger or routine ends nothing.
         return (WRITE,)
@@ -74,7 +79,7 @@ def _calls(statement: str) -> bool:
     return any(qualified or name not in _NOT_WRITERS for qualified, name in found)
 
 
-def _step(statement: str) -> Step | None:
+def _step(statement: str) -> SqlStep | None:
     words = _WORD.findall(statement)
     if not words or words[0] in _HARMLESS:
         return None
@@ -84,9 +89,9 @@ def _step(statement: str) -> Step | None:
     if verb in _CHANGES:
         return WRITE if _calls(statement) else CHANGE
     if verb in ("savepoint", "release"):
-        return Step(verb, name)
+        return SqlStep(verb, name)
     if verb in ("rollback", "abort"):
-        return Step("rollback to", name) if "to" in words else Step("rollback")
+        return SqlStep("rollback to", name) if "to" in words else SqlStep("rollback")
     if verb in ("commit", "end"):
         return COMMIT
     return None if verb == "copy" and "stdout" in words else WRITE

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection
 from functools import wraps
 from typing import Any, Literal
 
-from semel._attempt.commits.statements import CALL, COMMIT, Step
+from semel._attempt.commits.statements import CALL, COMMIT, SqlStep
 from semel._attempt.commits.writes import Wait, Writes, writes_of
 from semel._attempt.current import running
 
@@ -77,7 +77,7 @@ class OpenTransaction:
         self.spans[writes] = self.spans.get(writes, (now,))[0], now
         writes.transactions.add(self)
 
-    def apply(self, step: Step) -> None:
+    def apply(self, step: SqlStep) -> None:
         """Follows a statement that controls the transaction."""
         if step.kind == "savepoint":
             self._savepoints.append((step.savepoint, next(clock)))
@@ -133,10 +133,12 @@ class OpenTransaction:
                 writes.committed, writes.commit_failed = True, False
         else:
             # An answer that has been given cannot take an error into account.
-            belied = writes.answered and (
+            too_late = writes.answered and (
                 end == "failed commit" or isinstance(sys.exception(), Exception)
             )
-            writes.undone |= belied or self.silent or end == "silent rollback" or bool(writes.then)
+            writes.undone |= (
+                too_late or self.silent or end == "silent rollback" or bool(writes.then)
+            )
             writes.commit_failed |= end == "failed commit"
             writes.last_rollback = next(clock)
         writes.answered &= bool(writes.transactions)
@@ -194,7 +196,9 @@ def changed_rows(cursor: Any, database: str, many: bool) -> int:
     return -1 if many or (database == "sqlite" and cursor.description) else int(cursor.rowcount)
 
 
-def executed(owner: object, database: str, steps: tuple[Step, ...], in_transaction: bool) -> None:
+def executed(
+    owner: object, database: str, steps: tuple[SqlStep, ...], in_transaction: bool
+) -> None:
     """Takes the steps of SQL that succeeded."""
     if COMMIT not in steps and (transaction := open_transactions.get(id(owner))):
         transaction.aborted = False  # An aborted transaction accepts no other statement.

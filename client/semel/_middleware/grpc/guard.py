@@ -18,11 +18,11 @@ from semel._middleware.grpc.fingerprints import fingerprints
 from semel._middleware.grpc.replies import Reply, refuse, replay, result_of
 from semel._middleware.grpc.rules import KEY_METADATA, GrpcRules
 from semel._middleware.refusals import Refusal, log
-from semel._middleware.sequence import Guard
+from semel._middleware.sequence import BaseGuard
 from semel.model import Result
 
 
-class GrpcGuard(Guard):
+class GrpcGuard(BaseGuard):
     """What both interceptors call, and the gateway."""
 
     def __init__(

@@ -19,10 +19,10 @@ from semel._middleware.http import json_rpc
 from semel._middleware.http.keys import checked_key
 from semel._middleware.http.replays import is_rewritten, replay
 from semel._middleware.http.request import Request
-from semel._middleware.http.response import Recorder, Response
+from semel._middleware.http.response import Response, ResponseBuffer
 from semel._middleware.http.rules import HttpRules, ending_of_found
 from semel._middleware.refusals import Refusal, log
-from semel._middleware.sequence import Guard, RunAsync
+from semel._middleware.sequence import BaseGuard, RunAsync
 from semel.model import Result
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ class Incoming(Protocol):
         """Ask `caller`."""
 
 
-class HttpGuard(Guard):
+class HttpGuard(BaseGuard):
     """What the ASGI, WSGI and Django middleware and the framework adapters all call."""
 
     _next_warning_at = 0.0
@@ -178,38 +178,38 @@ class HttpRun:
         self.timings = guard.rules.timings
         self.grace = Grace(self.timings.grace)
         self._guard = guard
-        self._recorder: Recorder | None = None
+        self._buffer: ResponseBuffer | None = None
 
     @property
     def ended(self) -> bool:
         return self.attempt.ended
 
     def start(self, status: int, headers: Iterable[tuple[str, str]]) -> None:
-        self._recorder = Recorder(status, headers)
+        self._buffer = ResponseBuffer(status, headers)
         self.whole = False
         self._judged = None
         self.attempt.answered()
 
     def add(self, chunk: bytes, *, last: bool = False) -> bool:
         """Take a chunk. True means that the response is whole, so end the run before sending it."""
-        if not (self.whole or self.ended or self._recorder is None):
+        if not (self.whole or self.ended or self._buffer is None):
             # An app that was told of the disconnect may end its stream early and cleanly.
-            self.whole = self._recorder.add(chunk) or (last and not self.grace.over)
+            self.whole = self._buffer.add(chunk) or (last and not self.grace.over)
         return self.whole
 
     def ending(self, error: BaseException | None = None) -> Ending:
         """Say what the response means, or the app's exception if it raised one."""
-        recorder = self._recorder
+        buffer = self._buffer
         if error is None:
             if self._judged is None:
-                result = recorder.result() if recorder and self.whole else None
+                result = buffer.result() if buffer and self.whole else None
                 if result is None:
                     return unknown("the response was not whole")
-                self._judged = self._judge(result, recorder, f"HTTP {result.code}")
+                self._judged = self._judge(result, buffer, f"HTTP {result.code}")
             ending = self.attempt.against_writes(self._judged)
             return unknown(self.doubt) if ending.finishes and self.doubt else ending
         message = f"the app raised {type(error).__name__}"
-        if recorder is None and isinstance(error, Exception):
+        if buffer is None and isinstance(error, Exception):
             # Flask and Django turn this into a 500 before the middleware sees it.
             try:
                 return self._judge(Result(code=500, omitted=True), None, message)
@@ -217,11 +217,11 @@ class HttpRun:
                 error.add_note(f"classify(500) also failed: {broken!r}")
         return unknown(message)
 
-    def _judge(self, result: Result, recorder: Recorder | None, message: str) -> Ending:
+    def _judge(self, result: Result, buffer: ResponseBuffer | None, message: str) -> Ending:
         try:
             return self._guard.rules.ending(
                 result,
-                recorder.headers if recorder else [],
+                buffer.headers if buffer else [],
                 message=message,
                 declared=self.declared,
                 handler_ran=self.handler_ran,

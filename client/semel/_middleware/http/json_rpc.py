@@ -15,13 +15,13 @@ _LINE_END = rb"(?:\r\n|\r|\n)"
 _DATA_LINES = re.compile(rb"(?<![^\r\n])(?:data:[^\r\n]*%s)+" % _LINE_END)
 
 
-class _Request(msgspec.Struct):
+class _JsonRpcRequest(msgspec.Struct):
     jsonrpc: Literal["2.0"]
     method: str
     id: msgspec.Raw
 
 
-_read_request = msgspec.json.Decoder(_Request).decode
+_read_request = msgspec.json.Decoder(_JsonRpcRequest).decode
 _read_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 

@@ -50,7 +50,7 @@ class Response:
     body: bytes
 
 
-class Recorder:
+class ResponseBuffer:
     """Collects a response as it streams past, keeping no more than can be stored."""
 
     def __init__(self, status: int, headers: Iterable[tuple[str, str]]) -> None:

@@ -8,7 +8,7 @@ from semel._middleware.endings import unknown
 from semel._middleware.http.guard import HttpGuard, HttpRun, Incoming
 from semel._middleware.http.response import Response
 from semel._middleware.http.rules import HttpRules
-from semel._middleware.http.transactions import ReceiptTransaction, Step
+from semel._middleware.http.transactions import ReceiptTransaction, RunBlocking
 from semel._middleware.refusals import Refusal, log, refusal_for
 from semel._transport import wire
 from semel._transport.call import Call
@@ -30,7 +30,7 @@ class _NotARetry(Exception):
     """No earlier request has this key and payload."""
 
 
-class Retry(HttpGuard):
+class RetryLookup(HttpGuard):
     """Reads one request as the route's guard does, and looks its key up in place of claiming it."""
 
     _record: Record | None = None
@@ -80,7 +80,7 @@ class Retry(HttpGuard):
         running = record is not None and record.state is State.STARTED
         return in_doubt and not running and self.rules.attempt_options.on_unknown == "reconcile"
 
-    async def answer(self, handle: RouteHandle | None, step: Step) -> Response | None:
+    async def answer(self, handle: RouteHandle | None, step: RunBlocking) -> Response | None:
         """What to send, or None if the check's answer stands. `handle` is for `can_find_out`."""
         record = self._record
         assert record is not None
@@ -94,7 +94,7 @@ class Retry(HttpGuard):
         refusal = refusal_for(error, self.rules.compared, self._key)
         return self.rules.refusal_response(self._incoming.request, refusal)
 
-    async def _find_out(self, handle: RouteHandle | None, step: Step) -> Response | None:
+    async def _find_out(self, handle: RouteHandle | None, step: RunBlocking) -> Response | None:
         run = await self._guard.admit(self._incoming)
         if not isinstance(run, HttpRun):
             return run

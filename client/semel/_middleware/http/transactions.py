@@ -30,11 +30,11 @@ from semel.receipts._receipt import REFUSED, Receipt
 from semel.receipts._routes import RouteHandle
 
 T = TypeVar("T")
-Step = Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]]
+RunBlocking = Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]]
 """Runs one step on a blocking handle, where its blocking does no harm."""
 
 
-class Transaction:
+class RouteTransaction:
     """Serves a request with no key, whose rows fare as they would with one.
 
     An adapter calls `begin`, and then `settle` with the route's response, or `abort` if it raised.
@@ -43,7 +43,9 @@ class Transaction:
 
     _work: Activity | None = None
 
-    def __init__(self, handle: RouteHandle, step: Step, guard: HttpGuard, request: Request) -> None:
+    def __init__(
+        self, handle: RouteHandle, step: RunBlocking, guard: HttpGuard, request: Request
+    ) -> None:
         self._handle = handle
         self._blocking_step = step
         self._guard = guard
@@ -176,14 +178,19 @@ class Transaction:
             _sharing.give_back(self._handle.database.handle, work)
 
 
-class ReceiptTransaction(Transaction):
+class ReceiptTransaction(RouteTransaction):
     """Serves a request that has a key."""
 
-    _outrun = False
+    _lost_to_rival = False
     """A rival attempt's receipt was in the way of this one's."""
 
     def __init__(
-        self, handle: RouteHandle, step: Step, guard: HttpGuard, request: Request, run: HttpRun
+        self,
+        handle: RouteHandle,
+        step: RunBlocking,
+        guard: HttpGuard,
+        request: Request,
+        run: HttpRun,
     ) -> None:
         super().__init__(handle, step, guard, request)
         self._run = run
@@ -203,19 +210,19 @@ class ReceiptTransaction(Transaction):
         return await self._guard.replay(found, self._request)
 
     async def _find(self) -> Result | None:
-        waits = self._attempt.previous_unknown and not self._outrun
+        waits = self._attempt.previous_unknown and not self._lost_to_rival
         async with self._handle.trial(writes=waits) as database:
             if waits:
                 return await self._receipt.await_predecessor(database)
-            return await self._receipt.find(database, latest=self._outrun)
+            return await self._receipt.find(database, latest=self._lost_to_rival)
 
     async def settle(self, response: Response) -> Response | None:
         # The route may have caught the error that its commit raised.
-        return await (self.abort() if self._outrun else super().settle(response))
+        return await (self.abort() if self._lost_to_rival else super().settle(response))
 
     async def abort(self) -> Response | None:
         await super().abort()
-        if self._outrun:
+        if self._lost_to_rival:
             return await self.find_earlier()
         if self._handle.committed:  # The error's response is yet to be made.
             self._run.recorded_by = partial(self._join, apart=True)
@@ -244,7 +251,7 @@ class ReceiptTransaction(Transaction):
         try:
             await self._step(self._handle.commit(partial(self._write, result)))
         except BaseException as error:
-            if not self._outrun:  # It may have landed. The next attempt reads the receipt.
+            if not self._lost_to_rival:  # It may have landed. The next attempt reads the receipt.
                 self._run.doubt = f"the commit raised {type(error).__name__}"
             raise
         if result is None:
@@ -257,7 +264,7 @@ class ReceiptTransaction(Transaction):
         if not (
             await receipt.insert(database, result) or await receipt.update_own(database, result)
         ):
-            self._outrun = True
+            self._lost_to_rival = True
             raise ReceiptError("another attempt at this request has committed first")
 
     async def _run_after(self, ending: Ending, *, enclosed: bool) -> None:
@@ -324,10 +331,10 @@ def _result_of(ending: Ending) -> Result | None:
 
 
 def transaction_for(
-    handle: RouteHandle, step: Step, guard: HttpGuard, request: Request, run: HttpRun | None
-) -> Transaction:
+    handle: RouteHandle, step: RunBlocking, guard: HttpGuard, request: Request, run: HttpRun | None
+) -> RouteTransaction:
     if run is None:
-        return Transaction(handle, step, guard, request)
+        return RouteTransaction(handle, step, guard, request)
     return ReceiptTransaction(handle, step, guard, request, run)
 
 
