@@ -46,7 +46,7 @@ csv.field_size_limit(max(csv.field_size_limit(), limits.RESULT_BYTES))
 
 
 @dataclass
-class Row:
+class SheetRow:
     """One record of a file. A `request` with neither a result nor `not_run` is to be left alone."""
 
     line: int
@@ -72,7 +72,7 @@ def write_entries(entries: Sequence[pb.Entry], form: Form = "csv") -> bytes:
     return _csv((*shown, *_FINDING, "namespace", "scope", "attempt", "record"), rows)
 
 
-def write_outcomes(outcomes: Iterable[tuple[Row, str]], form: Form = "csv") -> bytes:
+def write_outcomes(outcomes: Iterable[tuple[SheetRow, str]], form: Form = "csv") -> bytes:
     """What became of each row."""
     rows = [
         {"line": row.line, **{name: getattr(row.request, name) for name in _NAME}, "result": text}
@@ -81,7 +81,7 @@ def write_outcomes(outcomes: Iterable[tuple[Row, str]], form: Form = "csv") -> b
     return _json_lines(rows) if form == "jsonl" else _csv(("line", *_NAME, "result"), rows)
 
 
-def read_rows(data: bytes) -> list[Row]:
+def read_rows(data: bytes) -> list[SheetRow]:
     """Raises ValueError if the file as a whole cannot be read."""
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ValueError("this is a spreadsheet's own format, so export it as CSV")
@@ -192,8 +192,8 @@ def _cells_of_listed(listed: dict[str, Any]) -> dict[str, Any]:
     return listed | {"record": "", "attempt": entry.record.attempt}
 
 
-def _row(line: int, cells: Mapping[str, Any]) -> Row:
-    row = Row(line, pb.ResolveRequest())
+def _row(line: int, cells: Mapping[str, Any]) -> SheetRow:
+    row = SheetRow(line, pb.ResolveRequest())
     try:
         _read_name(row.request, cells)
         _read_finding(row.request, cells)
@@ -278,7 +278,7 @@ def _number(cells: Mapping[str, Any], column: str) -> int:
     raise ValueError(f"its {column} must be a whole number")
 
 
-def _refuse_mixed_up(rows: list[Row], key_cells: list[object]) -> None:
+def _refuse_mixed_up(rows: list[SheetRow], key_cells: list[object]) -> None:
     """Sorting only some of the columns puts one record's finding beside another's name."""
     keys = {row.request.key for row in rows}
     for row, shown in zip(rows, key_cells, strict=True):
@@ -286,9 +286,9 @@ def _refuse_mixed_up(rows: list[Row], key_cells: list[object]) -> None:
             row.problem = "its `record` cell is another key's. Was only part of the sheet sorted?"
 
 
-def _without_repeats(rows: list[Row]) -> list[Row]:
+def _without_repeats(rows: list[SheetRow]) -> list[SheetRow]:
     """Drops a row that repeats another. Rows that disagree about a record are all refused."""
-    first: dict[tuple[str, str, str], Row] = {}
+    first: dict[tuple[str, str, str], SheetRow] = {}
     kept = []
     for row in rows:
         name = row.request.namespace or "default", row.request.scope, row.request.key

@@ -19,7 +19,7 @@ _SOURCES = {
 }
 
 
-class Kind(StrEnum):
+class RunVerdictKind(StrEnum):
     """Each value is the short form, which lists show."""
 
     ONCE = "ran once"
@@ -36,8 +36,8 @@ class Kind(StrEnum):
     NO_RECORD = "no record"
 
 
-class Verdict(NamedTuple):
-    kind: Kind
+class RunVerdict(NamedTuple):
+    kind: RunVerdictKind
     title: str
     text: str
     # The work succeeded at least this often. A run that ended in an error is not counted.
@@ -46,29 +46,35 @@ class Verdict(NamedTuple):
     at_most: int | None
 
 
-def verdict(history: pb.HistoryResponse) -> Verdict:
+def verdict(history: pb.HistoryResponse) -> RunVerdict:
     told = verdict_in_list(history.entry)
     if not history.HasField("loss"):
         return told
     lost = about_loss(history.loss)
     if told.at_least > 1:
         return told._replace(text=f"{told.text} There may be more. {lost}", at_most=None)
-    known = "" if told.kind is Kind.NO_RECORD else f" By the record that is left: {told.title}."
+    known = (
+        ""
+        if told.kind is RunVerdictKind.NO_RECORD
+        else f" By the record that is left: {told.title}."
+    )
     title = "This key may be among the lost writes"
-    return Verdict(Kind.LOST, title, f"{lost}{known} {_ASK}", told.at_least, None)
+    return RunVerdict(RunVerdictKind.LOST, title, f"{lost}{known} {_ASK}", told.at_least, None)
 
 
-def verdict_in_list(entry: pb.Entry) -> Verdict:
+def verdict_in_list(entry: pb.Entry) -> RunVerdict:
     """By the record alone. A list does not say whether the store has lost writes."""
     if entry.record.state == base.STATE_ABSENT:
         text = "The key was never used here, or Semel has forgotten it."
-        return Verdict(Kind.NO_RECORD, "There is no record", text, 0, None)
+        return RunVerdict(RunVerdictKind.NO_RECORD, "There is no record", text, 0, None)
     runs = entry.runs
     # A late result is always a success, whatever is stored.
     successes = max(runs.at_least - entry.record.result.failed, min(runs.late, 1))
     if runs.observed:
-        return Verdict(Kind.OBSERVED, "This key was only observed", _seen(runs), successes, None)
-    return Verdict(*_protected(entry, successes), successes, runs.at_most)
+        return RunVerdict(
+            RunVerdictKind.OBSERVED, "This key was only observed", _seen(runs), successes, None
+        )
+    return RunVerdict(*_protected(entry, successes), successes, runs.at_most)
 
 
 def about_loss(loss: pb.StoreFinding) -> str:
@@ -82,7 +88,7 @@ def shows_a_run(entry: pb.Entry) -> bool:
     return entry.runs.at_least > 0 or entry.checkpoint_erased
 
 
-def _protected(entry: pb.Entry, successes: int) -> tuple[Kind, str, str]:
+def _protected(entry: pb.Entry, successes: int) -> tuple[RunVerdictKind, str, str]:
     record, runs = entry.record, entry.runs
     if record.state == base.STATE_EXPIRED:
         return _expired(runs)
@@ -91,33 +97,37 @@ def _protected(entry: pb.Entry, successes: int) -> tuple[Kind, str, str]:
         if runs.at_most > runs.at_least:
             text += f" {_unaccounted(runs.at_most - runs.at_least)}"
         least = "at least " if runs.at_most > successes else ""
-        return Kind.SEVERAL, f"The work ran {least}{_times(successes)}", text
+        return RunVerdictKind.SEVERAL, f"The work ran {least}{_times(successes)}", text
     if record.result.failed:
         return _failed(entry, successes)
     if runs.at_most > 1:
         known = "It ran once for certain." if successes else "No run is certain."
         text = f"{known} {_unaccounted(runs.at_most - successes)} {_ASK}"
-        return Kind.MAYBE_AGAIN, "The work may have run more than once", text
+        return RunVerdictKind.MAYBE_AGAIN, "The work may have run more than once", text
     if successes and not record.HasField("result"):
         text = "An attempt reported that it had done the work, after it had lost the key."
-        return Kind.UNTOLD, "The work ran once, but its result was not stored", text
+        return RunVerdictKind.UNTOLD, "The work ran once, but its result was not stored", text
     if successes:
         how = _SOURCES.get(runs.source) or "One attempt did it."
         if entry.resolved.action == pb.ACTION_RESOLVED_WITH_RESULT and not runs.reported:
             how = f"That is the finding of {entry.resolved.who}."
-        return Kind.ONCE, "The work ran once", f"{how}{_ruled_out(runs)} {_SECOND_KEY}"
+        return RunVerdictKind.ONCE, "The work ran once", f"{how}{_ruled_out(runs)} {_SECOND_KEY}"
     if not runs.at_most:
         text = (
             "No attempt did anything." if runs.ruled_out else "Every attempt ended before acting."
         )
-        return Kind.NOT_RUN, "The work did not run", f"{text}{_ruled_out(runs)}"
+        return RunVerdictKind.NOT_RUN, "The work did not run", f"{text}{_ruled_out(runs)}"
     if record.state == base.STATE_STARTED:
-        return Kind.RUNNING, "The work is running now", "It has not run twice under this key."
+        return (
+            RunVerdictKind.RUNNING,
+            "The work is running now",
+            "It has not run twice under this key.",
+        )
     text = "It has not run twice under this key." + (f" {_ASK}" if record.held else "")
-    return Kind.MAYBE, "The work may or may not have run", text
+    return RunVerdictKind.MAYBE, "The work may or may not have run", text
 
 
-def _failed(entry: pb.Entry, successes: int) -> tuple[Kind, str, str]:
+def _failed(entry: pb.Entry, successes: int) -> tuple[RunVerdictKind, str, str]:
     """The stored result is an error, and one run at most has succeeded."""
     code, runs = entry.record.result.code, entry.runs
     error = f"an error with {'status' if entry.http else 'code'} {code}" if code else "an error"
@@ -128,20 +138,20 @@ def _failed(entry: pb.Entry, successes: int) -> tuple[Kind, str, str]:
             " the key. The customer may have been charged, and told otherwise."
         )
         text += f" {_unaccounted(others)}" if others else ""
-        return Kind.UNTOLD, "The work succeeded, but retries get an error", text
+        return RunVerdictKind.UNTOLD, "The work succeeded, but retries get an error", text
     if others:
         text = f"The stored result is {error}. {_unaccounted(others)} {_ASK}"
-        return Kind.MAYBE_AGAIN, "The work may have run more than once", text
+        return RunVerdictKind.MAYBE_AGAIN, "The work may have run more than once", text
     text = f"The stored result is {error}, and no attempt succeeded.{_ruled_out(runs)}"
-    return Kind.ERROR, "The work ran once, and ended in an error", text
+    return RunVerdictKind.ERROR, "The work ran once, and ended in an error", text
 
 
-def _expired(runs: pb.Runs) -> tuple[Kind, str, str]:
+def _expired(runs: pb.Runs) -> tuple[RunVerdictKind, str, str]:
     gone = "Its result and history went when its retention ended."
     if runs.at_most > 1:
         text = f"It had {counted(runs.attempts, 'attempt')}. {gone} Only the logs can say more."
-        return Kind.MAYBE_AGAIN, "The work may have run more than once", text
-    return Kind.MAYBE, "The work ran once at most", gone
+        return RunVerdictKind.MAYBE_AGAIN, "The work may have run more than once", text
+    return RunVerdictKind.MAYBE, "The work ran once at most", gone
 
 
 def _seen(runs: pb.Runs) -> str:

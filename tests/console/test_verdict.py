@@ -10,7 +10,7 @@ from semel_server.core import commands as c
 from semel_server.core.limits import SECOND
 from semel_server.core.record import Result, Source
 from semel_server.service.admin.entries import history_of
-from semel_server.verdict import Kind, shows_a_run, verdict
+from semel_server.verdict import RunVerdictKind, shows_a_run, verdict
 
 pytestmark = pytest.mark.fast
 
@@ -100,11 +100,15 @@ def test_no_verdict_claims_more_than_is_true():
             kinds[told.kind] += 1
             assert told.at_least <= key.charges, seed
             assert told.at_most is None or key.charges <= told.at_most, seed
-            if told.kind in (Kind.ONCE, Kind.NOT_RUN, Kind.ERROR):
-                assert key.charges == (told.kind is Kind.ONCE), seed
-            assert (told.kind is Kind.OBSERVED) == style["observed"], seed
-            assert told.kind is not Kind.SEVERAL or key.charges > 1, seed
-    assert kinds.keys() == set(Kind) - {Kind.RUNNING, Kind.LOST, Kind.NO_RECORD}
+            if told.kind in (RunVerdictKind.ONCE, RunVerdictKind.NOT_RUN, RunVerdictKind.ERROR):
+                assert key.charges == (told.kind is RunVerdictKind.ONCE), seed
+            assert (told.kind is RunVerdictKind.OBSERVED) == style["observed"], seed
+            assert told.kind is not RunVerdictKind.SEVERAL or key.charges > 1, seed
+    assert kinds.keys() == set(RunVerdictKind) - {
+        RunVerdictKind.RUNNING,
+        RunVerdictKind.LOST,
+        RunVerdictKind.NO_RECORD,
+    }
 
 
 def after(*endings, **style):

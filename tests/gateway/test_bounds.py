@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from semel import State
-from semel_server.gateway.budget import Budget, Share
+from semel_server.gateway.budget import Budget, BudgetShare
 from tests.gateway.harness import (
     CHUNKED,
     chunk,
@@ -195,12 +195,12 @@ def test_streams_count_only_for_what_is_kept_of_them(open_shop, closing, streams
 
 async def test_responses_wait_for_room_but_never_all_for_each_other():
     budget = Budget(4 * MIB)
-    body = Share(budget)
+    body = BudgetShare(budget)
     assert body.try_take(3 * MIB) and not body.try_take(1)
     used = []
 
     async def respond():
-        share = Share(budget)
+        share = BudgetShare(budget)
         for _ in range(4):
             await share.take(MIB // 4)
             used.append(budget.used)

@@ -17,7 +17,7 @@ from semel_server.core.record import Result, record_id
 from semel_server.engine.decider import write_of
 from semel_server.service.survey import REST
 from semel_server.telemetry.logs import LogWriter
-from semel_server.telemetry.recorder import Recorder
+from semel_server.telemetry.recorder import TelemetryRecorder
 from tests.ops.helpers import Api
 from tests.support.postgres import Postgres
 from tests.support.server import SemelServer
@@ -46,7 +46,7 @@ def telemetry():
         for _ in range(9):
             with open(os.devnull, "wb") as sink:
                 writer = LogWriter(sink.fileno(), logging.INFO)
-                recorder = Recorder(["default"], writer)
+                recorder = TelemetryRecorder(["default"], writer)
                 started = time.process_time()
                 for _ in range(50_000):
                     recorder.decided(claim, answer)

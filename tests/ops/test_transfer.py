@@ -14,7 +14,7 @@ from semel_server.app.background import BackgroundServer
 from semel_server.app.transfer import importing
 from semel_server.config import Config
 from semel_server.core.record import record_id
-from semel_server.trust.notes import Finding, Kind, Standing
+from semel_server.trust.notes import Finding, LossKind, Standing
 from tests.ops.helpers import refusal, serve
 from tests.ops.howto import blocks, shell
 from tests.ops.steady_load import SteadyLoad
@@ -170,7 +170,7 @@ def test_a_server_that_has_not_heard_of_the_retirement_cannot_write(
 
 
 def test_a_store_that_lost_writes_is_not_exported(source, semel):
-    finding = Finding(Kind.LOST_WRITES, 1, "identity")
+    finding = Finding(LossKind.LOST_WRITES, 1, "identity")
     with closed(sqlite3.connect(source.removeprefix("sqlite:///"))) as db, db:
         db.execute(
             "REPLACE INTO semel_notes VALUES ('standing', ?)",

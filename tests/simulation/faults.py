@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
-from semel_server.app.recovery import Decision, decide
+from semel_server.app.recovery import OperatorDecision, decide
 from semel_server.app.transfer.exporting import export_store
 from semel_server.app.transfer.importing import Importer
 from semel_server.app.transfer.rows import TransferError
@@ -329,7 +329,9 @@ async def _another_deployment(run, deployment):
     await calling
     if deployment.name == "clone" and world.dice.random() < 0.5:
         with suppress(StoreError):
-            await decide(deployment.lookout(), Decision(Choice.AS_NEW_STORE, "ops", "staging"))
+            await decide(
+                deployment.lookout(), OperatorDecision(Choice.AS_NEW_STORE, "ops", "staging")
+            )
     await callers.call_for(3, 1)
     for server in deployment.servers:
         server.kill()

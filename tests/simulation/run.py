@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
-from semel_server.app.recovery import Decision, RecoveryError, decide
+from semel_server.app.recovery import OperatorDecision, RecoveryError, decide
 from semel_server.trust.notes import Standing
 from semel_server.trust.recovery import Choice, inspect
 from tests.faults import checker
@@ -184,7 +184,9 @@ class Run:
 
     async def _decide(self, choice):
         try:
-            written = await decide(self.production.lookout(), Decision(choice, "ops", "a drill"))
+            written = await decide(
+                self.production.lookout(), OperatorDecision(choice, "ops", "a drill")
+            )
         except RecoveryError as error:
             self.world.say(f"recover --{choice}: the store {error}")
             return False

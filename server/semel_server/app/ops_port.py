@@ -10,12 +10,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 log = logging.getLogger(__name__)
 
 # Gives a status, a content type and a body.
-Page = Callable[[], tuple[int, str, bytes]]
+OpsPage = Callable[[], tuple[int, str, bytes]]
 
 PLAIN = "text/plain; charset=utf-8"
 
 
-class _HttpServer(ThreadingHTTPServer):
+class _OpsHttpServer(ThreadingHTTPServer):
     def handle_error(self, request: object, client_address: object) -> None:
         if not isinstance(sys.exception(), ConnectionError):
             log.exception("ops_page_failed")
@@ -24,7 +24,7 @@ class _HttpServer(ThreadingHTTPServer):
 class OpsServer:
     """Serves `pages` by path on a socket that is already listening, until it is closed."""
 
-    def __init__(self, listener: socket.socket, pages: Mapping[str, Page]) -> None:
+    def __init__(self, listener: socket.socket, pages: Mapping[str, OpsPage]) -> None:
         class Handler(BaseHTTPRequestHandler):
             timeout = 10
 
@@ -48,7 +48,7 @@ class OpsServer:
 
         host, port = listener.getsockname()[:2]
         self.address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        self._http = _HttpServer((host, port), Handler, bind_and_activate=False)
+        self._http = _OpsHttpServer((host, port), Handler, bind_and_activate=False)
         self._http.socket.close()
         self._http.socket = listener
         threading.Thread(

@@ -13,7 +13,7 @@ from semel_server.service.regions.moves import notes_for_new_identity
 from semel_server.stores import store_for
 from semel_server.stores.sealed import Keyring, SealedFront, sealed
 from semel_server.trust import recovery
-from semel_server.trust.notes import Finding, Kind
+from semel_server.trust.notes import Finding, LossKind
 from semel_server.trust.observe import Lookout
 from semel_server.trust.recovery import Choice, is_served_elsewhere
 
@@ -24,7 +24,7 @@ class RecoveryError(Exception):
     """The decision was not carried out. The message follows the store's name."""
 
 
-class Decision(NamedTuple):
+class OperatorDecision(NamedTuple):
     choice: Choice
     who: str
     reason: str
@@ -49,7 +49,7 @@ async def reach(
         yield Lookout(store, url, front, timings, THIS_MACHINE)
 
 
-async def decide(lookout: Lookout, decision: Decision) -> WrittenBack | None:
+async def decide(lookout: Lookout, decision: OperatorDecision) -> WrittenBack | None:
     """Returns what was written back from Redis, if the decision and the settings call for that."""
     choice, who, reason, _ = decision
     finding, clock, _ = await recovery.inspect(lookout)
@@ -77,7 +77,7 @@ async def _write_back(lookout: Lookout, finding: Finding, who: str) -> WrittenBa
             )
         return None
     try:
-        if finding.kind is not Kind.LOST_WRITES and await is_served_elsewhere(lookout, finding):
+        if finding.kind is not LossKind.LOST_WRITES and await is_served_elsewhere(lookout, finding):
             raise RecoveryError(
                 "lacks the writes of a store that servers are still using. If this is a clone or"
                 " another deployment, use --as-new-store. Otherwise stop those servers first"

@@ -39,7 +39,7 @@ def store_urls(config: Config) -> dict[str, str]:
     return urls
 
 
-class _Running(NamedTuple):
+class _RunningStore(NamedTuple):
     engine: Engine
     heartbeat: Heartbeat
 
@@ -76,9 +76,9 @@ class Routing:
         self._given = given
         self._machine = machine
         self._config: Config | None = None
-        self._running: dict[str, _Running] = {}
+        self._running: dict[str, _RunningStore] = {}
         # Stores that a reload has dropped. They stay open for the calls that are still on them.
-        self._dropped: dict[str, _Running] = {}
+        self._dropped: dict[str, _RunningStore] = {}
         # Routes that the main store has not yet noted, because it or their own has been down.
         self._unrecorded: list[Route] = []
         self._applied = asyncio.Event()
@@ -138,19 +138,21 @@ class Routing:
         return [f"store {link.name} {it}" for link in self.links[:] if (it := _trouble(link))]
 
     async def _start_stores(
-        self, config: Config, known: Mapping[str, _Running]
-    ) -> dict[str, _Running]:
+        self, config: Config, known: Mapping[str, _RunningStore]
+    ) -> dict[str, _RunningStore]:
         names = {url: name for url, name in store_urls(config).items() if url not in known}
         starts = [self._start_store(config, url, name) for url, name in names.items()]
         outcomes = await asyncio.gather(*starts, return_exceptions=True)
-        started = {u: it for u, it in zip(names, outcomes, strict=True) if isinstance(it, _Running)}
+        started = {
+            u: it for u, it in zip(names, outcomes, strict=True) if isinstance(it, _RunningStore)
+        }
         for outcome in outcomes:
             if isinstance(outcome, BaseException):
                 await _stop(started.values())
                 raise outcome
         return started
 
-    async def _start_store(self, config: Config, url: str, name: str) -> _Running:
+    async def _start_store(self, config: Config, url: str, name: str) -> _RunningStore:
         try:
             store = sealed(self._given.get(url) or store_for(url, self._timings), self._keyring)
             stops = config.on_store_loss == "stop"
@@ -163,9 +165,9 @@ class Routing:
         except ConfigError as error:
             raise ConfigError(f"{'' if name == MAIN else f'namespaces.{name}.'}{error}") from None
         link.on_refresh = lambda: self.on_change()
-        return _Running(Engine(link, self._front, self._observer), heartbeat)
+        return _RunningStore(Engine(link, self._front, self._observer), heartbeat)
 
-    def _plan(self, config: Config, running: Mapping[str, _Running]) -> dict[str, Route]:
+    def _plan(self, config: Config, running: Mapping[str, _RunningStore]) -> dict[str, Route]:
         """A route for each namespace. One that has not moved keeps the route that it has."""
         routes = {}
         for name, namespace in config.served_namespaces.items():
@@ -180,7 +182,7 @@ class Routing:
         return routes
 
     async def _record_changes(
-        self, config: Config, running: Mapping[str, _Running], routes: Mapping[str, Route]
+        self, config: Config, running: Mapping[str, _RunningStore], routes: Mapping[str, Route]
     ) -> list[Route]:
         """Returns the routes that must wait."""
         main = running[config.store_url].engine.link
@@ -232,7 +234,7 @@ async def _record(main: StoreLink, config: Config, routes: list[Route]) -> list[
     return routes
 
 
-async def _stop(stores: Iterable[_Running]) -> None:
+async def _stop(stores: Iterable[_RunningStore]) -> None:
     await asyncio.gather(*[store.stop() for store in stores])
 
 

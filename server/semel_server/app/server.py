@@ -9,7 +9,7 @@ from grpc_reflection.v1alpha import reflection
 
 from semel.v1 import admin_pb2
 from semel_server.app.lifetime import Lifetime
-from semel_server.app.ops_port import PLAIN, OpsServer, Page
+from semel_server.app.ops_port import PLAIN, OpsPage, OpsServer
 from semel_server.app.routing import Routing
 from semel_server.config import Config
 from semel_server.core.timings import Timings
@@ -29,7 +29,7 @@ from semel_server.stores.base import Store
 from semel_server.stores.sealed import Keyring, SealedFront
 from semel_server.telemetry.gauges import OpenRecords
 from semel_server.telemetry.metrics import Load, Metrics
-from semel_server.telemetry.recorder import Recorder
+from semel_server.telemetry.recorder import TelemetryRecorder
 
 log = logging.getLogger(__name__)
 
@@ -48,11 +48,11 @@ class Server(Lifetime):
         config: Config,
         timings: Timings,
         stores: Mapping[str, Store] | None = None,
-        recorder: Recorder | None = None,
+        recorder: TelemetryRecorder | None = None,
     ) -> None:
         self.config = config
         self.timings = timings
-        self.recorder = recorder or Recorder(config.served_namespaces, None)
+        self.recorder = recorder or TelemetryRecorder(config.served_namespaces, None)
         self.ready = False
         self._stores = stores or {}
 
@@ -61,7 +61,7 @@ class Server(Lifetime):
         observer = self.recorder
         # Taken ports are reported before anything is created.
         transport.bind("listen", config.listen).close()
-        pages: dict[str, Page] = {"/healthz": self._liveness, "/readyz": self._readiness}
+        pages: dict[str, OpsPage] = {"/healthz": self._liveness, "/readyz": self._readiness}
         ops = OpsServer(transport.bind("ops_listen", config.ops_listen), pages)
         cleanup.callback(ops.close)
         self.ops_address = ops.address

@@ -17,7 +17,7 @@ _OPERATION = "semel-bench"
 
 
 @dataclass
-class Report:
+class BenchReport:
     scope: str
     callers: int
     seconds: float
@@ -85,7 +85,7 @@ def _share(text: str) -> float:
 
 async def _load(
     client: semel.AsyncClient, ledger: loadgen.Ledger, callers: int, seconds: float
-) -> Report:
+) -> BenchReport:
     run = uuid.uuid4().hex
     scope = semel.wire_scope(_OPERATION, run)
 
@@ -104,7 +104,7 @@ async def _load(
         tally = await loadgen.drive(step, callers, seconds)
     for name, example in tally.examples.items():
         note(f"First {name}: {example}")
-    return Report(
+    return BenchReport(
         scope=scope,
         callers=callers,
         seconds=tally.seconds,
@@ -119,7 +119,7 @@ async def _load(
     )
 
 
-def _show(report: Report) -> None:
+def _show(report: BenchReport) -> None:
     latency = "  ".join(f"{name} {value:.2f}" for name, value in report.latency_ms.items())
     errors = ", ".join(f"{count:,} {name}" for name, count in report.errors.items())
     print_table(

@@ -6,7 +6,7 @@ from semel.v1 import admin_pb2 as pb
 from semel_server.cli.output import CommandError, Json, note, option, print_json, progress, say
 from semel_server.cli.remote import (
     Address,
-    Admin,
+    AdminConnection,
     DryRun,
     Namespace,
     Operator,
@@ -61,7 +61,7 @@ def erase(
                 note(f"That covered the namespace default, and not {', '.join(others)}.")
 
 
-def _walk(admin: Admin, request: pb.EraseRequest) -> list[pb.EraseResponse]:
+def _walk(admin: AdminConnection, request: pb.EraseRequest) -> list[pb.EraseResponse]:
     pages: list[pb.EraseResponse] = []
     with progress("Erasing") as advance:
         while not pages or request.page_token:

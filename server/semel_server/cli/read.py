@@ -24,7 +24,7 @@ from semel_server.cli.output import (
     say,
     sheet_form,
 )
-from semel_server.cli.remote import Address, Admin, Key, Namespaces, connect, pasted_key
+from semel_server.cli.remote import Address, AdminConnection, Key, Namespaces, connect, pasted_key
 from semel_server.core.limits import PAGE_ENTRIES
 from semel_server.core.record import key_digest
 from semel_server.verdict import verdict
@@ -52,7 +52,7 @@ class ListedState(StrEnum):
 
 
 @dataclass
-class _Found:
+class _Listing:
     entries: list[pb.Entry] = field(default_factory=list)
     corrupt_ids: list[str] = field(default_factory=list)
     # For each namespace that was not read to its end, where to go on.
@@ -143,7 +143,7 @@ def list_records(
         request.MergeFrom(pb.ListRequest(state=f"STATE_{state.name}"))
     with connect(address) as admin:
         namespaces = admin.namespaces(namespace)
-        found = _Found()
+        found = _Listing()
         for name in namespaces:
             with admin.skipping(name, namespaces):
                 for digits in sorted({digits.strip().lower() for digits in key_hash or [""]}):
@@ -173,8 +173,8 @@ def hash_key(key: Key) -> None:
     say(key_digest(key).hex())
 
 
-def _find(admin: Admin, namespaces: list[str], key: str, scope: str | None) -> _Found:
-    found = _Found()
+def _find(admin: AdminConnection, namespaces: list[str], key: str, scope: str | None) -> _Listing:
+    found = _Listing()
     for name in namespaces:
         with admin.skipping(name, namespaces):
             if scope is None:
@@ -187,7 +187,7 @@ def _find(admin: Admin, namespaces: list[str], key: str, scope: str | None) -> _
     return found
 
 
-def _note_losses(admin: Admin, namespaces: list[str], key: str) -> None:
+def _note_losses(admin: AdminConnection, namespaces: list[str], key: str) -> None:
     for name in namespaces:
         # `_find` has named the namespaces that cannot be read.
         with suppress(CommandError):
@@ -196,7 +196,9 @@ def _note_losses(admin: Admin, namespaces: list[str], key: str) -> None:
                 note(f"{name}: {verdict(history).title}. {verdict(history).text}")
 
 
-def _collect(found: _Found, admin: Admin, wanted: pb.ListRequest, limit: int | None) -> None:
+def _collect(
+    found: _Listing, admin: AdminConnection, wanted: pb.ListRequest, limit: int | None
+) -> None:
     request = copy(wanted)
     rows = listed = 0
     while True:
@@ -215,7 +217,7 @@ def _collect(found: _Found, admin: Admin, wanted: pb.ListRequest, limit: int | N
             return
 
 
-def _show(admin: Admin, entries: list[pb.Entry], json: bool) -> None:
+def _show(admin: AdminConnection, entries: list[pb.Entry], json: bool) -> None:
     if len(entries) > _FULL_RECORDS and not json:
         views.print_entries(entries)
         note("Choose one with --namespace and --scope to see its history.")
@@ -232,7 +234,7 @@ def _show(admin: Admin, entries: list[pb.Entry], json: bool) -> None:
         views.print_history(history)
 
 
-def _show_list(found: _Found, form: sheets.Form | None, json: bool) -> None:
+def _show_list(found: _Listing, form: sheets.Form | None, json: bool) -> None:
     found.entries.sort(key=lambda entry: (entry.namespace, entry.since.ToMicroseconds()))
     if json:
         entries = [views.as_dict(entry) for entry in found.entries]
@@ -249,6 +251,6 @@ def _show_list(found: _Found, form: sheets.Form | None, json: bool) -> None:
         note(f"There may be more. Go on with: --namespace {name} --after {token}")
 
 
-def _report_corrupt(found: _Found) -> None:
+def _report_corrupt(found: _Listing) -> None:
     for record_id in found.corrupt_ids:
         note(f"The row with id {record_id} is corrupt.")

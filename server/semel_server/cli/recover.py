@@ -22,9 +22,9 @@ from semel_server.core.limits import MESSAGE_CHARACTERS
 from semel_server.core.timings import Timings
 
 if TYPE_CHECKING:
-    from semel_server.app.recovery import Decision
+    from semel_server.app.recovery import OperatorDecision
     from semel_server.config import Config
-    from semel_server.trust.recovery import Report
+    from semel_server.trust.recovery import StoreReport
 
 _OWN_OPTIONS = (
     *("accept_loss", "as_new_store", "accept_clock", "without_redis"),
@@ -66,7 +66,7 @@ def recover(
     json: Json = False,
 ) -> None:
     """Show what a store has lost, or resume after it. Give it the settings of `serve`."""
-    from semel_server.app.recovery import Decision
+    from semel_server.app.recovery import OperatorDecision
     from semel_server.app.routing import store_urls
     from semel_server.trust.recovery import Choice
 
@@ -97,7 +97,7 @@ def recover(
     if chosen:
         ((name, url),) = urls.items()
         who = operator or _this_user()
-        decision = Decision(Choice(chosen[0]), who, reason, without_redis)
+        decision = OperatorDecision(Choice(chosen[0]), who, reason, without_redis)
         say(asyncio.run(_decide(settings, name, url, context.obj, decision)))
         return
     reports = {
@@ -112,7 +112,7 @@ def recover(
     raise typer.Exit(0 if all(sound) else 1)
 
 
-async def _inspect(config: "Config", url: str, timings: Timings) -> "Report | str":
+async def _inspect(config: "Config", url: str, timings: Timings) -> "StoreReport | str":
     """The store's report, or why there is none."""
     from semel_server.app.recovery import reach
     from semel_server.trust.recovery import inspect
@@ -125,7 +125,7 @@ async def _inspect(config: "Config", url: str, timings: Timings) -> "Report | st
 
 
 async def _decide(
-    config: "Config", name: str, url: str, timings: Timings, decision: "Decision"
+    config: "Config", name: str, url: str, timings: Timings, decision: "OperatorDecision"
 ) -> str:
     from semel_server.app.recovery import RecoveryError, decide, reach
 
@@ -144,8 +144,8 @@ async def _decide(
     return f"Done. The servers of store {name} grant keys again within a few seconds."
 
 
-def _show(name: str, report: "Report | str") -> None:
-    from semel_server.trust.notes import Kind, utc
+def _show(name: str, report: "StoreReport | str") -> None:
+    from semel_server.trust.notes import LossKind, utc
 
     if isinstance(report, str):
         say(f"Store {name} cannot be read: {report}")
@@ -158,7 +158,7 @@ def _show(name: str, report: "Report | str") -> None:
         say(f"Store {name}: {finding.summary}.")
         start = utc(finding.lost_from) if finding.lost_from else "the beginning"
         say(f"  Writes from {start} to {utc(finding.lost_until)} may be missing.")
-        _advise(*_AFTER_A_LOSS, *[_IF_A_CLONE] * (finding.kind is not Kind.LOST_WRITES))
+        _advise(*_AFTER_A_LOSS, *[_IF_A_CLONE] * (finding.kind is not LossKind.LOST_WRITES))
     if clock.summary:
         say(f"Store {name}: {clock.summary}.")
         _advise(_ABOUT_THE_CLOCK)
@@ -174,7 +174,7 @@ def _advise(*steps: str) -> None:
             say(line)
 
 
-def _as_json(report: "Report | str") -> object:
+def _as_json(report: "StoreReport | str") -> object:
     from msgspec import to_builtins
 
     return {"error": report} if isinstance(report, str) else to_builtins(report._asdict())

@@ -47,7 +47,7 @@ Key = Annotated[
 ]
 
 
-class Admin:
+class AdminConnection:
     """One command's connection to AdminService. Set `incomplete` to exit with 1 at the end."""
 
     def __init__(self, endpoint: Endpoint, channel: grpc.Channel) -> None:
@@ -94,7 +94,7 @@ class Admin:
 
 
 @contextmanager
-def connect(address: str | None) -> Iterator[Admin]:
+def connect(address: str | None) -> Iterator[AdminConnection]:
     """Tokens and TLS come only from variables: other users can read a command's arguments."""
     try:
         endpoint = Endpoint.from_environment(address and address.strip())
@@ -102,7 +102,7 @@ def connect(address: str | None) -> Iterator[Admin]:
     except SemelError as error:
         raise CommandError(str(error)) from None
     with channel:
-        admin = Admin(endpoint, channel)
+        admin = AdminConnection(endpoint, channel)
         yield admin
     if admin.incomplete:
         raise typer.Exit(1)

@@ -26,7 +26,7 @@ from semel_server.cli.output import (
 )
 from semel_server.cli.remote import (
     Address,
-    Admin,
+    AdminConnection,
     DryRun,
     Namespace,
     Operator,
@@ -50,7 +50,7 @@ from semel_server.cli.results import (
     typed_result,
 )
 from semel_server.core import limits
-from semel_server.sheets import Row
+from semel_server.sheets import SheetRow
 
 # With one more result, a request is still within the server's limit.
 _REQUEST_BYTES = 2 * limits.MIB
@@ -152,13 +152,13 @@ def resolve(
             _resolve_many(admin, rows, dry_run=dry_run, form=form, json=json)
 
 
-def _named(key: str, fields: pb.ResolveRequest) -> Row:
-    row = Row(0, pb.ResolveRequest(key=key))
+def _named(key: str, fields: pb.ResolveRequest) -> SheetRow:
+    row = SheetRow(0, pb.ResolveRequest(key=key))
     row.request.MergeFrom(fields)
     return row
 
 
-def _read(file: IO[bytes], namespace: str | None) -> list[Row]:
+def _read(file: IO[bytes], namespace: str | None) -> list[SheetRow]:
     try:
         rows = sheets.read_rows(file.read())
     except ValueError as error:
@@ -168,7 +168,7 @@ def _read(file: IO[bytes], namespace: str | None) -> list[Row]:
     return rows
 
 
-def _matching(admin: Admin, wanted: pb.ListRequest) -> Iterator[Row]:
+def _matching(admin: AdminConnection, wanted: pb.ListRequest) -> Iterator[SheetRow]:
     """Each record in doubt as it is now. One that then changes is refused by its revision."""
     wanted.in_doubt, wanted.page_size = True, limits.PAGE_ENTRIES
     while True:
@@ -184,7 +184,7 @@ def _matching(admin: Admin, wanted: pb.ListRequest) -> Iterator[Row]:
         wanted.page_token = page.next_page_token
 
 
-def _check(admin: Admin, rows: list[Row], *, results: bool, runs: bool) -> None:
+def _check(admin: AdminConnection, rows: list[SheetRow], *, results: bool, runs: bool) -> None:
     """Gives a problem to each row whose finding does not suit its record, as a dry run shows it."""
     for row, answer in _send(admin, rows, dry_run=True):
         entry = answer.entry if answer.HasField("entry") else answer.current
@@ -197,7 +197,9 @@ def _check(admin: Admin, rows: list[Row], *, results: bool, runs: bool) -> None:
             row.problem = make_usable(row.request.result, entry)
 
 
-def _send(admin: Admin, rows: list[Row], *, dry_run: bool) -> Iterator[tuple[Row, pb.Resolution]]:
+def _send(
+    admin: AdminConnection, rows: list[SheetRow], *, dry_run: bool
+) -> Iterator[tuple[SheetRow, pb.Resolution]]:
     for part in _parts([row for row in rows if row.has_finding and not row.problem]):
         many = pb.ResolveManyRequest(
             namespace=part[0].request.namespace,
@@ -207,12 +209,12 @@ def _send(admin: Admin, rows: list[Row], *, dry_run: bool) -> Iterator[tuple[Row
         yield from zip(part, admin.call("ResolveMany", many).resolutions, strict=True)
 
 
-def _parts(rows: list[Row]) -> Iterator[list[Row]]:
-    def namespace(row: Row) -> str:
+def _parts(rows: list[SheetRow]) -> Iterator[list[SheetRow]]:
+    def namespace(row: SheetRow) -> str:
         return row.request.namespace
 
     for _, group in groupby(sorted(rows, key=namespace), namespace):
-        part: list[Row] = []
+        part: list[SheetRow] = []
         size = 0
         for row in group:
             if len(part) == limits.RESOLUTIONS or size > _REQUEST_BYTES:
@@ -223,7 +225,7 @@ def _parts(rows: list[Row]) -> Iterator[list[Row]]:
         yield part
 
 
-def _resolve_one(admin: Admin, row: Row, json: bool) -> None:
+def _resolve_one(admin: AdminConnection, row: SheetRow, json: bool) -> None:
     if row.problem:
         raise CommandError(row.problem)
     response = admin.call("Resolve", row.request)
@@ -234,7 +236,12 @@ def _resolve_one(admin: Admin, row: Row, json: bool) -> None:
 
 
 def _resolve_many(
-    admin: Admin, rows: list[Row], *, dry_run: bool, form: sheets.Form | None, json: bool
+    admin: AdminConnection,
+    rows: list[SheetRow],
+    *,
+    dry_run: bool,
+    form: sheets.Form | None,
+    json: bool,
 ) -> None:
     answers: dict[int, pb.Resolution] = {}
     try:
@@ -251,7 +258,7 @@ def _resolve_many(
     admin.incomplete = any(answer.HasField("error") for _, answer in done)
 
 
-def _unsent(row: Row) -> pb.Resolution:
+def _unsent(row: SheetRow) -> pb.Resolution:
     if row.problem:
         where = f"line {row.line}: " if row.line else ""
         return pb.Resolution(error={"reason": "INVALID_ARGUMENT", "message": where + row.problem})
@@ -262,7 +269,7 @@ def _unsent(row: Row) -> pb.Resolution:
 
 
 def _print_outcomes(
-    done: list[tuple[Row, pb.Resolution]], word: str, form: sheets.Form | None, json: bool
+    done: list[tuple[SheetRow, pb.Resolution]], word: str, form: sheets.Form | None, json: bool
 ) -> None:
     outcomes = [(row, _outcome(row, answer, word)) for row, answer in done]
     names = [
@@ -278,7 +285,7 @@ def _print_outcomes(
         print_table(table, ["NAMESPACE", "SCOPE", "KEY", "OUTCOME"])
 
 
-def _outcome(row: Row, answer: pb.Resolution, word: str) -> str:
+def _outcome(row: SheetRow, answer: pb.Resolution, word: str) -> str:
     if answer.HasField("entry"):
         return f"{word} {'as not run' if row.request.not_run else 'with a result'}"
     earlier = answer.current.resolved
@@ -287,7 +294,7 @@ def _outcome(row: Row, answer: pb.Resolution, word: str) -> str:
     return answer.error.message or "left as it is: the row has no outcome"
 
 
-def _effect(rows: list[Row]) -> str:
+def _effect(rows: list[SheetRow]) -> str:
     kinds = {row.request.not_run for row in rows}
     if len(kinds) > 1:
         return "Retries replay each result, and run the work that was not run"

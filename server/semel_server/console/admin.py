@@ -12,7 +12,7 @@ from semel.v1.admin_pb2_grpc import AdminServiceStub
 from semel_server.console.settings import ConsoleTimings
 
 
-class Admin:
+class AdminClient:
     """AdminService as one token sees it. Pages call it, and a refusal is a `SemelError`."""
 
     def __init__(self, stub: AdminServiceStub, endpoint: Endpoint, timings: ConsoleTimings) -> None:
@@ -20,8 +20,8 @@ class Admin:
         self._endpoint = endpoint
         self._timings = timings
 
-    def with_token(self, token: str | None) -> "Admin":
-        return Admin(self._stub, replace(self._endpoint, token=token), self._timings)
+    def with_token(self, token: str | None) -> "AdminClient":
+        return AdminClient(self._stub, replace(self._endpoint, token=token), self._timings)
 
     async def namespaces(self) -> pb.NamespacesResponse:
         limit = self._timings.greeting

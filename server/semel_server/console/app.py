@@ -8,7 +8,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from semel_server.console.guard import Guard
+from semel_server.console.guard import SecurityMiddleware
 from semel_server.console.pages import (
     erase,
     held,
@@ -20,11 +20,11 @@ from semel_server.console.pages import (
     steps,
     upload,
 )
-from semel_server.console.problems import Problem
-from semel_server.console.visit import FORM_BYTES, Page, Site, Visit
+from semel_server.console.problems import ErrorPage
+from semel_server.console.visit import FORM_BYTES, PageHandler, Site, Visit
 
-_NOT_FOUND = Problem(404, "There is no such page", "The link may have been cut short.")
-_CRASHED = Problem(
+_NOT_FOUND = ErrorPage(404, "There is no such page", "The link may have been cut short.")
+_CRASHED = ErrorPage(
     500,
     "The console has failed",
     "Its log has the details. If you were changing a record, look at it before you try again.",
@@ -32,7 +32,7 @@ _CRASHED = Problem(
 
 
 def make_app(site: Site) -> ASGIApp:
-    def route(path: str, page: Page, *methods: str, public: bool = False) -> Route:
+    def route(path: str, page: PageHandler, *methods: str, public: bool = False) -> Route:
         async def endpoint(request: Request) -> Response:
             request.scope["console.page"] = path
             return await Visit(site, request).serve(page, public=public)
@@ -42,7 +42,7 @@ def make_app(site: Site) -> ASGIApp:
     async def explain(request: Request, error: Exception) -> Response:
         problem = _CRASHED
         if isinstance(error, HTTPException):
-            refused = Problem(
+            refused = ErrorPage(
                 error.status_code, "The console cannot use this request", error.detail
             )
             problem = _NOT_FOUND if error.status_code == 404 else refused
@@ -68,4 +68,4 @@ def make_app(site: Site) -> ASGIApp:
         Mount("/static", StaticFiles(packages=[(__package__, "static")])),
     ]
     app = Starlette(routes=routes, exception_handlers={HTTPException: explain, Exception: explain})
-    return Guard(app, site.settings.known_hosts)
+    return SecurityMiddleware(app, site.settings.known_hosts)

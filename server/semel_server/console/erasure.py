@@ -7,7 +7,7 @@ from copy import copy
 
 from semel.errors import SemelError
 from semel.v1 import admin_pb2 as pb
-from semel_server.console.admin import Admin
+from semel_server.console.admin import AdminClient
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ class Erasure:
     away. The erase page starts one, and reads its progress.
     """
 
-    def __init__(self, admin: Admin, request: pb.EraseRequest) -> None:
+    def __init__(self, admin: AdminClient, request: pb.EraseRequest) -> None:
         self.id = secrets.token_urlsafe(12)
         self.request = request
         self.totals = pb.EraseResponse()
@@ -29,7 +29,7 @@ class Erasure:
         self.next: Erasure | None = None
         self.task = asyncio.create_task(self._walk(admin))
 
-    async def _walk(self, admin: Admin) -> None:
+    async def _walk(self, admin: AdminClient) -> None:
         request, totals = copy(self.request), self.totals
         try:
             while not self.finished:

@@ -27,7 +27,7 @@ _HEADERS = [
 _UNKNOWN_HOST = "This console does not answer to that name. Add it to --hosts if it should.\n"
 
 
-class Guard:
+class SecurityMiddleware:
     """The outermost ASGI app. It refuses unknown hosts, sets the security headers, and logs."""
 
     def __init__(self, app: ASGIApp, hosts: Collection[str]) -> None:

@@ -13,7 +13,7 @@ from semel_server.wording import plain
 SHOWN_CHARACTERS = 64 * KIB
 
 
-class Shown(NamedTuple):
+class DisplayText(NamedTuple):
     # None if the bytes are not text.
     text: str | None
     is_json: bool = False
@@ -33,11 +33,11 @@ def uncompressed(result: Result) -> Result:
     return Result(code=result.code, headers=kept, body=body, failed=result.failed)
 
 
-def show(data: bytes, *, as_stored: bool = False) -> Shown:
+def show(data: bytes, *, as_stored: bool = False) -> DisplayText:
     try:
         text = data.decode()
     except UnicodeDecodeError:
-        return Shown(None)
+        return DisplayText(None)
     is_json = False
     if len(text) <= SHOWN_CHARACTERS:
         # This only moves white space. Parsing would round numbers and drop repeated names.
@@ -45,4 +45,4 @@ def show(data: bytes, *, as_stored: bool = False) -> Shown:
             indented, is_json = msgspec.json.format(text), True
             text = text if as_stored else indented
     lines = text[:SHOWN_CHARACTERS].replace("\r\n", "\n").expandtabs(4).split("\n")
-    return Shown("\n".join(map(plain, lines)), is_json, len(text) > SHOWN_CHARACTERS)
+    return DisplayText("\n".join(map(plain, lines)), is_json, len(text) > SHOWN_CHARACTERS)

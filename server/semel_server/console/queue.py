@@ -8,8 +8,8 @@ from typing import Self
 from semel.v1 import admin_pb2 as pb
 from semel_server import wording
 from semel_server.config.spans import parse_span
-from semel_server.console.admin import Admin
-from semel_server.console.problems import Problem
+from semel_server.console.admin import AdminClient
+from semel_server.console.problems import ErrorPage
 
 # The most keys that one selection, download or upload takes.
 MOST_KEYS = 10_000
@@ -59,11 +59,11 @@ class Filters:
                 request.older_than.FromMicroseconds(parse_span(self.older_than))
         except ValueError as error:
             way_on = ("Back to the queue", "/held")
-            raise Problem(400, "That filter cannot be used", f"{error}.", "", way_on) from None
+            raise ErrorPage(400, "That filter cannot be used", f"{error}.", "", way_on) from None
         return request
 
 
-async def all_matching(admin: Admin, request: pb.ListRequest) -> list[pb.Entry]:
+async def all_matching(admin: AdminClient, request: pb.ListRequest) -> list[pb.Entry]:
     """Oldest first. It stops soon after MOST_KEYS."""
     request.page_size = _PAGE_SIZE
     entries: list[pb.Entry] = []

@@ -11,7 +11,7 @@ from semel.v1 import admin_pb2 as pb
 from semel.v1.idempotency_pb2 import Result
 from semel_server import wording
 from semel_server.console import story
-from semel_server.console.admin import Admin
+from semel_server.console.admin import AdminClient
 from semel_server.console.display import sentence
 from semel_server.console.targets import Target
 from semel_server.core import limits
@@ -20,7 +20,7 @@ from semel_server.core import limits
 _REQUEST_BYTES = limits.RESULT_BYTES
 
 
-class Finding(NamedTuple):
+class OperatorFinding(NamedTuple):
     """What someone found out about one record. With no result, nothing happened."""
 
     target: Target
@@ -41,8 +41,8 @@ class LeftOut(NamedTuple):
 
 
 @dataclass
-class Outcome:
-    resolved: list[Finding] = field(default_factory=list)
+class ResolveSummary:
+    resolved: list[OperatorFinding] = field(default_factory=list)
     # Resolved before, and the same way. The reply to an earlier press may have been lost.
     already: list[LeftOut] = field(default_factory=list)
     refused: list[LeftOut] = field(default_factory=list)
@@ -52,18 +52,18 @@ class Outcome:
         return len(self.resolved) + len(self.already) + len(self.refused)
 
     @property
-    def by_effect(self) -> dict[str, list[Finding]]:
-        groups: dict[str, list[Finding]] = {}
+    def by_effect(self) -> dict[str, list[OperatorFinding]]:
+        groups: dict[str, list[OperatorFinding]] = {}
         for finding in self.resolved:
             groups.setdefault(finding.effect, []).append(finding)
         return groups
 
 
 async def resolve(
-    admin: Admin, findings: Sequence[Finding], operator: str, *, dry_run: bool
-) -> Outcome:
+    admin: AdminClient, findings: Sequence[OperatorFinding], operator: str, *, dry_run: bool
+) -> ResolveSummary:
     """Raises UnavailableError if some may not have been applied. Sending them again is safe."""
-    outcome = Outcome()
+    outcome = ResolveSummary()
     for part in _parts(findings):
         request = pb.ResolveManyRequest(namespace=part[0].target.namespace, dry_run=dry_run)
         request.resolutions.extend(_request(it, operator) for it in part)
@@ -73,9 +73,9 @@ async def resolve(
     return outcome
 
 
-def _parts(findings: Sequence[Finding]) -> list[list[Finding]]:
+def _parts(findings: Sequence[OperatorFinding]) -> list[list[OperatorFinding]]:
     """As many as one request takes."""
-    parts: list[list[Finding]] = []
+    parts: list[list[OperatorFinding]] = []
     ordered = sorted(findings, key=lambda it: it.target.namespace)
     for _, group in groupby(ordered, lambda it: it.target.namespace):
         size = _REQUEST_BYTES
@@ -88,7 +88,7 @@ def _parts(findings: Sequence[Finding]) -> list[list[Finding]]:
     return parts
 
 
-def _request(finding: Finding, operator: str) -> pb.ResolveRequest:
+def _request(finding: OperatorFinding, operator: str) -> pb.ResolveRequest:
     target = finding.target
     request = pb.ResolveRequest(
         scope=target.scope,
@@ -104,7 +104,7 @@ def _request(finding: Finding, operator: str) -> pb.ResolveRequest:
     return request
 
 
-def _note(outcome: Outcome, finding: Finding, resolution: pb.Resolution) -> None:
+def _note(outcome: ResolveSummary, finding: OperatorFinding, resolution: pb.Resolution) -> None:
     if resolution.HasField("entry"):
         outcome.resolved.append(finding)
         return

@@ -14,7 +14,7 @@ from semel.errors import AuthError, SemelError
 from semel.v1.admin_pb2_grpc import AdminServiceStub
 from semel_server.app.lifetime import Lifetime
 from semel_server.config.certificates import keep_loaded
-from semel_server.console.admin import Admin
+from semel_server.console.admin import AdminClient
 from semel_server.console.app import make_app
 from semel_server.console.sessions import Sessions
 from semel_server.console.settings import ConsoleSettings, ConsoleTimings
@@ -38,7 +38,7 @@ async def run(settings: ConsoleSettings) -> None:
         await stop.wait()
 
 
-class _HttpServer(uvicorn.Server):
+class _UvicornServer(uvicorn.Server):
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         """Signals belong to whoever runs the console."""
         return nullcontext()
@@ -71,12 +71,12 @@ class WebConsole(Lifetime):
             ssl_context_factory=(lambda *_: tls) if tls else None,
             timeout_graceful_shutdown=int(timings.drain),
         )
-        self._server = _HttpServer(config)
+        self._server = _UvicornServer(config)
         self._serving = asyncio.create_task(self._server.serve([listener]))
         self._cleanup.push_async_callback(self._drain)
         log.info("console_serving", extra={"url": self.url})
 
-    async def _connect(self) -> Admin:
+    async def _connect(self) -> AdminClient:
         try:
             # SEMEL_TOKEN may be set for other commands. It must never speak for a visitor.
             endpoint = replace(Endpoint.from_environment(self._settings.address), token=None)
@@ -84,9 +84,9 @@ class WebConsole(Lifetime):
         except SemelError as error:
             raise ConfigError(str(error)) from None
         self._cleanup.push_async_callback(channel.close, None)
-        return Admin(AdminServiceStub(channel), endpoint, self._timings)
+        return AdminClient(AdminServiceStub(channel), endpoint, self._timings)
 
-    async def _check_server(self, admin: Admin) -> None:
+    async def _check_server(self, admin: AdminClient) -> None:
         """A server that is down does not stop the start. Every page repeats this check."""
         try:
             await admin.namespaces()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from semel_server.console.erasure import Erasure
-from semel_server.console.resolving import Finding
+from semel_server.console.resolving import OperatorFinding
 
 _MOST_SESSIONS = 10_000
 _MOST_STEPS = 16
@@ -38,7 +38,7 @@ class BrowserSession:
     erasures: dict[str, Erasure] = field(default_factory=dict)
     steps: dict[str, KeptPage] = field(default_factory=dict)
     # What each preview of an uploaded file would apply.
-    uploads: dict[str, list[Finding]] = field(default_factory=dict)
+    uploads: dict[str, list[OperatorFinding]] = field(default_factory=dict)
 
 
 def remember(latest: dict[str, T], value: T) -> str:

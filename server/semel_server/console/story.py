@@ -8,69 +8,71 @@ from semel._for_server import labels as helper_labels
 from semel.v1 import admin_pb2 as pb
 from semel.v1 import idempotency_pb2 as base
 from semel_server import wording
-from semel_server.verdict import Kind, Verdict
+from semel_server.verdict import RunVerdict, RunVerdictKind
 
 Tone = Literal["good", "warn", "bad", "busy", "quiet"]
 
 
-class Telling(NamedTuple):
+class Description(NamedTuple):
     tone: Tone
     title: str
     text: str = ""
 
 
-class Moment(NamedTuple):
+class TimelineStep(NamedTuple):
     """One step of a timeline. A lapse has no `event`, since nobody was there to report it."""
 
     at: Timestamp
     attempt: int
-    telling: Telling
+    telling: Description
     event: pb.Event | None = None
 
 
 _ACTIONS = {
-    pb.ACTION_GRANTED: Telling("busy", "Started"),
-    pb.ACTION_TAKEN_OVER: Telling(
+    pb.ACTION_GRANTED: Description("busy", "Started"),
+    pb.ACTION_TAKEN_OVER: Description(
         "warn", "Took over", "The attempt before it had gone silent, and may have done the work."
     ),
-    pb.ACTION_COMPLETED: Telling("good", "Finished, and its result was stored"),
-    pb.ACTION_FAILED_RETRYABLE: Telling(
+    pb.ACTION_COMPLETED: Description("good", "Finished, and its result was stored"),
+    pb.ACTION_FAILED_RETRYABLE: Description(
         "quiet", "Failed without acting", "The service reported that nothing happened."
     ),
-    pb.ACTION_FAILED_FINAL: Telling(
+    pb.ACTION_FAILED_FINAL: Description(
         "quiet", "Ended in a final error", "The error was stored as the result."
     ),
-    pb.ACTION_FAILED_UNKNOWN: Telling(
+    pb.ACTION_FAILED_UNKNOWN: Description(
         "warn", "Failed with an unknown outcome", "The service could not tell if the work happened."
     ),
-    pb.ACTION_LATE_COMPLETE_REFUSED: Telling(
+    pb.ACTION_LATE_COMPLETE_REFUSED: Description(
         "warn",
         "Finished too late",
         "It did the work after it had lost the key. Its result was not kept.",
     ),
-    pb.ACTION_RESOLVED_WITH_RESULT: Telling("good", "Resolved: the work happened"),
-    pb.ACTION_RESOLVED_AS_NOT_RUN: Telling("good", "Resolved: nothing happened"),
-    pb.ACTION_REDACTED: Telling("quiet", "The result was redacted"),
-    pb.ACTION_CORRECTED: Telling("quiet", "The result was corrected"),
-    pb.ACTION_ERASED: Telling("quiet", "The account's data was erased"),
-    pb.ACTION_RAN_UNPROTECTED: Telling(
+    pb.ACTION_RESOLVED_WITH_RESULT: Description("good", "Resolved: the work happened"),
+    pb.ACTION_RESOLVED_AS_NOT_RUN: Description("good", "Resolved: nothing happened"),
+    pb.ACTION_REDACTED: Description("quiet", "The result was redacted"),
+    pb.ACTION_CORRECTED: Description("quiet", "The result was corrected"),
+    pb.ACTION_ERASED: Description("quiet", "The account's data was erased"),
+    pb.ACTION_RAN_UNPROTECTED: Description(
         "bad", "A duplicate ran", "Its service only observes, so nothing stopped it."
     ),
 }
 # In place of an ending's own words, where the attempt did no work itself.
 _FOUND = {
-    base.SOURCE_RECONCILED: Telling("good", "Found an earlier attempt's result, and stored it"),
-    base.SOURCE_RECEIPT: Telling("good", "Found an earlier attempt's receipt, and stored it"),
-    base.SOURCE_ADOPTED: Telling("good", "Adopted a result from before Semel protected the work"),
+    base.SOURCE_RECONCILED: Description("good", "Found an earlier attempt's result, and stored it"),
+    base.SOURCE_RECEIPT: Description("good", "Found an earlier attempt's receipt, and stored it"),
+    base.SOURCE_ADOPTED: Description(
+        "good", "Adopted a result from before Semel protected the work"
+    ),
 }
-_VERDICT_TONES: dict[Kind, Tone] = {
-    Kind.ONCE: "good",
-    Kind.NOT_RUN: "quiet",
-    Kind.ERROR: "quiet",
-    Kind.RUNNING: "busy",
-    Kind.UNTOLD: "bad",
+_VERDICT_TONES: dict[RunVerdictKind, Tone] = {
+    RunVerdictKind.ONCE: "good",
+    RunVerdictKind.NOT_RUN: "quiet",
+    RunVerdictKind.ERROR: "quiet",
+    RunVerdictKind.RUNNING: "busy",
+    RunVerdictKind.UNTOLD: "bad",
 }
-_LAPSE = Telling("warn", "Went silent", "Its lease ran out before it said how the work ended.")
+_LAPSE = Description("warn", "Went silent", "Its lease ran out before it said how the work ended.")
 _TONES: dict[str, Tone] = {"held": "warn", "in doubt": "warn", "completed": "good"}
 
 RUNS_AGAIN = "The next retry runs the work."
@@ -81,32 +83,34 @@ REDACTED = (
 SHOWS_A_RUN = "Its own record says that work was done."
 
 
-def badge(entry: pb.Entry) -> Telling:
+def badge(entry: pb.Entry) -> Description:
     if entry.record.state == base.STATE_STARTED:
-        return Telling("busy", "In progress")
+        return Description("busy", "In progress")
     word = wording.state(entry).rpartition(", ")[2]
-    return Telling(_TONES.get(word, "quiet"), word.capitalize())
+    return Description(_TONES.get(word, "quiet"), word.capitalize())
 
 
-def timeline(history: pb.HistoryResponse) -> list[Moment]:
-    moments = [Moment(it.at, it.attempt, _telling(it), it) for it in history.events]
+def timeline(history: pb.HistoryResponse) -> list[TimelineStep]:
+    moments = [TimelineStep(it.at, it.attempt, _telling(it), it) for it in history.events]
     record = history.entry.record
     if record.state == base.STATE_UNKNOWN and record.HasField("lease_expires_at"):
         lapsed = record.lease_expires_at
         before = sum(it.at.ToMicroseconds() <= lapsed.ToMicroseconds() for it in moments)
-        moments.insert(before, Moment(lapsed, record.attempt, _LAPSE))
+        moments.insert(before, TimelineStep(lapsed, record.attempt, _LAPSE))
     return moments
 
 
-def _telling(event: pb.Event) -> Telling:
+def _telling(event: pb.Event) -> Description:
     if event.action in (pb.ACTION_COMPLETED, pb.ACTION_FAILED_FINAL) and event.source in _FOUND:
         return _FOUND[event.source]
     if event.action == pb.ACTION_LATE_COMPLETE_REFUSED and event.source in _FOUND:
-        return Telling("quiet", "Found a result too late", "It did no work of its own.")
-    return _ACTIONS.get(event.action) or Telling("quiet", wording.action(event.action).capitalize())
+        return Description("quiet", "Found a result too late", "It did no work of its own.")
+    return _ACTIONS.get(event.action) or Description(
+        "quiet", wording.action(event.action).capitalize()
+    )
 
 
-def tone(told: Verdict, entry: pb.Entry) -> Tone:
+def tone(told: RunVerdict, entry: pb.Entry) -> Tone:
     if told.at_least > 1 or entry.runs.unprotected:
         return "bad"
     return _VERDICT_TONES.get(told.kind, "warn")

@@ -11,10 +11,10 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from semel.errors import SemelError
 from semel.v1 import admin_pb2 as pb
 from semel_server.console import problems
-from semel_server.console.admin import Admin
+from semel_server.console.admin import AdminClient
 from semel_server.console.display import TEMPLATES, link, own_address
 from semel_server.console.erasure import Erasure
-from semel_server.console.problems import Problem
+from semel_server.console.problems import ErrorPage
 from semel_server.console.queue import MOST_KEYS
 from semel_server.console.sessions import KeptPage, Sessions, remember
 from semel_server.console.settings import ConsoleSettings, ConsoleTimings
@@ -24,7 +24,7 @@ from semel_server.core.limits import RESULT_BYTES
 FORM_BYTES = 7 * RESULT_BYTES
 _FORM_FIELDS = MOST_KEYS + 100
 
-Page = Callable[["Visit"], Awaitable[Response]]
+PageHandler = Callable[["Visit"], Awaitable[Response]]
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Site:
 
     settings: ConsoleSettings
     timings: ConsoleTimings
-    admin: Admin
+    admin: AdminClient
     sessions: Sessions
     # Those still running, which a console that is stopping waits for.
     erasures: set[Erasure]
@@ -71,7 +71,7 @@ class Visit:
         """The page on which a series of forms began. Each form carries it on."""
         return own_address(self["back"])
 
-    async def serve(self, page: Page, *, public: bool) -> Response:
+    async def serve(self, page: PageHandler, *, public: bool) -> Response:
         try:
             if self.posted:
                 await self._read_form()
@@ -80,7 +80,7 @@ class Visit:
             response = await page(self)
         except SemelError as error:
             response = self._refused(error)
-        except Problem as problem:
+        except ErrorPage as problem:
             response = self.show(problem)
         if self.session.id != self.request.cookies.get(self._cookie):
             # Lax, so that a link from a ticket or a chat opens signed in.
@@ -107,7 +107,7 @@ class Visit:
         self.session.notice = notice
         return RedirectResponse(address, 303)
 
-    def show(self, problem: Problem) -> Response:
+    def show(self, problem: ErrorPage) -> Response:
         return self.render("problem.html", problem.status, problem=problem)
 
     def require_admin(self) -> None:

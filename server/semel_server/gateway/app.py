@@ -10,7 +10,7 @@ from semel_server.gateway.exchange import Traffic
 from semel_server.gateway.headers import RequestHeaders
 from semel_server.gateway.problems import GatewayProblem, Refused
 from semel_server.gateway.proxy import CutShort
-from semel_server.gateway.routes import Route, route_for
+from semel_server.gateway.routes import HttpRoute, route_for
 from semel_server.gateway.settings import GatewaySettings
 from semel_server.gateway.telemetry import Telemetry
 from semel_server.gateway.transit import TRANSIT, Transit
@@ -24,7 +24,7 @@ class GatewayApp:
     def __init__(
         self,
         settings: GatewaySettings,
-        routes: Sequence[Route],
+        routes: Sequence[HttpRoute],
         traffic: Traffic,
         telemetry: Telemetry,
     ) -> None:

@@ -6,7 +6,7 @@ from semel.limits import RESULT_BYTES
 
 
 class Budget:
-    """Counts the bytes that are held now. Each request draws on it through its own `Share`.
+    """Counts the bytes that are held now. Each request draws on it through its own `BudgetShare`.
 
     Work that has not begun is refused once three quarters are in use. The rest is for the responses
     of work that has run, which wait for room. They could fill it and all wait for each other, so
@@ -17,10 +17,10 @@ class Budget:
         self.limit = limit
         self.used = 0
         self.freed = asyncio.Event()
-        self.borrower: Share | None = None
+        self.borrower: BudgetShare | None = None
 
 
-class Share:
+class BudgetShare:
     """What one request holds."""
 
     __slots__ = ("_budget", "size")

@@ -12,7 +12,7 @@ from semel.asgi import Scope
 from semel_server.gateway.headers import values
 from semel_server.gateway.jwt_keys import JwtKeys, VerifyingKey
 
-Caller = Callable[[Scope], Account | Awaitable[Account]]
+AccountReader = Callable[[Scope], Account | Awaitable[Account]]
 """It reads only the scope's headers."""
 
 # In two parts, so that no header or single claim can name it.

@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
-from semel_server.gateway.budget import Budget, Share
+from semel_server.gateway.budget import Budget, BudgetShare
 from semel_server.gateway.headers import RawHeaders
 from semel_server.gateway.problems import GatewayProblem, Refused
 
@@ -53,7 +53,7 @@ class Exchange(ABC):
         self.traffic = traffic
         self.method = method
         self.headers = headers
-        self.share = Share(traffic.budget)
+        self.share = BudgetShare(traffic.budget)
 
     @property
     @abstractmethod

@@ -6,10 +6,10 @@ import ssl
 
 from semel_server.config.certificates import keep_loaded
 from semel_server.gateway.app import GatewayApp
-from semel_server.gateway.callers import Caller
-from semel_server.gateway.insides.connection import Bounds
+from semel_server.gateway.callers import AccountReader
+from semel_server.gateway.insides.connection import ConnectionLimits
 from semel_server.gateway.insides.listener import Listener
-from semel_server.gateway.routes import Route, make_routes
+from semel_server.gateway.routes import HttpRoute, make_routes
 from semel_server.gateway.server import Gateway
 from semel_server.gateway.upstream import Upstream, upstream_context
 from semel_server.rpc.transport import bind
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 class HttpGateway(Gateway):
     _listener: Listener
 
-    async def _prepare(self, caller: Caller) -> None:
+    async def _prepare(self, caller: AccountReader) -> None:
         settings = self.settings
         self._bound = self._cleanup.enter_context(bind("listen", settings.listen))
         self._upstream_context = self._upstream_tls()
@@ -28,7 +28,9 @@ class HttpGateway(Gateway):
         self._cleanup.push_async_callback(upstream.close)
         app = GatewayApp(settings, self.routes(upstream, caller), self._traffic, self._telemetry)
         report = self._telemetry.unread_request
-        bounds = Bounds(settings.max_connections, settings.client_timeout, self._timings, report)
+        bounds = ConnectionLimits(
+            settings.max_connections, settings.client_timeout, self._timings, report
+        )
         self._listener = Listener(app, bounds)
         self._telemetry.connections = self._listener.connections
         self._tls = self._own_tls()
@@ -38,7 +40,7 @@ class HttpGateway(Gateway):
         await self._listener.open(self._bound, self._tls)
         return int(self._bound.getsockname()[1])
 
-    def routes(self, upstream: Upstream, caller: Caller) -> list[Route]:
+    def routes(self, upstream: Upstream, caller: AccountReader) -> list[HttpRoute]:
         return make_routes(self.settings, self.client, upstream, caller, self._timings)
 
     def _upstream_tls(self) -> ssl.SSLContext | None:

@@ -12,7 +12,7 @@ from semel.limits import RESULT_BYTES
 from semel_server.gateway import tunnel
 from semel_server.gateway.attempts import begin_forwarding, declared_verdict
 from semel_server.gateway.headers import CHUNK_BYTES, RawHeaders, response_headers
-from semel_server.gateway.insides.connection import Connection
+from semel_server.gateway.insides.connection import ClientConnection
 from semel_server.gateway.insides.session import take_over
 from semel_server.gateway.problems import GatewayProblem, instead_of_upstream
 from semel_server.gateway.silence import SilenceLimit
@@ -98,7 +98,7 @@ class _Upload:
     def body(self) -> bytes | AsyncIterator[bytes] | None:
         return self._chunks() if self._first.get("more_body") else self._first.get("body") or None
 
-    async def until_client_leaves(self, connection: Connection) -> None:
+    async def until_client_leaves(self, connection: ClientConnection) -> None:
         if self._first.get("more_body"):  # `receive` may still be in use for the body.
             await connection.lost.wait()
         else:  # The middleware keeps this news back for a while, so that a result can be stored.

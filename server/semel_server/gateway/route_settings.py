@@ -47,7 +47,7 @@ def _labels(table: dict[str, str]) -> dict[str, str]:
     return table
 
 
-class Protection(BaseModel):
+class ProtectionSettings(BaseModel):
     """How requests are protected. The top of the file has the values that routes start from."""
 
     model_config = ConfigDict(
@@ -82,7 +82,7 @@ class Protection(BaseModel):
     reconcile_older_than: Seconds = 300.0
 
 
-class RouteSettings(Protection):
+class RouteSettings(ProtectionSettings):
     path: Annotated[str, AfterValidator(_path)]
 
     @property
@@ -95,7 +95,9 @@ class RouteSettings(Protection):
         return any(s == "*" or _VARIABLE.fullmatch(s) for s in self.path.split("/"))
 
 
-def check_routes(top: Protection, routes: Mapping[str, Protection], *, is_grpc: bool) -> None:
+def check_routes(
+    top: ProtectionSettings, routes: Mapping[str, ProtectionSettings], *, is_grpc: bool
+) -> None:
     """Raise ValueError for a route that would be unsafe. `top` serves all other requests."""
     every = {f"routes.{name}.": it for name, it in routes.items()}
     for where, it in ({"": top} | every).items():

@@ -10,22 +10,22 @@ import semel
 from semel._for_server.http import RouteMiddleware
 from semel.asgi import App, Scope
 from semel_server.core.errors import ConfigError
-from semel_server.gateway.callers import Caller, single_tenant
+from semel_server.gateway.callers import AccountReader, single_tenant
 from semel_server.gateway.headers import RawHeaders
 from semel_server.gateway.labels import OWN_LABELS, LabelTable
 from semel_server.gateway.proxy import Proxy
-from semel_server.gateway.route_settings import OTHER, Protection
+from semel_server.gateway.route_settings import OTHER, ProtectionSettings
 from semel_server.gateway.settings import GatewaySettings
 from semel_server.gateway.timings import GatewayTimings
 from semel_server.gateway.upstream import Upstream
 
 
 @dataclass(frozen=True)
-class Route:
+class HttpRoute:
     """`app` is the middleware around `proxy`, or `proxy` itself where nothing is protected."""
 
     name: str
-    protection: Protection
+    protection: ProtectionSettings
     app: App
     proxy: Proxy
     path: re.Pattern[str] | None = None
@@ -45,7 +45,7 @@ class Route:
         return self.path.fullmatch(path) is not None
 
 
-def route_for(routes: Sequence[Route], method: str, path: str) -> Route:
+def route_for(routes: Sequence[HttpRoute], method: str, path: str) -> HttpRoute:
     for route in routes:
         if route.matches(method, path):
             return route
@@ -56,12 +56,14 @@ def make_routes(
     settings: GatewaySettings,
     client: semel.AsyncClient,
     upstream: Upstream,
-    caller: Caller,
+    caller: AccountReader,
     timings: GatewayTimings,
-) -> list[Route]:
+) -> list[HttpRoute]:
     """The file's routes in its order, then the one for every other request."""
 
-    def protected(where: str, protection: Protection, path_varies: bool) -> tuple[App, Proxy]:
+    def protected(
+        where: str, protection: ProtectionSettings, path_varies: bool
+    ) -> tuple[App, Proxy]:
         proxy = Proxy(upstream, protection.upstream_timeout, protection.upstream_deadline)
         if not protection.protect:
             return proxy, proxy
@@ -71,19 +73,19 @@ def make_routes(
         except (TypeError, ValueError, semel.InvalidArgumentError) as error:
             raise ConfigError(f"{where}{error}") from None
 
-    other = Route(OTHER, settings, *protected("", settings, False))
+    other = HttpRoute(OTHER, settings, *protected("", settings, False))
     routes = []
     for name, route in settings.routes.items():
         protection = settings.protection(route)
         methods = frozenset(map(str.upper, route.methods or ()))
         app, proxy = protected(f"routes.{name}: ", protection, route.path_varies)
         path = re.compile(route.expression, 0 if protection.key_only else re.IGNORECASE)
-        routes.append(Route(name, protection, app, proxy, path, methods))
+        routes.append(HttpRoute(name, protection, app, proxy, path, methods))
     return [*routes, other]
 
 
 def shared_options(
-    protection: Protection, caller: Caller, timings: GatewayTimings
+    protection: ProtectionSettings, caller: AccountReader, timings: GatewayTimings
 ) -> dict[str, Any]:
     """The keywords that the middleware and the interceptor both take."""
     return {
@@ -105,7 +107,7 @@ def shared_options(
 
 
 def _middleware_options(
-    protection: Protection, caller: Caller, timings: GatewayTimings
+    protection: ProtectionSettings, caller: AccountReader, timings: GatewayTimings
 ) -> dict[str, Any]:
     """What is unset is left out, so that the middleware's own default applies."""
     options = shared_options(protection, caller, timings) | {

@@ -9,11 +9,11 @@ from typing import Any, Protocol
 
 import semel
 from semel_server.app.lifetime import Lifetime
-from semel_server.app.ops_port import PLAIN, OpsServer, Page
+from semel_server.app.ops_port import PLAIN, OpsPage, OpsServer
 from semel_server.core.errors import ConfigError
 from semel_server.gateway import callers
 from semel_server.gateway.budget import Budget
-from semel_server.gateway.callers import Caller
+from semel_server.gateway.callers import AccountReader
 from semel_server.gateway.exchange import Exchange, Traffic
 from semel_server.gateway.jwt_keys import JwtKeys
 from semel_server.gateway.reconciling.answers import MessageOf
@@ -60,7 +60,7 @@ class Gateway(Lifetime):
 
     async def _start(self) -> None:
         settings, cleanup = self.settings, self._cleanup
-        pages: dict[str, Page] = {
+        pages: dict[str, OpsPage] = {
             "/healthz": lambda: (200, PLAIN, b"ok\n"),
             "/readyz": self._readiness,
             "/metrics": self._telemetry.page,
@@ -92,7 +92,7 @@ class Gateway(Lifetime):
         )
 
     @abstractmethod
-    async def _prepare(self, caller: Caller) -> None:
+    async def _prepare(self, caller: AccountReader) -> None:
         """Make the routes, the way to the upstream, and `_listener`."""
 
     @abstractmethod
@@ -109,7 +109,7 @@ class Gateway(Lifetime):
         except (semel.SemelError, TimeoutError):
             log.warning("semel_unavailable", extra={"advice": "check --address"})
 
-    async def _caller(self) -> Caller:
+    async def _caller(self) -> AccountReader:
         settings = self.settings
         if settings.caller_header:
             return callers.HeaderCaller(settings.caller_header)

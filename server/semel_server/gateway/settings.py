@@ -17,7 +17,12 @@ from yarl import URL
 from semel_server.config.model import Address, Listed, Lowered, Name, is_loopback, split_address
 from semel_server.core.limits import MIB
 from semel_server.gateway.reconciling.settings import NO_SECRET, Secret
-from semel_server.gateway.route_settings import OTHER, Protection, RouteSettings, check_routes
+from semel_server.gateway.route_settings import (
+    OTHER,
+    ProtectionSettings,
+    RouteSettings,
+    check_routes,
+)
 from semel_server.gateway.setting_types import Commas, Text, Timeout, Token
 
 _CALLERS = ("caller_header", "caller_jwt", "caller_api_key", "single_tenant")
@@ -51,7 +56,7 @@ Network = Annotated[
 ]
 
 
-class GatewaySettings(Protection):
+class GatewaySettings(ProtectionSettings):
     listen: Address = "127.0.0.1:8080"
     ops_listen: Address = "127.0.0.1:9465"
     listen_cert: Path | None = None
@@ -81,17 +86,17 @@ class GatewaySettings(Protection):
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Lowered] = "info"
     routes: dict[Name, RouteSettings] = Field(default={})
 
-    def protection(self, route: RouteSettings) -> Protection:
+    def protection(self, route: RouteSettings) -> ProtectionSettings:
         """The route's own values, and for the rest those at the top of the file."""
         own = route.model_fields_set
         if own & {"key_header", "key"}:  # Either replaces the other.
             own = own | {"key_header", "key"}
-        return Protection.model_construct(
-            **{n: getattr(route if n in own else self, n) for n in Protection.model_fields}
+        return ProtectionSettings.model_construct(
+            **{n: getattr(route if n in own else self, n) for n in ProtectionSettings.model_fields}
         )
 
     @property
-    def protections(self) -> dict[str, Protection]:
+    def protections(self) -> dict[str, ProtectionSettings]:
         """By route: those in the file's order, then the one for every other request."""
         return {name: self.protection(route) for name, route in self.routes.items()} | {OTHER: self}
 

@@ -10,9 +10,9 @@ from semel._for_server.http import Message, Problem, Refusal
 from semel.asgi import Receive, Scope, Send
 from semel_server.gateway.exchange import Exchange, Traffic
 from semel_server.gateway.headers import CHUNK_BYTES, RawHeaders
-from semel_server.gateway.insides.connection import ARRIVAL, Arrival, Connection
+from semel_server.gateway.insides.connection import ARRIVAL, Arrival, ClientConnection
 from semel_server.gateway.problems import GatewayProblem, Refused
-from semel_server.gateway.route_settings import Protection
+from semel_server.gateway.route_settings import ProtectionSettings
 
 # The key under which a request's scope has its transit.
 TRANSIT = "semel.transit"
@@ -39,14 +39,14 @@ class Transit(Exchange):
         receive: Receive,
         send: Send,
         traffic: Traffic,
-        protection: Protection,
+        protection: ProtectionSettings,
         cors_headers: Callable[[Scope], RawHeaders],
         report: Callable[["Transit"], None],
     ) -> None:
         super().__init__(traffic, scope["method"], scope["headers"])
         self.scope = scope
         self.arrival: Arrival = scope[ARRIVAL]
-        self.connection: Connection = self.arrival.connection
+        self.connection: ClientConnection = self.arrival.connection
         self._receive = receive
         self._send: Send = self.arrival.sender(send)
         self._protection = protection

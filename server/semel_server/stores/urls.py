@@ -9,7 +9,7 @@ _QUERY = re.compile(r"\?(?=\w+=)")
 _AMBIGUOUS = re.compile(r"^[^:]*/|^[^:]*:\d+/|:.*@.*/", re.DOTALL)
 
 
-class Parts(NamedTuple):
+class UrlParts(NamedTuple):
     scheme: str
     user: str
     password: str
@@ -18,7 +18,7 @@ class Parts(NamedTuple):
     query: str
 
 
-def split(url: str) -> Parts:
+def split(url: str) -> UrlParts:
     """The last "@" before the query ends the login, so `user@server:p@ss@host` works as typed.
 
     Raises ValueError, whose message must not be shown, if the login cannot be told from the rest.
@@ -29,7 +29,7 @@ def split(url: str) -> Parts:
     if _AMBIGUOUS.search(login):
         raise ValueError("ambiguous login")
     user, _, password = login.partition(":")
-    return Parts(
+    return UrlParts(
         scheme,
         unquote(user, errors="strict"),
         unquote(password, errors="strict"),

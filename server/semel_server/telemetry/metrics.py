@@ -20,7 +20,7 @@ from semel_server.service.reply_budget import ReplyBudget
 from semel_server.stores.redis.front import RedisFront
 from semel_server.telemetry.families import CONTENT_TYPE, counter, gauge, histogram
 from semel_server.telemetry.gauges import OpenRecords
-from semel_server.telemetry.recorder import Recorder
+from semel_server.telemetry.recorder import TelemetryRecorder
 
 # The decisions that have a counter of their own.
 _NAMED = {
@@ -46,7 +46,7 @@ class Metrics(Collector):
 
     def __init__(
         self,
-        recorder: Recorder,
+        recorder: TelemetryRecorder,
         open_records: OpenRecords,
         links: Sequence[StoreLink],
         front: RedisFront | None,

@@ -49,7 +49,7 @@ class NamespaceCounts:
         self.retention_left = Histogram(SHARES)
 
 
-class _Decision(Struct, gc=False, omit_defaults=True):
+class _DecisionLine(Struct, gc=False, omit_defaults=True):
     time: datetime
     level: str
     event: str
@@ -63,7 +63,7 @@ class _Decision(Struct, gc=False, omit_defaults=True):
     kind: str = ""
 
 
-class Recorder(Observer):
+class TelemetryRecorder(Observer):
     """Is changed only on the event loop. Without a writer it logs nothing."""
 
     def __init__(self, namespaces: Iterable[str], writer: LogWriter | None) -> None:
@@ -106,7 +106,7 @@ class Recorder(Observer):
             put, level, attempt = self._warn, "warning", _late_attempt(record)
         if put:
             put(
-                _Decision(
+                _DecisionLine(
                     _now(UTC),
                     level,
                     "decision",

@@ -6,14 +6,14 @@ import os
 
 from semel_server.config import Config
 from semel_server.telemetry.logs import configure_logging
-from semel_server.telemetry.recorder import Recorder
+from semel_server.telemetry.recorder import TelemetryRecorder
 
 log = logging.getLogger(__name__)
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
 
-def start_telemetry(config: Config) -> Recorder:
+def start_telemetry(config: Config) -> TelemetryRecorder:
     """Take over the process's logging. Lines and spans are flushed when it exits."""
     writer = configure_logging(config.log_level)
     if exporters := _exporters():
@@ -30,7 +30,7 @@ def start_telemetry(config: Config) -> Recorder:
         else:
             atexit.register(recorder.close)
             return recorder
-    return Recorder(config.served_namespaces, writer)
+    return TelemetryRecorder(config.served_namespaces, writer)
 
 
 def _exporters() -> list[str]:

@@ -18,7 +18,7 @@ from semel_server.core.commands import Answer, Command
 from semel_server.core.errors import Refusal
 from semel_server.service.survey import KEY_HASH
 from semel_server.telemetry.logs import LogWriter
-from semel_server.telemetry.recorder import Recorder
+from semel_server.telemetry.recorder import TelemetryRecorder
 
 # In seconds. A collector that is down must not hold up a restart.
 _CLOSE_TIMEOUT = 2.0
@@ -26,7 +26,7 @@ _CLOSE_TIMEOUT = 2.0
 _SERVERS_FAULTS = frozenset(["UNAVAILABLE", "INTERNAL", "DATA_LOSS"])
 
 
-class TracingRecorder(Recorder):
+class TracingRecorder(TelemetryRecorder):
     """Traces the calls whose callers do, unless OTEL_TRACES_SAMPLER says otherwise."""
 
     def __init__(

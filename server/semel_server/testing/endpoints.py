@@ -16,7 +16,7 @@ _CONFLICT = 409
 
 
 @dataclass
-class Answer:
+class EndpointResponse:
     """A test client's response, a function's value, or the error that either raised."""
 
     status: int | None = None
@@ -24,7 +24,7 @@ class Answer:
     error: Exception | None = None
 
     @classmethod
-    def of(cls, value: Any) -> "Answer":
+    def of(cls, value: Any) -> "EndpointResponse":
         status = getattr(value, "status_code", None)
         if not isinstance(status, int):
             return cls(body=value)
@@ -114,7 +114,7 @@ class EndpointCheck:
     def _claimed(self) -> bool:
         return self._faults.claims > self._claims_before
 
-    async def _first(self, body: object) -> Answer:
+    async def _first(self, body: object) -> EndpointResponse:
         answer = await self._ask(body)
         if answer.error is not None:
             raise answer.error
@@ -123,17 +123,17 @@ class EndpointCheck:
             raise AssertionError(f"a request with a new key changed count() by {effects}, not 1")
         return answer
 
-    async def _again(self, case: str, body: object, advice: str = "") -> Answer:
+    async def _again(self, case: str, body: object, advice: str = "") -> EndpointResponse:
         answer = await self._ask(body)
         await self._expect_one_effect(case, advice)
         return answer
 
-    async def _ask(self, body: object) -> Answer:
+    async def _ask(self, body: object) -> EndpointResponse:
         try:
             value = await self._invoke(self._send, self._key, body)
         except Exception as error:
-            return Answer(error=error)
-        return Answer.of(value)
+            return EndpointResponse(error=error)
+        return EndpointResponse.of(value)
 
     async def _effects(self) -> int:
         return int(await self._invoke(self._count))
@@ -162,12 +162,12 @@ class EndpointCheck:
             raise AssertionError(f"{problem}. {advice}" if advice else problem)
 
 
-def _is_conflict(answer: Answer) -> bool:
+def _is_conflict(answer: EndpointResponse) -> bool:
     return answer.status == _CONFLICT or isinstance(
         answer.error, InProgressError | OutcomeUnknownError
     )
 
 
-def _expect(holds: bool, case: str, answer: Answer, wanted: str) -> None:
+def _expect(holds: bool, case: str, answer: EndpointResponse, wanted: str) -> None:
     if not holds:
         raise AssertionError(f"{case} got {answer}, and should get {wanted}") from answer.error

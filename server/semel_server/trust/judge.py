@@ -7,7 +7,7 @@ from semel_server.stores.base import IDENTITY, INCARNATION, INSTANCE, Mark
 from semel_server.trust import losses
 from semel_server.trust.clock import review_clock
 from semel_server.trust.marks import generation_of
-from semel_server.trust.notes import Finding, Kind, Note, Presence, Standing, voids_in
+from semel_server.trust.notes import Finding, LossKind, Note, Presence, Standing, voids_in
 from semel_server.trust.state import CopyAccess, Judgement, Observation, Outage, Setup, Trust
 from semel_server.trust.witness import Testimony, latest_voids
 
@@ -117,7 +117,7 @@ def _identify(setup: Setup, trust: Trust, seen: Observation) -> Trust:
 
 def _was_renamed(trust: Trust, seen: Observation) -> bool:
     """Whether `recover --as-new-store` or an import gave this very store another identity."""
-    taken_for_a_clone = trust.finding is not None and trust.finding.kind is Kind.BEHIND_WITNESS
+    taken_for_a_clone = trust.finding is not None and trust.finding.kind is LossKind.BEHIND_WITNESS
     in_place = seen.notes[INCARNATION] == trust.incarnation
     return seen.standing.cloned_from == trust.identity and (in_place or taken_for_a_clone)
 
@@ -174,20 +174,20 @@ def _copy_access(
         return CopyAccess(name, branches | {branch: FOREVER}, branch)
     if finding is None:
         return trust.copies
-    if finding.kind is Kind.LOST_WRITES and finding.incarnation == trust.incarnation:
+    if finding.kind is LossKind.LOST_WRITES and finding.incarnation == trust.incarnation:
         # A server that made the lost writes says that this is their store, and no clone.
         inherited = CopyAccess(
             finding.copies, branches | {finding.branch: FOREVER}, trust.copies.branch
         )
         return trust.copies if trust.copies.name else inherited
-    keeps = trust.copies.branch and finding.kind is not Kind.BEHIND_WITNESS
+    keeps = trust.copies.branch and finding.kind is not LossKind.BEHIND_WITNESS
     return trust.copies if keeps else CopyAccess(branch=trust.copies.branch)
 
 
 def _during_outage(trust: Trust, seen: Outage) -> Trust:
     """Only the witness can say which copies are void, and whose may be replayed."""
     if seen.gone and trust.has_granted:
-        gone = Finding(Kind.REPLACED, trust.clock.at(seen.at), trust.identity)
+        gone = Finding(LossKind.REPLACED, trust.clock.at(seen.at), trust.identity)
         trust = replace(trust, finding=trust.finding or gone, grants=False, writes_copies=False)
     if seen.heard:
         trust = replace(trust, voids=latest_voids(trust.voids, seen.heard.testimonies))

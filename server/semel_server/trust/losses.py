@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from semel_server.core.limits import FOREVER
 from semel_server.stores.base import IDENTITY, INCARNATION, Mark
 from semel_server.trust.marks import first_kept_writer
-from semel_server.trust.notes import Finding, Kind, Lineage, Standing
+from semel_server.trust.notes import Finding, Lineage, LossKind, Standing
 from semel_server.trust.state import Observation, Setup, Trust
 from semel_server.trust.witness import Testimony, digest
 
@@ -64,7 +64,7 @@ def find_missing(
         return None, ()
     times = [mark.at for mark in missing]
     finding = Finding(
-        Kind.LOST_WRITES if evidence else Kind.BEHIND_WITNESS,
+        LossKind.LOST_WRITES if evidence else LossKind.BEHIND_WITNESS,
         now,
         trust.identity,
         trust.copies.name,
@@ -80,7 +80,7 @@ def find_missing(
 def find_replaced(setup: Setup, trust: Trust, seen: Observation, now: int) -> Finding | None:
     """Whether the server itself, or the witness, knew another store at this address."""
     if trust.replaced:
-        return Finding(Kind.REPLACED, now, trust.replaced, branch=trust.copies.branch)
+        return Finding(LossKind.REPLACED, now, trust.replaced, branch=trust.copies.branch)
     resident, standing = seen.heard and seen.heard.resident, seen.standing
     if trust.copies.branch or not resident:
         return None
@@ -89,7 +89,7 @@ def find_replaced(setup: Setup, trust: Trust, seen: Observation, now: int) -> Fi
     # Two deployments may reach different stores by one address, as through a pooler on localhost.
     if setup.address in seen.lineage.addresses and trust.identity not in resident.replaces:
         return None
-    return Finding(Kind.REPLACED, now, resident.identity, branch=resident.branch)
+    return Finding(LossKind.REPLACED, now, resident.identity, branch=resident.branch)
 
 
 def extended_lineage(setup: Setup, seen: Observation, now: int) -> Lineage:

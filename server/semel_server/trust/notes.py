@@ -17,7 +17,7 @@ CLOSED = "closed"
 VOIDS = "redacted/"
 
 
-class Kind(StrEnum):
+class LossKind(StrEnum):
     """In the order in which one finding takes the place of another."""
 
     # Only the witness says so, and this may as well be a clone that shares its original's Redis.
@@ -30,7 +30,7 @@ class Kind(StrEnum):
 class Finding(Struct, frozen=True):
     """The store lacks writes that were acknowledged. Times are the store's."""
 
-    kind: Kind
+    kind: LossKind
     found_at: int
     # The store that had the writes, and the name of its copies in Redis if the finder knew it.
     identity: str
@@ -51,15 +51,15 @@ class Finding(Struct, frozen=True):
 
     @property
     def summary(self) -> str:
-        if self.kind is Kind.REPLACED:
+        if self.kind is LossKind.REPLACED:
             return "the store was emptied, or another has taken its place"
         since = f"after {utc(self.lost_from)}" if self.lost_from else "of unknown age"
-        if self.kind is Kind.LOST_WRITES:
+        if self.kind is LossKind.LOST_WRITES:
             return f"the store has lost acknowledged writes {since}"
         return f"the store lacks writes {since} that Redis knows of: it went back, or is a clone"
 
     def outranks(self, other: "Finding | None") -> bool:
-        return other is None or list(Kind).index(self.kind) > list(Kind).index(other.kind)
+        return other is None or list(LossKind).index(self.kind) > list(LossKind).index(other.kind)
 
 
 class ClockJump(Struct, frozen=True):

@@ -12,7 +12,7 @@ from semel_server.core.errors import StoreError
 from semel_server.stores.base import IDENTITY, STANDING, Store
 from semel_server.trust.judge import judge
 from semel_server.trust.losses import own_testimonies
-from semel_server.trust.notes import Finding, Kind, Lineage, SharedClock, Standing
+from semel_server.trust.notes import Finding, Lineage, LossKind, SharedClock, Standing
 from semel_server.trust.observe import Lookout
 from semel_server.trust.witness import Testimony
 
@@ -39,7 +39,7 @@ class Recovery(Struct, frozen=True):
     lost_from: int = 0
 
 
-class Report(NamedTuple):
+class StoreReport(NamedTuple):
     finding: Finding | None
     clock: SharedClock
     recoveries: list[Recovery]
@@ -50,12 +50,12 @@ def recoveries_in(notes: Mapping[str, str]) -> list[Recovery]:
     return [json.decode(notes[n], type=Recovery) for n in sorted(notes) if n.startswith(_RECOVERY)]
 
 
-async def inspect(lookout: Lookout) -> Report:
+async def inspect(lookout: Lookout) -> StoreReport:
     """What servers have noted, and what one that started now would find. It changes nothing."""
     trust = lookout.first_trust()
     seen = await lookout.observe(trust)
     past = recoveries_in(seen.notes)
-    return Report(judge(lookout.setup, trust, seen).trust.finding, seen.standing.clock, past)
+    return StoreReport(judge(lookout.setup, trust, seen).trust.finding, seen.standing.clock, past)
 
 
 async def testimonies_about(lookout: Lookout, finding: Finding) -> list[Testimony]:
@@ -82,7 +82,7 @@ async def accept_loss(store: Store, finding: Finding, who: str, reason: str) -> 
 
     def accept(standing: Standing, now: int) -> Standing:
         found = [finding, standing.finding]
-        replaced = {it.identity for it in found if it and it.kind is Kind.REPLACED}
+        replaced = {it.identity for it in found if it and it.kind is LossKind.REPLACED}
         standing = replace(standing, replaces=tuple(sorted(replaced.union(standing.replaces))))
         return _accepted(standing, max(now, finding.last_lost))
 

@@ -13,7 +13,7 @@ from semel_server.console.visit import Visit
 
 
 @dataclass
-class Answers:
+class FormAnswers:
     """A form's fields, as text. The confirmation carries them on, so nothing is typed twice."""
 
     reason: str = ""

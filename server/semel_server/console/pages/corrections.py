@@ -6,18 +6,18 @@ from semel._for_server import corrected_headers
 from semel.v1.admin_pb2 import Entry
 from semel.v1.idempotency_pb2 import Header, Result
 from semel_server.console import payloads
-from semel_server.console.pages.answers import Answers, usable
+from semel_server.console.pages.answers import FormAnswers, usable
 
 # These describe the bytes of one body, and would be false of another.
 _OF_THE_BYTES = {"content-length", "content-encoding", "content-digest", "etag", "semel-repairs-1"}
 
 
-def as_form(stored: Result, operator: str) -> Answers:
+def as_form(stored: Result, operator: str) -> FormAnswers:
     """A body that is not text is left blank. It is kept unless another is typed."""
     shown = [it for it in stored.headers if it.name.lower() not in _OF_THE_BYTES]
     text = payloads.uncompressed(stored).body.decode(errors="replace")
     is_text = "\0" not in text and "\ufffd" not in text
-    return Answers(
+    return FormAnswers(
         operator=operator,
         finding="omitted" if stored.omitted else "result",
         code=str(stored.code or ""),
@@ -27,7 +27,7 @@ def as_form(stored: Result, operator: str) -> Answers:
     )
 
 
-def corrected(entry: Entry, typed: Answers) -> Result:
+def corrected(entry: Entry, typed: FormAnswers) -> Result:
     """The stored result with the edits applied. What was not edited keeps its bytes."""
     stored = entry.record.result
     result = _edited(stored, typed)
@@ -43,7 +43,7 @@ def corrected(entry: Entry, typed: Answers) -> Result:
     return result
 
 
-def _edited(stored: Result, typed: Answers) -> Result:
+def _edited(stored: Result, typed: FormAnswers) -> Result:
     shown = as_form(stored, "")
     old_body = payloads.uncompressed(stored).body
     if b"\r\n" in old_body and old_body.count(b"\r\n") == old_body.count(b"\n"):

@@ -11,7 +11,7 @@ from semel_server import wording
 from semel_server.console import problems
 from semel_server.console.display import link, sentence
 from semel_server.console.erasure import Erasure
-from semel_server.console.pages.answers import Answers
+from semel_server.console.pages.answers import FormAnswers
 from semel_server.console.visit import Visit
 
 
@@ -19,9 +19,9 @@ async def erase(visit: Visit) -> Response:
     visit.require_admin()
     if not visit.posted:
         return visit.render(
-            "erase.html", answers=Answers(operator=visit.session.operator), error=""
+            "erase.html", answers=FormAnswers(operator=visit.session.operator), error=""
         )
-    answers = Answers.typed(visit)
+    answers = FormAnswers.typed(visit)
     try:
         answers.require_name(visit)
     except InvalidArgumentError as error:
@@ -50,7 +50,7 @@ async def erasure(visit: Visit) -> Response:
             " erase the account again: that is always safe."
         )
         way_on = ("Erase an account", "/erase")
-        raise problems.Problem(404, "There is no such erasure", text, way_on=way_on)
+        raise problems.ErrorPage(404, "There is no such erasure", text, way_on=way_on)
     if visit.posted and shown.task.done() and shown.next is None:
         request = copy(shown.request)
         # A dry run that did not reach its end has shown nothing to confirm.

@@ -59,7 +59,7 @@ async def selection(visit: Visit) -> list[pb.Entry]:
     if len(entries) > MOST_KEYS:
         text = f"Filter them down to {MOST_KEYS:,}, or use the commands semel list and resolve."
         queue = link("/held", namespace=visit["namespace"], **filters.query)
-        raise problems.Problem(400, "Too many keys match", text, "", ("Back to the queue", queue))
+        raise problems.ErrorPage(400, "Too many keys match", text, "", ("Back to the queue", queue))
     return entries
 
 

@@ -42,7 +42,7 @@ async def download(visit: Visit) -> Response:
         kind, data = "result", payloads.uncompressed(entry.record.result).body
     else:
         way_on = ("Open the record", record_link(entry))
-        raise problems.Problem(
+        raise problems.ErrorPage(
             404, "There is nothing to download", "No body is stored.", "", way_on
         )
     disposition = f'attachment; filename="{kind}-{entry.key_hash}.bin"'
@@ -67,5 +67,5 @@ async def read_history(visit: Visit, *, with_payloads: bool = False) -> pb.Histo
             _, title, text, *_ = verdict(history)
         text += f" Logs would show it as key_hash {history.entry.key_hash}."
         way_on = ("Search everywhere for the key", link("/search", q=visit["key"]))
-        raise problems.Problem(404, title, text, way_on=way_on)
+        raise problems.ErrorPage(404, title, text, way_on=way_on)
     return history

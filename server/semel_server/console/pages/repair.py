@@ -10,10 +10,10 @@ from semel.v1.idempotency_pb2 import Result
 from semel_server.console import payloads, problems, resolving, story
 from semel_server.console.display import sentence
 from semel_server.console.pages import corrections
-from semel_server.console.pages.answers import Answers, usable
+from semel_server.console.pages.answers import FormAnswers, usable
 from semel_server.console.pages.held import selection
 from semel_server.console.pages.record import read_history
-from semel_server.console.resolving import Finding, LeftOut
+from semel_server.console.resolving import LeftOut, OperatorFinding
 from semel_server.console.targets import Target
 from semel_server.console.visit import Visit
 from semel_server.wording import counted
@@ -26,7 +26,7 @@ class Repair:
     # "resolve", "correct" or "redact".
     kind: str
     targets: list[Target]
-    answers: Answers
+    answers: FormAnswers
     # The page that it began on, with that page's filters.
     back: str
     # What to store, once the answers have been read.
@@ -40,8 +40,10 @@ class Repair:
         return any(it.http for it in self.targets)
 
     @property
-    def findings(self) -> list[Finding]:
-        return [Finding(it, self._result_for(it), self.answers.reason) for it in self.targets]
+    def findings(self) -> list[OperatorFinding]:
+        return [
+            OperatorFinding(it, self._result_for(it), self.answers.reason) for it in self.targets
+        ]
 
     @property
     def effect(self) -> str:
@@ -129,13 +131,13 @@ def _from_form(visit: Visit, kind: str) -> Repair:
         raise problems.nothing_selected(visit.back)
     if kind != "resolve" and len(targets) > 1:
         raise problems.broken_link()
-    answers = Answers.typed(visit) if visit["step"] else _blank(visit, targets)
+    answers = FormAnswers.typed(visit) if visit["step"] else _blank(visit, targets)
     return Repair(kind, targets, answers, visit.back)
 
 
-def _blank(visit: Visit, targets: list[Target]) -> Answers:
+def _blank(visit: Visit, targets: list[Target]) -> FormAnswers:
     headers = "Content-Type: application/json" if any(it.http for it in targets) else ""
-    return Answers(operator=visit.session.operator, headers=headers)
+    return FormAnswers(operator=visit.session.operator, headers=headers)
 
 
 async def _read_answers(visit: Visit, repair: Repair) -> None:
@@ -183,7 +185,7 @@ async def _resolve(visit: Visit, repair: Repair, *, applying: bool) -> Response:
     return _confirmation(visit, repair)
 
 
-def show_outcome(visit: Visit, outcome: resolving.Outcome) -> Response:
+def show_outcome(visit: Visit, outcome: resolving.ResolveSummary) -> Response:
     """If all went as confirmed, and one way, a line on the page where it began says so."""
     effects = outcome.by_effect
     if len(outcome.resolved) < outcome.total or len(effects) > 1:

@@ -19,7 +19,7 @@ _PAGE_SIZE = 100
 
 
 @dataclass
-class _Found:
+class _SearchResults:
     entries: list[pb.Entry] = field(default_factory=list)
     # By namespace, why it was not searched.
     left_out: dict[str, str] = field(default_factory=dict)
@@ -56,7 +56,7 @@ async def search(visit: Visit) -> Response:
     )
 
 
-async def _first_reading(visit: Visit, by: str, typed: str) -> tuple[str, str, _Found]:
+async def _first_reading(visit: Visit, by: str, typed: str) -> tuple[str, str, _SearchResults]:
     """The first way to read the text that finds anything, with what it found."""
     found, refusal = None, None
     for field_name, text in _readings(by, typed, going_on=bool(visit["after"])):
@@ -106,12 +106,12 @@ async def _losses(
     return losses
 
 
-async def _walk(visit: Visit, request: pb.ListRequest) -> _Found:
+async def _walk(visit: Visit, request: pb.ListRequest) -> _SearchResults:
     """An account has no index, so a page shows what it has found in its time, and goes on."""
     stop_at = time.monotonic() + visit.site.timings.patience
     first, _, request.page_token = visit["after"].partition(":")
     namespaces = visit.viewer.namespaces
-    found = _Found()
+    found = _SearchResults()
     for position, namespace in enumerate(namespaces):
         if namespace.name < first:
             continue

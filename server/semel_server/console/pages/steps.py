@@ -11,5 +11,5 @@ async def step(visit: Visit) -> Response:
     if kept is None or kept.role != visit.viewer.role:
         text = "It is from an earlier session, or too many forms ago. See how things stand now."
         way_on = ("Start again", visit.back)
-        raise problems.Problem(404, "This step is no longer kept", text, way_on=way_on)
+        raise problems.ErrorPage(404, "This step is no longer kept", text, way_on=way_on)
     return HTMLResponse(kept.html, kept.status)

@@ -9,10 +9,10 @@ from semel.v1 import admin_pb2 as pb
 from semel_server import sheets
 from semel_server.console import problems, resolving, story
 from semel_server.console.display import sentence
-from semel_server.console.pages.answers import Answers, usable
+from semel_server.console.pages.answers import FormAnswers, usable
 from semel_server.console.pages.repair import show_outcome
 from semel_server.console.queue import MOST_KEYS, all_matching
-from semel_server.console.resolving import Finding, LeftOut
+from semel_server.console.resolving import LeftOut, OperatorFinding
 from semel_server.console.sessions import remember
 from semel_server.console.targets import Target
 from semel_server.console.visit import Visit
@@ -21,7 +21,7 @@ _Name = tuple[str, str, str]
 
 
 class _Sheet(NamedTuple):
-    findings: list[Finding]
+    findings: list[OperatorFinding]
     left_out: list[LeftOut]
     # By line, the rows that cannot be used.
     mistakes: dict[int, str]
@@ -32,8 +32,8 @@ class _Sheet(NamedTuple):
 async def upload(visit: Visit) -> Response:
     visit.require_admin()
     if not visit.posted:
-        return _form(visit, Answers(operator=visit.session.operator))
-    answers = Answers.typed(visit)
+        return _form(visit, FormAnswers(operator=visit.session.operator))
+    answers = FormAnswers.typed(visit)
     try:
         answers.require_name(visit)
         sheet = await _read(visit, answers.reason)
@@ -57,12 +57,12 @@ async def apply(visit: Visit) -> Response:
     findings = visit.session.uploads.get(visit["upload"])
     if findings is None:
         raise problems.stale_form(visit.back)
-    answers = Answers.typed(visit)
+    answers = FormAnswers.typed(visit)
     try:
         answers.require_name(visit)
         outcome = await resolving.resolve(visit.admin, findings, answers.operator, dry_run=False)
     except UnavailableError:
-        again = resolving.Outcome(findings)
+        again = resolving.ResolveSummary(findings)
         return _preview(visit, visit["upload"], again, answers, error=problems.UNCONFIRMED)
     return show_outcome(visit, outcome)
 
@@ -91,7 +91,7 @@ async def _read(visit: Visit, reason: str) -> _Sheet:
         except InvalidArgumentError as error:
             mistakes[row.line] = sentence(str(error))
             continue
-        sheet.findings.append(Finding(target, result, request.reason or reason))
+        sheet.findings.append(OperatorFinding(target, result, request.reason or reason))
     return sheet
 
 
@@ -111,7 +111,9 @@ def _name(request: pb.ResolveRequest) -> _Name:
     return request.namespace, request.scope, request.key
 
 
-def _form(visit: Visit, answers: Answers, error: str = "", sheet: _Sheet | None = None) -> Response:
+def _form(
+    visit: Visit, answers: FormAnswers, error: str = "", sheet: _Sheet | None = None
+) -> Response:
     mistakes = sorted(sheet.mistakes.items()) if sheet else []
     status = 400 if error else 200
     return visit.render("upload.html", status, answers=answers, error=error, mistakes=mistakes)
@@ -120,8 +122,8 @@ def _form(visit: Visit, answers: Answers, error: str = "", sheet: _Sheet | None 
 def _preview(
     visit: Visit,
     name: str,
-    outcome: resolving.Outcome,
-    answers: Answers,
+    outcome: resolving.ResolveSummary,
+    answers: FormAnswers,
     blank: int = 0,
     error: str = "",
 ) -> Response:

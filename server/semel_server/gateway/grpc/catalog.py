@@ -18,7 +18,7 @@ _HOW_TO_MAKE = "make it with `protoc --include_imports --descriptor_set_out=FILE
 
 
 @dataclass(frozen=True)
-class Method:
+class MethodTypes:
     request: type[Message]
     response: type[Message]
     streams: bool
@@ -29,7 +29,7 @@ class Catalog:
 
     def __init__(self) -> None:
         self.pool = DescriptorPool()
-        self.methods: dict[str, Method] = {}
+        self.methods: dict[str, MethodTypes] = {}
         self._files: set[str] = set()
         self.unusable: dict[str, str] = {}
         """Why each file that could not be built was left out."""
@@ -70,7 +70,7 @@ class Catalog:
             return
         for service in self.pool.FindFileByName(name).services_by_name.values():
             for method in service.methods:
-                self.methods[f"/{service.full_name}/{method.name}"] = Method(
+                self.methods[f"/{service.full_name}/{method.name}"] = MethodTypes(
                     GetMessageClass(method.input_type),
                     GetMessageClass(method.output_type),
                     method.client_streaming or method.server_streaming,

@@ -12,7 +12,7 @@ from semel._for_server.grpc import KEY_METADATA, Reply
 from semel._for_server.http import Problem, Refusal
 from semel_server.gateway.exchange import Traffic
 from semel_server.gateway.grpc.call import GrpcCall
-from semel_server.gateway.grpc.catalog import Method
+from semel_server.gateway.grpc.catalog import MethodTypes
 from semel_server.gateway.grpc.metadata import as_headers, is_valid, peer_address
 from semel_server.gateway.grpc.routes import GrpcRoute, RouteGuard, to_bytes
 from semel_server.gateway.grpc.schema import Schema
@@ -27,7 +27,7 @@ from semel_server.gateway.upstream import NotSent
 log = logging.getLogger(__name__)
 
 
-class Dispatcher(grpc.GenericRpcHandler):
+class GrpcCallHandler(grpc.GenericRpcHandler):
     """Cleans a call's metadata, hands it to its route, sends its reply, and accounts for it."""
 
     def __init__(
@@ -66,7 +66,7 @@ class Dispatcher(grpc.GenericRpcHandler):
         route: GrpcRoute,
         guard: RouteGuard | None,
         path: str,
-        unary: Method | None,
+        unary: MethodTypes | None,
         _requests: object,
         context: Any,
     ) -> object:
@@ -92,7 +92,9 @@ class Dispatcher(grpc.GenericRpcHandler):
             return await context.write(reply.response)
         return reply.response
 
-    async def _run(self, call: GrpcCall, guard: RouteGuard | None, unary: Method | None) -> None:
+    async def _run(
+        self, call: GrpcCall, guard: RouteGuard | None, unary: MethodTypes | None
+    ) -> None:
         try:
             self._traffic.check_room()
             reply = await self._reply(call, guard, unary)
@@ -108,7 +110,9 @@ class Dispatcher(grpc.GenericRpcHandler):
             reply = call.reply_to(Refused(GatewayProblem.INTERNAL, "Retry with the same key."))
         call.answer(reply)
 
-    async def _reply(self, call: GrpcCall, guard: RouteGuard | None, unary: Method | None) -> Reply:
+    async def _reply(
+        self, call: GrpcCall, guard: RouteGuard | None, unary: MethodTypes | None
+    ) -> Reply:
         if not all(is_valid(*entry) for entry in call.metadata):
             raise Refused(GatewayProblem.MALFORMED, "Metadata must be printable ASCII, or -bin.")
         method = unary or self._schema.catalog.methods.get(call.path)
@@ -122,7 +126,7 @@ class Dispatcher(grpc.GenericRpcHandler):
             self._warn_of_a_key(call)
         return await pass_through(call, self._upstream)
 
-    async def _new_method(self, call: GrpcCall, guard: RouteGuard) -> Method | None:
+    async def _new_method(self, call: GrpcCall, guard: RouteGuard) -> MethodTypes | None:
         """Without its type, the gateway cannot even tell whether a call has a key."""
         try:
             if method := await self._schema.method(call.path):

@@ -17,15 +17,15 @@ import semel
 from semel._for_server.grpc import GrpcGuard, GrpcRules, Reply, refuse
 from semel._for_server.http import Problem, Refusal
 from semel_server.core.errors import ConfigError
-from semel_server.gateway.callers import Caller
+from semel_server.gateway.callers import AccountReader
 from semel_server.gateway.grpc.call import GrpcCall
-from semel_server.gateway.grpc.catalog import Method
+from semel_server.gateway.grpc.catalog import MethodTypes
 from semel_server.gateway.grpc.proxy import GrpcProxy
 from semel_server.gateway.grpc.schema import Schema
 from semel_server.gateway.grpc.settings import verdicts_by_code
 from semel_server.gateway.labels import OWN_LABELS, LabelTable
 from semel_server.gateway.problems import GatewayProblem, Refused
-from semel_server.gateway.route_settings import Protection
+from semel_server.gateway.route_settings import ProtectionSettings
 from semel_server.gateway.routes import shared_options
 from semel_server.gateway.timings import GatewayTimings
 from semel_server.gateway.upstream import NotSent
@@ -51,7 +51,7 @@ class RouteGuard(GrpcGuard):
         self._max_body = max_body
         self._handler: Any = grpc.unary_unary_rpc_method_handler(proxy, None, to_bytes)
 
-    async def serve(self, call: GrpcCall, method: Method) -> Reply:
+    async def serve(self, call: GrpcCall, method: MethodTypes) -> Reply:
         """Answer a unary call, whose request has been read."""
         reply = None
         try:
@@ -92,7 +92,7 @@ class RouteGuard(GrpcGuard):
 @dataclass(frozen=True)
 class GrpcRoute:
     name: str
-    protection: Protection
+    protection: ProtectionSettings
     guard: RouteGuard | None
     """None where nothing is protected."""
     methods: re.Pattern[str] | None
@@ -103,7 +103,7 @@ class GrpcRoute:
 
 
 def guard_options(
-    protection: Protection, caller: Caller, timings: GatewayTimings
+    protection: ProtectionSettings, caller: AccountReader, timings: GatewayTimings
 ) -> dict[str, Any]:
     options = shared_options(protection, caller, timings)
     account = options["caller"]
@@ -129,7 +129,7 @@ def _labels(table: LabelTable, _method: str, request: Any) -> dict[str, str]:
     return table.values(dict(_call.get().metadata).get, document)
 
 
-def check_routes_match(routes: list[GrpcRoute], methods: Mapping[str, Method]) -> None:
+def check_routes_match(routes: list[GrpcRoute], methods: Mapping[str, MethodTypes]) -> None:
     """A misspelt method would go without its route's protection, and nothing would show it."""
     unary = [path for path, method in methods.items() if not method.streams]
     for route in routes:

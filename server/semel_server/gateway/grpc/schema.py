@@ -14,7 +14,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.message import Message
 
 from semel_server.core.errors import ConfigError
-from semel_server.gateway.grpc.catalog import Catalog, Method, has_unknown_fields, parsed
+from semel_server.gateway.grpc.catalog import Catalog, MethodTypes, has_unknown_fields, parsed
 from semel_server.gateway.grpc.reflection import NoReflection, Reflection
 from semel_server.gateway.timings import GatewayTimings
 from semel_server.gateway.upstream import NotSent
@@ -31,10 +31,10 @@ class Schema:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
 
-    async def method(self, path: str) -> Method | None:
+    async def method(self, path: str) -> MethodTypes | None:
         return self.catalog.methods.get(path)
 
-    async def request(self, path: str, method: Method, data: bytes) -> Message | None:
+    async def request(self, path: str, method: MethodTypes, data: bytes) -> Message | None:
         """Parse a request, or return None."""
         return parsed(method.request, data)
 
@@ -81,12 +81,12 @@ class ReflectedSchema(Schema):
             with suppress(NotSent):
                 await self._refresh()
 
-    async def method(self, path: str) -> Method | None:
+    async def method(self, path: str) -> MethodTypes | None:
         if path not in self.catalog.methods:
             await self._refresh()
         return self.catalog.methods.get(path)
 
-    async def request(self, path: str, method: Method, data: bytes) -> Message | None:
+    async def request(self, path: str, method: MethodTypes, data: bytes) -> Message | None:
         request = parsed(method.request, data)
         if request is None or has_unknown_fields(request):
             with suppress(NotSent):

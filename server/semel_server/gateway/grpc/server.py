@@ -5,9 +5,9 @@ from typing import Any
 
 import semel
 from semel_server.core.errors import ConfigError
-from semel_server.gateway.callers import Caller
+from semel_server.gateway.callers import AccountReader
 from semel_server.gateway.grpc.catalog import read_descriptors
-from semel_server.gateway.grpc.dispatch import Dispatcher
+from semel_server.gateway.grpc.dispatch import GrpcCallHandler
 from semel_server.gateway.grpc.listener import GrpcListener
 from semel_server.gateway.grpc.proxy import GrpcProxy
 from semel_server.gateway.grpc.reflection import Reflection
@@ -20,14 +20,14 @@ from semel_server.gateway.grpc.routes import (
 from semel_server.gateway.grpc.schema import ReflectedSchema, Schema
 from semel_server.gateway.grpc.upstream import GrpcUpstream
 from semel_server.gateway.insides.grpc_stream import check_names
-from semel_server.gateway.route_settings import Protection
+from semel_server.gateway.route_settings import ProtectionSettings
 from semel_server.gateway.server import Gateway
 
 
 class GrpcGateway(Gateway):
     _listener: GrpcListener
 
-    async def _prepare(self, caller: Caller) -> None:
+    async def _prepare(self, caller: AccountReader) -> None:
         check_names()
         settings = self.settings
         self._upstream = upstream = GrpcUpstream(settings, self._timings)
@@ -39,13 +39,15 @@ class GrpcGateway(Gateway):
         routes = [self._route(name, it, caller) for name, it in settings.protections.items()]
         if schema.catalog.methods:
             check_routes_match(routes, schema.catalog.methods)
-        dispatcher = Dispatcher(settings, routes, schema, upstream, self._traffic, self._telemetry)
+        dispatcher = GrpcCallHandler(
+            settings, routes, schema, upstream, self._traffic, self._telemetry
+        )
         self._listener = GrpcListener(settings, dispatcher, self._traffic, self._timings)
 
     async def _listen(self) -> int:
         return await self._listener.open()
 
-    def options(self, protection: Protection, caller: Caller) -> dict[str, Any]:
+    def options(self, protection: ProtectionSettings, caller: AccountReader) -> dict[str, Any]:
         """A route's settings, as the interceptor's keywords."""
         return guard_options(protection, caller, self._timings)
 
@@ -58,7 +60,7 @@ class GrpcGateway(Gateway):
         self._keep_running(schema.follow())
         return schema
 
-    def _route(self, name: str, protection: Protection, caller: Caller) -> GrpcRoute:
+    def _route(self, name: str, protection: ProtectionSettings, caller: AccountReader) -> GrpcRoute:
         own = self.settings.routes.get(name)
         methods = re.compile(own.expression) if own else None
         if not protection.protect:

@@ -21,7 +21,7 @@ from uvicorn.server import ServerState
 from semel._for_server.http import Message
 from semel.asgi import Send
 from semel_server.gateway.headers import MAX_HEAD_BYTES, RawHeaders
-from semel_server.gateway.insides.output import Output
+from semel_server.gateway.insides.output import CoalescingWriter
 from semel_server.gateway.problems import GatewayProblem, Refused
 from semel_server.gateway.request_head import asks_for_websocket, check_head, head_too_large
 from semel_server.gateway.timings import GatewayTimings
@@ -31,7 +31,7 @@ ARRIVAL = "semel.arrival"
 
 
 @dataclass(frozen=True)
-class Bounds:
+class ConnectionLimits:
     """`report` is told of each refusal, since the app never sees these requests whole."""
 
     max_connections: int
@@ -44,7 +44,7 @@ class Bounds:
 class Arrival:
     """What the connection knows of one request, and ASGI does not say."""
 
-    connection: "Connection"
+    connection: "ClientConnection"
     cycle: RequestResponseCycle
     websocket: bool
     whole: bool = False
@@ -77,10 +77,12 @@ class _Awaited(enum.Enum):
     NOTHING = enum.auto()
 
 
-class Connection(HttpToolsProtocol):
+class ClientConnection(HttpToolsProtocol):
     """The server makes one for each client, and calls `sweep` on all of them at intervals."""
 
-    def __init__(self, config: uvicorn.Config, state: ServerState, bounds: Bounds) -> None:
+    def __init__(
+        self, config: uvicorn.Config, state: ServerState, bounds: ConnectionLimits
+    ) -> None:
         super().__init__(config, state, {})
         self.lost = asyncio.Event()
         self._bounds = bounds
@@ -97,7 +99,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.output = Output(transport)
+        self.output = CoalescingWriter(transport)
         self._surplus = len(self.connections) > self._bounds.max_connections
         if len(self.connections) > 2 * self._bounds.max_connections:
             transport.abort()

@@ -12,7 +12,7 @@ from uvicorn.server import ServerState
 
 from semel.asgi import App
 from semel_server.gateway.insides import require
-from semel_server.gateway.insides.connection import Bounds, Connection
+from semel_server.gateway.insides.connection import ClientConnection, ConnectionLimits
 
 _BACKLOG = 2048
 
@@ -20,7 +20,7 @@ _BACKLOG = 2048
 class Listener:
     """Accepts clients once it is open, and runs `app` for each of their requests."""
 
-    def __init__(self, app: App, bounds: Bounds) -> None:
+    def __init__(self, app: App, bounds: ConnectionLimits) -> None:
         self._bounds = bounds
         self._state = ServerState()
         self._config = uvicorn.Config(
@@ -42,7 +42,7 @@ class Listener:
         # Connections inherit this. It ends a quiet stream whose client has vanished.
         bound.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         self._server = await asyncio.get_running_loop().create_server(
-            lambda: Connection(self._config, self._state, self._bounds),
+            lambda: ClientConnection(self._config, self._state, self._bounds),
             sock=bound,
             backlog=_BACKLOG,
             ssl=tls,
@@ -53,8 +53,8 @@ class Listener:
         """Accept no more clients."""
         self._server.close()
 
-    def connections(self) -> list[Connection]:
-        return [it for it in list(self._state.connections) if isinstance(it, Connection)]
+    def connections(self) -> list[ClientConnection]:
+        return [it for it in list(self._state.connections) if isinstance(it, ClientConnection)]
 
     async def until_idle(self, seconds: float) -> None:
         """Close each connection after its response, and wait for requests whose client left."""
@@ -75,7 +75,7 @@ class Listener:
 
 
 def _check_names(config: uvicorn.Config) -> None:
-    """Parse a request with uvicorn's own protocol, and look for all that `Connection` uses."""
+    """Parse a request with uvicorn's protocol, and check each name that `ClientConnection` uses."""
     state = ServerState()
     require("uvicorn", state, "connections tasks")
     protocol: Any = HttpToolsProtocol(config, state, {})

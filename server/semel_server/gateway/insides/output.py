@@ -3,7 +3,7 @@
 import asyncio
 
 
-class Output:
+class CoalescingWriter:
     """What uvicorn writes to in place of a transport. Inside `with`, it gathers the writes."""
 
     def __init__(self, transport: asyncio.Transport) -> None:

@@ -33,14 +33,14 @@ def make_session(
     require("aiohttp", aiohttp.ClientResponse, "start connection")
     connector: Any = aiohttp.TCPConnector(limit=0, ssl=tls or True, keepalive_timeout=idle)
     require("aiohttp", connector, "_factory")
-    connector._factory = partial(_Protocol, loop=loop)
+    connector._factory = partial(_UpstreamProtocol, loop=loop)
     return aiohttp.ClientSession(
         connector=connector,
         cookie_jar=aiohttp.DummyCookieJar(),  # or one user's cookie would go with the next
         auto_decompress=False,
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-        request_class=_Request,
-        response_class=_Response,
+        request_class=_UpstreamRequest,
+        response_class=_UpstreamResponse,
         middlewares=(middleware,),
         read_bufsize=CHUNK_BYTES,
         max_field_size=MAX_HEAD_BYTES,
@@ -69,7 +69,7 @@ class _Frames(bytearray):
         pass
 
 
-class _Request(aiohttp.ClientRequest):
+class _UpstreamRequest(aiohttp.ClientRequest):
     async def send(self, conn: Connection) -> aiohttp.ClientResponse:
         protocol: Any = conn.protocol
         text = "".join([self.url.raw_path_qs, *self.headers.values()])
@@ -97,7 +97,7 @@ class _Latin1Head:
         self.write(b"".join(chunks))
 
 
-class _Protocol(ResponseHandler):
+class _UpstreamProtocol(ResponseHandler):
     """Merges equal Content-Length headers, as RFC 9110 allows and aiohttp's parser does not."""
 
     _unfinished_head: bytes | None = None
@@ -131,7 +131,7 @@ def _with_one_length(head: bytes) -> bytes:
     return b"%s\r\nContent-Length: %s\r\n\r\n" % (others, lengths[0].strip())
 
 
-class _Response(aiohttp.ClientResponse):
+class _UpstreamResponse(aiohttp.ClientResponse):
     async def start(self, connection: Connection) -> aiohttp.ClientResponse:
         """Reuses no connection after a 5xx.
 

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 from prometheus_client import CollectorRegistry, generate_latest
 
 import semel
-from semel_server.app.ops_port import PLAIN, OpsServer, Page
+from semel_server.app.ops_port import PLAIN, OpsPage, OpsServer
 from semel_server.core.errors import ConfigError
 from semel_server.gateway.reconciling.finder import HttpFinder
 from semel_server.gateway.reconciling.reporting import LoggedReconciler, ReconcilerMetrics
@@ -56,7 +56,7 @@ def _ops_server(address: str, namespace: str, reconciler: LoggedReconciler) -> O
     metrics, registry = ReconcilerMetrics(), CollectorRegistry()
     metrics.reconcilers[namespace, reconciler.operation] = reconciler
     registry.register(metrics)
-    pages: dict[str, Page] = {
+    pages: dict[str, OpsPage] = {
         "/healthz": lambda: (200, PLAIN, b"ok\n"),
         "/metrics": lambda: (200, CONTENT_TYPE, generate_latest(registry)),
     }

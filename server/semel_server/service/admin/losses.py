@@ -4,7 +4,7 @@ from semel.v1 import admin_pb2 as pb
 from semel_server.core.record import Record
 from semel_server.service.encode import fill_time
 from semel_server.service.routes import Route
-from semel_server.trust.notes import Finding, Kind
+from semel_server.trust.notes import Finding, LossKind
 from semel_server.trust.recovery import Choice, recoveries_in
 
 
@@ -27,7 +27,7 @@ def fill_loss(out: pb.StoreFinding, route: Route, record: Record | None, now: in
     for it in reversed(recoveries_in(link.notes)):
         recent = it.choice is Choice.ACCEPT_LOSS and first_seen < it.at + remembered
         if recent and not _finished_by(record, it.lost_from):
-            out.kind, out.summary = Kind.LOST_WRITES, it.summary
+            out.kind, out.summary = LossKind.LOST_WRITES, it.summary
             fill_time(out.lost_from, it.lost_from)
             fill_time(out.lost_until, it.at)
             fill_time(out.accepted_at, it.at)

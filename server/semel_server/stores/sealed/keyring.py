@@ -41,14 +41,14 @@ _SEALS_PER_SALT = 2**22
 _DAMAGED = b"\x00"
 
 
-class _Names(Struct, array_like=True, gc=False):
+class _RecordHead(Struct, array_like=True, gc=False):
     """The first fields of a record."""
 
     namespace: str
     scope: str
 
 
-_names = msgpack.Decoder(_Names).decode
+_names = msgpack.Decoder(_RecordHead).decode
 
 
 class Keyring:
