@@ -1,4 +1,4 @@
-"""JSON for whatever msgspec knows, and for pydantic models without importing pydantic."""
+"""Encodes and decodes JSON: msgspec's types, and pydantic models without importing pydantic."""
 
 import dataclasses
 from functools import lru_cache, partial

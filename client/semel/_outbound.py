@@ -29,7 +29,7 @@ _LASTING_PROBLEMS = frozenset({"held", "mismatch", "expired"})
 
 
 class SendOutcome(NamedTuple):
-    """What one send came to, in terms that HTTP and gRPC share."""
+    """The outcome of sending a call once, in terms that HTTP and gRPC share."""
 
     succeeded: bool = False
     transient: bool = False
@@ -42,7 +42,7 @@ class SendOutcome(NamedTuple):
 
 @dataclass
 class _KeyUse:
-    """The call that took a key which Semel chose. Only that same call may have the key again."""
+    """Remembers which call took a key that Semel chose. Only that call may use the key again."""
 
     endpoint: str
     content_digest: bytes
@@ -79,7 +79,7 @@ def enclosing_work() -> Activity | None:
 
 
 class OutboundPolicy:
-    """The options of one transport or interceptor, checked when it is made."""
+    """The checked options of one outbound transport or interceptor, which starts its calls."""
 
     def __init__(self, retry_for: Span, when: Callable[[Any], bool] | None) -> None:
         if when is not None and not callable(when):
@@ -94,7 +94,10 @@ class OutboundPolicy:
     def call(
         self, endpoint: str, content: Callable[[], bytes], given_key: str | None
     ) -> Iterator["LogicalCall"]:
-        """Spans all the sends of one call. `given_key` is a key that its maker put on it."""
+        """Chooses a call's key, and spans all of its sends.
+
+        `given_key` is a key that the application put on the call.
+        """
         key, use = _take_key(endpoint, content, given_key)
         call = LogicalCall(key, self._retry_for)
         try:
@@ -106,7 +109,7 @@ class OutboundPolicy:
 
 
 class LogicalCall:
-    """One call, however often it is sent."""
+    """One outbound call across all of its retries: its key, its back-off and its deadline."""
 
     def __init__(self, key: str, retry_for: float) -> None:
         self.key = key
@@ -116,7 +119,7 @@ class LogicalCall:
         self._pause = _FIRST_PAUSE
 
     def pause_after(self, outcome: SendOutcome) -> float | None:
-        """The seconds to wait before sending again, or None if this answer is the caller's."""
+        """The seconds to wait before sending again, or None if the caller gets this outcome."""
         self.succeeded = outcome.succeeded
         if outcome.replayed or outcome.problem in _LASTING_PROBLEMS:
             return None

@@ -1,4 +1,4 @@
-"""Signatures and annotations, read so that a name imported only for type checkers is no error."""
+"""Reads signatures and annotations without failing on names imported only for type checkers."""
 
 import inspect
 import sys

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Range(NamedTuple):
+    """A library's supported versions: from `oldest`, up to but not including `below`."""
+
     module: str
     oldest: str
     below: str

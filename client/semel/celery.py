@@ -26,7 +26,7 @@ log = logging.getLogger("semel")
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Decorators further out, and Celery's own wrappers, copy this attribute to the task's `run`.
 _MARK = "_semel_task"
-# These say nothing against the task. A wrong token is an outage too, until someone mends it.
+# These errors are not the task's fault, so it is sent again. A wrong token counts as an outage.
 _PASSING = (
     errors.InProgressError,
     errors.LeaseLostError,
@@ -121,7 +121,10 @@ def _key(mark: object, operation: str) -> str:
 
 
 def _send_again(task: Any, error: SemelError, countdown: float) -> NoReturn:
-    """As `Task.retry` does, but this is no failure of the task, so `max_retries` is not spent."""
+    """Sends the task again, as `Task.retry` does, but without spending `max_retries`.
+
+    The task itself has not failed.
+    """
     headers = own_headers(task.request)
     if isinstance(error, errors.OutcomeUnknownError):
         doubled = min(2 * headers.get(_HELD_COUNTDOWN, 0), _LONGEST_COUNTDOWN)

@@ -87,7 +87,7 @@ def idempotent(
 
 
 def _awaitable(function: Any) -> Any:
-    """A plain function runs in a thread, as FastAPI would run it."""
+    """Makes a plain function async by running it in a thread, as FastAPI would."""
     if not callable(function) or inspect.iscoroutinefunction(function):
         return function
 

@@ -60,6 +60,8 @@ class AsyncIdempotencyClient(httpx.AsyncClient):
 
 
 class _KeyedTransport(httpx.BaseTransport):
+    """Wraps a transport to give each call a key, and to retry it under that key."""
+
     def __init__(self, transport: httpx.BaseTransport, policy: OutboundPolicy) -> None:
         self._transport = transport
         self._policy = policy
@@ -135,7 +137,7 @@ class _AsyncKeyedTransport(httpx.AsyncBaseTransport):
 
 
 class IdempotencyTransport(_KeyedTransport):
-    """`IdempotencyClient`'s work as a transport, for a library that takes no client.
+    """A transport that acts as `IdempotencyClient` does, for a library that takes no client.
 
     `transport` does the sending, and has the settings for TLS and proxies.
     """
@@ -236,7 +238,10 @@ class _AsyncBody(httpx.AsyncByteStream):
 
 @contextmanager
 def _keyed(policy: OutboundPolicy, request: httpx.Request) -> Iterator[LogicalCall]:
-    """The key stays on the request, so that a redirect or a resend by its maker carries it too."""
+    """Starts a logical call, and sets its key in the request's headers.
+
+    The key stays on the request, so that a redirect or a resend by its maker carries it too.
+    """
     # The host and the query are left out, since a failover or a signature changes them.
     endpoint, given = f"{request.method} {request.url.path}", request.headers.get(_KEY)
     with policy.call(endpoint, lambda: request.url.query + b"\n" + request.content, given) as call:
@@ -257,7 +262,7 @@ def _outcome_of(response: httpx.Response) -> SendOutcome:
 
 
 def _retry_after(headers: httpx.Headers) -> float:
-    """In seconds. A date counts from the response's own `Date`, since clocks differ."""
+    """Retry-After in seconds. A date counts from the response's `Date`, since clocks differ."""
     text = headers.get("Retry-After", "")
     if text.isdecimal():
         return float(text)

@@ -22,7 +22,9 @@ __all__ = ["AsyncIdempotencyInterceptor", "IdempotencyInterceptor"]
 
 
 class IdempotencyInterceptor(grpc.ServerInterceptor):
-    """For `grpc.server`. The key is the `idempotency-key` metadata or the `request_id` field.
+    """Runs each unary method of a `grpc.server` once for each key, and replays its reply.
+
+    The key is the `idempotency-key` metadata or the `request_id` field.
 
     `operation` names the service. `caller` takes the ServicerContext and returns the
     authenticated account's id, or None for UNAUTHENTICATED. `on_unknown` or `reconcile` is
@@ -68,7 +70,10 @@ class IdempotencyInterceptor(grpc.ServerInterceptor):
 
 
 class AsyncIdempotencyInterceptor(grpc.aio.ServerInterceptor):
-    """The same for `grpc.aio.server`. `caller`, `reconcile` and `adopt` may be async."""
+    """`IdempotencyInterceptor` for `grpc.aio.server`.
+
+    `caller`, `reconcile` and `adopt` may be async.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The caller's half of the contract: a key is on disk before the request is first sent."""
+"""A journal that saves a caller's idempotency key on disk before the request is first sent."""
 
 import asyncio
 import os
@@ -24,8 +24,8 @@ _FORMAT = 1
 _SCHEMA = """CREATE TABLE entries (
     name TEXT PRIMARY KEY, key TEXT NOT NULL, fingerprint TEXT NOT NULL, created_at TEXT NOT NULL
 )"""
-# Apart from `entries`, whose columns a client that knows one fingerprint fills by position. The
-# trigger serves that client's releases too.
+# A separate table, since a client with one fingerprint fills `entries` by column position. The
+# trigger also cleans up when such a client releases an entry.
 _STRICT_SCHEMA = (
     """CREATE TABLE IF NOT EXISTS strict_fingerprints (
         key TEXT PRIMARY KEY, fingerprint TEXT NOT NULL
@@ -52,6 +52,8 @@ class JournalError(SemelError):
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """An operation in the journal, with the key that every send of it must carry."""
+
     name: str
     key: str
     created_at: datetime

@@ -32,7 +32,7 @@ class Outcome(enum.Enum):
 
 
 class State(enum.Enum):
-    """Where a record stands."""
+    """The state of a key's record."""
 
     ABSENT = 1
     STARTED = 2
@@ -123,7 +123,7 @@ class Record(msgspec.Struct, frozen=True):
 
 
 class Unrecorded(msgspec.Struct, frozen=True):
-    """A client's metrics of what Semel has not yet stored. They are each process's own."""
+    """Counts of the endings and withdrawals that Semel has not yet stored, for one process."""
 
     results: int = 0
     """Results, and other endings of attempts, that are on their way."""

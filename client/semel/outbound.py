@@ -30,7 +30,9 @@ class _CallDetails(NamedTuple):
 
 
 class IdempotencyClientInterceptor(grpc.UnaryUnaryClientInterceptor):
-    """For `grpc.intercept_channel`, towards a service that honours `idempotency-key`.
+    """Gives each unary call an `idempotency-key`, and retries it under that key.
+
+    Use it with `grpc.intercept_channel`, towards a service that honours the key.
 
     Retries stop `retry_for` seconds after the first failure. `when` takes a method's full name,
     and narrows which calls get a key.
@@ -98,7 +100,10 @@ def _covers(policy: OutboundPolicy, method: str) -> bool:
 def _keyed(
     policy: OutboundPolicy, method: str, metadata: Iterable[Any] | None, request: object
 ) -> Iterator[tuple[LogicalCall, list[Any]]]:
-    """A `request_id` is the caller's own key, which metadata would override at the callee."""
+    """Starts a logical call, and yields it with the metadata that carries its key.
+
+    A `request_id` is the caller's own key, which metadata would override at the callee.
+    """
     entries = list(metadata or ())
     given = next((value for name, value in entries if name == _KEY), None)
     if given is None and isinstance(request_id := getattr(request, "request_id", None), str):

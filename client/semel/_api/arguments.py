@@ -27,7 +27,7 @@ class Values(dict[str, Any]):
 
 
 class Arguments:
-    """A protected function's parameters. The decorator asks it for a call's key and payload."""
+    """Reads a call's key, scope and payload from a protected function's arguments."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
@@ -50,7 +50,10 @@ class Arguments:
         return values
 
     def selector(self, option: str, function: Callable[..., Any]) -> Callable[[Values], Any]:
-        """Adapts a callback such as `key=`. It names the parameters it wants, or takes them all."""
+        """Adapts a callback such as `key=` to take a call's `Values`.
+
+        The callback either names the parameters that it wants, or takes them all.
+        """
         if not callable(function):
             raise TypeError(f"{option}= must be a function of the call's arguments")
         try:
@@ -111,7 +114,10 @@ class Arguments:
     def identifier(
         self, ignore: Sequence[str] = (), select: Callable[..., Any] | None = None
     ) -> Callable[[Values], Fingerprints]:
-        """Returns what fingerprints a call: by its arguments less `ignore`, or by `payload=`."""
+        """Returns a function that fingerprints a call, by `payload=` or by its arguments.
+
+        The arguments in `ignore` are left out.
+        """
         if select is not None:
             selected, annotation = self.selector("payload", select), Annotation.of_result(select)
             return lambda values: payload.identify("payload", selected(values), (), annotation)
@@ -184,7 +190,7 @@ class Arguments:
 
 
 def caller_names() -> dict[str, Any]:
-    """The local names of the code that called into Semel, where an annotation may look."""
+    """The local variables of the code that called Semel, for resolving annotations."""
     frame = sys._getframe(1)
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith("semel."):
         frame = frame.f_back

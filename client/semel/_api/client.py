@@ -1,4 +1,4 @@
-"""The two clients."""
+"""`Client` and `AsyncClient`, the entry points for blocking and async code."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
@@ -33,6 +33,8 @@ def _check_name(operation: object) -> None:
 def _blocking(
     build: Callable[Concatenate[Session, P], Call[T]],
 ) -> Callable[Concatenate[BaseClient, P], T]:
+    """Turns a function that builds a call into a method that sends it and blocks for the result."""
+
     @wraps(build)
     def method(self: BaseClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
         session = self._session()
@@ -49,6 +51,8 @@ def _blocking(
 def _suspending(
     build: Callable[Concatenate[Session, P], Call[T]],
 ) -> Callable[Concatenate[BaseClient, P], Coroutine[Any, Any, T]]:
+    """Turns a function that builds a call into a method that sends it and awaits the result."""
+
     @wraps(build)
     async def method(self: BaseClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
         session = self._session()

@@ -1,4 +1,4 @@
-"""Handles a batch of messages, each once."""
+"""`consume`: runs a handler once for each message in a batch from a broker."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -64,7 +64,7 @@ _REFUSALS: dict[type, Status] = {
 
 @dataclass(frozen=True)
 class Delivery(Generic[M]):
-    """What became of one message."""
+    """The outcome of one consumed message, and whether to acknowledge it."""
 
     message: M
     status: Status
@@ -88,6 +88,8 @@ class ConsumerOptions(WorkOptions, total=False):
 
 
 class _MessageSlot(Generic[M]):
+    """One message's attempt, Claim and outcome while its batch is being handled."""
+
     attempt: Lifecycle
     is_first = False  # It needs a Claim: no earlier message in the batch has its key.
     claim: Call[None] | None = None
@@ -98,7 +100,7 @@ class _MessageSlot(Generic[M]):
 
     @property
     def pending(self) -> Pending | None:
-        """The commit without which this message must not be acknowledged."""
+        """The pending commit that must succeed before this message is acknowledged, if any."""
         return (self.first or self).attempt.pending if self.delivery.action == "ack" else None
 
     def mark(self, status: Status, error: Exception | None = None) -> None:
@@ -106,7 +108,7 @@ class _MessageSlot(Generic[M]):
 
 
 class Consumer(Generic[M]):
-    """One call of `consume`, on either client."""
+    """Runs one call of `consume`: claims the keys, runs the handler and records each ending."""
 
     def __init__(
         self,
@@ -143,7 +145,7 @@ class Consumer(Generic[M]):
         self._identify = message_identifier(handler, payload)
         self._ordered = ordered
         self._adopt = adopt
-        # A crash holds every key that was claimed, so then only the running message has one.
+        # Under "hold" a crash holds every claimed key, so each message is claimed only in its turn.
         self._in_turn = on_unknown == "hold" and self._options.enforce
         self._unsent: tuple[Lifecycle, Ending] | None = None
         self._outage: Exception | None = None
@@ -212,7 +214,7 @@ class Consumer(Generic[M]):
             await self._read_claim(slot)
 
     async def _claim_in_turn(self, slot: _MessageSlot[M]) -> None:
-        if self._outage is not None:  # Or each message would wait out a timeout of its own.
+        if self._outage is not None:  # Otherwise each message would wait out its own timeout.
             return slot.mark("unavailable", self._outage)
         previous = self._unsent
         await self._claim([slot])
@@ -292,7 +294,7 @@ class Consumer(Generic[M]):
 
 
 class _DeliveryReport(Generic[M]):
-    """The deliveries of one batch. Those that wait for the caller's commit follow it."""
+    """Builds a batch's deliveries, and updates in place those that await the caller's commit."""
 
     def __init__(self, slots: list[_MessageSlot[M]], ordered: bool) -> None:
         self._ordered = ordered
@@ -320,7 +322,10 @@ class _DeliveryReport(Generic[M]):
 
 
 def _cut_at_first_gap(deliveries: list[Delivery[M]]) -> list[Delivery[M]]:
-    """Acknowledging an offset covers all before it, so nothing after a gap may ask for that."""
+    """Marks every message after the first one to be redelivered as "not_started".
+
+    Acknowledging an offset covers all before it, so no later message may be acknowledged.
+    """
     for index, delivery in enumerate(deliveries):
         if delivery.action == "redeliver":
             rest = [Delivery(later.message, "not_started") for later in deliveries[index + 1 :]]

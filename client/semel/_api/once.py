@@ -1,4 +1,4 @@
-"""The options of `once`, for both clients."""
+"""Checks the options of `once` and builds its attempt, for both clients."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Required, Unpack
@@ -47,7 +47,7 @@ def prepare(
     adopt: Callable[[], Any] | None = None,
     **shared: Unpack[WorkOptions],
 ) -> tuple[Lifecycle, Callable[[], Any] | None]:
-    """Returns the attempt that a block will claim, and what it asks first."""
+    """Returns the attempt that a `once` block will claim, and the `adopt=` to call first."""
     scope = require_scope(scope)
     options = AttemptOptions(operation, on_unknown, wait=wait, **shared)
     if adopt is not None:

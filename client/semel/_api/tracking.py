@@ -10,7 +10,7 @@ from semel._attempt.current import Activity, running
 
 @dataclass
 class Tracked:
-    """What `semel.track()` has seen."""
+    """Reports whether the last decorated call in a `semel.track()` block was a replay."""
 
     replayed: bool = False
     """The last call's result or final error came from an earlier run."""

@@ -1,4 +1,4 @@
-"""How an account is spelled in a scope. This is a stored format."""
+"""Encodes an account's id as part of a scope. The encoding is a stored format."""
 
 from hashlib import sha256
 from urllib.parse import quote
@@ -20,7 +20,10 @@ def escaped(account: object) -> str:
 
 
 def spellings(account: str) -> set[str]:
-    """What may follow the operation in this account's scopes. A decorator escapes nothing."""
+    """Every form that this account can have in a scope, after the operation.
+
+    The middleware escapes an account, and the decorator does not.
+    """
     return {account, escaped(account), escaped(tuple(account.split(":")))} - {""}
 
 

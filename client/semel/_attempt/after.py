@@ -20,12 +20,15 @@ log = logging.getLogger("semel")
 
 
 class AfterActivity(Activity):
-    """What `semel.current()` is inside `after=`. No attempt waits for its writes."""
+    """The activity that `semel.current()` shows inside `after=`.
+
+    No attempt waits for its database writes.
+    """
 
     phase = "after"
 
     def __init__(self, work: Activity | Doubt) -> None:
-        """It copies the names, since what waits for a commit must refer to no attempt."""
+        """Copies the work's names, since what waits for a commit must not refer to an attempt."""
         self.namespace, self.scope, self.key = work.namespace, work.scope, work.key
         self.attempt, self.checkpoint = work.attempt, work.checkpoint
         self.protected = isinstance(work, Doubt) or work.protected
@@ -52,12 +55,12 @@ def check_after(after: object, receipt: object) -> None:
 
 
 def failed(error: BaseException) -> Ending:
-    """The key stays open, so that a retry or a reconciler runs `after=` again."""
+    """The ending when `after=` raises: unknown, so that a retry or a reconciler runs it again."""
     return Ending("unknown", message=f"it committed, and after= raised {type(error).__name__}")
 
 
 class After:
-    """One call of `after=`. `function` already has its argument."""
+    """Runs the user's `after=` once. `function` is already bound to its argument."""
 
     def __init__(self, driver: Driver, work: Activity, function: Callable[[], Any]) -> None:
         self._driver = driver
@@ -70,7 +73,10 @@ class After:
             await self._driver.invoke(self._function)
 
     def run_once_committed(self, writes: Writes | None) -> bool:
-        """For work with no key. False means that none of its writes waits for a commit."""
+        """Schedules `after=` for when the writes of work with no key commit.
+
+        Returns False, and schedules nothing, if none of them waits for a commit.
+        """
         if writes is None or not writes.any_open():
             return False
         own = Writes()
@@ -80,7 +86,7 @@ class After:
         )
 
     def run_then(self, record: Callable[[Ending], Wait | None], ending: Ending) -> Wait | None:
-        """Runs it now that the caller's own transaction has ended, and then records the ending.
+        """Runs `after=` now that the caller's transaction has ended, then records the ending.
 
         This is called from inside the library's commit, where the connection cannot be used. So
         the function runs on the event loop, or in a thread that an exit waits for.
@@ -122,7 +128,7 @@ _running: set[futures.Future[Any]] = set()
 
 
 def _keep(future: futures.Future[Any]) -> None:
-    """An event loop holds its tasks only weakly."""
+    """Keeps a future alive until it is done, since an event loop holds its tasks only weakly."""
     _running.add(future)
     future.add_done_callback(_running.discard)
 
@@ -135,6 +141,6 @@ def _in_own_thread(follow: Callable[[], Any]) -> Any:
 
 
 def close_thread_connections() -> None:
-    """Django opens connections for each thread, and closes only those of requests."""
+    """Closes this thread's Django connections, since Django closes only those of requests."""
     if (db := sys.modules.get("django.db")) and sys.modules["django.conf"].settings.configured:
         db.connections.close_all()

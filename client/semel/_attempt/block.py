@@ -1,4 +1,4 @@
-"""The context managers."""
+"""The context managers that `once` returns: `Attempt` and `AsyncAttempt`."""
 
 from collections.abc import Callable
 from types import TracebackType
@@ -15,7 +15,7 @@ from semel.model import FailureKind, Result
 
 
 class _Block(Work):
-    """What the two context managers share."""
+    """The logic of both context managers: claims the key on entry, and ends the attempt on exit."""
 
     def __init__(self, lifecycle: Lifecycle, adopt: Callable[[], Any] | None) -> None:
         super().__init__(lifecycle)
@@ -33,7 +33,7 @@ class _Block(Work):
 
     @property
     def ended(self) -> bool:
-        """`complete` or `fail` has been called."""
+        """Whether `complete` or `fail` has been called."""
         return self._lifecycle.ended
 
     async def _enter(self) -> None:
@@ -49,6 +49,7 @@ class _Block(Work):
                 await self._ask_old_system()
 
     async def _ask_old_system(self) -> None:
+        """Calls `adopt=`. A result that it finds is stored, and becomes the replay."""
         lifecycle = self._lifecycle
         try:
             found = await lifecycle.find_earlier(self._adopt, None)
@@ -96,7 +97,10 @@ class _Block(Work):
 
 
 class Attempt(_Block):
-    """What `Client.once` returns. Entering it claims the key, and leaving it ends the attempt."""
+    """The context manager from `Client.once`.
+
+    Entering it claims the key, and leaving it ends the attempt.
+    """
 
     def __enter__(self) -> Self:
         finish(self._enter())
@@ -120,7 +124,10 @@ class Attempt(_Block):
 
 
 class AsyncAttempt(_Block):
-    """What `AsyncClient.once` returns. Cancellation never stops an ending on its way."""
+    """The async context manager from `AsyncClient.once`.
+
+    Cancellation never stops an ending that is being sent.
+    """
 
     async def __aenter__(self) -> Self:
         await self._enter()

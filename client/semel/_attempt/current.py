@@ -1,4 +1,4 @@
-"""What running work sees of its attempt."""
+"""`semel.current()`, through which running work reaches its attempt."""
 
 import uuid
 from contextvars import ContextVar, Token
@@ -22,7 +22,7 @@ class Activity:
     scope: str
     key: str
     phase = ""
-    """It is "after" in `after=`, which may run without the work, and so counts its tasks apart."""
+    """"after" inside `after=`, which may run without the work and so counts its tasks apart."""
     protected = True
     attempt = 0
     previous_unknown = False
@@ -34,18 +34,18 @@ class Activity:
     active = False
     collects_writes = False
     writes: Any = None
-    """Its database writes, as `commits.writes.Writes`, from the first one."""
+    """The work's database writes, as `commits.writes.Writes`. None until the first write."""
 
     _context: "Token[Activity | None] | None" = None
 
     @cached_property
     def effects(self) -> list[object]:
-        """Signs that the work has acted. A nested call takes its own back if it did nothing."""
+        """Evidence that the work has acted. A nested call removes its own if it did nothing."""
         return []
 
     @property
     def may_have_acted(self) -> bool:
-        """The work took a downstream key, saved a checkpoint or made a nested protected call."""
+        """Whether the work took a downstream key, saved a checkpoint or nested a protected call."""
         return bool(self.effects)
 
     @property
@@ -57,7 +57,7 @@ class Activity:
             self.effects.append(None)
 
     async def save_checkpoint(self, driver: Driver, value: object) -> None:
-        """With no record to save it in, a checkpoint lasts as long as the work."""
+        """Keeps a checkpoint in memory until the work ends, as there is no record to hold it."""
         sequence = self.checkpoint.sequence if self.checkpoint else 0
         self.checkpoint = Checkpoint(sequence + 1, _json.encode(value))
 
@@ -106,7 +106,10 @@ class Unprotected(Activity):
 
 
 class Work:
-    """What running work may know and do. `semel.current()` returns it."""
+    """The running attempt as user code sees it: its key, checkpoints and downstream keys.
+
+    `semel.current()` returns it.
+    """
 
     __slots__ = ("_activity",)
 

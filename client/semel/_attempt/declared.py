@@ -1,4 +1,4 @@
-"""The functions and routes that this process has decorated, for a reconciler to settle their keys.
+"""A registry of this process's decorated functions and routes, for reconcilers to consult.
 
 A reconciler has a client of its own, with another token. So the list is the process's.
 """
@@ -16,12 +16,14 @@ from semel._values.results import Codec
 
 @dataclass(eq=False)
 class Declared:
+    """A decorated function or route, with what a reconciler needs to settle its keys."""
+
     client: BaseClient
     operation: str
     name: str
-    """The function's, as the labels semel.after and semel.results give it."""
+    """The function's name, as the labels semel.after and semel.results give it."""
     codec: Callable[[], Codec] | None
-    """None for a route."""
+    """Returns the codec of the function's results. None for a route."""
     after: Callable[[Any], Any] | None
 
 
@@ -34,13 +36,16 @@ def name_of(function: object) -> str:
 
 
 def declare(declared: Declared) -> Declared:
-    """It is listed for as long as the caller keeps it."""
+    """Registers a function or route, for as long as the caller keeps a reference to the entry."""
     _declared[next(_numbers)] = declared
     return declared
 
 
 def declared_for(namespace: str, operation: str) -> list[Declared]:
-    """The newest first. One that was decorated again under its name is left out."""
+    """An operation's registered functions and routes, newest first.
+
+    One that was decorated again under the same name is left out.
+    """
     found: dict[str, Declared] = {}
     for reference in reversed(_declared.valuerefs()):
         each = reference()

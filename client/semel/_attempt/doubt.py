@@ -1,4 +1,4 @@
-"""What a reconciler's `find` is given, and how Semel's own finders answer."""
+"""`Doubt`, which a reconciler's `find` is given, and the answers of Semel's own finders."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Doubt:
     labels: Mapping[str, str]
     checkpoint: Checkpoint | None
     http: bool
-    """Its callers replay an HTTP response."""
+    """The key's callers expect an HTTP response as its result."""
     has_receipt: bool
     """Every attempt would have committed with a receipt, so without one nothing happened."""
 
@@ -65,4 +65,4 @@ class NotKnown(Exception):
 
 
 class Unusable(Exception):
-    """What was found cannot settle the key. Its message is logged too."""
+    """What `find` returned cannot settle the key. The message is logged, as NotKnown's is."""

@@ -1,4 +1,4 @@
-"""How an attempt ends."""
+"""`Ending`: the success or failure that is recorded for an attempt."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ class Ending(NamedTuple):
 
     failure: FailureKind | None
     result: Result | None = None
-    """What retries get. Only a success and a final failure have one."""
+    """The result that retries replay. Only a success and a final failure have one."""
     message: str = ""
     """A note for operators, so it must hold nothing of the user's."""
     unbind: bool = False
@@ -25,7 +25,7 @@ class Ending(NamedTuple):
 
     @property
     def finishes(self) -> bool:
-        """Retries will replay it."""
+        """Whether this ending finishes the key, so that retries replay its result."""
         return self.failure is None or self.failure == "final"
 
 

@@ -1,4 +1,4 @@
-"""A Claim's labels: the user's, which are checked, and the helpers' own, which never fail."""
+"""Builds a Claim's labels. A user's label can be refused, and a helper's is cut to fit."""
 
 import inspect
 import re
@@ -53,7 +53,7 @@ def checked(given: object) -> dict[str, str]:
 
 
 def fixed_or_function(labels: Labels | None) -> tuple[dict[str, str], Callable[..., Any] | None]:
-    """Splits `labels=` into what is checked once, and what is called for each key."""
+    """Splits `labels=` into fixed labels, checked now, and a function to call for each key."""
     if inspect.iscoroutinefunction(labels):
         raise TypeError("labels= must not be async")
     if callable(labels):

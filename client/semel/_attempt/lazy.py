@@ -1,4 +1,4 @@
-"""Tells work that is finished from work that has only been described."""
+"""Detects lazy return values, such as generators, whose work has not run yet."""
 
 import io
 from collections.abc import AsyncIterator, Awaitable, Iterator

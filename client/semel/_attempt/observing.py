@@ -1,4 +1,4 @@
-"""Attempts under `enforce=False`, which watch the work and never stand in its way."""
+"""Attempts under `enforce=False`, which count what Semel would answer and always run the work."""
 
 import logging
 import threading
@@ -121,7 +121,7 @@ class ObservingAttempt(Lifecycle):
         return False
 
     def start(self) -> Call[None] | None:
-        """`claim` with no wait at all."""
+        """Sends the Claim without waiting for its answer. Returns the call, if one was sent."""
         if (outer := running()) is not None:
             outer.acted()
         if not self.named:

@@ -27,7 +27,7 @@ class SharedOptions(TypedDict, total=False):
 
 
 class WorkOptions(SharedOptions, total=False):
-    """Those, and the keywords of the helpers whose work fails by raising."""
+    """The shared keywords, and those of the helpers whose work fails by raising."""
 
     retry_on: ExceptionTypes
     final_on: ExceptionTypes
@@ -35,7 +35,7 @@ class WorkOptions(SharedOptions, total=False):
 
 
 class AttemptOptions:
-    """How an operation is claimed, and what its exceptions mean.
+    """An operation's checked options: how its keys are claimed, and what its exceptions mean.
 
     A helper makes one when it is set up, so that a wrong option stops the program at its start,
     and hands it to each of its attempts.
@@ -59,8 +59,10 @@ class AttemptOptions:
         http: bool = False,
         sealed: bool = False,
     ) -> None:
-        """`has_receipt` means that a receipt alone settles an unknown outcome. `http` means that
-        the result is an HTTP response. `sealed` means that a serialiser may be encrypting results.
+        """Checks the options, and raises for one that is wrong.
+
+        `has_receipt` means that a receipt alone settles an unknown outcome. `http` means that the
+        result is an HTTP response. `sealed` means that a serialiser may be encrypting results.
         """
         watch_libraries()  # Early, so that a session that is begun before the first call is seen.
         self.operation = operation
@@ -99,7 +101,7 @@ class AttemptOptions:
         """The labels of every Claim, and the user's function that gives each its own."""
 
     def belong_to(self, name: str) -> None:
-        """Tells a reconciler which function it needs, if the result alone will not settle a key."""
+        """Labels Claims with the function's name, if a reconciler needs `after=` or `results=`."""
         if self.after is not None:
             self.labels[AFTER] = name
         if self.sealed:
@@ -128,7 +130,7 @@ class AttemptOptions:
         return scope
 
     def classify(self, error: BaseException) -> tuple[FailureKind, BaseException]:
-        """What an exception says of the work, and the one inside it that says so.
+        """Returns an exception's kind of failure, and the exception, maybe nested, that decided it.
 
         The listed class that is nearest to the exception's own decides. A wrapper that is not
         itself listed is judged by what it carries.
@@ -186,7 +188,10 @@ def check_receipt_options(on_unknown: object, reconciles: bool, enforce: object)
 
 
 def unknown_policy(on_unknown: object, finds_out: bool) -> OnUnknown:
-    """What to claim with. `finds_out` means that there is a receipt or a `reconcile=`."""
+    """The `on_unknown` to send in a Claim.
+
+    `finds_out` means that there is a receipt or a `reconcile=`.
+    """
     if finds_out and on_unknown in (None, "retry", "hold"):
         return "reconcile"
     if on_unknown == "retry":

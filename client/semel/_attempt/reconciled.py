@@ -1,4 +1,4 @@
-"""What a callback says when it finds no earlier result."""
+"""`NOTHING_HAPPENED`, which a callback returns when it finds no earlier result."""
 
 import enum
 from typing import Final

@@ -1,4 +1,4 @@
-"""A wait with a bound, for a call that goes on whether or not anyone waits."""
+"""Waits for a call with a timeout. The call itself goes on after the timeout."""
 
 import asyncio
 from contextlib import suppress

@@ -1,4 +1,6 @@
-"""The client's private code that `semel_server` may use. It imports no other private module.
+"""Re-exports the client's private code that `semel_server` may use.
+
+The server imports no other private module of the client.
 
 This is no public API: both packages ship in one distribution, and change together.
 """

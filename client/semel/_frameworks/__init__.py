@@ -1,1 +1,1 @@
-"""What joins the HTTP rules to ASGI, WSGI, Django and FastAPI, and all that knows their insides."""
+"""The adapters for ASGI, WSGI, Django, FastAPI and Celery, which rely on their internals."""

@@ -1,4 +1,4 @@
-"""Joins the sequence to ASGI."""
+"""Adapts ASGI's requests and responses to `HttpGuard`."""
 
 import asyncio
 from collections import deque
@@ -15,11 +15,11 @@ from semel._middleware.http.rules import HttpRules
 from semel._middleware.refusals import Problem, Refusal
 
 VERDICT = "semel.verdict"
-"""In `http.response.start`, the gateway's word on that response: a verdict or None.
+"""The key in `http.response.start` for the gateway's verdict on that response, or None.
 
 An app that sets it has nothing left to commit.
 """
-# With these an app could send part of its response where the middleware cannot record it.
+# ASGI extensions with which an app could send part of its response past the middleware, unrecorded.
 _BYPASSES = {"http.response.pathsend", "http.response.zerocopysend", "http.response.trailers"}
 
 
@@ -79,7 +79,7 @@ class AsgiIncoming:
         return body
 
     def rewind(self) -> None:
-        """Callbacks get the scope, which has no body to use up."""
+        """Does nothing: callbacks get the scope, so they cannot use up the body."""
 
     async def account(self, guard: HttpGuard) -> object:
         return await guard.call(guard.rules.caller, self.notes)
@@ -123,7 +123,9 @@ class _HiddenAttempt(Activity):
 
 
 class AsgiRelay:
-    """Stands between the app and the server for one run, which is its `async with` block.
+    """Relays ASGI messages between the app and the server, and records the response.
+
+    Its `async with` block is one run of the app.
 
     It hides a disconnect until the response is whole, and stores the response before the client
     has its end. If the app may still commit after it has responded, the response is stored only
@@ -180,6 +182,7 @@ class AsgiRelay:
             await self._pass_on(message)
 
     def _completes(self, message: Message) -> bool:
+        """Shows a message to the run, and returns whether the response is now whole."""
         run = self._run
         if message["type"] == "http.response.body":
             return run.add(message.get("body", b""), last=not message.get("more_body", False))
@@ -194,6 +197,7 @@ class AsgiRelay:
         return run.add(b"")  # A 204 is whole already.
 
     async def _store_or_hold(self) -> None:
+        """Records the response, or holds its end back for a moment if the app may yet commit."""
         run = self._run
         ending = run.ending(self._watcher.error)
         if ending.finishes and not self._is_proxied and self._watcher.may_commit_later:

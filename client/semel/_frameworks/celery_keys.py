@@ -33,7 +33,7 @@ def default_key(request: Any) -> str:
 
 
 class _TaskKeys:
-    """The keys of the tasks that one attempt sends. It counts the sends of each task's name."""
+    """Derives keys for the tasks that one attempt sends, by counting the sends of each name."""
 
     def __init__(self, sender: str) -> None:
         self._sender = sender
@@ -72,7 +72,10 @@ _keys_of_work: WeakKeyDictionary[Activity, _TaskKeys] = WeakKeyDictionary()
 
 
 def _was_chosen(task_id: str) -> bool:
-    """Celery's own ids are random UUIDs. Any other is the sender's choice, and stays the key."""
+    """Whether the sender chose this task id, which then stays the key.
+
+    Celery's own ids are random UUIDs.
+    """
     try:
         return uuid.UUID(task_id).version != 4
     except ValueError:
@@ -81,7 +84,7 @@ def _was_chosen(task_id: str) -> bool:
 
 @signals.before_task_publish.connect
 def _key_task_of_work(headers: dict[str, Any], body: Any, **_: object) -> None:
-    """Runs in the sender. It gives keys to a task that protected work sends, and to its chord."""
+    """In the sender, gives keys to a task that protected work sends, and to its chord."""
     work = enclosing_work()
     # Version 1 of Celery's protocol has no id in its headers.
     if work is None or not work.protected or "id" not in headers:
@@ -104,7 +107,7 @@ def _key_task_of_work(headers: dict[str, Any], body: Any, **_: object) -> None:
 
 @signals.task_prerun.connect
 def _key_following_tasks(task: Any, **_: object) -> None:
-    """Runs in the worker. It gives keys to the task's callbacks, and to the next in its chain."""
+    """In the worker, gives keys to the task's callbacks, and to the next task in its chain."""
     request = task.request
     if not (request.callbacks or request.errbacks or request.chain):
         return

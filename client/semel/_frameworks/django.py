@@ -1,4 +1,4 @@
-"""Joins the sequence to Django's requests and responses, for its middleware and for DRF."""
+"""Adapts Django's requests and responses to `HttpGuard`, for the middleware and for DRF."""
 
 from collections.abc import Coroutine, MutableMapping
 from typing import Any
@@ -28,7 +28,7 @@ class DjangoGuard(HttpGuard):
         super().__init__(client, Client, rules, _run_async)
 
     def shares_transaction(self) -> bool:
-        """Only in a TestCase, whose transaction never commits. Its retries must still replay."""
+        """True only in a TestCase, whose transaction never commits. Its retries must replay."""
         return any(
             getattr(block, "_from_testcase", False)
             for connection in connections.all(initialized_only=True)
@@ -71,7 +71,7 @@ class DjangoIncoming:
         return body
 
     def rewind(self) -> None:
-        """Django keeps a body that has been read."""
+        """Does nothing: Django keeps a body that has been read."""
 
     async def account(self, guard: HttpGuard) -> object:
         return await guard.call(guard.rules.caller, self.request.native)

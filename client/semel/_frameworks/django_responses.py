@@ -51,6 +51,8 @@ def _record_stream(
 
 
 class _SyncRelay:
+    """Records a blocking stream as it is read, or reads it itself if nobody starts to in time."""
+
     def __init__(self, chunks: Iterator[bytes], run: HttpRun) -> None:
         self._relay = WsgiRelay(chunks, run)
         # Under ASGI the chunks are read elsewhere, where `semel.current()` would find nothing.
@@ -76,7 +78,7 @@ class _SyncRelay:
 
 
 class _AsyncRelay:
-    """Reads the stream in a task of its own, which a disconnect does not cancel."""
+    """Records an async stream from a task of its own, which a disconnect does not cancel."""
 
     def __init__(
         self, chunks: AsyncIterator[bytes], run: HttpRun, loop: asyncio.AbstractEventLoop

@@ -1,4 +1,4 @@
-"""What Django's middleware must know of the view that is yet to run: above all, its user."""
+"""Works out, in Django's middleware, which view will run and which user it will see."""
 
 import copy
 from typing import Any
@@ -16,7 +16,7 @@ from semel._middleware.refusals import NoAccount, Problem, Refusal
 from semel._supported import require
 from semel._transport.sync_async import finish
 
-# A browser sends these by itself, with another value each time.
+# A browser sends these Authorization schemes by itself, with another value each time.
 _ANSWERS_TO_THE_WEB_SERVER = ("digest ", "negotiate ", "ntlm ")
 
 
@@ -59,6 +59,7 @@ class ViewIncoming(DjangoIncoming):
         return now is not view or getattr(request, "user", None) is not user
 
     def is_still(self, guard: HttpGuard, scope: str) -> bool:
+        """Whether `caller`, asked again, still gives the account whose scope is `scope`."""
         try:
             return (
                 account_scope(finish(self._account(guard, self._request.resolver_match))) == scope
@@ -74,6 +75,7 @@ class ViewIncoming(DjangoIncoming):
         return asked is not None and asked[0] is None and hasattr(response, "renderer_context")
 
     def handler_ran(self, response: HttpResponseBase) -> bool:
+        """False for a 404 or 405 that the framework gave without running a handler."""
         request = self._request
         if response.status_code == 404:
             return request.resolver_match is not None or _resolve(request) is not None
@@ -94,13 +96,16 @@ def _resolve(request: HttpRequest) -> ResolverMatch | None:
 
 
 def _credential_beside_session(request: HttpRequest) -> str:
-    """A plain view may hand the request to code that believes the header, and not the session."""
+    """A keyed digest of the Authorization header of a request that also has a session login.
+
+    A plain view may hand the request to code that believes the header, and not the session.
+    """
     session, header = getattr(request, "session", None), request.META.get("HTTP_AUTHORIZATION")
     if not header or header.lower().startswith(_ANSWERS_TO_THE_WEB_SERVER):
         return ""
     if not (getattr(session, "accessed", False) and SESSION_KEY in request.session):
         return ""
-    # With the site's secret, or a password could be guessed from the record.
+    # Keyed with the site's secret, since otherwise a password could be guessed from the record.
     return salted_hmac("semel.credential", header, algorithm="sha256").hexdigest()
 
 

@@ -25,7 +25,10 @@ from semel._transport.sync_async import finish
 from semel.receipts._routes import route_handle
 
 PROTECTION = "_semel_protection"
-"""Where a handler has its `ProtectedHandler`. Other decorators pass it on with `wraps`."""
+"""The attribute that holds a handler's `ProtectedHandler`.
+
+Other decorators copy it with `wraps`.
+"""
 
 _REACHED = "semel.reached_decorator"
 # The methods that the handlers of DRF's generic views call.
@@ -39,11 +42,14 @@ _dispatch = APIView.dispatch
 
 
 class ProtectedHandler(NamedTuple):
+    """The guard of a decorated DRF handler, and the alias of its receipt's database."""
+
     guard: HttpGuard
     receipt: str | None
 
 
 def reached(request: Request) -> None:
+    """Notes that the request has passed DRF's checks and reached the decorator."""
     request.META[_REACHED] = True
 
 
@@ -80,7 +86,7 @@ def _protection_of(view: Any, method: str) -> ProtectedHandler | None:
 
 
 def _enclosed_by(handler: Any) -> Iterator[Any]:
-    """The handler of an `@api_view` is a closure around the function."""
+    """The values in a handler's closure, which is where `@api_view` keeps the function."""
     for cell in getattr(inspect.unwrap(handler), "__closure__", None) or ():
         with suppress(ValueError):  # The cell is empty.
             yield cell.cell_contents
@@ -104,7 +110,7 @@ def _answer_if_retry(view: Any, protection: ProtectedHandler) -> Response | None
 
 
 def _is_permitted(view: Any) -> bool:
-    """The check that stopped the request may have come before the view's permissions."""
+    """Checks the view's permissions, since the request may have been stopped before them."""
     try:
         view.check_permissions(view.request)
     except PermissionDenied:
@@ -116,7 +122,10 @@ def _is_permitted(view: Any) -> bool:
 
 @contextmanager
 def _queries_allowed() -> Iterator[None]:
-    """Under ATOMIC_REQUESTS, DRF has marked the transaction for rollback, which forbids queries."""
+    """Clears the connections' rollback marks for the length of the block.
+
+    Under ATOMIC_REQUESTS, DRF has marked the transaction for rollback, which forbids queries.
+    """
     marked = [
         connection
         for connection in connections.all(initialized_only=True)

@@ -1,4 +1,4 @@
-"""One request to a FastAPI route that has the `idempotent` decorator."""
+"""Handles one request to a FastAPI route that has the `idempotent` decorator."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
@@ -35,7 +35,7 @@ _UNKNOWN = object()
 
 @dataclass(frozen=True)
 class ProtectedEndpoint:
-    """What the decorator knows of one endpoint."""
+    """A decorated endpoint: its guard, and its parameters for the account and the session."""
 
     guard: HttpGuard
     function: Callable[..., Any]
@@ -86,7 +86,7 @@ class RouteCall(AsgiIncoming):
     async def serve(self, route: App) -> None:
         rules = self._guard.rules
         if self._covered and rules.looks_for_key(self.request):
-            try:  # Now, because FastAPI keeps no copy of a form.
+            try:  # Read it now, because FastAPI keeps no copy of a form.
                 self._body = await super().read_body(rules)
             except Refusal as refusal:
                 if not self._guard.lets_through(refusal):
@@ -111,7 +111,7 @@ class RouteCall(AsgiIncoming):
             await self._send(message)
 
     async def _answer_if_retry(self, status: int) -> Response | None:
-        """A dependency or validation has answered, and the endpoint was never reached."""
+        """Returns the key's answer if a dependency or validation has stopped a retry."""
         rules, protection = self._guard.rules, self._protection
         keyed = rules.key or self.request.header(rules.key_header.lower()) is not None
         if not (keyed and self._covered and may_be_stopped_retry(rules, status)):
@@ -139,6 +139,7 @@ class RouteCall(AsgiIncoming):
             return None
 
     def knows(self, account: object) -> None:
+        """Notes the account that the `caller` dependency gave."""
         self._account = account
 
     async def respond(self, handler: Callable[[], Awaitable[Any]]) -> Any:
@@ -162,7 +163,7 @@ class RouteCall(AsgiIncoming):
         return response if rival is None else _fastapi_response(rival)
 
     async def enter(self, session: object | None) -> fastapi.Response | None:
-        """Return the answer to send in place of the endpoint's, if there is one."""
+        """Claim the key. Return the answer to send in place of the endpoint's, if there is one."""
         if not self._responding:
             raise RuntimeError("this route's class does not call APIRoute.get_route_handler")
         self._entered = True
@@ -195,7 +196,7 @@ class RouteCall(AsgiIncoming):
         return self._body
 
     async def account(self, guard: HttpGuard) -> object:
-        """A dependency such as `current_user` usually gives the user, and not just an id."""
+        """The account's id. A dependency such as `current_user` usually gives the whole user."""
         account = self._account
         # All of a tuple counts, since an id may be unique only within its tenant.
         return account if isinstance(account, tuple) else getattr(account, "id", account)

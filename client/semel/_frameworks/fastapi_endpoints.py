@@ -1,4 +1,4 @@
-"""Endpoints that Semel makes for FastAPI, with parameters that are taken from the app's own."""
+"""Builds FastAPI endpoints whose parameters are copied from the app's own endpoints."""
 
 import inspect
 from collections.abc import Awaitable, Callable

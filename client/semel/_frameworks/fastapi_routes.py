@@ -20,7 +20,10 @@ from semel._middleware.refusals import Problem
 from semel.limits import KEY_CHARACTERS
 
 PROTECTION = "_semel_protection"
-"""Where an endpoint has its `ProtectedEndpoint`. Other decorators pass it on with `wraps`."""
+"""The attribute that holds an endpoint's `ProtectedEndpoint`.
+
+Other decorators copy it with `wraps`.
+"""
 
 routed: "weakref.WeakSet[Callable[..., Any]]" = weakref.WeakSet()
 """The endpoints that already have a route, without the decorator."""
@@ -71,6 +74,7 @@ async def _serve(
 
 
 def _document(route: APIRoute, rules: HttpRules) -> None:
+    """Adds the key's header and Semel's 409 and 422 responses to the route's OpenAPI schema."""
     extra = route.openapi_extra = dict(route.openapi_extra or {})
     responses = extra["responses"] = dict(extra.get("responses", {}))
     own = {str(status) for status in route.responses}

@@ -1,7 +1,7 @@
-"""What Starlette and FastAPI show of a request from inside, where middleware cannot see.
+"""Watches a request inside Starlette or FastAPI, for what middleware cannot see.
 
-It imports neither. Whatever it does not recognise counts as the less safe case: a handler ran,
-and something may still commit after the response.
+It imports neither framework. Whatever it does not recognise counts as the less safe case: a handler
+ran, and something may still commit after the response.
 """
 
 import sys
@@ -24,14 +24,17 @@ _LONGEST_CHAIN = 100
 
 
 def require_supported_versions() -> None:
-    """Middleware is given only the next app in a chain, so this asks what the program imported."""
+    """Raises ImportError if the program has imported an unsupported FastAPI or Starlette.
+
+    Middleware is given only the next app in a chain, so this asks what the program imported.
+    """
     for name in ("fastapi", "starlette"):
         if name in sys.modules:
             require(name)
 
 
 class RouteWatcher:
-    """What one route has been seen to do with its response. The ASGI relay reads it."""
+    """Watches one route's response for hidden errors and later commits, for `AsgiRelay` to read."""
 
     refusals: tuple[int, ...] = ()
     """The statuses with which the framework may be answering in place of a handler."""
@@ -42,7 +45,7 @@ class RouteWatcher:
 
     @property
     def may_commit_later(self) -> bool:
-        """A `yield` dependency, or the generator of a stream, has yet to finish."""
+        """Whether a `yield` dependency, or the generator of a stream, has yet to finish."""
         return self._streaming or self._has_dependency
 
     def sends(self, message: Message, scope: Scope) -> None:
@@ -67,7 +70,7 @@ class RouteWatcher:
 
 
 class AppWatcher(RouteWatcher):
-    """The same through a whole app, with its middleware and routers. The probe fills it."""
+    """A `RouteWatcher` for a whole app, with its middleware and routers. `_Probe` feeds it."""
 
     _route_is_plain = False
 
@@ -78,7 +81,7 @@ class AppWatcher(RouteWatcher):
 
     @property
     def may_commit_later(self) -> bool:
-        """That, or middleware of the user's."""
+        """Whether the route, or the user's middleware around it, may still commit."""
         return super().may_commit_later or not self._route_is_plain or _has_users_code(self._app)
 
     def _starts(self, scope: Scope) -> None:
@@ -91,6 +94,7 @@ class AppWatcher(RouteWatcher):
         )
 
     def raised(self, error: BaseException | None) -> None:
+        """Notes the statuses of an error that the router raised in place of running a handler."""
         trace = error.__traceback__ if error else None
         while trace is not None and trace.tb_next is not None:
             trace = trace.tb_next
@@ -103,7 +107,10 @@ class AppWatcher(RouteWatcher):
 
 
 class _Probe:
-    """Sits around an app's router, inside all its middleware. It changes nothing."""
+    """Wraps an app's router, inside all its middleware, and reports its messages and errors.
+
+    It changes nothing.
+    """
 
     def __init__(self, app: App) -> None:
         self.app = app

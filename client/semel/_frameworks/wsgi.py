@@ -1,4 +1,7 @@
-"""Joins the sequence to WSGI. Django's middleware shares the body's reader and the relay."""
+"""Adapts WSGI's requests and responses to `HttpGuard`.
+
+Django's middleware also uses the body reader and the relay.
+"""
 
 import io
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
@@ -72,7 +75,10 @@ class WsgiIncoming:
 
 
 class _PartlyReadBody(io.RawIOBase):
-    """A body that was read in part, for the app that `enforce=False` lets it reach."""
+    """Rejoins the part of a body that was read with the rest of its stream.
+
+    The app reads it when `enforce=False` lets a refused request through.
+    """
 
     def __init__(self, start: bytearray, rest: Any) -> None:
         self._start = io.BytesIO(start)
@@ -121,7 +127,7 @@ def recording(
 
 
 class WsgiRelay:
-    """Passes a response's chunks on, and reads the rest itself if the client leaves."""
+    """Records a response's chunks as it passes them on, and reads the rest if the client leaves."""
 
     def __init__(self, chunks: Iterable[bytes], run: HttpRun) -> None:
         self._source = chunks
@@ -148,7 +154,7 @@ class WsgiRelay:
             run.add(b"", last=True)
             finish(run.close())
         except GeneratorExit:
-            raise  # The garbage collector's doing, and no place for a network call.
+            raise  # The garbage collector closed this, and must not make a network call.
         except BaseException as error:
             finish(run.close(error))
             raise
@@ -178,6 +184,8 @@ def within(work: AbstractContextManager[object], chunks: Iterable[bytes]) -> Ite
 
 
 class _ChunksWithinWork:
+    """Iterates over a response's chunks with `work` active while each is produced."""
+
     def __init__(self, chunks: Iterable[bytes], work: AbstractContextManager[object]) -> None:
         self._source = chunks
         self._work = work

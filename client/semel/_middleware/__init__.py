@@ -1,1 +1,1 @@
-"""What the HTTP middleware, the gRPC interceptors and the gateway share."""
+"""The framework-free logic of the HTTP middleware, the gRPC interceptors and the gateway."""

@@ -1,4 +1,4 @@
-"""What an app's answer means for its key."""
+"""Decides from an app's response whether its key is finished, freed or left in doubt."""
 
 from typing import Literal, get_args
 
@@ -6,7 +6,10 @@ from semel._attempt.ending import Ending
 from semel.model import Result
 
 Verdict = Literal["store", "retryable", "unknown", "unused"]
-"""After "retryable" the same request may run again, and after "unused" any request may."""
+"""What to do with a response's key.
+
+After "retryable" the same request may run again, and after "unused" any request may.
+"""
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 
 
@@ -29,7 +32,9 @@ def judge(
     handler_ran: bool,
     may_have_acted: bool,
 ) -> Ending:
-    """Decide an answer's ending. `declared` is the user's word, and `by_status` the default.
+    """Decide the ending for a response.
+
+    `declared` is the user's verdict, and `by_status` the default one.
 
     A handler whose own writes commit has acted, so by default it does not free its key. Its answer
     is then stored if it `stands_if_committed`, and otherwise the outcome is unknown.

@@ -10,10 +10,10 @@ T = TypeVar("T")
 
 
 class Grace:
-    """Counts the time for which one client's leaving is hidden from the app."""
+    """Times the grace period for which a client's disconnect is hidden from the app."""
 
     over = False
-    """The app has been told, so it may end early with an answer that only looks whole."""
+    """The app has seen the disconnect, so it may end early with an answer that only looks whole."""
     _ends_at: float | None = None
 
     def __init__(self, seconds: float) -> None:
@@ -29,7 +29,10 @@ class Grace:
 
 
 async def outlast_disconnect(task: "asyncio.Future[T]", seconds: float) -> T:
-    """Await a task under a server that cancels its handler when the client leaves."""
+    """Await a task, and give it `seconds` more if the server cancels the handler.
+
+    Some servers do so when the client leaves.
+    """
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:

@@ -1,4 +1,4 @@
-"""Header names as both protocols treat them. gRPC's metadata are headers too."""
+"""Rules about header names, for HTTP headers and gRPC metadata alike."""
 
 import re
 from collections.abc import Collection

@@ -18,7 +18,7 @@ from semel.model import Result, Span
 
 @dataclass(frozen=True, kw_only=True)
 class MiddlewareTimings:
-    """Seconds. Tests pass in others."""
+    """The middleware's time limits, in seconds. Only tests change them."""
 
     grace: float = 60.0
     """How long work may go on after its client has left. Without a bound, an endless stream would
@@ -26,7 +26,7 @@ class MiddlewareTimings:
     recording: float = 2.0
     """How long a finished response waits for Semel to store it."""
     last_word: float = 0.2
-    """How long it waits for an ASGI app that may still commit, or may be at a background task."""
+    """How long a response waits for an ASGI app that may yet commit, or be in a background task."""
 
 
 class GuardOptions(SharedOptions, total=False):
@@ -44,7 +44,7 @@ class GuardOptions(SharedOptions, total=False):
 
 @dataclass(kw_only=True)
 class Rules:
-    """Those keywords, checked, so that a mistake stops the app at its start.
+    """The options that HTTP and gRPC share, checked so that a mistake stops the app at start.
 
     `HttpRules` and `GrpcRules` add each protocol's own options and decisions.
     """

@@ -41,7 +41,7 @@ _UNSETTLED = (Problem.IN_PROGRESS, Problem.HELD)
 
 
 class Refusal(Exception):
-    """Ends a request before the app runs. The detail is safe to show to whoever sent it."""
+    """Raised to refuse a request before the app runs. The detail is safe to show to its sender."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class NoAccount(Refusal):
 
 
 def is_unsettled(slug: str, text: str) -> bool:
-    """Whether an app is passing on another Semel's word that it has no outcome yet.
+    """Whether an app is relaying another Semel's "in progress" or "unknown outcome" refusal.
 
     `slug` is the answer's problem header. Its `text` counts too, because a handler that relays
     an answer often copies the status and the body, and no headers.

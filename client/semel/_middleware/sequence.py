@@ -1,4 +1,4 @@
-"""The one sequence of every middleware, interceptor and adapter.
+"""The steps that every middleware, interceptor and adapter takes to protect a request.
 
 Find the account, claim the key, replay or reconcile, let the app run, and record its answer.
 It is written as coroutines, which blocking code runs with `finish`.
@@ -29,7 +29,9 @@ RunAsync = Callable[[Coroutine[Any, Any, Any]], Any]
 
 
 class BaseGuard:
-    """Takes requests through the sequence. Each middleware or interceptor has one.
+    """Claims keys and records endings, in the same way for HTTP and gRPC.
+
+    Each middleware or interceptor has one guard.
 
     The protocol's part, `HttpGuard` or `GrpcGuard`, reads the key and the fingerprints, and
     turns results into answers and answers into endings.
@@ -65,7 +67,7 @@ class BaseGuard:
         return value
 
     async def scope(self, key: str, route: object, account: Callable[[], Awaitable[object]]) -> str:
-        """Return whose key this is, or refuse. `route` is what `public` takes."""
+        """Return the scope of the request's account, or refuse. `route` is what `public` takes."""
         public = self._rules.public
         if public is not None and await self.call(public, route):
             return public_scope(key)
@@ -152,7 +154,10 @@ class BaseGuard:
         return self._resolve(callback, *arguments())
 
     async def record(self, attempt: Lifecycle, ending: Ending) -> None:
-        """End the attempt. The app has acted, so its answer goes out whether or not this lands."""
+        """Record the attempt's ending.
+
+        The app has acted, so its answer goes out even if this fails.
+        """
         if attempt.ended:
             return
         seconds = self._rules.timings.recording
@@ -163,7 +168,7 @@ class BaseGuard:
             await attempt.end_within(unknown("its result could not be stored"), seconds)
 
     def lets_through(self, error: Exception) -> bool:
-        """Under `enforce=False`, note what would have stopped a request, which then runs."""
+        """Whether a request runs in spite of `error`, as under `enforce=False`, which counts it."""
         if self._rules.enforce:
             return False
         if isinstance(error, Refusal):

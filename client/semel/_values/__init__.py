@@ -1,1 +1,1 @@
-"""Python values as fingerprints, stored results and derived names."""
+"""Turns Python values into fingerprints, stored results and derived keys."""

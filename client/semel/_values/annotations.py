@@ -1,4 +1,4 @@
-"""What an annotation says of the classes in a payload, so that their names need not count."""
+"""Reads type annotations, so that a fingerprint can omit a class name that they imply."""
 
 import builtins
 import enum
@@ -31,6 +31,8 @@ class _Unresolved(type):
 
 
 class _LenientNamespace(dict[str, Any]):
+    """A module's names for evaluating an annotation, where a missing name is `_Unresolved`."""
+
     def __missing__(self, name: str) -> Any:
         for module in (builtins, typing):
             if hasattr(module, name):
@@ -51,7 +53,7 @@ class Annotation:
 
     @classmethod
     def of_parameter(cls, function: Callable[..., Any], name: str | None = None) -> Self:
-        """That of the named parameter, or of the first. For `*args` it is a tuple's."""
+        """The annotation of the named parameter, or of the first. For `*args` it is a tuple's."""
 
         def read() -> list[_Written]:
             parameters = signature_of(function).parameters
@@ -88,12 +90,12 @@ class Annotation:
 
     @cached_property
     def classes(self) -> list[Any]:
-        """What may stand here, apart from None."""
+        """The classes that the annotation allows, apart from None."""
         origins: list[Any] = [typing.get_origin(member) or member for member, _ in self._members]
         return [origin for origin in origins if origin is not types.NoneType]
 
     def name_for(self, kind: type) -> str | None:
-        """The name by which a class counts here, or None if it is exactly the annotated one."""
+        """The class name to put in the fingerprint, or None if the annotation implies the class."""
         classes = self.classes
         if len(classes) == 1 and classes[0] is kind:
             return None
@@ -113,7 +115,7 @@ class Annotation:
         return any(typing.is_typeddict(m) or _positions(m) for m, _ in self._members)
 
     def part(self, step: str | int) -> "Annotation":
-        """That of a container's member or element."""
+        """The annotation of a container's member or element."""
         if not self._members:
             return self
         place = step if self._varies_by_step else None
@@ -140,7 +142,7 @@ UNANNOTATED = Annotation()
 
 @lru_cache(maxsize=1024)
 def _full_name(kind: Any, name: str) -> str:
-    """The same in every process, whether the class's module is imported or run as a script."""
+    """A class's full name, which is the same whether its module is imported or run as a script."""
     if proto_name := getattr(getattr(kind, "DESCRIPTOR", None), "full_name", None):
         return str(proto_name)
     module = kind.__module__

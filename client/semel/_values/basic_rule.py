@@ -1,4 +1,4 @@
-"""The first fingerprint's rule, whole: which JSON data stands for a value, and for a call.
+"""The basic fingerprint's rule: which JSON data stands for a value, and for a call.
 
 Records, receipts and journals hold digests of this data, and so do clients that know no other
 rule. It is a stored format: whatever has a form here must keep that form for ever.
@@ -86,7 +86,10 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
 
 
 def _fields(names: Sequence[str]) -> Callable[[Any], dict[str, Any]]:
-    """None is left out, so that a class can gain an optional field while retries are under way."""
+    """Returns a function that gives an object's named fields as JSON data.
+
+    None is left out, so that a class can gain an optional field while retries are under way.
+    """
     return lambda value: {
         name: field if type(field) in AS_THEY_ARE else plain(field)
         for name in names

@@ -12,7 +12,7 @@ from semel._values.results import ERROR_FORMAT, FORMAT_HEADER, REPAIRS_HEADER
 def corrected_headers(
     headers: Iterable[tuple[str, str]], old_body: bytes, body: bytes, failed: bool
 ) -> list[tuple[str, str]]:
-    """The result's headers, less what they said of the old result that is no longer true."""
+    """An edited result's headers, without the repairs or the format that no longer apply."""
     kept = []
     for name, value in headers:
         if name == REPAIRS_HEADER and body != old_body:
@@ -29,7 +29,7 @@ def corrected_headers(
 
 
 def _carried_over(repair: Any, old: Any, new: Any) -> Any:
-    """The repair for the edited JSON. A repair holds values, and must not undo the edit."""
+    """Adapts a repair to the edited JSON. A repair holds values, and must not undo the edit."""
     if old == new:
         return repair
     if isinstance(repair, list):
@@ -44,7 +44,7 @@ def _carried_over(repair: Any, old: Any, new: Any) -> Any:
 
 
 def _retagged(tagged: Any, old: Any, new: Any) -> Any:
-    """An edited Decimal, UUID or time keeps its type, if the new text is still one."""
+    """A repair that keeps the type of an edited Decimal, UUID or time, if the new text is one."""
     if not (isinstance(tagged, list) and isinstance(old, str) and isinstance(new, str)):
         return None
     try:

@@ -1,4 +1,4 @@
-"""Names derived from an operation and its key. They are stored, so they never change."""
+"""Derives wire scopes, key hashes and downstream keys. They are stored, so they never change."""
 
 import hashlib
 import uuid
@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def require_scope(scope: T | None) -> T:
-    """Refuses a key that has no account by omission."""
+    """Raises TypeError if `scope=` was left out, so that no key lacks an account by accident."""
     if scope is None:
         raise TypeError(
             "scope= is required: give the account that the key belongs to, so that nobody gets "
@@ -33,7 +33,11 @@ def wire_scope(operation: str, scope: str = "") -> str:
 
 
 def key_text(name: str, value: object) -> str:
-    """Spells a key or a scope. Anything else, such as None, would put strangers on one record."""
+    """Converts a key or a scope to text.
+
+    It takes a str, an int or a UUID. Anything else, such as None, would put strangers on one
+    record.
+    """
     if type(value) is str:
         return value
     if isinstance(value, str):
@@ -46,7 +50,10 @@ def key_text(name: str, value: object) -> str:
 
 
 def key_hash(key: str) -> str:
-    """What errors and logs show in place of a key. The server's logs and `semel hash` agree."""
+    """The hash that errors and logs show in place of a key.
+
+    The server's logs and `semel hash` give the same one.
+    """
     return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:16]
 
 

@@ -23,7 +23,7 @@ def identify(
 def message_identifier(
     handler: Callable[[Any], object], select: Callable[[Any], object] | None
 ) -> Callable[[Any], Fingerprints]:
-    """Returns what fingerprints a consumer's message: whole, or as `payload=` selects."""
+    """Returns a function that fingerprints a message: whole, or as `payload=` selects."""
     if select is None:
         whole = Annotation.of_parameter(handler)
         return lambda message: identify("the message", message, (), whole)
@@ -46,7 +46,11 @@ def forms(name: str, value: object, annotation: Annotation) -> tuple[Any, Any]:
 
 
 def digests(name: str, basic: Any, strict: Any, ignore_fields: Sequence[str]) -> Fingerprints:
-    """The second is given even when it equals the first, or the basic rule would decide."""
+    """Hashes a value's basic and strict forms.
+
+    The strict digest is given even when it equals the basic one, since without it the basic rule
+    would decide a match.
+    """
     try:
         first = value_fingerprint(basic, ignore_fields)
         second = first if strict is basic else value_fingerprint(strict, ignore_fields)

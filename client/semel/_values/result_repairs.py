@@ -1,4 +1,4 @@
-"""What JSON and an annotation lose of a value, and how to put it back.
+"""Finds and applies repairs, which restore the types that a round trip through JSON loses.
 
 A repair is `[tagged value]`, which replaces a part, or an object of repairs to its own parts, by
 name, key or position. It restores types and never data: what a model leaves out of its JSON, or
@@ -19,7 +19,7 @@ from semel._values import tagged_json
 
 _SCALARS = frozenset({str, int, float, bool, types.NoneType})
 _MODEL_STATE = ("__pydantic_extra__", "__pydantic_private__")
-_UNSET = "-"  # Stands among a pydantic model's fields, and lists those that were not set.
+_UNSET = "-"  # In a pydantic model's repair, the member that lists the fields that were not set.
 
 
 def find(rebuilt: Any, value: Any) -> Any:
@@ -45,7 +45,10 @@ def find(rebuilt: Any, value: Any) -> Any:
 
 
 def apply(rebuilt: Any, repair: Any) -> Any:
-    """Parts that the class has lost since the value was stored are passed over."""
+    """Returns `rebuilt` with a repair applied.
+
+    Parts that the class has lost since the value was stored are passed over.
+    """
     if isinstance(repair, list):
         return tagged_json.untag(repair[0])
     mended = {
@@ -82,7 +85,10 @@ def _name(key: Any, position: int) -> str:
 
 
 def _parts(value: Any) -> dict[Any, Any] | None:
-    """A class is compared field by field, since it may have no `==`, or leave fields out of it."""
+    """A container's items or an object's fields, by key, or None for any other value.
+
+    A class is compared field by field, since it may have no `==`, or leave fields out of it.
+    """
     if isinstance(value, dict):
         return value
     if isinstance(value, (list, tuple)):

@@ -1,4 +1,4 @@
-"""Return values and final exceptions as Results, and back.
+"""Encodes return values and final exceptions as Results, and decodes them again.
 
 A body is plain JSON, rebuilt from the function's return annotation. Any other format is named,
 with its version, in the header `semel-format`. Nothing stored is ever imported or executed, unless
@@ -52,12 +52,15 @@ class Serialiser(Protocol):
 
 
 def names_its_format(result: Result) -> bool:
-    """Its body is not plain JSON, or need not be."""
+    """Whether a result has a `semel-format` header, so that its body need not be plain JSON."""
     return any(name == FORMAT_HEADER for name, _ in result.headers)
 
 
 def fits_its_format(result: Result) -> bool:
-    """As far as can be told without the function's own annotation and serialiser."""
+    """Whether a result's body is in the format that it names.
+
+    This checks only what it can without the function's annotation and serialiser.
+    """
     form = dict(result.headers).get(FORMAT_HEADER)
     try:
         if result.failed:
@@ -82,7 +85,10 @@ def check_serialiser(serialiser: Serialiser | None) -> None:
 
 
 def _takes_one_argument(function: Any) -> bool:
-    """Checked at start, since by the time that it is called the work has run."""
+    """Whether a function is not async and can be called with one argument.
+
+    Checked at start, since by the time that it is called the work has run.
+    """
     try:
         signature_of(function).bind(None)
     except TypeError:
@@ -120,7 +126,10 @@ class Codec:
                     self._decoders.append((distinct, _json.decoder(member).decode))
 
     def encode(self, value: object) -> Result:
-        """Never raises: the work has run, and must be recorded as finished whatever it returned."""
+        """Returns the Result for a return value.
+
+        It never raises: the work has run, and must be recorded as finished whatever it returned.
+        """
         if value is HANDED_OVER:
             return Result(0, ((FORMAT_HEADER, _HANDED_OVER),))
         if self._serialiser is not None:
@@ -173,7 +182,10 @@ class Codec:
         return result
 
     def _serialise(self, serialiser: Serialiser, value: object) -> Result:
-        """Never falls back on JSON, which would store in the clear what was to be encrypted."""
+        """Encodes a value with the user's serialiser.
+
+        It never falls back on JSON, which would store in the clear what was to be encrypted.
+        """
         try:
             data = serialiser.dumps(value)
             if isinstance(data, str):
@@ -249,7 +261,10 @@ class Codec:
 
 
 def _refuse_pydantic_1(operation: str, members: list[Any]) -> None:
-    """Such a model cannot be stored, so every retry would find the result gone."""
+    """Raises TypeError if the return annotation has a pydantic 1 model.
+
+    Such a model cannot be stored, so every retry would find the result gone.
+    """
     unknown_to_msgspec: list[type] = []
 
     def note(kind: type) -> dict[str, Any]:
@@ -300,7 +315,9 @@ def _chosen(error: BaseException, error_data: ErrorData) -> Mapping[str, Any]:
 def from_exception(
     error: BaseException, error_data: ErrorData = (), sealed: bool = False
 ) -> Result:
-    """Keeps the class's name, the message, and what `error_data` chooses. Never raises.
+    """Encodes a final exception: its class's name, its message and what `error_data` chooses.
+
+    It never raises.
 
     A `sealed` function's message is left out: it may quote what the serialiser would encrypt, and
     a serialiser takes only the function's own type.

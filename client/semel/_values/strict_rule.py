@@ -1,4 +1,4 @@
-"""The second fingerprint's rule: a value counts as what its maker gave, and by its class.
+"""The strict fingerprint's rule: a value counts by its class and the fields that were given.
 
 It differs from the basic rule only for models, named tuples, protobuf messages and enums.
 Digests of this data are stored too, so whatever has a form here must keep that form.
@@ -87,7 +87,7 @@ def plain(value: Any, annotation: Annotation) -> Any:
 
 
 def _named(data: Any, name: str | None) -> Any:
-    """The name goes beside the parts, so that a path in `ignore=` still leads to them."""
+    """Adds a class name beside the data's parts, so that a path in `ignore=` still finds them."""
     if name is None:
         return data
     if type(data) is list:
@@ -124,10 +124,11 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
 
 
 def _record_converter(kind: Any) -> Callable[[Any], dict[str, Any]]:
-    """A dataclass, an attrs class or a Struct does not know which of its fields were given.
+    """Returns the converter for a dataclass, an attrs class or a Struct.
 
-    So all count, except None, which lets the class gain an optional field. Any second value that
-    was left out, such as an empty list or the default, could pass for None after a deploy.
+    Such a class does not know which fields were given. So all count, except None, which lets
+    the class gain an optional field. Any second value that was left out, such as an empty list or
+    the default, could pass for None after a deploy.
     """
     defaults = _declared_defaults(kind)
     fields = [

@@ -1,4 +1,4 @@
-"""What receipts need from a database library, and which library a handle belongs to."""
+"""The `Database` interface that receipts use, and the choice of adapter for a handle."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -40,18 +40,21 @@ def sql(dialect: str, name: str) -> str:
 
 
 def changed(count: int) -> list[Row]:
-    """What `Database.query` gives for a statement that returns no rows."""
+    """The rows that `Database.query` returns for a statement that has only a row count."""
     return [(count,)] if count > 0 else []
 
 
 class Database(ABC):
-    """One caller's connection or session. A blocking one never suspends in these coroutines."""
+    """Runs receipts' SQL on one connection or session.
+
+    On a blocking one, these coroutines never suspend.
+    """
 
     library: str
     suspends: bool
     dialect: str
     handle: Any
-    """What holds the transaction, behind any proxy."""
+    """The connection or session that holds the transaction, without any proxy."""
 
     @abstractmethod
     def check(self) -> None:
@@ -69,12 +72,12 @@ class Database(ABC):
         return next(iter(await self.query(name, parameters)), None)
 
     def asks_for_rollback(self, error: BaseException) -> bool:
-        """The exception is the library's way to undo a block, which an outer one would swallow."""
+        """Whether `error` asks the library to undo a block. An outer block would swallow it."""
         return False
 
     @property
     def enclosed(self) -> bool:
-        """A transaction that the caller controls is open, so nothing is committed yet."""
+        """Whether a transaction that the caller controls is open, so nothing is committed yet."""
         return False
 
 
@@ -101,7 +104,10 @@ def is_handle(candidate: object) -> bool:
 
 
 def database_for(handle: object, driver: Driver | None = None) -> Database:
-    """Adapts a handle. With a driver, it must be of that kind, blocking or async."""
+    """Returns the `Database` for a connection or session.
+
+    If `driver` is given, the handle must be of its kind, blocking or async.
+    """
     library = _library(handle)
     if library is None:
         raise not_a_handle(handle)

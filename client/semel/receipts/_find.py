@@ -20,7 +20,10 @@ class _Undo(Exception):
 
 
 class ReceiptFinder:
-    """The reconciler calls it in a thread. For an async handle it returns a coroutine to await."""
+    """Settles a key in doubt from its receipt, as a reconciler's `find`.
+
+    The reconciler calls it in a thread. For an async handle it returns a coroutine to await.
+    """
 
     def __init__(self, connect: Any, rebuild: Ask | None, otherwise: Ask | None) -> None:
         # Django's `connection` stands for each thread's own.
@@ -68,7 +71,10 @@ class ReceiptFinder:
 
 
 async def _read(database: Database, doubt: Doubt) -> Row | None:
-    """A trial insert waits for a commit that is under way, which a read alone would miss."""
+    """Reads the key's receipt, after a trial insert that is rolled back.
+
+    A trial insert waits for a commit that is under way, which a read alone would miss.
+    """
     row_id = receipt_id(doubt.namespace, doubt.scope, doubt.key)
     trial = {
         **dict.fromkeys(("namespace", "scope", "key", "fingerprint"), ""),

@@ -1,4 +1,4 @@
-"""A receipt's row. This is a stored format."""
+"""Encodes and decodes a receipt's row. This is a stored format."""
 
 from typing import Any
 

@@ -18,7 +18,7 @@ log = logging.getLogger("semel")
 
 
 class ReceiptRun:
-    """One granted call of a function that has `receipt=`. The decorator makes it."""
+    """Runs one granted call of a function that has `receipt=`. The decorator makes it."""
 
     replayed = False
     """The answer is that of an earlier attempt's receipt."""
@@ -108,7 +108,10 @@ class ReceiptRun:
         await self._receipt.complete(result, self._record, enclosed=enclosed, value=value)
 
     async def _record(self, ending: Ending) -> None:
-        """Tells Semel. If that fails the receipt still stands, so the caller gets its result."""
+        """Records the ending in Semel.
+
+        If that fails the receipt still stands, so the caller gets its result.
+        """
         try:
             await self._attempt.end(ending, briefly=True)
         except LeaseLostError:

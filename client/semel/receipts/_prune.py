@@ -79,7 +79,10 @@ class _Pruning:
         return total
 
     async def _unneeded(self, rows: Sequence[Row]) -> list[bytes]:
-        """A key in doubt never expires, and only its receipt keeps it from running again."""
+        """The ids of the receipts among `rows` that are safe to delete.
+
+        A key in doubt never expires, and only its receipt keeps it from running again.
+        """
         if self._session is None:
             return [bytes(row[0]) for row in rows if row[3] != _format.OPEN]
         records = zip(rows, await self._look_up(self._session, rows), strict=True)

@@ -1,4 +1,6 @@
-"""One key's receipt: the row, and what Semel is told of it. Routes and functions share this.
+"""Reads and writes one key's receipt, and completes the key from it.
+
+Routes and functions share this.
 
 The receipt is written last in its transaction. So an owner that stalls in the middle of its work
 does not block its successor, and finds the successor's receipt in its way when it wakes.
@@ -70,7 +72,10 @@ class Receipt:
         return await self.find(database, latest=True)
 
     def result_in(self, row: Row) -> Result:
-        """Raises MismatchError for another payload, and OutcomeUnknownError if it is open."""
+        """Returns the result in a receipt's row.
+
+        Raises MismatchError for another payload, and OutcomeUnknownError if the receipt is open.
+        """
         fingerprints, result = _format.decode(*row)
         name = self._attempt.name
         if not fingerprints.matches(self._attempt.fingerprints):
@@ -115,7 +120,7 @@ class Receipt:
 
     @cached_property
     def _open(self) -> bytes:
-        """Random, so that an attempt can tell its own open receipt from a rival's."""
+        """This attempt's open receipt, with random bytes to tell it from a rival's."""
         return _format.encode(Result(body=os.urandom(16)), self._attempt.fingerprints.strict)
 
     async def complete(
@@ -126,7 +131,7 @@ class Receipt:
         enclosed: bool = False,
         value: Callable[[], object] | None = None,
     ) -> None:
-        """The receipt has committed or was found, so finish the key. Every such path ends here.
+        """Finishes the key, once its receipt has committed or was found. Every such path ends here.
 
         `enclosed` means that it was written in a transaction that the caller has yet to commit.
         The attempt holds a success back until then. `value` gives `after=` its argument, where that

@@ -1,4 +1,7 @@
-"""Calls may nest on one handle. If they overlapped, each could commit or undo the other."""
+"""Refuses overlapping calls on one connection or session.
+
+Calls may nest on one handle. If they overlapped, each could commit or undo the other.
+"""
 
 import threading
 

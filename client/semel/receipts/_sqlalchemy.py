@@ -28,7 +28,7 @@ from semel.receipts._database import (
 )
 
 IN_ROUTE = "semel.in_route"
-"""In `session.info` while a route has the session, and Semel may yet commit it for the route."""
+"""A key in `session.info`, set while a route has the session and Semel may yet commit it."""
 
 
 def adapt(handle: Any) -> Database:
@@ -49,7 +49,7 @@ def _statement(dialect: str, name: str) -> TextClause:
 
 
 class SQLAlchemyDatabase(Database):
-    """Works on the blocking object. An async handle runs those steps through its `run_sync`."""
+    """Runs receipts' SQL on a blocking session or connection, or on an async one by `run_sync`."""
 
     library = "sqlalchemy"
 
@@ -78,7 +78,7 @@ class SQLAlchemyDatabase(Database):
             )
 
     def in_block(self) -> bool:
-        """The caller began the session's transaction, or a savepoint, and will end it."""
+        """Whether the caller began the session's transaction, or a savepoint, and will end it."""
         session = self._handle
         if not isinstance(session, Session):
             return False
@@ -175,7 +175,10 @@ def transactional(connection: Connection) -> Connection:
 
 
 def begin_on_sqlite(connection: Connection) -> None:
-    """SQLite's driver begins only at a write, and a savepoint before that commits on its own."""
+    """Begins a transaction on SQLite, if the driver has not yet.
+
+    SQLite's driver begins only at a write, and a savepoint before that commits on its own.
+    """
     if connection.dialect.name == "sqlite":
         driver: Any = connection.connection.driver_connection
         if not driver.in_transaction:

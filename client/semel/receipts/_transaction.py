@@ -16,8 +16,11 @@ class _Undo(Exception):
 
 
 class FunctionTransaction:
-    """Once the attempt is granted: `begin`; unless that found a result, run the work, and then
-    `commit` or `rollback`. No step ends the attempt."""
+    """Commits a function's writes together with its receipt.
+
+    Once the attempt is granted: `begin`; unless that found a result, run the work, and then
+    `commit` or `rollback`. No step ends the attempt.
+    """
 
     lost = False
     """The work's transaction was ended by something else, or could not be rolled back."""
@@ -109,7 +112,7 @@ class FunctionTransaction:
         return await self._database.first("read", named)
 
     async def _unmark(self) -> bool:
-        """Returns False if the marker has gone, with a transaction that was rolled back."""
+        """Deletes the marker row. Returns False if it has gone, because of a rollback."""
         marker, self._marker = self._marker, None
         return marker is None or bool(await self._database.query("delete", {"id": marker}))
 

@@ -1,4 +1,4 @@
-"""The two admin calls that a reconciler makes."""
+"""The admin RPCs that a reconciler uses: List and ResolveMany."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -25,13 +25,18 @@ _RESOLUTIONS = 250  # The most that one ResolveMany takes.
 
 @dataclass
 class _Check:
+    """A queued dry run that asks whether one record has changed, and its answer."""
+
     request: pb.ResolveRequest
     unchanged: bool | None = None
     error: SemelError | None = None
 
 
 class DoubtsClient:
-    """One operation's records in doubt, on channels of its own. Calls raise SemelError."""
+    """Lists and resolves one operation's records in doubt, over gRPC channels of its own.
+
+    Its calls raise SemelError.
+    """
 
     def __init__(self, session: Session, operation: str, older_than: float, name: str) -> None:
         self._endpoint = session.transport.endpoint
@@ -55,7 +60,7 @@ class DoubtsClient:
             channel.close()
 
     async def probe(self) -> None:
-        """The cheapest call that needs the reconciler role."""
+        """Checks access by making the cheapest call that needs the reconciler role."""
         request = pb.ListRequest(key="semel-reconciler")
         request.MergeFrom(self._filter)
         await self._call("List", request)
@@ -71,7 +76,11 @@ class DoubtsClient:
             request.page_token = page.next_page_token
 
     async def is_unchanged(self, entry: pb.Entry) -> bool:
-        """Asked by a dry run, since the server paces every List. Checks that queue share a call."""
+        """Whether the record is still as it was listed.
+
+        It asks with a dry run of ResolveMany, since the server rate-limits every List. Checks that
+        are queued together share one call.
+        """
         self._unchecked.append(check := _Check(self._request(entry, None, None)))
         async with self._checking:
             while check.unchanged is None and check.error is None:
@@ -91,7 +100,10 @@ class DoubtsClient:
     async def resolve(
         self, entry: pb.Entry, result: Result | None, receipt: Fingerprints | None, *, dry_run: bool
     ) -> SemelError | None:
-        """Returns the refusal, if any. There is one if the record has changed at all."""
+        """Resolves a key with `result`, or as not run if that is None.
+
+        Returns the server's refusal, if any. The server refuses if the record has changed at all.
+        """
         request = self._request(entry, result, receipt)
         try:
             return (await self._resolve([request], dry_run=dry_run))[0]
@@ -136,7 +148,7 @@ class DoubtsClient:
         return refusals
 
     async def _call(self, method: str, request: object) -> Any:
-        """Tries each address once, and stays with the one that answers."""
+        """Makes an RPC, trying each address once, and stays with the address that answers."""
         for _ in self._stubs[1:]:
             stub = self._stubs[0]
             with suppress(UnavailableError):
@@ -146,7 +158,7 @@ class DoubtsClient:
         return await self._send(getattr(self._stubs[0], method), request)
 
     async def _send(self, method: Any, request: object) -> Any:
-        """Not through `grpc.aio`, which hangs in a process that has forked."""
+        """Awaits a blocking stub's future, since `grpc.aio` hangs in a process that has forked."""
         loop, done = asyncio.get_running_loop(), asyncio.Event()
 
         def wake(_: object) -> None:
@@ -163,7 +175,10 @@ class DoubtsClient:
 
 
 def has_changed(refusal: SemelError | None) -> bool:
-    """The record's owner has come back, or may yet, or someone else has settled it."""
+    """Whether Resolve was refused because the record changed or is not in doubt.
+
+    That means that its owner has come back, or may yet, or that someone else has settled it.
+    """
     return refusal is not None and refusal.reason in ("RECORD_CHANGED", "NOT_IN_DOUBT")
 
 

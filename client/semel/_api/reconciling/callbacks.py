@@ -13,7 +13,7 @@ from semel._attempt.after import close_thread_connections
 
 
 class Callbacks:
-    """Runs a plain function in a thread, of which there are never more than `limit`.
+    """Awaits async callbacks, and runs blocking ones in at most `limit` threads.
 
     A thread cannot be stopped at a timeout. So it keeps its place until it ends, and it is a
     daemon, which a ThreadPoolExecutor's threads are not: one that hangs must not block an exit.

@@ -18,7 +18,10 @@ from semel.v1 import admin_pb2
 
 
 def result_for(entry: admin_pb2.Entry, found: object) -> Result:
-    """Raises Unusable if no retry could use it."""
+    """Returns the result to store for what `find` returned.
+
+    Raises Unusable if no retry could use it.
+    """
     if isinstance(found, Receipted):
         if found.is_stored:
             stored: Result = found.found
@@ -71,7 +74,10 @@ def after_for(entry: admin_pb2.Entry, result: Result) -> Callable[[], Any] | Non
 
 
 def _declared(entry: admin_pb2.Entry, label: str) -> list[Declared]:
-    """The one that the label names. Failing that, as after a rename, all of the operation's."""
+    """The decorated function that the record's label names, as a list.
+
+    If none has that name, as after a rename, returns all of the operation's functions.
+    """
     every = declared_for(entry.namespace, entry.operation)
     name = entry.record.labels.get(label)
     if name is None:

@@ -68,7 +68,7 @@ class ReconcilerOptions(TypedDict, total=False):
 
 
 class BaseReconciler:
-    """What Reconciler and AsyncReconciler share."""
+    """The loop behind Reconciler and AsyncReconciler: lists keys in doubt, and settles each."""
 
     unsettled = 0
     """How many keys the last round left in doubt."""
@@ -112,7 +112,7 @@ class BaseReconciler:
 
     @property
     def findings(self) -> Findings:
-        """All that it has found since it was made."""
+        """The counts of this reconciler's findings since it was made."""
         return Findings(**self._counts)
 
     def stop(self) -> None:
@@ -122,7 +122,7 @@ class BaseReconciler:
             self._wake()
 
     async def _check_access(self) -> None:
-        """A wrong token or namespace stops it at its start. An outage does not."""
+        """Raises at start for a wrong token or namespace. An outage is only logged."""
         with closing(self._doubts()) as doubts:
             try:
                 await doubts.probe()
@@ -158,8 +158,11 @@ class BaseReconciler:
         return DoubtsClient(self._client._session(), self.operation, self._older_than, self._name)
 
     async def _round(self, doubts: DoubtsClient) -> None:
-        """Reconcilers share the work with no leader: each takes a page's keys in a random order,
-        and checks that a key is as it was just before it asks about it."""
+        """Makes one pass over the keys in doubt, skipping those that are backing off.
+
+        Reconcilers share the work with no leader: each takes a page's keys in a random order, and
+        checks that a key is as it was just before it asks about it.
+        """
         gone = set(self._backing_off)
         async for page in doubts.pages():
             gone.difference_update(map(_name_of, page))
@@ -193,7 +196,10 @@ class BaseReconciler:
             raise errors[0]
 
     async def _settle(self, doubts: DoubtsClient, entry: admin_pb2.Entry) -> tuple[Finding, str]:
-        """Returns the finding, and why if it settles nothing. Raises only if Semel fails."""
+        """Calls `find` for one key and resolves it.
+
+        Returns the finding, and the reason if the key stays in doubt. Raises only if Semel fails.
+        """
         doubt, result, after = doubt_of(entry), None, None
         try:
             async with self._calling("find"):
@@ -219,7 +225,10 @@ class BaseReconciler:
 
     @asynccontextmanager
     async def _calling(self, what: str) -> AsyncIterator[None]:
-        """Only an exception's class is logged, since its message may quote a label."""
+        """Puts a timeout on a user's callback, and turns its errors into NotKnown.
+
+        Only an exception's class is logged, since its message may quote a label.
+        """
         try:
             async with asyncio.timeout(self._timeout) as limit:
                 yield
@@ -234,6 +243,7 @@ class BaseReconciler:
             raise NotKnown(f"{what} raised {type(error).__qualname__}{_place(error)}") from None
 
     def _note(self, entry: admin_pb2.Entry, finding: Finding, why: str) -> None:
+        """Counts and logs a finding, and backs off from a key that it did not settle."""
         self._counts[finding] += 1
         waited = self._backing_off.pop(_name_of(entry), _NEW).seconds
         if finding not in ("happened", "nothing_happened"):
@@ -260,7 +270,10 @@ def _place(error: BaseException) -> str:
 
 
 class Reconciler(BaseReconciler):
-    """What `Client.reconciler` returns. `find` is called in several threads at once."""
+    """Settles keys in doubt from blocking code.
+
+    `Client.reconciler` returns it, and it calls `find` in several threads at once.
+    """
 
     def run(self) -> None:
         """Settles keys until `stop`, and outlasts any outage."""
@@ -272,7 +285,7 @@ class Reconciler(BaseReconciler):
 
 
 class AsyncReconciler(BaseReconciler):
-    """What `AsyncClient.reconciler` returns."""
+    """Settles keys in doubt from async code. `AsyncClient.reconciler` returns it."""
 
     async def run(self) -> None:
         """Settles keys until `stop` or cancellation, and outlasts any outage."""

@@ -1,4 +1,4 @@
-"""Whether a key's callers can read a result that someone else gives it.
+"""Checks that a key's callers can read a result supplied by a reconciler or an operator.
 
 A reconciler, `semel resolve` and the console all ask here, since a finished key replays for good.
 """

@@ -1,4 +1,4 @@
-"""Watches Django's connections."""
+"""Watches Django's connections for writes, commits and rollbacks."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -31,7 +31,10 @@ def install() -> None:
 
 
 def _deferring(method: Method) -> Method:
-    """What the work leaves to a commit hook, such as sending a task, a rollback drops."""
+    """Wraps `on_commit` so that registering a hook counts as a write.
+
+    A rollback drops what the work left to a hook, such as sending a task.
+    """
 
     @wraps(method)
     def watched(connection: BaseDatabaseWrapper, *args: Any, **kwargs: Any) -> None:
@@ -53,7 +56,10 @@ def _asking_for_rollback(method: Method) -> Method:
 
 
 def _leaving_block(method: Method) -> Method:
-    """A block in which a database error was caught rolls back, and raises nothing."""
+    """Wraps `Atomic.__exit__` to detect a silent rollback.
+
+    A block in which a database error was caught rolls back, and raises nothing.
+    """
 
     @wraps(method)
     def watched(block: Atomic, exc_type: object, exc_value: object, traceback: object) -> Any:
@@ -111,7 +117,10 @@ def _in_test_case(connection: Any) -> bool:
 
 
 def _in_transaction(connection: Any) -> bool:
-    """A TestCase's own transactions never commit, and stand for a connection with none open."""
+    """Whether the connection is in a transaction, not counting a TestCase's own.
+
+    Those never commit, and stand for a connection with none open.
+    """
     if not _in_test_case(connection):
         return not connection.autocommit
     inner = zip(connection.atomic_blocks[1:], connection.savepoint_ids, strict=False)

@@ -7,7 +7,7 @@ from typing import Any
 _PROXIES = frozenset(
     {"ObjectProxy", "BaseObjectProxy"}
 )  # wrapt's, of which some tracers have a copy.
-# Not a scoped session or Django's `connection`, which are one object for every thread.
+# Scoped sessions and Django's `connection` are left out: all threads share that one object.
 _HANDLES = frozenset(
     {"sqlalchemy.Session", "sqlalchemy.AsyncSession", "sqlalchemy.Connection"}
     | {"sqlalchemy.AsyncConnection", "psycopg.Connection", "psycopg.AsyncConnection"}
@@ -15,7 +15,7 @@ _HANDLES = frozenset(
 
 
 def lineage(value: Any) -> frozenset[str]:
-    """The names of a value's class and its bases, each alone and after its package's."""
+    """The names of a value's class and its bases, each both as "Name" and as "package.Name"."""
     return _lineage(type(value))  # type: ignore[arg-type]
 
 
@@ -26,14 +26,17 @@ def _lineage(kind: type) -> frozenset[str]:
 
 
 def unwrapped(value: Any) -> Any:
-    """What a tracer has wrapped. `isinstance` or `__class__` would also wake a lazy object."""
+    """The object behind a tracer's proxies, or else the value itself.
+
+    It avoids `isinstance` and `__class__`, which would evaluate a lazy object.
+    """
     while not _PROXIES.isdisjoint(lineage(value)):
         value = value.__wrapped__
     return value
 
 
 def attributes_of(value: object) -> Mapping[str, Any]:
-    """An object's own attributes. A lazy proxy is not asked, since that would wake it."""
+    """An object's own attributes, read without evaluating a lazy proxy."""
     value = unwrapped(value)
     return getattr(value, "__dict__", {}) if type(value).__dictoffset__ else {}
 

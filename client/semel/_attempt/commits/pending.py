@@ -1,4 +1,4 @@
-"""Results that wait for a commit, which a repeat inside the same transaction is given."""
+"""Results that await a commit. A repeated call inside the same transaction replays them."""
 
 import os
 import weakref
@@ -20,7 +20,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class _Caller:
-    """Stands for one `contextvars` context, and not for its copies.
+    """Identifies one `contextvars` context, as distinct from its copies.
 
     A thread would not do: a pool gives it the next request while this one has yet to commit.
     """
@@ -42,7 +42,7 @@ _caller: ContextVar[_Caller | None] = ContextVar("semel.caller", default=None)
 
 
 class Pending:
-    """A success whose Complete waits for a commit. The lifecycle makes and settles it."""
+    """A successful result whose Complete waits for a commit. `Lifecycle` makes and settles it."""
 
     committed: bool | None = None
 
@@ -69,8 +69,11 @@ class Pending:
             listener()
 
     def encloses(self, arguments: Collection[object]) -> bool:
-        """A call is inside the transaction: it has the same handles, and is given one or has the
-        same caller. A handle that is only an attribute may belong to an object that all share.
+        """Whether a call with these arguments is inside the transaction that this result awaits.
+
+        It is if it has the same connections and sessions, and either takes one as an argument or
+        comes from the same context. One that is only an attribute of an argument proves nothing,
+        since all callers may share that object.
         """
         theirs = {id(handle) for handle in handles_in(arguments)}
         if self.committed is not None or theirs != {id(handle()) for handle in self._handles}:

@@ -93,7 +93,10 @@ def _executed(pgconn: Any, cursor: Any, name: str, args: Any, kwargs: Any) -> No
 
 
 def _failed(pgconn: Any, end: End = "failed commit") -> None:
-    """A COMMIT statement that fails ends the transaction, and so does a broken connection."""
+    """Reports the transaction as ended if the connection is no longer in it.
+
+    A COMMIT statement that fails ends the transaction, and so does a broken connection.
+    """
     if pgconn.transaction_status in (TransactionStatus.IDLE, TransactionStatus.UNKNOWN):
         transactions.ended(pgconn, end)
 
@@ -114,7 +117,10 @@ def _ending(method: Method, suspends: bool, end: End) -> Method:
 
 @contextmanager
 def _ends(pgconn: Any, end: End) -> Iterator[None]:
-    """Surrounds what may end the transaction. Releasing a savepoint, or a refusal, does not."""
+    """Surrounds a call that may end the transaction, and reports the end if it does.
+
+    Releasing a savepoint does not end it, and nor does a call that psycopg refuses.
+    """
     if transaction := open_transactions.get(id(pgconn)):
         transaction.aborted = pgconn.transaction_status == TransactionStatus.INERROR
     try:

@@ -34,7 +34,7 @@ _last_flush: weakref.WeakKeyDictionary[orm.Session, int] = weakref.WeakKeyDictio
 
 
 def install() -> None:
-    # Not the engine's events: one listener makes every statement in the process dispatch them all.
+    # Engine events are avoided: one listener makes every statement in the process dispatch all.
     _before(DefaultExecutionContext, "_setup_result_proxy", _executed)
     _before(Connection, "_rollback_impl", _rolled_back)
     _before(Connection, "_rollback_twophase_impl", _rolled_back)
@@ -53,7 +53,7 @@ def install() -> None:
     RootTransaction.commit = watched_commit  # type: ignore[assignment, method-assign]
     event.listen(orm.Session, "after_transaction_create", _began)
     event.listen(orm.Session, "before_attach", _used)
-    # Not the event `do_orm_execute`: in 2.0, any listener on it breaks `yield_per` with selectin.
+    # `do_orm_execute` is avoided: in 2.0, any listener on it breaks `yield_per` with selectin.
     for name in ("execute", "scalar", "scalars", "get", "merge", "delete"):
         _before(orm.Session, name, _used)
     event.listen(orm.Session, "before_flush", _flushing)
@@ -66,7 +66,7 @@ def install() -> None:
 
 
 def _before(kind: type, name: str, observe: Callable[..., None]) -> None:
-    """Has `observe` see each call of a method first, while there is anything to watch."""
+    """Wraps a method to call `observe` first, while any work or watched transaction is open."""
     method = getattr(kind, name)
 
     @wraps(method)
@@ -79,7 +79,7 @@ def _before(kind: type, name: str, observe: Callable[..., None]) -> None:
 
 
 def autocommits(connection: Connection) -> bool:
-    """The driver commits each statement, whatever SQLAlchemy believes."""
+    """Whether the driver commits each statement, whatever SQLAlchemy believes."""
     driver: Any = connection.connection.dbapi_connection
     if connection.dialect.name in ("mysql", "mariadb"):
         driver = connection.connection.driver_connection
@@ -131,7 +131,10 @@ def _flushing(session: orm.Session, *_: object) -> None:
 
 
 def _note_failed_flush(session: orm.Session, writes: Writes) -> None:
-    """A flush that fails rolls back. Work that goes on without `rollback()` has not noticed."""
+    """Marks the writes as undone if the work went on after a failed flush.
+
+    A failed flush rolls back, and work that does not then call `rollback()` has not noticed.
+    """
     writes.undone |= not session.is_active and writes.last_rollback > _last_flush.get(session, 0)
 
 
@@ -152,7 +155,7 @@ def _began(session: orm.Session, transaction: orm.SessionTransaction) -> None:
 
 
 def _watch_sessions(arguments: Collection[object]) -> None:
-    """Called as work starts."""
+    """As work starts, watches the sessions that its thread, task or arguments already have."""
     if _begun and (sessions := _begun.get(_caller())):
         for session in list(sessions):
             if session.in_transaction():
@@ -184,7 +187,7 @@ def _changes(session: orm.Session) -> Changes:
 
 
 def _note_unflushed(held: weakref.ref[orm.Session], writes: Writes, before: Changes) -> None:
-    """Called as the work ends."""
+    """As the work ends, counts the changes that it left unflushed in a session as writes."""
     if (session := held()) is None:
         return
     _note_failed_flush(session, writes)
@@ -197,7 +200,7 @@ def _note_unflushed(held: weakref.ref[orm.Session], writes: Writes, before: Chan
 
 @transactions.observer
 def _flushed(session: orm.Session, context: object) -> None:
-    """The changes have become statements, so their connections' transactions take over."""
+    """After a flush, moves a session's pending writes to its connections' transactions."""
     if unflushed := open_transactions.get(id(session)):
         for mapper in unflushed.mappers:
             connection = session.connection(bind_arguments={"mapper": mapper})

@@ -1,4 +1,4 @@
-"""What a piece of SQL does to its transaction, read from its text."""
+"""Classifies SQL by its text: whether it writes, and how it controls its transaction."""
 
 import re
 from functools import lru_cache
@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 
 class SqlStep(NamedTuple):
-    """One statement that matters. A plain read is none.
+    """The effect of one statement on its transaction. A plain read has no step.
 
     A "change" wrote unless it changed no rows. A "call" runs a function that may write.
     """
@@ -48,7 +48,10 @@ _NOT_WRITERS = frozenset(
 
 
 def steps_of(sql: str, rows: int = -1) -> tuple[SqlStep, ...]:
-    """`rows` is how many rows the SQL changed, or -1 if the driver cannot say."""
+    """Returns the steps of the statements in `sql`.
+
+    `rows` is how many rows the SQL changed, or -1 if the driver cannot say.
+    """
     if rows and sql[:6].lower() in _CHANGES and ";" not in sql:
         return (WRITE,)
     steps = _cached_steps(sql) if len(sql) <= _LONGEST_CACHED else _steps(sql)
@@ -69,12 +72,13 @@ _cached_steps = lru_cache(maxsize=512)(_steps)
 
 
 def _placeholder(match: re.Match[str]) -> str:
-    """A quoted name becomes one word that is no keyword. Comments and strings go."""
+    """Replaces a quoted name with one word that is no keyword, and drops comments and strings."""
     name = match["name"] or match["mysql_name"]
     return " _" + "_".join(_WORD.findall(name)) if name else " "
 
 
 def _calls(statement: str) -> bool:
+    """Whether a statement calls a function that may write."""
     found = _FUNCTION.findall(_COLUMNS.sub(" ", statement))
     return any(qualified or name not in _NOT_WRITERS for qualified, name in found)
 

@@ -1,4 +1,4 @@
-"""The open transactions that attempts have written through, whatever the library."""
+"""Tracks the open transactions that attempts have written in, for every database library."""
 
 import asyncio
 import itertools
@@ -34,7 +34,7 @@ open_transactions: dict[int, "OpenTransaction"] = {}
 in_django_tests: set[int] = set()
 """The ids of libpq's connections under a Django TestCase, which only Django's watcher can judge."""
 on_start: list[Callable[[Collection[object]], None]] = []
-"""What a watcher does as work starts, given the call's arguments."""
+"""The watchers' callbacks for the start of work. Each takes the call's arguments."""
 
 
 def _forget_parent() -> None:
@@ -48,7 +48,9 @@ if hasattr(os, "register_at_fork"):
 
 
 class OpenTransaction:
-    """A transaction, from the first write by an attempt to its end. A library's watcher feeds it.
+    """Tracks one transaction from an attempt's first write to its end.
+
+    Its library's watcher reports what happens to it.
 
     It never refers to its connection, so that one that is dropped ends it as a rollback.
     """
@@ -56,11 +58,11 @@ class OpenTransaction:
     aborted = False
     """A statement has failed, and Postgres would turn a COMMIT into a rollback."""
     emptied = False
-    """SQLite or MySQL has rolled it back for an error, and a COMMIT would not say so."""
+    """SQLite or MySQL has rolled the transaction back for an error, which a COMMIT would hide."""
     rollback_asked = False
     """The work has asked Django to roll back the block that it is in."""
     silent = False
-    """The rollback under way is one that the work takes for a commit."""
+    """The rollback under way raises nothing, so the work will take it for a commit."""
     mappers: frozenset[Any] = frozenset()
     """For an ORM session: the kinds of object that it has yet to send."""
 
@@ -78,7 +80,7 @@ class OpenTransaction:
         writes.transactions.add(self)
 
     def apply(self, step: SqlStep) -> None:
-        """Follows a statement that controls the transaction."""
+        """Applies a COMMIT, a ROLLBACK or a savepoint statement."""
         if step.kind == "savepoint":
             self._savepoints.append((step.savepoint, next(clock)))
         elif step.kind in ("commit", "rollback"):
@@ -128,11 +130,12 @@ class OpenTransaction:
                 block(max(0.0, deadline - time.monotonic()))
 
     def _tell(self, writes: Writes, end: End) -> None:
+        """Updates one attempt's `Writes` with the commit or rollback of its writes here."""
         if end == "commit":
             if not self.mappers:  # A session's commit only hands its changes to a connection.
                 writes.committed, writes.commit_failed = True, False
         else:
-            # An answer that has been given cannot take an error into account.
+            # An answer that the work has already given cannot reflect a later error.
             too_late = writes.answered and (
                 end == "failed commit" or isinstance(sys.exception(), Exception)
             )
@@ -145,7 +148,10 @@ class OpenTransaction:
 
 
 def wrote(owner: object, writers: Collection[Writes]) -> None:
-    """Puts a write in the owner's transaction on each attempt's list."""
+    """Notes that these attempts have written in the transaction of `owner`.
+
+    The owner is a connection or a session.
+    """
     with _lock:
         if writers and id(owner) not in open_transactions:
             open_transactions[id(owner)] = OpenTransaction(owner)
@@ -154,21 +160,27 @@ def wrote(owner: object, writers: Collection[Writes]) -> None:
 
 
 def share(writes: Writes, others: Collection[Writes]) -> None:
-    """Makes other attempts stand on the same transactions."""
+    """Makes `others` depend on every transaction that `writes` has open."""
     with _lock:
         for transaction, other in itertools.product(writes.transactions, others):
             transaction.add(other)
 
 
 def await_commit(writes: Writes, then: Callable[[], Wait | None]) -> bool:
-    """Has `then` called once the open transactions have decided. False if none is open."""
+    """Arranges to call `then` once the open transactions have decided the writes' fate.
+
+    Returns False if none is open.
+    """
     with _lock:
         writes.then = then if writes.transactions else None
         return writes.then is not None
 
 
 def observer(observe: Callable[..., None]) -> Callable[..., None]:
-    """Keeps a watcher's own error from the application. The first argument is the handle."""
+    """Decorates a watcher's function so that its errors never reach the application.
+
+    The function's first argument is the connection or session.
+    """
 
     @wraps(observe)
     def guarded(owner: object, *args: Any) -> None:
@@ -184,7 +196,10 @@ def observer(observe: Callable[..., None]) -> Callable[..., None]:
 
 
 def watching(owner: object) -> bool:
-    """A statement on this connection matters. This is all that any other statement pays for."""
+    """Whether a statement on this connection needs watching.
+
+    This check is the only cost to any other statement.
+    """
     activity = running()
     while activity is not None and not activity.collects_writes:
         activity = activity.outer
@@ -192,14 +207,14 @@ def watching(owner: object) -> bool:
 
 
 def changed_rows(cursor: Any, database: str, many: bool) -> int:
-    """The driver's count, or -1 where it may be of one batch only, or of the rows read so far."""
+    """The driver's row count, or -1 where it may cover only one batch or the rows read so far."""
     return -1 if many or (database == "sqlite" and cursor.description) else int(cursor.rowcount)
 
 
 def executed(
     owner: object, database: str, steps: tuple[SqlStep, ...], in_transaction: bool
 ) -> None:
-    """Takes the steps of SQL that succeeded."""
+    """Records the effects of SQL that succeeded on the connection `owner`."""
     if COMMIT not in steps and (transaction := open_transactions.get(id(owner))):
         transaction.aborted = False  # An aborted transaction accepts no other statement.
     for step in steps:
@@ -217,7 +232,7 @@ def executed(
 
 @observer
 def failed(owner: object, database: str, error: BaseException, driver_connection: Any) -> None:
-    """Takes a statement's error, which may have cost the whole transaction."""
+    """Records a statement's error, which may have aborted or ended its transaction."""
     if transaction := open_transactions.get(id(owner)):
         if database == "postgresql":
             # A statement that the driver refuses to send leaves the transaction as it was.

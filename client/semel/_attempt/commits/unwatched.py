@@ -1,6 +1,7 @@
-"""Connections among a call's arguments whose drivers give no signal when they commit.
+"""Detects uncommitted writes on connections whose drivers give no signal when they commit.
 
-The work's success cannot wait for such a commit, so leaving writes open on one is an error.
+Only the connections among a call's arguments are checked. The work's success cannot wait for such a
+commit, so leaving writes open on one is an error.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,7 +12,7 @@ from semel._attempt.commits.handles import lineage, unwrapped
 from semel._attempt.commits.transactions import POSTGRES_ABORTED, POSTGRES_OPEN
 
 Check = Callable[[], object]
-"""Made as the work starts. It says afterwards whether the work left writes uncommitted."""
+"""A function, made as work starts, that says later whether it left writes uncommitted."""
 
 _MYSQL_IN_TRANSACTION = 1
 # psycopg2 shows no statements, and a read opens a transaction too. Only a write takes these locks.

@@ -11,32 +11,35 @@ Wait = Callable[[float], None]
 
 
 class Writes:
-    """One attempt's writes. Their open transactions keep it up to date."""
+    """The state of one attempt's database writes, which each `OpenTransaction` keeps up to date."""
 
     committed = False
-    """Some have committed."""
+    """Some of the writes have committed."""
     last_rollback = 0
-    """When some were last rolled back, for whatever reason, by `transactions.clock`."""
+    """When any of the writes were last rolled back, for any reason, by `transactions.clock`."""
     undone = False
-    """Some were rolled back in silence, or by the caller."""
+    """Some of the writes were rolled back silently, or by the work's caller."""
     commit_failed = False
     """A commit has failed, and the work has not made up for it with another."""
     answered = False
-    """The work gave its answer while those that are open were uncommitted."""
+    """The work gave its answer while the open writes were still uncommitted."""
     unseen: Exception | None = None
-    """What stopped a watcher from following one of the work's statements."""
+    """The error that stopped a watcher from following one of the work's statements."""
     then: Callable[[], Wait | None] | None = None
     """Records the ending that waits for the open transactions."""
     needs_all = True
-    """That ending is a success, so one rollback decides it."""
+    """The waiting ending is a success, so a single rollback decides it."""
 
     def __init__(self) -> None:
         self.transactions: set[Any] = set()
         self.unflushed: dict[int, Callable[[], None]] = {}
-        """For each ORM session, what adds the changes that it has not yet sent to the list."""
+        """For each ORM session, a function that adds its unflushed changes to `transactions`."""
 
     def any_open(self) -> bool:
-        """Called as the work ends, when what a session has not sent counts too."""
+        """Whether any write is uncommitted, counting the changes that a session has not flushed.
+
+        Call it only as the work ends.
+        """
         while self.unflushed:
             try:
                 self.unflushed.popitem()[1]()
@@ -46,7 +49,7 @@ class Writes:
 
     @property
     def doubt(self) -> str | None:
-        """Why no success may stand on them."""
+        """The reason why a success must not be recorded for these writes, or None."""
         self.any_open()
         if self.unseen:
             return f"Semel could not follow its database transaction ({self.unseen!r})"
@@ -55,7 +58,10 @@ class Writes:
         return "its writes were rolled back" if self.undone else None
 
     def allow(self, ending: Ending) -> Ending:
-        """A final error stands whether or not its writes are rolled back, as they usually are."""
+        """Returns the ending to record, given what became of the writes.
+
+        A final error stands whether or not its writes are rolled back, as they usually are.
+        """
         if ending.failure is None:
             return ROLLED_BACK if self.doubt else ending
         if ending.if_committed is None:
@@ -70,7 +76,7 @@ def writes_of(activity: Activity | None) -> list[Writes]:
     found = []
     while activity is not None:
         if activity.active and activity.collects_writes:
-            # In one step, since the work's threads may race to make it.
+            # `setdefault` is atomic, and the work's threads may race to make the Writes.
             found.append(activity.writes or vars(activity).setdefault("writes", Writes()))
         activity = activity.outer
     return found

@@ -1,4 +1,4 @@
-"""What a gRPC handler is given in place of its server's context."""
+"""Stand-ins for gRPC's ServicerContext, which a protected handler is given."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -98,7 +98,7 @@ class HandlerContext:
 
 
 class AsyncHandlerContext(HandlerContext):
-    """The same for `async def` handlers, where the first abort settles the call."""
+    """`HandlerContext` for `async def` handlers, where the first abort settles the call."""
 
     _aborted: Reply | None = None
 

@@ -1,4 +1,4 @@
-"""The sequence for a unary gRPC call, on a blocking server or an aio one."""
+"""Protects a unary gRPC call, on a blocking server or an aio one."""
 
 import asyncio
 import inspect
@@ -23,7 +23,10 @@ from semel.model import Result
 
 
 class GrpcGuard(BaseGuard):
-    """What both interceptors call, and the gateway."""
+    """Claims a gRPC call's key, and replays its reply or runs its handler and records that.
+
+    Both interceptors and the gateway use it.
+    """
 
     def __init__(
         self, client: object, kind: type[Client] | type[AsyncClient], rules: GrpcRules
@@ -103,7 +106,10 @@ class GrpcGuard(BaseGuard):
         )
 
     def types(self) -> DescriptorPool | None:
-        """Where the types in a request's `Any` fields are found. None means this process's own."""
+        """The pool that describes the types in a request's `Any` fields.
+
+        None is the default pool.
+        """
         return None
 
     async def run(self, handler: Any, request: object, context: Any) -> Reply:

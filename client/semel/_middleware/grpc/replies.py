@@ -1,4 +1,4 @@
-"""A unary call's answer: what is stored of it, and what a retry or a refused call is sent."""
+"""Converts gRPC replies to stored results and back, and builds the replies for refusals."""
 
 import base64
 from collections.abc import Callable
@@ -31,7 +31,7 @@ REPLAYED = ("idempotent-replayed", "true")
 
 @dataclass
 class Reply:
-    """All that a unary call answers."""
+    """A unary call's whole answer: its response message, status and metadata."""
 
     response: object = None
     code: StatusCode = StatusCode.OK
@@ -43,7 +43,7 @@ class Reply:
     error: Exception | None = None
     """What the handler raised, if it did not answer."""
     verdict: Verdict | None = None
-    """What the gateway, or the service behind it, knows of the outcome."""
+    """The verdict of the gateway, or of the service behind it, if either gave one."""
 
 
 def parse(type_name: str, data: bytes, types: DescriptorPool | None = None) -> Message | bytes:

@@ -105,7 +105,7 @@ def _default_verdict(reply: Reply) -> Verdict:
         return "unknown"
     if reply.code in _RETRYABLE:
         return "retryable"
-    # These two are gRPC's Retry-After. A negative pushback says not to retry.
+    # RetryInfo and pushback are gRPC's Retry-After. A negative pushback says not to retry.
     details = trailers.get("grpc-status-details-bin")
     has_retry_info = isinstance(details, bytes) and b"/google.rpc.RetryInfo" in details
     try_again = has_retry_info or str(trailers.get(PUSHBACK_TRAILER)).isdecimal()

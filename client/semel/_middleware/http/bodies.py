@@ -9,7 +9,7 @@ MULTIPART = "multipart/form-data"
 
 
 def media_type(content_type: str) -> str:
-    # Not from python-multipart, where only some versions give it in lower case.
+    # Parsed here, since only some versions of python-multipart give it in lower case.
     return content_type.partition(";")[0].strip(" \t").lower()
 
 
@@ -44,7 +44,7 @@ def multipart_parts(content_type: str, body: bytes) -> list[Part]:
 
 
 class _Multipart:
-    """Collects what the parser's callbacks give."""
+    """Parses a multipart body into `parts`, through python-multipart's callbacks."""
 
     def __init__(self, boundary: bytes, body: bytes) -> None:
         self.parts: list[Part] = []

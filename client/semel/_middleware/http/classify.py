@@ -14,7 +14,7 @@ from semel.limits import RESULT_BYTES
 
 
 class ClassifyRule(TypedDict, total=False):
-    """Gives its verdict to a response that meets all of its conditions."""
+    """One rule of `classify`: a verdict for each response that meets all of its conditions."""
 
     verdict: Required[Verdict]
     status: int | Collection[int]
@@ -30,7 +30,7 @@ Classifier = Callable[[int, Headers, bytes], Verdict | None]
 
 
 def classifier(classify: object) -> Classifier:
-    """Check the option, in any of its forms."""
+    """Check the `classify` option, in any of its forms, and return it as one function."""
     if callable(classify):
         return lambda status, _headers, _body: classify(status)
     if isinstance(classify, Mapping):
@@ -54,6 +54,8 @@ def classifier(classify: object) -> Classifier:
 
 
 class _Rule:
+    """A `ClassifyRule` that has been checked, and can be matched against a response."""
+
     def __init__(self, where: str, rule: Any) -> None:
         try:
             _check_members(rule)
@@ -117,7 +119,7 @@ def _statuses(given: object) -> frozenset[object]:
 
 
 def _number(status: object) -> object:
-    """The names in a TOML table are text."""
+    """Convert a status that is given as text, as the keys of a TOML table are."""
     return int(status) if isinstance(status, str) and status.strip().isdecimal() else status
 
 

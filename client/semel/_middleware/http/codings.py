@@ -25,7 +25,7 @@ class Undecodable(Exception):
 
 
 class TooLarge(Undecodable):
-    """The content is over the limit. No more than about that much was made."""
+    """The decoded content is over the limit. Decoding stopped at about that size."""
 
 
 def codings(content_encoding: str) -> list[str]:
@@ -35,7 +35,10 @@ def codings(content_encoding: str) -> list[str]:
 
 
 def accepts(accept_encoding: str, coding: str) -> bool:
-    """A request that names no coding accepts none: in practice its sender cannot read one."""
+    """Whether an Accept-Encoding header allows a coding.
+
+    A request that names no coding accepts none: in practice its sender cannot read one.
+    """
     accepted = {}
     for entry in accept_encoding.lower().split(","):
         name, _, weight = entry.partition(";")

@@ -15,13 +15,13 @@ from semel.fingerprint import canonical_json, parse_pointers
 
 COMPARED_HEADERS = frozenset({"content-range", "content-type", "host", "x-http-method-override"})
 UPLOAD_HEADERS = "upload-"
-"""How the names begin that describe the file of a resumable upload, whose body may be empty."""
+"""The prefix of the headers that describe a resumable upload's file, whose body may be empty."""
 
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
 def path_fingerprints(request: Request) -> Fingerprints:
-    """For `key_only`, which compares nothing but the path."""
+    """The fingerprints under `key_only`, which compares nothing but the path."""
     return Fingerprints("http-key", "http-key2-" + text_fingerprint(request.route_path))
 
 
@@ -33,7 +33,10 @@ def fingerprints(
     ignored_headers: Collection[str],
     ignore_fields: Sequence[str],
 ) -> Fingerprints:
-    """`body` is as it was sent. `content` has its encoding undone, or is None if that failed."""
+    """Return a request's basic and strict fingerprints.
+
+    `body` is as it was sent. `content` has its encoding undone, or is None if that failed.
+    """
     content_type = request.header("content-type") or ""
     line = [request.method, *request.target()]
     sent = decoded = _body_value(content_type, body, ignore_fields)
@@ -48,7 +51,7 @@ def fingerprints(
     basic = "http-" + text_fingerprint([*line, sent])
     plain = "http2-" + text_fingerprint([*line, decoded, headers])
 
-    # The rules for three protocols. Records that were stored without them have the plain value.
+    # Uploads, JSON-RPC and GraphQL have their own rules. Records from before them hold `plain`.
     uploads = [n for n in request.header_names(UPLOAD_HEADERS) if n not in ignored_headers]
     call = _call_value(request, content_type, content, ignore_fields) if content else None
     if not (uploads or call):
@@ -93,7 +96,10 @@ def _call_value(
 
 
 def _has_query_and_its_hash(content: bytes) -> bool:
-    """Apollo adds a persisted query's text when the server asks. A retry has only the hash."""
+    """Whether a GraphQL call has both a persisted query's text and the hash of that text.
+
+    Apollo adds a persisted query's text when the server asks. A retry has only the hash.
+    """
     try:
         call = json.loads(content)
         digest = sha256(call["query"].encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""The sequence for an HTTP request, whichever framework received it."""
+"""Protects an HTTP request, whichever framework received it."""
 
 import asyncio
 import time
@@ -28,7 +28,7 @@ from semel.model import Result
 T = TypeVar("T")
 
 ATTEMPT = "semel.attempt"
-"""Where a protected request's scope or environ holds its attempt."""
+"""The key under which a protected request's scope or environ holds its attempt."""
 _WORK_ON_LOOP_BYTES = 16 * 1024
 _SECONDS_BETWEEN_WARNINGS = 60
 
@@ -40,7 +40,7 @@ def keyless(notes: MutableMapping[str, Any]) -> AbstractContextManager[object]:
 
 
 def _labels_of(request: Request) -> dict[str, str]:
-    """The query is left out, since it may hold credentials."""
+    """A request's own labels. The query is left out, since it may hold credentials."""
     path = request.path
     if not path.isascii():
         path = path.encode("latin-1", "replace").decode(errors="replace")
@@ -54,20 +54,23 @@ class Incoming(Protocol):
 
     request: Request
     notes: MutableMapping[str, Any]
-    """The scope or environ."""
+    """The ASGI scope or WSGI environ, where Semel keeps what it notes about the request."""
 
     async def read_body(self, rules: HttpRules) -> bytes:
-        """Read it within `max_body`, or refuse. What is read is kept for the app."""
+        """Read the body, or refuse one over `max_body`. What is read is kept for the app."""
 
     def rewind(self) -> None:
         """Let the next reader have the whole body."""
 
     async def account(self, guard: "HttpGuard") -> object:
-        """Ask `caller`."""
+        """Return the request's account, from the user's `caller`."""
 
 
 class HttpGuard(BaseGuard):
-    """What the ASGI, WSGI and Django middleware and the framework adapters all call."""
+    """Claims an HTTP request's key, and decides whether to replay, refuse or run the app.
+
+    Every HTTP middleware and framework adapter uses it.
+    """
 
     _next_warning_at = 0.0
 
@@ -136,7 +139,10 @@ class HttpGuard(BaseGuard):
         return HttpRun(self, begun, scope)
 
     def _note_missing_field(self) -> None:
-        """A mistyped pointer would otherwise leave a route unprotected in silence."""
+        """Count and warn of a request that lacks its key's field.
+
+        A mistyped pointer would otherwise leave a route unprotected in silence.
+        """
         rules = self.rules
         if rules.key_fields is None:
             return
@@ -144,7 +150,7 @@ class HttpGuard(BaseGuard):
         count(rules.attempt_options, "no_key", names)
         if (now := time.monotonic()) >= self._next_warning_at:
             self._next_warning_at = now + _SECONDS_BETWEEN_WARNINGS
-            # Whole, because the gateway's log leaves out a message's arguments.
+            # Formatted here, because the gateway's log leaves out a message's arguments.
             warning = f"a request to {rules.operation} runs unprotected: its key needs {names}"
             log.warning(warning)
 
@@ -152,20 +158,24 @@ class HttpGuard(BaseGuard):
         return self._compute(is_rewritten(result, request), replay, result, request)
 
     async def _compute(self, heavy: bool, function: Callable[..., T], *arguments: object) -> T:
+        """Call `function`, in a thread if it is `heavy` and would block the event loop."""
         if heavy and self.driver.suspends:
             return await asyncio.to_thread(function, *arguments)
         return function(*arguments)
 
 
 class HttpRun:
-    """One run of the app. The framework's part shows it the response, and then ends it."""
+    """One run of the app for a claimed key, which collects the response and records its ending.
+
+    The framework's adapter calls `start`, `add` and then `close`.
+    """
 
     whole = False
-    """The client needs no more to see the response as complete."""
+    """The response is complete as far as the client can tell."""
     handler_ran = True
     """False only if the framework shows that it refused the request by itself."""
     declared: Verdict | None = None
-    """The app's own word on this response, which outranks `classify`."""
+    """The app's own verdict on this response, which outranks `classify`."""
     doubt: str | None = None
     """Why the response must not be stored, whatever it says."""
     recorded_by: Callable[[Ending], Coroutine[Any, Any, None]] | None = None
@@ -198,7 +208,7 @@ class HttpRun:
         return self.whole
 
     def ending(self, error: BaseException | None = None) -> Ending:
-        """Say what the response means, or the app's exception if it raised one."""
+        """Return the ending for the response, or for the app's exception if it raised one."""
         buffer = self._buffer
         if error is None:
             if self._judged is None:
@@ -238,7 +248,7 @@ class HttpRun:
         return self._guard.record(self.attempt, ending)
 
     async def close(self, error: BaseException | None = None) -> None:
-        """The app is done. Record `ending`, unless the run has ended already."""
+        """End the run when the app is done: record `ending`, unless one is recorded already."""
         self.attempt.deactivate()
         try:
             if not self.ended:

@@ -1,4 +1,7 @@
-"""A JSON-RPC client numbers each request anew, and takes only an answer that has that number."""
+"""Reads a JSON-RPC request's id, and writes it into a replayed response.
+
+A JSON-RPC client numbers each request anew, and takes only an answer that has that number.
+"""
 
 import re
 from codecs import BOM_UTF8
@@ -9,7 +12,7 @@ import msgspec
 from semel._middleware.http import bodies
 
 NOT_COMPARED = ("/id", "/params/_meta/progressToken")
-"""MCP's clients repeat the id as a token for reports of progress."""
+"""The members left out of a fingerprint. MCP's clients repeat the id as a progress token."""
 
 _LINE_END = rb"(?:\r\n|\r|\n)"
 _DATA_LINES = re.compile(rb"(?<![^\r\n])(?:data:[^\r\n]*%s)+" % _LINE_END)
@@ -52,7 +55,7 @@ def _event_with_id(data_lines: bytes, new_id: bytes) -> bytes:
 
 
 def _message_with_id(message: bytes, new_id: bytes) -> bytes:
-    """The other members keep their text, so no number is rounded."""
+    """Replace the id of one JSON-RPC answer. Other members keep their text, so no number rounds."""
     try:
         members = _read_members(message.removeprefix(BOM_UTF8))
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""The keys that `key=` takes from a request's body and headers. They are a stored format."""
+"""Builds a key from the body fields and headers that `key=` names. This is a stored format."""
 
 import json
 from collections.abc import Sequence
@@ -16,7 +16,10 @@ from semel.limits import KEY_CHARACTERS
 
 
 class KeyFields:
-    """One JSON Pointer, or a list of pointers and header names whose values are joined."""
+    """Reads a key from a request, by one JSON Pointer or a list of pointers and header names.
+
+    The values of a list are joined.
+    """
 
     def __init__(self, key: object) -> None:
         names = [key] if isinstance(key, str) else key

@@ -31,7 +31,7 @@ def replay(result: Result, request: Request) -> Response:
     # An operator who resolves a key by hand may give no status, and any text in a header.
     status = result.code if 200 <= result.code <= 599 else 500 if result.failed else 200
     headers = [(n, v.encode("latin-1", "replace").decode("latin-1")) for n, v in result.headers]
-    headers = lasting(headers)  # Another writer may have stored more than the recorder does.
+    headers = lasting(headers)  # Another writer may have stored headers that this one drops.
     if header(headers, "access-control-allow-origin") not in ("*", request.header("origin")):
         headers = [each for each in headers if not is_cors(each[0])]
     if result.omitted:

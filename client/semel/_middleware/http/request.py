@@ -24,15 +24,15 @@ Field = tuple[str, object]
 
 @dataclass(slots=True)
 class Request:
-    """All of a request but its body. Text holds bytes as Latin-1, as in WSGI."""
+    """An HTTP request without its body. Text holds bytes as Latin-1, as in WSGI."""
 
     method: str
     path: str
     query: str
     header: Callable[[str], str | None]
-    """Takes a name in lower case. Repeated headers are joined with commas."""
+    """Returns a header's value, given its name in lower case. Repeats are joined with commas."""
     header_names: Callable[[str], Iterable[str]]
-    """Gives the names, in lower case, that start with a prefix."""
+    """Returns the header names, in lower case, that start with a prefix."""
     native: Any = None
     """What the user's callbacks take: the scope, the environ or the framework's request."""
     credential: str = ""
@@ -70,7 +70,7 @@ def by_name(fields: Sequence[Field]) -> list[Field]:
 
 
 def latin1(text: str) -> str:
-    """Respell a path that the server has decoded as UTF-8."""
+    """Convert a path that the server decoded as UTF-8 to its bytes as Latin-1, as in WSGI."""
     return text.encode(errors="surrogatepass").decode("latin-1")
 
 

@@ -1,4 +1,4 @@
-"""What is stored of an HTTP response, and what a refused request is sent."""
+"""Collects an HTTP response for storing, and builds the problem responses for refusals."""
 
 import json
 import math

@@ -19,7 +19,7 @@ from semel.receipts._routes import RouteHandle
 
 
 def may_be_stopped_retry(rules: HttpRules, status: int) -> bool:
-    """Whether a check's answer gives way to the key's.
+    """Whether a check's response with this status may be replaced by the key's answer.
 
     Under `key_only` it never does. Nothing is compared there, and a signature check may answer 400.
     """
@@ -31,7 +31,10 @@ class _NotARetry(Exception):
 
 
 class RetryLookup(HttpGuard):
-    """Reads one request as the route's guard does, and looks its key up in place of claiming it."""
+    """Finds out whether a request that a check stopped is a retry, and answers it if so.
+
+    It reads the request as the route's guard does, but looks the key up instead of claiming it.
+    """
 
     _record: Record | None = None
     _replay: Response | None = None
@@ -70,18 +73,21 @@ class RetryLookup(HttpGuard):
         raise _NotARetry
 
     def _note_missing_field(self) -> None:
-        """The request did not run, so it did not run unprotected."""
+        """Does nothing: the request did not run, so it did not run unprotected."""
 
     @property
     def can_find_out(self) -> bool:
-        """The key is in doubt, and a receipt or `reconcile` may settle it."""
+        """Whether the key is in doubt, and a receipt or `reconcile` may settle it."""
         record = self._record
         in_doubt = record is not None and record.previous_unknown
         running = record is not None and record.state is State.STARTED
         return in_doubt and not running and self.rules.attempt_options.on_unknown == "reconcile"
 
     async def answer(self, handle: RouteHandle | None, step: RunBlocking) -> Response | None:
-        """What to send, or None if the check's answer stands. `handle` is for `can_find_out`."""
+        """The response to send, or None if the check's own stands.
+
+        `handle` is needed only if `can_find_out`.
+        """
         record = self._record
         assert record is not None
         if self.can_find_out:

@@ -59,11 +59,11 @@ class HttpRules(Rules):
     challenge: str | None = None
 
     is_decorator: bool = False
-    """It protects one route, and runs after that route's authentication."""
+    """These rules are a decorator's, which protects one route and runs after its authentication."""
 
     is_http = True
     key_fields: KeyFields | None = field(init=False, default=None)
-    """What `key` names, unless it is a function."""
+    """The reader of the fields that `key` names. None if `key` is a function or is not given."""
     _key_headers: Collection[str] = field(init=False, default=())
     _compared_headers: frozenset[str] = field(init=False)
     _classifier: Classifier | None = field(init=False)
@@ -114,7 +114,10 @@ class HttpRules(Rules):
         self.compared = "path" if self.key_only else whole
 
     def _check_against_forgery(self) -> None:
-        """Middleware takes a delivery's key before the handler has checked its signature."""
+        """Refuse the `key_only` settings under which a forged webhook could take a real one's key.
+
+        Middleware takes a delivery's key before the handler has checked its signature.
+        """
         if self.on_unknown == "hold":
             raise TypeError(
                 'key_only cannot be combined with on_unknown="hold" here: a forged delivery that '
@@ -128,7 +131,7 @@ class HttpRules(Rules):
             )
 
     def covers(self, request: Request) -> bool:
-        """Whether the request is Semel's to look at. `when` is asked only if it may have a key."""
+        """Whether Semel should handle the request. `when` is asked only if it may have a key."""
         method = request.method.upper()
         listed = method not in _SAFE_METHODS if self.methods is None else method in self.methods
         if not listed or self.when is None or not self.looks_for_key(request):
@@ -146,7 +149,10 @@ class HttpRules(Rules):
         return self.no_key(request) if value is None else parse_key(value, self.key_header)
 
     def record_key(self, request: Request, key: str) -> str:
-        """Under `key_only`, one event that is sent to two paths of a route has two records."""
+        """Return the key under which the request's record is stored.
+
+        Under `key_only`, one event that is sent to two paths of a route has two records.
+        """
         if not (self.key_only and request.path_varies):
             return key
         # Its hash, since the path of a webhook may hold a secret.
@@ -154,6 +160,7 @@ class HttpRules(Rules):
         return joined([key, key_hash(path)])
 
     def no_key(self, request: Request) -> str | None:
+        """Refuse a request that has no key if it needs one, and otherwise return None."""
         if self.required and (self.methods is not None or request.method.upper() in _NEED_A_KEY):
             advice = f"Send the {self.key_header} header, with a value such as a UUID."
             if self.key_fields is not None:
@@ -242,7 +249,10 @@ class HttpRules(Rules):
         handler_ran: bool,
         may_have_acted: bool,
     ) -> Ending:
-        """`headers` are all that the app sent, where the result has only those that are stored."""
+        """Return the ending for a response.
+
+        `headers` are all that the app sent, where the result has only those that are stored.
+        """
         status = result.code
         by_status = default_verdict(status, headers, result.body)
         if by_status == "unused" and may_have_acted:
@@ -250,7 +260,7 @@ class HttpRules(Rules):
         if declared is None and self._classifier is not None:
             declared = self._classifier(status, headers, result.body)
         if self.key_only and by_status == "store" and not 200 <= status <= 299:
-            by_status = "retryable"  # Or a forged request's 400 would take the real one's key.
+            by_status = "retryable"  # Else a forged request's 400 takes the real one's key.
         return judge(
             result,
             failed=status >= 400,

@@ -8,9 +8,12 @@ from semel._middleware.http.response import Headers, header
 from semel._middleware.refusals import PROBLEM_HEADER, is_unsettled
 
 STAND_IF_COMMITTED = (307, 308, 401, 403)
-"""These free a key, unless the handler's writes commit. A 429 would invite a retry even then."""
+"""The statuses that free a key, but are stored if the handler's writes commit.
+
+A 429 is not one, since it would invite a retry even then.
+"""
 _NOT_ALLOWED_IN = (401, 403, 429)
-# A handler may pass these on from a dependency after it has acted.
+# A handler may pass these statuses on from a dependency after it has acted.
 _TRY_AGAIN = (408, 421, 423, 425)
 _REFUSAL_BYTES = 64 << 10
 

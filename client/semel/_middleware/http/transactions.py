@@ -1,4 +1,4 @@
-"""What becomes of the database writes of a route that has `receipt=`.
+"""Commits or rolls back the database writes of a route that has `receipt=`.
 
 A route that never commits has one transaction, which Semel commits with the response or rolls
 back. A route that commits for itself keeps its commits: the first carries an open receipt, and
@@ -31,11 +31,11 @@ from semel.receipts._routes import RouteHandle
 
 T = TypeVar("T")
 RunBlocking = Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]]
-"""Runs one step on a blocking handle, where its blocking does no harm."""
+"""Runs a coroutine that blocks on a database handle, somewhere that blocking does no harm."""
 
 
 class RouteTransaction:
-    """Serves a request with no key, whose rows fare as they would with one.
+    """Commits or rolls back a route's writes for a request with no key, just as with one.
 
     An adapter calls `begin`, and then `settle` with the route's response, or `abort` if it raised.
     Each may return an answer to send in place of the route's.
@@ -73,14 +73,14 @@ class RouteTransaction:
         return answer
 
     async def find_earlier(self) -> Response | None:
-        """The answer that an earlier attempt's receipt gives."""
+        """The response that an earlier attempt's receipt gives, if there is one."""
         return None
 
     async def flush(self) -> None:
         await self._step(self._handle.flush())
 
     async def settle(self, response: Response) -> Response | None:
-        """If this raises, `abort` follows."""
+        """Commits or rolls back, as the response decides. If this raises, call `abort`."""
         handle = self._handle
         handle.stop()
         ending = self._judge(response)
@@ -120,7 +120,10 @@ class RouteTransaction:
         return self._with_redirects_kept(ending)
 
     def _with_redirects_kept(self, ending: Ending) -> Ending:
-        """A route that writes and then redirects has succeeded, though a 307 alone frees a key."""
+        """Turns a redirect's ending into a success if the route has uncommitted writes.
+
+        A route that writes and then redirects has succeeded, though a 307 alone frees a key.
+        """
         kept = ending.if_committed
         return kept if kept and kept.failure is None and self._has_open_writes() else ending
 
@@ -137,7 +140,7 @@ class RouteTransaction:
             )
 
     async def _cannot_commit(self, ending: Ending) -> None:
-        """The route has caught a database error and not rolled back, or asked for a rollback."""
+        """Rolls back for a route that caught a database error, or that asked for a rollback."""
         handle, succeeded = self._handle, ending.failure is None or ending is ROLLED_BACK
         if succeeded and handle.autocommitted and self._has_open_writes():
             # Without Semel its earlier writes would stand, so the response would not be true.
@@ -179,7 +182,7 @@ class RouteTransaction:
 
 
 class ReceiptTransaction(RouteTransaction):
-    """Serves a request that has a key."""
+    """The transaction of a request that has a key, whose commit also writes the receipt."""
 
     _lost_to_rival = False
     """A rival attempt's receipt was in the way of this one's."""
@@ -268,7 +271,7 @@ class ReceiptTransaction(RouteTransaction):
             raise ReceiptError("another attempt at this request has committed first")
 
     async def _run_after(self, ending: Ending, *, enclosed: bool) -> None:
-        """The receipt runs it, just before the key is completed."""
+        """Does nothing: `Receipt` runs `after=`, just before the key is completed."""
 
     async def _rollback(self) -> None:
         # No receipt will shut out an earlier owner.
@@ -277,7 +280,12 @@ class ReceiptTransaction(RouteTransaction):
         await super()._rollback()
 
     async def _join(self, ending: Ending, *, apart: bool) -> None:
-        """Ends the attempt of a route that has committed, once its receipt has the response."""
+        """Adds the response to a committed route's open receipt, and ends the attempt.
+
+        `apart` writes it on another connection.
+
+        `apart` writes it on another connection.
+        """
         self._run.recorded_by = None
         if (result := _result_of(ending)) is None:
             return await self._hold(ending.message)
@@ -305,7 +313,10 @@ class ReceiptTransaction(RouteTransaction):
         await self._guard.record(self._attempt, ending)
 
     async def _hold(self, message: str = "") -> None:
-        """An open receipt forbids a second run, and no retry can settle it."""
+        """Leaves the key held, for a route that committed but has no response to replay.
+
+        An open receipt forbids a second run, and no retry can settle it.
+        """
         note = "it committed, and has no response to replay"
         ending = unknown(f"{note}: {message}" if message else note)
         await self._record(ending)

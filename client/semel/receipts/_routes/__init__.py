@@ -1,4 +1,4 @@
-"""A route's database handle, which the route may commit and roll back as it likes.
+"""Hooks into a route's database handle, which the route may commit and roll back as it likes.
 
 There is one module for each library. Each sees the route's commits coming, so that the first can
 carry the receipt, and otherwise leaves the handle as the route expects to find it.
@@ -18,8 +18,11 @@ Write = Callable[[Database], Coroutine[Any, Any, None]]
 
 
 class RouteHandle(ABC):
-    """`start` comes before the route, and `stop` after it. If the route has not `committed` by
-    then, `commit` or `rollback` follows. Pass every coroutine to `run`."""
+    """Controls a route's connection or session, so that its first commit carries the receipt.
+
+    `start` comes before the route, and `stop` after it. If the route has not `committed` by then,
+    `commit` or `rollback` follows. Pass every coroutine to `run`.
+    """
 
     committed = False
     """The route has committed for itself."""
@@ -30,11 +33,12 @@ class RouteHandle(ABC):
         self.database = database
 
     def run(self, step: Coroutine[Any, Any, T]) -> Awaitable[T]:
+        """Runs one of this class's coroutines in the way that its library needs."""
         return step
 
     @abstractmethod
     def trial(self, *, writes: bool) -> AbstractAsyncContextManager[Database]:
-        """For statements of Semel's that must leave the handle as it was."""
+        """Gives a block for Semel's own statements, which leaves the handle as it was."""
 
     @abstractmethod
     async def start(self, before_commit: Write) -> None:
@@ -50,16 +54,16 @@ class RouteHandle(ABC):
     @property
     @abstractmethod
     def failed(self) -> bool:
-        """A statement has failed, so the open transaction can only be rolled back."""
+        """Whether a statement has failed, so that the open transaction can only be rolled back."""
 
     @property
     def marked_for_rollback(self) -> bool:
-        """The framework will roll the open transaction back, after an error or on request."""
+        """Whether the framework will roll the transaction back, after an error or on request."""
         return False
 
     @property
     def enclosed(self) -> bool:
-        """The route ran inside a transaction that its caller began and has yet to end."""
+        """Whether the route ran inside a transaction that its caller began and has yet to end."""
         return False
 
     @abstractmethod
@@ -76,7 +80,10 @@ class RouteHandle(ABC):
 
 
 def route_handle(handle: object) -> RouteHandle:
-    """Raises ReceiptError for one that cannot carry a receipt, so call it before the Claim."""
+    """Returns the `RouteHandle` for a connection or session.
+
+    It raises ReceiptError for one that cannot carry a receipt, so call it before the Claim.
+    """
     database = database_for(handle)
     database.check()
     route: RouteHandle = import_module(f"{__name__}.{database.library}").adapt(database)

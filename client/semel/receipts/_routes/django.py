@@ -1,4 +1,4 @@
-"""A view's Django connection.
+"""Adds the receipt to a view's commit on a Django connection.
 
 A view commits by leaving its outermost `atomic()` block. Inside Semel's transaction that block is
 only a savepoint, so importing this module wraps `Atomic`, to commit as such a block ends.
@@ -30,7 +30,7 @@ class _DjangoRoute(RouteHandle):
     _connection: Any
     _write: Write
     _block: Atomic | None = None
-    """Semel's own."""
+    """The `atomic()` block that Semel opened around the view."""
     views_block: Atomic | None = None
     """The open block whose end is a commit."""
 
@@ -127,7 +127,10 @@ def _route_of(block: Atomic) -> _DjangoRoute | None:
 
 
 def _is_the_apps() -> bool:
-    """Django and Semel open blocks of their own, as in `get_or_create`. Those are no commits."""
+    """Whether the app's own code is opening this `atomic()` block.
+
+    Django and Semel open blocks of their own, as in `get_or_create`, and those are not commits.
+    """
     frame: Any = sys._getframe(2)
     while (module := frame.f_globals.get("__name__", "")).startswith("semel._attempt.commits"):
         frame = frame.f_back

@@ -1,5 +1,8 @@
-"""A route's psycopg connection. It has no events, so the route gets wrappers of the two methods
-that commit, set on that one connection for as long as the route runs."""
+"""Adds the receipt to a route's commit on a psycopg connection.
+
+psycopg has no events, so the two methods that commit are wrapped, on that one connection and for as
+long as the route runs.
+"""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -80,6 +83,7 @@ class _PsycopgRoute(RouteHandle):
         await self._note_commit()
 
     async def _carry(self) -> None:
+        """Writes the receipt into the transaction, and saves the login for `commit_apart`."""
         if not self.failed:
             info = self._connection.info
             self._login = {**info.get_parameters(), "password": info.password or None}

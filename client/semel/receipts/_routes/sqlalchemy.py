@@ -1,4 +1,7 @@
-"""A route's SQLAlchemy session or connection. Public events show its commits."""
+"""Adds the receipt to a route's commit on a SQLAlchemy session or connection.
+
+SQLAlchemy's public events show the commits.
+"""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
@@ -23,7 +26,7 @@ def adapt(database: SQLAlchemyDatabase) -> RouteHandle:
 
 
 class _ConnectionRoute(RouteHandle):
-    """The connection is not in a transaction when the route starts."""
+    """The route handle for a `Connection`, which is not in a transaction when the route starts."""
 
     database: SQLAlchemyDatabase
     _write: Write
@@ -35,7 +38,7 @@ class _ConnectionRoute(RouteHandle):
         self._connection: Connection | None = None
 
     def run(self, step: Coroutine[Any, Any, T]) -> Awaitable[T]:
-        """The steps here are blocking code, which an async handle runs in a greenlet."""
+        """Runs a step, which is blocking code, in a greenlet if the handle is async."""
         if self.database.suspends:
             return self.database.run_sync(lambda: finish(step))
         return step
@@ -117,6 +120,8 @@ class _ConnectionRoute(RouteHandle):
 
 
 class _SessionRoute(_ConnectionRoute):
+    """The route handle for a `Session`, in which a dependency may have begun a transaction."""
+
     _callers: object = None
     """The transaction that a dependency began, and will end."""
     _savepoint: Any = None
@@ -156,7 +161,7 @@ class _SessionRoute(_ConnectionRoute):
             self._committing = True
 
     def _connection_commits(self, connection: Connection) -> None:
-        """The route may go round its session, with `session.connection().commit()`."""
+        """Catches a commit that bypasses the session, as `session.connection().commit()` does."""
         if not (self.committed or self._committing):
             super()._connection_commits(connection)
 
