@@ -157,6 +157,48 @@ def test_the_gateways_own_answers_can_be_read_by_sdks_and_by_pages(open_shop, mo
     ] * 5
 
 
+ORIGIN = "Origin: https://shop.example"
+NO_SWEEPS = replace(TIMINGS, sweep=600)
+
+
+def test_a_slow_body_gets_the_same_headers_from_either_timer(open_shop):
+    hasty = open_shop(timings=NO_SWEEPS, client_timeout="100ms")
+    from_app = hasty.raw(hasty.head(ORIGIN) + b"p")
+    shop = open_shop(timings=NO_SWEEPS, client_timeout="600s")
+    with shop.connect(shop.head(ORIGIN, "Expect: 100-continue")) as connection:
+        assert connection.recv(1000).startswith(b"HTTP/1.1 100")  # The app is reading the body.
+        idle_for(shop, 605)
+        from_connection = read_response(connection)
+    assert problem(from_connection) == (408, "too-slow")
+    assert from_connection.headers["Access-Control-Allow-Origin"] == "https://shop.example"
+    for answer in (from_app, from_connection):
+        del answer.headers["Date"]
+    assert from_connection.headers == from_app.headers
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [(b"zz\r\n", (400, "malformed")), (b"0\r\nA: " + b"b" * 2**20, (431, "headers-too-large"))],
+    ids=["bad chunk", "long trailer"],
+)
+def test_a_page_can_read_the_refusal_of_a_bad_body(open_shop, body, expected):
+    shop = open_shop()
+    answer = shop.raw(shop.head(ORIGIN, length=None) + body)
+    assert problem(answer) == expected
+    assert answer.headers["Access-Control-Allow-Origin"] == "https://shop.example"
+    assert (answer.headers.get_list("Connection"), shop.service.runs) == (["close"], 0)
+
+
+def test_a_refused_head_gets_no_cors_headers_from_the_request_before_it(open_shop):
+    shop = open_shop()
+    with shop.connect(shop.head(ORIGIN) + b"pay") as connection:
+        assert read_response(connection).status_code == 201
+        connection.sendall(b"GET / HTTP/1.1\r\n\r\n")
+        answer = read_response(connection)
+    assert problem(answer) == (400, "malformed")
+    assert "Access-Control-Allow-Origin" not in answer.headers
+
+
 def test_a_library_that_lacks_a_name_stops_the_start(open_shop, monkeypatch):
     def without(name, kind):
         def init(self, *args, original=kind.__init__, **kwargs):

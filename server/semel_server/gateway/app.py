@@ -7,7 +7,7 @@ from functools import partial
 
 from semel.asgi import Receive, Scope, Send
 from semel_server.gateway.exchange import Traffic
-from semel_server.gateway.headers import RequestHeaders
+from semel_server.gateway.headers import RawHeaders, RequestHeaders
 from semel_server.gateway.problems import GatewayProblem, Refused
 from semel_server.gateway.proxy import CutShort
 from semel_server.gateway.routes import HttpRoute, route_for
@@ -33,6 +33,10 @@ class GatewayApp:
         self._telemetry = telemetry
         self._headers = RequestHeaders(settings.believed, settings.caller_header)
 
+    def cors_headers(self, scope: Scope) -> RawHeaders:
+        """The CORS headers for a refusal of this request, by the app or by its connection."""
+        return route_for(self._routes, scope["method"], scope["path"]).cors_headers(scope)
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["client"] is None:
             return  # It was reset before it was accepted.
@@ -42,7 +46,7 @@ class GatewayApp:
         route = route_for(self._routes, scope["method"], scope["path"])
         report = partial(self._telemetry.request, route.name)
         scope[TRANSIT] = transit = Transit(
-            scope, receive, send, self._traffic, route.protection, route.cors_headers, report
+            scope, receive, send, self._traffic, route.protection, self.cors_headers, report
         )
         self._traffic.in_flight[transit] = asyncio.current_task()
         try:

@@ -1,7 +1,9 @@
 """Which headers cross the gateway, in each direction."""
 
 import re
+import time
 from collections.abc import Iterable, Sequence
+from email.utils import formatdate
 from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_address
 
@@ -28,6 +30,15 @@ _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 def values(headers: Iterable[tuple[bytes, bytes]], name: bytes) -> list[bytes]:
     return [value for other, value in headers if other == name]
+
+
+def date_header() -> tuple[bytes, bytes]:
+    return _date_header(int(time.time()))
+
+
+@lru_cache(1)
+def _date_header(second: int) -> tuple[bytes, bytes]:
+    return b"date", formatdate(second, usegmt=True).encode()
 
 
 def _named_by_connection(headers: RawHeaders) -> set[bytes]:

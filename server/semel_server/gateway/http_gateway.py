@@ -29,7 +29,11 @@ class HttpGateway(Gateway):
         app = GatewayApp(settings, self.routes(upstream, caller), self._traffic, self._telemetry)
         report = self._telemetry.unread_request
         bounds = ConnectionLimits(
-            settings.max_connections, settings.client_timeout, self._timings, report
+            settings.max_connections,
+            settings.client_timeout,
+            self._timings,
+            report,
+            app.cors_headers,
         )
         self._listener = Listener(app, bounds)
         self._telemetry.connections = self._listener.connections

@@ -42,13 +42,16 @@ class Refused(Exception):
         self.problem = problem
         self.detail = detail
 
-    def answer(self) -> tuple[int, RawHeaders, bytes]:
+    def answer(self, cors: RawHeaders, *, closing: bool = False) -> tuple[int, RawHeaders, bytes]:
+        """The status, headers and body to send, whether the app or the connection sends them."""
         problem = self.problem
         response = problem_document(
             problem.slug, problem.status, problem.title, self.detail, problem.retry_after
         )
         headers = [(name.lower().encode(), value.encode()) for name, value in response.headers]
-        return response.status, headers, response.body
+        if closing or problem is GatewayProblem.TOO_SLOW:
+            headers.append((b"connection", b"close"))
+        return response.status, headers + cors, response.body
 
 
 def instead_of_upstream(problem: GatewayProblem, *, may_have_run: bool) -> tuple[Refused, Verdict]:

@@ -1,15 +1,12 @@
 """One HTTP request on its way through the gateway."""
 
 import asyncio
-import time
 from collections.abc import Callable
-from email.utils import formatdate
-from functools import lru_cache
 
 from semel._for_server.http import Message, Problem, Refusal
 from semel.asgi import Receive, Scope, Send
 from semel_server.gateway.exchange import Exchange, Traffic
-from semel_server.gateway.headers import CHUNK_BYTES, RawHeaders
+from semel_server.gateway.headers import CHUNK_BYTES, RawHeaders, date_header
 from semel_server.gateway.insides.connection import ARRIVAL, Arrival, ClientConnection
 from semel_server.gateway.problems import GatewayProblem, Refused
 from semel_server.gateway.route_settings import ProtectionSettings
@@ -82,11 +79,8 @@ class Transit(Exchange):
 
     def answer_to(self, refused: Refused) -> tuple[int, RawHeaders, bytes]:
         """The status, headers and body of one of the gateway's own answers."""
-        status, headers, body = refused.answer()
         self.problem = refused.problem.slug
-        if refused.problem is GatewayProblem.TOO_SLOW:
-            headers.append((b"connection", b"close"))
-        return status, headers + self._cors_headers(self.scope), body
+        return refused.answer(self._cors_headers(self.scope))
 
     async def refuse(self, refused: Refused) -> None:
         """Answer with a problem, or cut a response that has begun."""
@@ -152,7 +146,7 @@ class Transit(Exchange):
                 self.problem = named.get(b"idempotency-problem", b"").decode()
         if b"date" in named:
             return start
-        return {**start, "headers": [*start["headers"], (b"date", _date(int(time.time())))]}
+        return {**start, "headers": [*start["headers"], date_header()]}
 
     async def _send_large_replay(self, body: bytes) -> None:
         """In parts, so that it is counted until the client has taken it."""
@@ -161,8 +155,3 @@ class Transit(Exchange):
         for at in range(0, len(body), CHUNK_BYTES):
             part, more = body[at : at + CHUNK_BYTES], at + CHUNK_BYTES < len(body)
             await self._deliver({"type": "http.response.body", "body": part, "more_body": more})
-
-
-@lru_cache(1)
-def _date(second: int) -> bytes:
-    return formatdate(second, usegmt=True).encode()

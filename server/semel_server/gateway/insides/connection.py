@@ -20,7 +20,7 @@ from uvicorn.server import ServerState
 
 from semel._for_server.http import Message
 from semel.asgi import Send
-from semel_server.gateway.headers import MAX_HEAD_BYTES, RawHeaders
+from semel_server.gateway.headers import MAX_HEAD_BYTES, RawHeaders, date_header
 from semel_server.gateway.insides.output import CoalescingWriter
 from semel_server.gateway.problems import GatewayProblem, Refused
 from semel_server.gateway.request_head import asks_for_websocket, check_head, head_too_large
@@ -32,12 +32,17 @@ ARRIVAL = "semel.arrival"
 
 @dataclass(frozen=True)
 class ConnectionLimits:
-    """`report` is told of each refusal, since the app never sees these requests whole."""
+    """The limits on clients' connections, and what a connection needs to refuse a request.
+
+    `report` is told of each refusal, since the app never sees these requests whole.
+    """
 
     max_connections: int
     client_timeout: float
     timings: GatewayTimings
     report: Callable[[GatewayProblem], None]
+    cors_headers: Callable[[Any], RawHeaders]
+    """Takes a request's scope, since the request's task may not have started yet."""
 
 
 @dataclass(slots=True)
@@ -275,12 +280,14 @@ class ClientConnection(HttpToolsProtocol):
                 return self.cut()
         elif self._awaited is _Awaited.BODY:
             return self.cut()  # It has had its answer.
+        has_head = self._awaited is _Awaited.BODY
+        cors = self._bounds.cors_headers(self.cycle.scope) if has_head else []
         self._abandon_requests()
         self._expect(_Awaited.NOTHING)
         self._bounds.report(refused.problem)
-        status, headers, body = refused.answer()
+        status, headers, body = refused.answer(cors, closing=True)
         if not self.transport.is_closing():
-            self.transport.write(_head(status, [*headers, (b"connection", b"close")]) + body)
+            self.transport.write(_head(status, [*headers, date_header()]) + body)
 
 
 class _EnoughRequests(Exception):
