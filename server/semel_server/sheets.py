@@ -47,7 +47,7 @@ csv.field_size_limit(max(csv.field_size_limit(), limits.RESULT_BYTES))
 
 @dataclass
 class SheetRow:
-    """One record of a file. A `request` with neither a result nor `not_run` is to be left alone."""
+    """One row of a file. A `request` with neither a result nor `not_run` is to be left alone."""
 
     line: int
     request: pb.ResolveRequest
@@ -60,7 +60,10 @@ class SheetRow:
 
 
 def write_entries(entries: Sequence[pb.Entry], form: Form = "csv") -> bytes:
-    """The rows have blank cells for a finding, so the file can be filled in and read back."""
+    """Write records as a file.
+
+    The rows have blank cells for a finding, so the file can be filled in and read back.
+    """
     rows = [_cells_of(entry) for entry in entries]
     if form == "jsonl":
         pairs = zip(rows, entries, strict=True)
@@ -73,7 +76,7 @@ def write_entries(entries: Sequence[pb.Entry], form: Form = "csv") -> bytes:
 
 
 def write_outcomes(outcomes: Iterable[tuple[SheetRow, str]], form: Form = "csv") -> bytes:
-    """What became of each row."""
+    """Write a file that says what became of each row."""
     rows = [
         {"line": row.line, **{name: getattr(row.request, name) for name in _NAME}, "result": text}
         for row, text in outcomes
@@ -82,7 +85,7 @@ def write_outcomes(outcomes: Iterable[tuple[SheetRow, str]], form: Form = "csv")
 
 
 def read_rows(data: bytes) -> list[SheetRow]:
-    """Raises ValueError if the file as a whole cannot be read."""
+    """Parse a CSV or JSON file. Raises ValueError if the file as a whole cannot be read."""
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ValueError("this is a spreadsheet's own format, so export it as CSV")
     text = data.decode(json.detect_encoding(data), errors="replace")
@@ -155,7 +158,7 @@ def _from_csv(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def _header(lines: list[str]) -> tuple[int, str, list[str]]:
-    """Its place, its delimiter and its columns. A title may come before it."""
+    """Find the header: its place, its delimiter and its columns. A title may come before it."""
     for place, line in enumerate(lines[:100]):
         for delimiter in ",;\t|":
             cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
@@ -265,21 +268,24 @@ def _text(cells: Mapping[str, Any], column: str) -> str:
 
 
 def _whole(cells: Mapping[str, Any], column: str) -> str:
-    """A cell that is stored or matched as it is."""
+    """A cell's exact text, for storing or matching. Raises ValueError if it was not UTF-8."""
     if _UNREADABLE in (text := _text(cells, column)):
         raise ValueError(f"its {column} is not UTF-8, so save the file as CSV UTF-8")
     return text
 
 
 def _number(cells: Mapping[str, Any], column: str) -> int:
-    """0 for a blank cell. A spreadsheet may have written 201 as 201.00."""
+    """A cell's whole number, or 0 if it is blank. A spreadsheet may write 201 as 201.00."""
     if found := re.fullmatch(r"([0-9]{0,9})([.,]0{1,2})?", _text(cells, column).strip()):
         return int(found[1] or 0)
     raise ValueError(f"its {column} must be a whole number")
 
 
 def _refuse_mixed_up(rows: list[SheetRow], key_cells: list[object]) -> None:
-    """Sorting only some of the columns puts one record's finding beside another's name."""
+    """Refuse the rows whose `key` cell belongs to another row's record.
+
+    Sorting only some of the columns puts one record's finding beside another's name.
+    """
     keys = {row.request.key for row in rows}
     for row, shown in zip(rows, key_cells, strict=True):
         if isinstance(shown, str) and shown and shown != row.request.key and shown in keys:

@@ -20,7 +20,7 @@ _SOURCES = {
 
 
 class RunVerdictKind(StrEnum):
-    """Each value is the short form, which lists show."""
+    """The possible verdicts. Each value is the short form, which lists show."""
 
     ONCE = "ran once"
     NOT_RUN = "did not run"
@@ -37,6 +37,8 @@ class RunVerdictKind(StrEnum):
 
 
 class RunVerdict(NamedTuple):
+    """How often a key's work ran, in words and as bounds."""
+
     kind: RunVerdictKind
     title: str
     text: str
@@ -47,6 +49,7 @@ class RunVerdict(NamedTuple):
 
 
 def verdict(history: pb.HistoryResponse) -> RunVerdict:
+    """The verdict on a key, allowing for any writes that its store has lost."""
     told = verdict_in_list(history.entry)
     if not history.HasField("loss"):
         return told
@@ -63,7 +66,7 @@ def verdict(history: pb.HistoryResponse) -> RunVerdict:
 
 
 def verdict_in_list(entry: pb.Entry) -> RunVerdict:
-    """By the record alone. A list does not say whether the store has lost writes."""
+    """The verdict from the record alone. A list does not say whether the store has lost writes."""
     if entry.record.state == base.STATE_ABSENT:
         text = "The key was never used here, or Semel has forgotten it."
         return RunVerdict(RunVerdictKind.NO_RECORD, "There is no record", text, 0, None)
@@ -89,6 +92,7 @@ def shows_a_run(entry: pb.Entry) -> bool:
 
 
 def _protected(entry: pb.Entry, successes: int) -> tuple[RunVerdictKind, str, str]:
+    """The kind, title and text of the verdict on a key that was not merely observed."""
     record, runs = entry.record, entry.runs
     if record.state == base.STATE_EXPIRED:
         return _expired(runs)
@@ -128,7 +132,7 @@ def _protected(entry: pb.Entry, successes: int) -> tuple[RunVerdictKind, str, st
 
 
 def _failed(entry: pb.Entry, successes: int) -> tuple[RunVerdictKind, str, str]:
-    """The stored result is an error, and one run at most has succeeded."""
+    """The verdict on a key whose stored result is an error, where one run at most succeeded."""
     code, runs = entry.record.result.code, entry.runs
     error = f"an error with {'status' if entry.http else 'code'} {code}" if code else "an error"
     others = runs.at_most - runs.at_least

@@ -1,4 +1,4 @@
-"""What the command line and the console both say to operators, and read from them."""
+"""Text helpers that the command line and the console share, for output and for pasted input."""
 
 import re
 from collections.abc import Iterable
@@ -17,12 +17,12 @@ _HEADER_NAME = re.compile(f"^(x-)?idempotency[-_ ]?key[{_AROUND}]*[:=]", re.IGNO
 
 
 def plain(text: str) -> str:
-    """Spells out escapes, line breaks, direction marks and whatever else a display would obey."""
+    """Escape control characters, line breaks and direction marks, so that a display obeys none."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def pasted(text: str) -> str:
-    """No key or scope holds a line break or a tab, so those came with the paste."""
+    """Strip the line breaks and tabs that came with a paste. No key or scope holds one."""
     return text.strip("\r\n\t")
 
 
@@ -42,7 +42,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def utc(instant: Timestamp) -> str:
-    """Everyone who is sent a link reads the same time, and it is that of the logs."""
+    """Format a time in UTC, so that it matches the logs and reads the same for everyone."""
     moment = instant.ToDatetime()
     return f"{moment.day} {moment:%b %Y, %H:%M:%S} UTC"
 

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class BackgroundServer:
-    """Serves inside `with`."""
+    """Runs a server on its own thread and event loop, for the length of a `with` block."""
 
     def __init__(
         self,

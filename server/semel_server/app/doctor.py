@@ -1,4 +1,4 @@
-"""Looks for what weakens a deployment's promises, and says what to do about it."""
+"""The checks of `semel doctor`, which find what weakens a deployment and say how to fix it."""
 
 import contextlib
 import re
@@ -23,7 +23,7 @@ from semel_server.trust.recovery import inspect
 
 # In seconds. Well inside the margin by which a copy in Redis ends before its record.
 MAX_SKEW = 1.0
-# Transaction ids left. Postgres warns from the first, and stops writing at 3,000,000.
+# Transaction ids left. Postgres warns at 40,000,000, and stops writing at 3,000,000.
 _WRAPAROUND_IS_NEAR = 40_000_000
 _WRAPAROUND_IS_IN_SIGHT = 500_000_000
 
@@ -35,6 +35,8 @@ _USE_NTP = (
 
 
 class Check(NamedTuple):
+    """The result of one check, with advice if it did not pass."""
+
     status: Literal["ok", "warning", "failure"]
     check: str
     detail: str
@@ -42,7 +44,7 @@ class Check(NamedTuple):
 
 
 async def examine(config: Config, timings: Timings) -> dict[str, list[Check]]:
-    """Findings by what they are about."""
+    """Run every check. Returns the results by subject: each store, Redis and the server."""
     report = {}
     for url, name in store_urls(config).items():
         try:
@@ -50,7 +52,7 @@ async def examine(config: Config, timings: Timings) -> dict[str, list[Check]]:
         except (StoreError, ConfigError) as error:
             cause = str(error).removeprefix("store: ")
             report[f"store {name}"] = [Check("failure", "connection", cause, _UNREACHABLE)]
-        # Whatever keeps the store or Redis from being read has a finding of its own.
+        # A store or a Redis that cannot be read is reported by its own connection check.
         with contextlib.suppress(StoreError, ConfigError):
             report[f"store {name}"] += await _contents(config, url, timings)
     if config.redis:
@@ -83,6 +85,7 @@ async def _store(url: str, timings: Timings) -> list[Check]:
 
 
 async def _contents(config: Config, url: str, timings: Timings) -> list[Check]:
+    """Check a store for lost writes, clock steps and records that need rekeying."""
     async with reach(config, url, timings) as lookout:
         loss, clock, _ = await inspect(lookout)
         findings = [Check("ok", "lost writes", "none has been found")]

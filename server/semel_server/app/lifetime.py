@@ -1,4 +1,4 @@
-"""Starting and stopping, as the server, the gateway and the console all do it."""
+"""The start-up and shutdown that the server, the gateway and the console share."""
 
 from abc import ABC, abstractmethod
 from contextlib import AsyncExitStack
@@ -6,13 +6,13 @@ from typing import Self
 
 
 class Lifetime(ABC):
-    """Runs inside `async with`. A start that fails undoes the steps that it has taken."""
+    """The base of a service that runs inside `async with`. A failed start undoes its steps."""
 
     _cleanup: AsyncExitStack
 
     @abstractmethod
     async def _start(self) -> None:
-        """Push onto `_cleanup` whatever undoes each step."""
+        """Start the service, and push onto `_cleanup` whatever undoes each step."""
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as cleanup:

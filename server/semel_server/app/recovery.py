@@ -1,4 +1,4 @@
-"""Reaches a store and its witness without a server, and carries out an operator's decision."""
+"""Opens a store without a server, and carries out an operator's `semel recover` decision."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -25,6 +25,8 @@ class RecoveryError(Exception):
 
 
 class OperatorDecision(NamedTuple):
+    """What an operator told `semel recover` to do, with their name and reason."""
+
     choice: Choice
     who: str
     reason: str
@@ -36,7 +38,10 @@ class OperatorDecision(NamedTuple):
 async def reach(
     config: Config, url: str, timings: Timings, *, unsealing: bool = False
 ) -> AsyncIterator[Lookout]:
-    """The store is not opened, so nothing is created or migrated."""
+    """Connect to a store and its Redis witness, and yield a `Lookout` on them.
+
+    The store is not opened, so nothing is created or migrated.
+    """
     async with AsyncExitStack() as stack:
         store, front, keyring = store_for(url, timings), None, Keyring(config.encryption_keys)
         stack.push_async_callback(store.close)
@@ -50,7 +55,10 @@ async def reach(
 
 
 async def decide(lookout: Lookout, decision: OperatorDecision) -> WrittenBack | None:
-    """Returns what was written back from Redis, if the decision and the settings call for that."""
+    """Carry out the operator's decision, or raise RecoveryError.
+
+    Returns what was written back from Redis, if the decision and the settings call for that.
+    """
     choice, who, reason, _ = decision
     finding, clock, _ = await recovery.inspect(lookout)
     await lookout.store.open()  # a backup may be older than the schema
@@ -69,6 +77,7 @@ async def decide(lookout: Lookout, decision: OperatorDecision) -> WrittenBack | 
 
 
 async def _write_back(lookout: Lookout, finding: Finding, who: str) -> WrittenBack | None:
+    """Restore lost results from their copies in Redis, if that is safe."""
     if lookout.witness is None:
         if finding.copies or finding.branch:
             raise RecoveryError(

@@ -1,4 +1,4 @@
-"""Gives a running server the callers and namespaces of its changed settings file."""
+"""Reloads a running server's callers and namespaces when its settings file changes."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ _RELOADED = ("callers", "namespaces", "confirm_move")
 
 
 class Reloader:
-    """Reloads on `ask`, and when the file changes. `semel serve` runs it and calls `ask` on SIGHUP.
+    """Reloads the settings when the file changes, or when `semel serve` calls `ask` on SIGHUP.
 
     `read` gathers the settings afresh, or raises ConfigError. `path` is the file among them.
     """
@@ -77,7 +77,7 @@ class Reloader:
         self._server.recorder.settings_refused = False
 
     async def _apply(self, running: Config, wanted: Config) -> None:
-        """Changes all that it can, or nothing."""
+        """Apply all of the reloadable settings, or none of them."""
         server = self._server
         # Namespaces name regions, so they were checked against the wrong ones.
         if (wanted.region, wanted.regions) != (running.region, running.regions):
@@ -85,7 +85,7 @@ class Reloader:
         config = running.model_copy(update={name: getattr(wanted, name) for name in _RELOADED})
         if config == running:
             return
-        Access(running.callers).replace(config.callers)  # a rehearsal: routes cannot be put back
+        Access(running.callers).replace(config.callers)  # a dry run: routes cannot be put back
         counts = {name: NamespaceCounts() for name in config.served_namespaces}
         server.recorder.namespaces = counts | server.recorder.namespaces
         await server.routing.apply(config)
@@ -94,9 +94,10 @@ class Reloader:
 
 
 def _refuse_if_cut(running: Config, wanted: Config) -> None:
-    """A file that is cut at a line may still parse. It can lack settings, but has no new values.
+    """Raise ConfigError if the settings file looks truncated.
 
-    So a namespace, or one of its settings, is not taken away merely because the file lacks it.
+    A file that is cut at a line may still parse. It can lack settings, but has no new values. So a
+    namespace, or one of its settings, is not taken away merely because the file lacks it.
     """
     missing = []
     for name, old in running.served_namespaces.items():

@@ -49,7 +49,7 @@ class _RunningStore(NamedTuple):
 
 
 class Routing:
-    """A server's stores and routes. `Server` gives it a configuration at the start and on a reload.
+    """Holds a server's stores and routes, and applies its configuration at start and on reload.
 
     `routes`, `engines` and `links` change in place, so whoever holds them follows. The main store
     comes first. `given` stores stand in for the stores at those URLs.
@@ -120,7 +120,10 @@ class Routing:
         await _stop((self._dropped | self._running).values())
 
     def announce(self) -> None:
-        """Log what the start found. Not earlier, so that a start that fails says one thing."""
+        """Log the state of each store at start-up.
+
+        It is called last, so that a start that fails logs only its error.
+        """
         for url, (engine, heartbeat) in self._running.items():
             link = engine.link
             if not link.up:
@@ -130,7 +133,7 @@ class Routing:
                 log.info("store_file", extra={"store": link.name, **about})
 
     def can_serve(self) -> bool:
-        """False only while no store has ever answered, and Redis knows of none either."""
+        """Whether any store has ever answered, or Redis has copies from one."""
         return any(link.identity or link.trust.copies.name for link in self.links)
 
     def troubles(self) -> list[str]:
@@ -184,7 +187,7 @@ class Routing:
     async def _record_changes(
         self, config: Config, running: Mapping[str, _RunningStore], routes: Mapping[str, Route]
     ) -> list[Route]:
-        """Returns the routes that must wait."""
+        """Note new and moved routes in the main store. Returns those not yet noted."""
         main = running[config.store_url].engine.link
         changed = [route for route in routes.values() if route not in self.routes.values()]
         if self._config is None:
@@ -198,6 +201,7 @@ class Routing:
         return [route for route in self._unrecorded if route in routes.values()]
 
     async def _catch_up(self) -> None:
+        """Keep trying to note the routes that could not be noted while a store was down."""
         reported = ""
         while True:
             await asyncio.sleep(self._timings.heartbeat_while_down)

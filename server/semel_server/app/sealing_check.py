@@ -12,7 +12,10 @@ from semel_server.stores.sealed.store import keys_in, lacking_keys
 async def check_sealing(
     store: Store, keyring: Keyring
 ) -> tuple[Literal["ok", "warning", "failure"], str, str, str]:
-    """The fields of a finding, from the notes and the first rows of a store that is not wrapped."""
+    """Check which keys a store's records are sealed with. Returns the fields of a `Check`.
+
+    It reads the notes and the first rows, so the store must not be wrapped by `sealed`.
+    """
     _, notes = await store.notes()
     if problem := lacking_keys(notes, keyring):
         return "failure", "sealing", problem, "Add the key. A server will not start without it."

@@ -38,7 +38,7 @@ DRAIN = 10.0
 
 
 class Server(Lifetime):
-    """Serves inside `async with`. `stores` stand in for the stores at those URLs.
+    """A Semel server, which serves inside `async with`. `stores` replace the stores at those URLs.
 
     Without a `recorder` it keeps metrics, but logs no decisions.
     """
@@ -141,7 +141,7 @@ class Server(Lifetime):
         return 200, PLAIN, b"ok\n"
 
     def _readiness(self) -> tuple[int, str, bytes]:
-        """A store's trouble is named, but the server is ready while it has any answer to give."""
+        """The `/readyz` page. It lists stores in trouble, but is ready while any can serve."""
         if not self.ready:
             return 503, PLAIN, b"not ready\n"
         status, word = (200, "ready") if self.routing.can_serve() else (503, "not ready")

@@ -38,10 +38,12 @@ def switch(name: str, text: str) -> Any:
 
 
 def say(text: str = "") -> None:
+    """Print a line to standard output."""
     print(plain(text))
 
 
 def note(text: str) -> None:
+    """Print a line to standard error."""
     sys.stdout.flush()
     print(plain(text), file=sys.stderr)
 
@@ -55,7 +57,7 @@ def sheet_form(asked: Format, json: bool) -> Literal["csv", "jsonl"] | None:
 
 
 def print_bytes(text: bytes) -> None:
-    """A file gets these exact bytes, whatever the locale. A terminal gets them as plain text."""
+    """Print exact bytes to a file or pipe, whatever the locale, and plain text to a terminal."""
     if sys.stdout.isatty():
         for line in text.splitlines():
             say(line.decode("utf-8-sig"))

@@ -53,6 +53,8 @@ class ListedState(StrEnum):
 
 @dataclass
 class _Listing:
+    """The records that a lookup or a list has found so far."""
+
     entries: list[pb.Entry] = field(default_factory=list)
     corrupt_ids: list[str] = field(default_factory=list)
     # For each namespace that was not read to its end, where to go on.
@@ -122,7 +124,7 @@ def list_records(
 ) -> None:
     """List records, without their results."""
     form = sheet_form(format, json)
-    # A file is taken for the whole list, so it is not cut short unless that is asked for.
+    # Readers assume that a file has the whole list, so it has no limit unless one is given.
     limit = limit or (None if form else _DEFAULT_LIMIT)
     if key_hash and not all(digits.strip() for digits in key_hash):
         raise CommandError("--key-hash must not be empty")
@@ -188,6 +190,7 @@ def _find(admin: AdminConnection, namespaces: list[str], key: str, scope: str | 
 
 
 def _note_losses(admin: AdminConnection, namespaces: list[str], key: str) -> None:
+    """Warn about each namespace whose store has lost writes that may include this key."""
     for name in namespaces:
         # `_find` has named the namespaces that cannot be read.
         with suppress(CommandError):

@@ -75,7 +75,10 @@ class AdminConnection:
 
     @contextmanager
     def skipping(self, namespace: str, among: list[str]) -> Iterator[None]:
-        """One namespace's store may be down. That must not hide what the others hold."""
+        """Report an error in one of several namespaces, and go on to the next.
+
+        One namespace's store may be down. That must not hide what the others hold.
+        """
         try:
             yield
         except CommandError as error:
@@ -95,7 +98,10 @@ class AdminConnection:
 
 @contextmanager
 def connect(address: str | None) -> Iterator[AdminConnection]:
-    """Tokens and TLS come only from variables: other users can read a command's arguments."""
+    """Connect to AdminService for the length of a command.
+
+    Tokens and TLS come only from variables: other users can read a command's arguments.
+    """
     try:
         endpoint = Endpoint.from_environment(address and address.strip())
         channel = endpoint.open()

@@ -169,7 +169,10 @@ def _read(file: IO[bytes], namespace: str | None) -> list[SheetRow]:
 
 
 def _matching(admin: AdminConnection, wanted: pb.ListRequest) -> Iterator[SheetRow]:
-    """Each record in doubt as it is now. One that then changes is refused by its revision."""
+    """Yield a row for each record in doubt that matches the filters.
+
+    Each has the record's revision, so the server refuses one that changes afterwards.
+    """
     wanted.in_doubt, wanted.page_size = True, limits.PAGE_ENTRIES
     while True:
         page: pb.ListResponse = admin.call("List", wanted)
@@ -185,10 +188,10 @@ def _matching(admin: AdminConnection, wanted: pb.ListRequest) -> Iterator[SheetR
 
 
 def _check(admin: AdminConnection, rows: list[SheetRow], *, results: bool, runs: bool) -> None:
-    """Gives a problem to each row whose finding does not suit its record, as a dry run shows it."""
+    """Make a dry run, and set `problem` on each row whose finding does not suit its record."""
     for row, answer in _send(admin, rows, dry_run=True):
         entry = answer.entry if answer.HasField("entry") else answer.current
-        # Any other refusal is the server's to repeat.
+        # The server reports any other refusal again when the row is really sent.
         if answer.HasField("error") and answer.error.reason != "INVALID_ARGUMENT":
             continue
         if row.request.not_run:
@@ -210,6 +213,8 @@ def _send(
 
 
 def _parts(rows: list[SheetRow]) -> Iterator[list[SheetRow]]:
+    """Split the rows into groups that each fit in one ResolveMany request."""
+
     def namespace(row: SheetRow) -> str:
         return row.request.namespace
 

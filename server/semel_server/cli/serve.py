@@ -143,7 +143,7 @@ async def _serve(read: Callable[[], "Config"], path: Path | None, timings: Timin
     async with server:
         for number in _STOP_SIGNALS:
             loop.add_signal_handler(number, stop.set)
-        # What start-up made lives for good, and a batch makes thousands of short-lived objects.
+        # Objects from start-up are never freed, and a batch makes thousands of short-lived ones.
         gc.freeze()
         gc.set_threshold(20_000)
         reloading = BackgroundLoops(reloader.run)

@@ -1,4 +1,4 @@
-"""Admin replies as people read them."""
+"""Prints AdminService's replies as text and tables."""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -127,7 +127,7 @@ def _print_next_steps(entry: pb.Entry) -> None:
 
 
 def _shell_word(word: str) -> str:
-    """Gives the same bytes when pasted, even where they cannot be shown as they are."""
+    """Quote a word for a shell, so that it pastes as the same bytes even if it is unprintable."""
     if word.isprintable():
         return shlex.quote(word)
     return "$'" + "".join(f"\\x{byte:02x}" for byte in word.encode()) + "'"

@@ -15,7 +15,7 @@ Contents = list[bytes | None]
 
 
 class CertificateWatcher:
-    """Calls `load` with the files' contents, at once and after each change.
+    """Watches certificate files, and calls `load` with their contents at once and on each change.
 
     `load` raises ConfigError for files that it cannot use, such as half-written ones. At first that
     stops the start. Later it is logged, and the last good files stay in use. `setting` names the
@@ -62,7 +62,10 @@ class CertificateWatcher:
 
 
 def keep_loaded(side: str, context: ssl.SSLContext, cert: Path, key: Path) -> CertificateWatcher:
-    """Put a certificate in a context. `side` starts its settings' names, as in `listen_cert`."""
+    """Load a certificate into a TLS context, and return the watcher that reloads it.
+
+    `side` starts its settings' names, as in `listen_cert`.
+    """
     settings = f"{side}_cert and {side}_key"
 
     def load(_: Contents) -> None:

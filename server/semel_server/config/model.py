@@ -147,7 +147,7 @@ class Config(_Section):
     ops_listen: Address = "127.0.0.1:9464"
     store: str | None = Field(default=None, repr=False)
     redis: str | None = Field(default=None, repr=False)
-    # The first seals, and all open. A variable separates them with commas.
+    # The first key encrypts, and any of them decrypts. A variable separates them with commas.
     encryption_keys: Annotated[list[str], CommaSeparated] = Field(default=[], repr=False)
     insecure: bool = False
     tls_cert: Path | None = None
@@ -170,7 +170,10 @@ class Config(_Section):
 
     @property
     def served_namespaces(self) -> dict[str, NamespaceConfig]:
-        """`default` is there unasked, except with regions, where it has a choice to make."""
+        """The configured namespaces, and `default` too unless `region` is set.
+
+        With regions, every namespace has to say where its keys are decided.
+        """
         implied = {} if self.region else {DEFAULT_NAMESPACE: NamespaceConfig()}
         return implied | self.namespaces
 

@@ -23,7 +23,7 @@ _LONGEST = 36_500 * DAY
 
 
 def parse_span(text: object) -> int:
-    """Microseconds, or ValueError. Any bare number but zero is refused: it has no unit."""
+    """Parse a duration into microseconds, or raise ValueError. Only zero may lack a unit."""
     if str(text).strip() == "0":
         return 0
     if isinstance(text, str):

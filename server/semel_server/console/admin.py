@@ -13,7 +13,7 @@ from semel_server.console.settings import ConsoleTimings
 
 
 class AdminClient:
-    """AdminService as one token sees it. Pages call it, and a refusal is a `SemelError`."""
+    """Calls AdminService with one person's token. A refusal raises a `SemelError`."""
 
     def __init__(self, stub: AdminServiceStub, endpoint: Endpoint, timings: ConsoleTimings) -> None:
         self._stub = stub
@@ -32,7 +32,10 @@ class AdminClient:
         return await self._send(method, request, self._timings.call)
 
     async def ask(self, namespace: pb.Namespace, method: str, request: object) -> tuple[Any, str]:
-        """An answer, or why there is none. One store that is down must not hide the others."""
+        """Call a method in one namespace. Returns the reply, or None and why there is none.
+
+        It does not raise for an outage: one store that is down must not hide the others.
+        """
         if trouble := _trouble_with(namespace):
             return None, trouble
         try:

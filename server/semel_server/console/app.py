@@ -1,4 +1,4 @@
-"""Which page answers which address."""
+"""The console's ASGI app, which routes each URL to its page."""
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException

@@ -1,4 +1,4 @@
-"""An erasure, or its dry run, as it walks a namespace."""
+"""Runs an account's erasure, or its dry run, in the background."""
 
 import asyncio
 import logging

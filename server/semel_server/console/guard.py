@@ -1,4 +1,4 @@
-"""What every request and response passes through, whatever its page."""
+"""The middleware that every request to the console passes through."""
 
 import logging
 import time

@@ -1,4 +1,4 @@
-"""A result's body or a checkpoint's data, made fit to show."""
+"""Decodes a result's body or a checkpoint's data for display."""
 
 from contextlib import suppress
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Which keys in doubt someone is looking at: the queue's filters, and all that match them."""
+"""The filters of the queue of keys in doubt, and the listing of the keys that match them."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
@@ -18,7 +18,7 @@ _PAGE_SIZE = 1000
 
 @dataclass(frozen=True)
 class Filters:
-    """As typed. Every link and form of the queue carries them on."""
+    """The queue's filters, as they were typed. Every link and form of the queue carries them on."""
 
     operation: str = ""
     account: str = ""
@@ -64,7 +64,7 @@ class Filters:
 
 
 async def all_matching(admin: AdminClient, request: pb.ListRequest) -> list[pb.Entry]:
-    """Oldest first. It stops soon after MOST_KEYS."""
+    """List the matching records, oldest first. It stops soon after MOST_KEYS."""
     request.page_size = _PAGE_SIZE
     entries: list[pb.Entry] = []
     while True:

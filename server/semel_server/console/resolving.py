@@ -35,6 +35,8 @@ class OperatorFinding(NamedTuple):
 
 
 class LeftOut(NamedTuple):
+    """A record that was not resolved, and why."""
+
     target: Target
     why: str
     error: SemelError | None = None
@@ -42,6 +44,8 @@ class LeftOut(NamedTuple):
 
 @dataclass
 class ResolveSummary:
+    """The findings that were sent, grouped by what the server did with each."""
+
     resolved: list[OperatorFinding] = field(default_factory=list)
     # Resolved before, and the same way. The reply to an earlier press may have been lost.
     already: list[LeftOut] = field(default_factory=list)
@@ -62,7 +66,10 @@ class ResolveSummary:
 async def resolve(
     admin: AdminClient, findings: Sequence[OperatorFinding], operator: str, *, dry_run: bool
 ) -> ResolveSummary:
-    """Raises UnavailableError if some may not have been applied. Sending them again is safe."""
+    """Send the findings with ResolveMany.
+
+    Raises UnavailableError if some may not have been applied. Sending them again is safe.
+    """
     outcome = ResolveSummary()
     for part in _parts(findings):
         request = pb.ResolveManyRequest(namespace=part[0].target.namespace, dry_run=dry_run)
@@ -74,7 +81,7 @@ async def resolve(
 
 
 def _parts(findings: Sequence[OperatorFinding]) -> list[list[OperatorFinding]]:
-    """As many as one request takes."""
+    """Split the findings into groups that each fit in one request."""
     parts: list[list[OperatorFinding]] = []
     ordered = sorted(findings, key=lambda it: it.target.namespace)
     for _, group in groupby(ordered, lambda it: it.target.namespace):
@@ -105,6 +112,7 @@ def _request(finding: OperatorFinding, operator: str) -> pb.ResolveRequest:
 
 
 def _note(outcome: ResolveSummary, finding: OperatorFinding, resolution: pb.Resolution) -> None:
+    """Add one finding to the summary, by the server's reply to it."""
     if resolution.HasField("entry"):
         outcome.resolved.append(finding)
         return

@@ -40,12 +40,12 @@ async def run(settings: ConsoleSettings) -> None:
 
 class _UvicornServer(uvicorn.Server):
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        """Signals belong to whoever runs the console."""
+        """Install no signal handlers: the code that runs the console has its own."""
         return nullcontext()
 
 
 class WebConsole(Lifetime):
-    """Serves at `url` inside `async with`. `semel console`, the demo and tests start one."""
+    """The console's web server, which serves at `url` inside `async with`."""
 
     def __init__(self, settings: ConsoleSettings, timings: ConsoleTimings) -> None:
         self._settings = settings
@@ -87,7 +87,10 @@ class WebConsole(Lifetime):
         return AdminClient(AdminServiceStub(channel), endpoint, self._timings)
 
     async def _check_server(self, admin: AdminClient) -> None:
-        """A server that is down does not stop the start. Every page repeats this check."""
+        """Refuse to start if the console is exposed and the server asks for no tokens.
+
+        A server that is down does not stop the start, so every page repeats this check.
+        """
         try:
             await admin.namespaces()
         except AuthError:

@@ -1,4 +1,4 @@
-"""Who is signed in. Tokens stay in this process's memory, and a browser gets only a random id."""
+"""The console's sessions. Tokens stay in this process, and a browser gets only a random id."""
 
 import hmac
 import secrets
@@ -59,7 +59,7 @@ class Sessions:
         self._kept: dict[str, BrowserSession] = {}
 
     def find(self, cookie: str | None) -> BrowserSession:
-        """A stranger gets a session that is not kept, and so takes no memory."""
+        """The session that a cookie names, or a new one that is not kept and takes no memory."""
         kept = self._kept.get(cookie or "")
         if kept and time.monotonic() - kept.began < self._lifetime:
             return kept
@@ -67,7 +67,10 @@ class Sessions:
         return BrowserSession(cookie or secrets.token_urlsafe(32))
 
     def sign_in(self, token: str) -> BrowserSession:
-        """The id is always new, since someone else may have chosen or seen the browser's last."""
+        """Start a session for a token.
+
+        The id is always new, since someone else may have chosen or seen the browser's last.
+        """
         session = BrowserSession(secrets.token_urlsafe(32), token)
         self.keep(session)
         return session

@@ -46,7 +46,10 @@ class ConsoleSettings(BaseModel):
 
     @property
     def needs_callers(self) -> bool:
-        """A console on loopback that has another name is reached through a proxy."""
+        """Whether others can reach the console, so that the server must ask for tokens.
+
+        A console on loopback that has another name is reached through a proxy.
+        """
         local = is_loopback(self.listen) and _LOOPBACK_HOSTS.issuperset(self.hosts)
         return not (local or self.insecure)
 
@@ -66,7 +69,7 @@ class ConsoleSettings(BaseModel):
 
 @dataclass(frozen=True)
 class ConsoleTimings:
-    """In seconds. Tests pass in their own."""
+    """The console's timeouts and intervals, in seconds. Tests pass in their own."""
 
     # For the call that starts every page. It reads nothing, so only silence takes this long.
     greeting: float = 10.0

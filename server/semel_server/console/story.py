@@ -1,4 +1,4 @@
-"""A record in plain words. Every judgement here is the server's: this only words it."""
+"""Describes a record and its history in plain words. The server makes every judgement."""
 
 from typing import Literal, NamedTuple
 
@@ -14,6 +14,8 @@ Tone = Literal["good", "warn", "bad", "busy", "quiet"]
 
 
 class Description(NamedTuple):
+    """The words and colour in which a page shows a state or an event."""
+
     tone: Tone
     title: str
     text: str = ""
@@ -57,7 +59,7 @@ _ACTIONS = {
         "bad", "A duplicate ran", "Its service only observes, so nothing stopped it."
     ),
 }
-# In place of an ending's own words, where the attempt did no work itself.
+# These replace the descriptions above when the attempt found a result and did no work itself.
 _FOUND = {
     base.SOURCE_RECONCILED: Description("good", "Found an earlier attempt's result, and stored it"),
     base.SOURCE_RECEIPT: Description("good", "Found an earlier attempt's receipt, and stored it"),
@@ -122,7 +124,7 @@ def labels(entry: pb.Entry) -> list[tuple[str, str]]:
 
 
 def downstream_step(entry: pb.Entry) -> str:
-    """Whose downstream key the entry has. Any other step gave a provider another key."""
+    """Name the step whose downstream key the entry shows. Other steps have other keys."""
     return f"step {entry.record.labels.get(helper_labels.STEP)}"
 
 
@@ -133,6 +135,7 @@ def next_retry(entry: pb.Entry) -> str:
 
 
 def _enforced(entry: pb.Entry) -> str:
+    """What the next retry gets from a service that enforces the key."""
     record = entry.record
     if record.HasField("result"):
         return replay(record.result, http=entry.http)

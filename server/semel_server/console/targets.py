@@ -1,4 +1,4 @@
-"""Records as someone saw them, carried from a page through the forms that change them."""
+"""Identifies a record, at the revision that someone saw, in the forms that change it."""
 
 import msgspec
 

@@ -1,4 +1,4 @@
-"""One request to a page: whose it is, whether its form is genuine, and how it is answered."""
+"""Handles one request to a page: its session, its CSRF check and its response."""
 
 import hmac
 from collections.abc import Awaitable, Callable
@@ -40,7 +40,7 @@ class Site:
 
 
 class Visit:
-    """A page's view of its request. `app` makes one for each, and calls `serve`."""
+    """One request to the console, with its session and form. `app` makes it and calls `serve`."""
 
     def __init__(self, site: Site, request: Request) -> None:
         self.site = site
@@ -49,7 +49,7 @@ class Visit:
         # The query, or the form of a POST.
         self.fields: ImmutableMultiDict[str, str] = request.query_params
         self.uploaded = b""
-        # A proxy's word is believed, since it can only make the cookie stricter.
+        # X-Forwarded-Proto is trusted from anyone, since it can only make the cookie stricter.
         self._secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
         # Browsers share cookies among a host's ports, where there may be other consoles.
         self._cookie = f"{'__Host-' if self._secure else ''}semel-{request.scope['server'][1]}"
@@ -111,12 +111,15 @@ class Visit:
         return self.render("problem.html", problem.status, problem=problem)
 
     def require_admin(self) -> None:
-        """Spares someone a form that the server would refuse."""
+        """Refuse anyone but an admin now, to spare them a form that the server would refuse."""
         if not self.may_change:
             raise problems.not_allowed(f"Only the admin role may, and yours is {self.viewer.role}.")
 
     async def _identify(self) -> None:
-        """Asked for every page, so revoking a token or changing its role works at once."""
+        """Ask the server whose token this is.
+
+        Every page asks, so revoking a token or changing its role works at once.
+        """
         viewer = await self.admin.namespaces()
         if self.site.settings.needs_callers and not viewer.authenticated:
             raise problems.no_callers()
@@ -139,7 +142,10 @@ class Visit:
             raise problems.stale_form(self.back)
 
     def _is_from_own_page(self) -> bool:
-        """A page on another port of this host can set our cookie, so the token is not enough."""
+        """Whether the form was posted from the console's own origin.
+
+        A page on another port of this host can set our cookie, so the token is not enough.
+        """
         headers = self.request.headers
         if site := headers.get("sec-fetch-site"):
             return site in ("same-origin", "none")

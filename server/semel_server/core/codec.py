@@ -40,6 +40,7 @@ class Copy(Struct, frozen=True, array_like=True, gc=False):
     branch: str = ""
 
     def can_answer(self, command: Command) -> bool:
+        """Whether the copy can answer the command, which may need its strict fingerprint."""
         return self.whole or not (
             isinstance(command, Claim | Lookup) and command.strict_fingerprint
         )

@@ -1,4 +1,4 @@
-"""What the rules are asked, and what they answer. Commands arrive already validated."""
+"""The commands that the rules decide, and their answers. Commands arrive already validated."""
 
 from enum import Enum, StrEnum
 

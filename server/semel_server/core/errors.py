@@ -1,4 +1,4 @@
-"""The ways in which the server says no."""
+"""The server's errors: refusals of calls, bad settings and store failures."""
 
 from enum import StrEnum
 

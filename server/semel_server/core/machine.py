@@ -26,7 +26,10 @@ def _name() -> str:
 
 @dataclass(frozen=True, slots=True)
 class Machine:
-    """A server is given these and reads no others, so that the simulator can repeat any run."""
+    """A server's clocks and source of randomness.
+
+    A server is given these and reads no others, so that the simulator can repeat any run.
+    """
 
     # The clocks give seconds.
     monotonic: Callable[[], float] = time.monotonic

@@ -1,4 +1,4 @@
-"""What the server reports as it works. Telemetry overrides these; they must be quick."""
+"""The hooks through which the server reports its work to telemetry."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,6 +7,8 @@ from semel_server.core.errors import Refusal
 
 
 class Observer:
+    """Hooks that do nothing. Telemetry overrides them, and each override must be quick."""
+
     def decided(self, command: Command, answer: Answer) -> None:
         """A command got its final answer, from the store or (`answer.cached`) from Redis."""
 

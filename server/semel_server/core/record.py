@@ -4,7 +4,7 @@ Records are stored as arrays, so the order of fields and the numbers of enum mem
 the stored format: add only at the end, with a default. Times are the store's, in microseconds
 since the epoch.
 
-The first release's records end at `history`, so each of the later fields defaults to the careful
+The first release's records end at `history`, so each of the later fields defaults to the safe
 reading. The structs forbid unknown fields only so that `codec` notices them and keeps them.
 """
 
@@ -96,7 +96,7 @@ class Event(Stored, frozen=True):
 
 
 class Counts(Struct, frozen=True, array_like=True, gc=False):
-    """What some attempts did. Each attempt is in one of the first four counts."""
+    """How many attempts ended in each way. Each attempt is in one of the first four counts."""
 
     # They sent a result of their own work.
     reported: int = 0
@@ -110,7 +110,10 @@ class Counts(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Tally(Struct, frozen=True, array_like=True, gc=False):
-    """What a history said before entries were cut from it. `rules.runs` makes and reads it."""
+    """A summary of a record's runs, which outlasts the events that are cut from its history.
+
+    `rules.runs` makes and reads it.
+    """
 
     # The last event that it covers.
     at: int = 0
@@ -124,7 +127,7 @@ class Tally(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Observed(Struct, frozen=True, array_like=True, gc=False):
-    """The runs that callers who only observe began without a grant."""
+    """Counts the runs that began without a grant, because their callers only observe."""
 
     runs: int = 0
     # The latest of those Claims, so that a resend is not counted again.
@@ -197,7 +200,7 @@ def key_digest(key: str) -> bytes:
 
 
 def revision(record: Record) -> str:
-    """Names a record as it stands. Every change adds to its history or moves `updated_at`."""
+    """A hash of a record's state. Every change adds to its history or moves `updated_at`."""
     marks = [(event.at, int(event.action)) for event in record.history]
     return sha256(f"{record.created_at} {record.updated_at} {marks}".encode()).hexdigest()[:16]
 

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(slots=True)
 class Timings:
-    """In seconds. They are not settings: a server gets the defaults, and tests pass others."""
+    """The server's timeouts and intervals, in seconds.
+
+    They are not settings: a server gets the defaults, and tests pass others.
+    """
 
     # Connecting to a store, or one call to it. A write that arrives later than this is void.
     store_call: float = 2.0

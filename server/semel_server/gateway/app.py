@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class GatewayApp:
-    """Cleans a request's headers, hands it to its route, and accounts for it."""
+    """Cleans a request's headers, hands it to its route, and logs and counts it."""
 
     def __init__(
         self,

@@ -21,7 +21,7 @@ class Budget:
 
 
 class BudgetShare:
-    """What one request holds."""
+    """The bytes of the budget that one request holds."""
 
     __slots__ = ("_budget", "size")
 
@@ -30,6 +30,7 @@ class BudgetShare:
         self.size = 0
 
     def try_take(self, size: int) -> bool:
+        """Take room for work that has not begun, or return False if there is none."""
         if size and self._budget.used + size > self._budget.limit * 3 // 4:
             return False
         self._add(size)
@@ -47,7 +48,7 @@ class BudgetShare:
         self._add(size)
 
     def give_back(self, size: int) -> None:
-        """The request has no more use for these bytes, and will take no others."""
+        """Release these bytes. The request must take no more afterwards."""
         if size > 0:
             self._add(-size)
             if self._budget.borrower is self:

@@ -13,7 +13,7 @@ from semel_server.gateway.headers import values
 from semel_server.gateway.jwt_keys import JwtKeys, VerifyingKey
 
 AccountReader = Callable[[Scope], Account | Awaitable[Account]]
-"""It reads only the scope's headers."""
+"""A function that names a request's account. It reads only the scope's headers."""
 
 # In two parts, so that no header or single claim can name it.
 SINGLE_TENANT = ("single", "tenant")
@@ -30,13 +30,19 @@ def single_tenant(scope: Scope) -> Account:
 
 
 def _one(scope: Scope, name: bytes) -> bytes:
-    """Of two values the upstream might believe the other, so two count as none."""
+    """A header's value, or b"" unless it was sent exactly once.
+
+    Of two values the upstream might believe the other, so two count as none.
+    """
     found = values(scope["headers"], name)
     return found[0] if len(found) == 1 else b""
 
 
 class HeaderCaller:
-    """`RequestHeaders` has already removed the header if its sender is not believed."""
+    """Reads the account from a header that a trusted proxy sets.
+
+    `RequestHeaders` has already removed the header if its sender is not trusted.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name.lower().encode()
@@ -46,7 +52,10 @@ class HeaderCaller:
 
 
 class ApiKeyCaller:
-    """Only the upstream can tell whether a key is valid. A made-up one is a new, empty account."""
+    """Uses a hash of the request's API key as its account.
+
+    Only the upstream can tell whether a key is valid. A made-up one is a new, empty account.
+    """
 
     def __init__(self, name: str) -> None:
         self._raw_name = name.lower().encode()
@@ -67,6 +76,8 @@ class ApiKeyCaller:
 
 
 class JwtCaller:
+    """Verifies the request's bearer JWT, and reads the account from its claims."""
+
     def __init__(self, keys: JwtKeys, issuer: str, audience: list[str], claims: list[str]) -> None:
         self._keys = keys
         self._issuer = issuer
@@ -103,7 +114,10 @@ class JwtCaller:
         raise jwt.InvalidSignatureError
 
     def _try(self, token: bytes, key_id: object) -> dict[str, Any] | None:
-        """Returns None if no key signed the token, and raises if its claims are wrong."""
+        """Verify a token with the known keys, and return its claims.
+
+        Returns None if no key signed the token, and raises if its claims are wrong.
+        """
         for key in self._keys.candidates(key_id):
             try:
                 return self._decode(token, key)

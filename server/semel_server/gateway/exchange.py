@@ -12,24 +12,27 @@ from semel_server.gateway.problems import GatewayProblem, Refused
 
 @dataclass
 class Traffic:
-    """What all exchanges share."""
+    """The requests in flight, and the limits that they share."""
 
     budget: Budget
     client_timeout: float
     limit: int
-    """Of the exchanges that are not late, and again of those that are."""
+    """The most exchanges in flight. Late ones are counted apart, against the same number."""
     in_flight: dict["Exchange", asyncio.Task[object] | None] = field(default_factory=dict)
     late: set["Exchange"] = field(default_factory=set)
-    """Those whose clients have been told of a timeout, and whose answers are still awaited."""
+    """The exchanges whose clients were told of a timeout, and whose answers are still awaited."""
 
     def check_room(self) -> None:
-        """An exchange outlives a client that hangs up, so a limit on connections is not enough."""
+        """Raise Refused if too many requests are in flight.
+
+        An exchange outlives a client that hangs up, so a limit on connections is not enough.
+        """
         if len(self.in_flight) - len(self.late) > self.limit:
             raise Refused(GatewayProblem.BUSY, "It has too many requests in progress.")
 
     @property
     def too_many_late(self) -> bool:
-        """No more work may begin under a key."""
+        """Whether so many late answers are awaited that no more work may begin under a key."""
         return len(self.late) >= self.limit
 
 
@@ -58,12 +61,12 @@ class Exchange(ABC):
     @property
     @abstractmethod
     def keyed(self) -> bool:
-        """The rules have taken the request, and so record its response, even to observe."""
+        """Whether the request has a key, so that its response is recorded, even to observe."""
 
     @property
     @abstractmethod
     def late(self) -> bool:
-        """The client waits no longer, so what the upstream sends now is only stored."""
+        """Whether the client's wait has ended, so that the upstream's answer is only stored."""
 
     @abstractmethod
     def dismiss_client(self, refused: Refused) -> None:

@@ -28,7 +28,10 @@ _UNUSABLE = (ValueError, LookupError, TypeError, UnsupportedAlgorithm, jwt.PyJWT
 
 @dataclass(frozen=True)
 class VerifyingKey:
-    """The key decides which algorithms are accepted. A token's own word on that is never taken."""
+    """A key that verifies JWTs, and the algorithms that it accepts.
+
+    The key decides which algorithms are accepted. A token's own `alg` is never trusted.
+    """
 
     id: str | None
     key: Any
@@ -36,7 +39,7 @@ class VerifyingKey:
 
 
 class JwtKeys:
-    """`JwtCaller` asks it for the keys that may have signed a token."""
+    """Loads and refreshes the keys with which `JwtCaller` verifies tokens."""
 
     def __init__(self, source: str, timings: GatewayTimings) -> None:
         self._source = source
@@ -48,7 +51,10 @@ class JwtKeys:
         self.failing = False
 
     async def open(self) -> None:
-        """A bad file stops the start. An address may only be down, so that does not."""
+        """Read the keys for the first time.
+
+        A bad file stops the start. An address may only be down, so that does not.
+        """
         cause = await self._read()
         if cause and not self._remote:
             raise ConfigError(f"caller_jwt: {self._source}: {cause}")
@@ -68,7 +74,7 @@ class JwtKeys:
                 await self._read()
 
     async def _read(self) -> str | None:
-        """Returns why the keys could not be read. The last good ones then stay."""
+        """Read the keys, or return why that failed. The last good ones then stay."""
         cause = None
         try:
             text = await self._fetch() if self._remote else Path(self._source).read_bytes()

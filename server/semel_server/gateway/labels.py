@@ -16,7 +16,10 @@ OWN_LABELS = {rules.STEP: rules.GATEWAY_STEP}
 
 
 class LabelTable:
-    """What a client sent is cut to fit, so a label never fails a request."""
+    """Computes a request's labels from a route's `labels` table.
+
+    What a client sent is cut to fit, so a label never fails a request.
+    """
 
     def __init__(self, table: Mapping[str, str]) -> None:
         """Raises ValueError for a table that is past the limits of labels."""
@@ -34,7 +37,10 @@ class LabelTable:
             raise ValueError("a label is stored, so it must not hold a credential")
 
     def values(self, header: Callable[[str], Any], document: Callable[[], Any]) -> dict[str, str]:
-        """`header` takes a name in lower case, and `document` gives the body as JSON."""
+        """The labels of one request.
+
+        `header` takes a name in lower case, and `document` gives the body as JSON.
+        """
         found = {name: header(source) for name, source in self._headers.items()}
         if self._pointers:
             body = document()

@@ -1,4 +1,4 @@
-"""The answers that the gateway gives as a proxy. Those about a key are the middleware's."""
+"""The gateway's own error responses. Those about a key come from the middleware."""
 
 import enum
 
@@ -8,7 +8,7 @@ from semel_server.gateway.headers import RawHeaders
 
 
 class GatewayProblem(enum.Enum):
-    """Each has a status and a title."""
+    """The errors that the gateway itself answers with, each with an HTTP status and a title."""
 
     MALFORMED = 400, "The request cannot be passed on"
     TOO_SLOW = 408, "The request was sent too slowly"
@@ -30,7 +30,7 @@ class GatewayProblem(enum.Enum):
 
     @property
     def retry_after(self) -> int | None:
-        """In seconds, for the problems that pass."""
+        """The seconds to send as Retry-After, for a problem that is temporary."""
         return 1 if self in (GatewayProblem.BUSY, GatewayProblem.UPSTREAM_UNREACHABLE) else None
 
 

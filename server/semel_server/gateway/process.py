@@ -1,4 +1,4 @@
-"""The life of a `semel gateway` process."""
+"""Runs a `semel gateway` process, from start-up to drain."""
 
 import asyncio
 import gc
@@ -41,7 +41,7 @@ async def run(settings: GatewaySettings, server_timings: Timings) -> int:
         # SIGHUP too, as from a closed terminal: to die of it would leave keys unknown.
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             loop.add_signal_handler(number, stop.set)
-        # What start-up made lives for good, and each request makes many short-lived objects.
+        # Objects from start-up are never freed, and each request makes many short-lived ones.
         gc.freeze()
         gc.set_threshold(20_000)
         await stop.wait()
@@ -65,7 +65,10 @@ async def _start_server(settings: GatewaySettings, timings: Timings, stack: Asyn
 
 
 def _allow_more_files() -> None:
-    """A request takes two sockets, and a usual soft limit is 1,024."""
+    """Raise the limit on open files as far as it goes.
+
+    A request takes two sockets, and a usual soft limit is 1,024.
+    """
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # macOS refuses its own hard limit, which is "unlimited"
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -25,7 +25,10 @@ class CutShort(Exception):
 
 
 class Proxy:
-    """Each route has one. `SilenceLimit` says what `timeout` and `deadline` bound."""
+    """Forwards one route's requests to the upstream, and relays the responses.
+
+    `SilenceLimit` says what `timeout` and `deadline` bound.
+    """
 
     def __init__(self, upstream: Upstream, timeout: float, deadline: float) -> None:
         self._upstream = upstream
@@ -101,7 +104,7 @@ class _Upload:
     async def until_client_leaves(self, connection: ClientConnection) -> None:
         if self._first.get("more_body"):  # `receive` may still be in use for the body.
             await connection.lost.wait()
-        else:  # The middleware keeps this news back for a while, so that a result can be stored.
+        else:  # The middleware delays the disconnect for a while, so that a result can be stored.
             await self._receive()
 
     async def _chunks(self) -> AsyncIterator[bytes]:

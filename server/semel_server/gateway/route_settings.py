@@ -48,7 +48,10 @@ def _labels(table: dict[str, str]) -> dict[str, str]:
 
 
 class ProtectionSettings(BaseModel):
-    """How requests are protected. The top of the file has the values that routes start from."""
+    """The settings for how requests are protected.
+
+    Those at the top of the file are the defaults for every route.
+    """
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, str_strip_whitespace=True, hide_input_in_errors=True

@@ -22,7 +22,10 @@ from semel_server.gateway.upstream import Upstream
 
 @dataclass(frozen=True)
 class HttpRoute:
-    """`app` is the middleware around `proxy`, or `proxy` itself where nothing is protected."""
+    """One route of an HTTP gateway: the requests that it matches, and the app that serves them.
+
+    `app` is the middleware around `proxy`, or `proxy` itself where nothing is protected.
+    """
 
     name: str
     protection: ProtectionSettings
@@ -32,7 +35,7 @@ class HttpRoute:
     methods: frozenset[str] = frozenset()
 
     def cors_headers(self, scope: Scope) -> RawHeaders:
-        """What the gateway's own problems need, for a page on another origin to read them."""
+        """The headers that let a page on another origin read the gateway's own refusals."""
         return self.app.cors_headers(scope) if isinstance(self.app, RouteMiddleware) else []
 
     def matches(self, method: str, path: str) -> bool:
@@ -109,7 +112,10 @@ def shared_options(
 def _middleware_options(
     protection: ProtectionSettings, caller: AccountReader, timings: GatewayTimings
 ) -> dict[str, Any]:
-    """What is unset is left out, so that the middleware's own default applies."""
+    """A route's settings, as the middleware's keywords.
+
+    What is unset is left out, so that the middleware's own default applies.
+    """
     options = shared_options(protection, caller, timings) | {
         "methods": protection.methods,
         "key_header": protection.key_header,

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class Port(Protocol):
-    """Where clients connect, as the drain sees it."""
+    """The methods of an HTTP or gRPC listener that the drain uses."""
 
     def close(self) -> None: ...
     async def until_idle(self, seconds: float) -> None: ...
@@ -36,7 +36,10 @@ class Port(Protocol):
 
 
 class Gateway(Lifetime):
-    """Serves inside `async with`, and drains at its end. With no `writer`, it logs no request."""
+    """The base of the HTTP and gRPC gateways. It serves inside `async with`, and then drains.
+
+    With no `writer`, it logs no request.
+    """
 
     _listener: Port
     # What a reconciler needs: to reach an endpoint on an HTTPS upstream, or to answer in gRPC.
@@ -100,7 +103,10 @@ class Gateway(Lifetime):
         """Begin to serve, and return the port."""
 
     async def check_client(self) -> None:
-        """A wrong address, token or namespace would otherwise show as a 503 for every payment."""
+        """Make one call to Semel at start, and raise ConfigError if it is refused.
+
+        A wrong address, token or namespace would otherwise show as a 503 for every payment.
+        """
         try:
             async with asyncio.timeout(self._timings.first_call):
                 await self.client.lookup("start", scope="semel-gateway")
@@ -148,5 +154,8 @@ class Gateway(Lifetime):
                 task.cancel()
 
     def _readiness(self) -> tuple[int, str, bytes]:
-        """Neither Semel nor the upstream plays a part: without one, the other still has answers."""
+        """The `/readyz` page.
+
+        It depends on neither Semel nor the upstream: without one, the other still has answers.
+        """
         return (200, PLAIN, b"ready\n") if self.ready else (503, PLAIN, b"not ready\n")

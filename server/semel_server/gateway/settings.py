@@ -1,4 +1,4 @@
-"""The gateway's settings, and the combinations that are refused. A route's are apart."""
+"""The gateway's settings, and the combinations that are refused. See also `route_settings`."""
 
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
@@ -29,7 +29,7 @@ _CALLERS = ("caller_header", "caller_jwt", "caller_api_key", "single_tenant")
 
 
 def _origin(text: str) -> str:
-    """The text is never quoted, since a URL may hold a password."""
+    """Validate the upstream's URL. The error never quotes it, since it may hold a password."""
     try:
         url = URL(text if "://" in text else f"http://{text}")
         plain = url.host and url.port and url.raw_path_qs in ("", "/") and "@" not in text
@@ -97,7 +97,7 @@ class GatewaySettings(ProtectionSettings):
 
     @property
     def protections(self) -> dict[str, ProtectionSettings]:
-        """By route: those in the file's order, then the one for every other request."""
+        """Each route's settings by name, in the file's order, and last those for other requests."""
         return {name: self.protection(route) for name, route in self.routes.items()} | {OTHER: self}
 
     @property

@@ -29,7 +29,7 @@ class SilenceLimit:
         self._timer: asyncio.TimerHandle | None = None
 
     async def wait(self, upstream: Awaitable[T]) -> T:
-        """Raises TimeoutError when the request is to end."""
+        """Await the upstream within the limits. Raises TimeoutError when the request is to end."""
         late = self._exchange.late
         try:
             async with asyncio.timeout_at(self._ends_at if late else None) as self._limit:
@@ -41,7 +41,7 @@ class SilenceLimit:
             self._limit = None
 
     def pause(self) -> None:
-        """It is the client's turn to send, so the upstream's silence does not count."""
+        """Stop the timer while it is the client's turn to send."""
         if self._timer is not None:
             self._timer.cancel()
 

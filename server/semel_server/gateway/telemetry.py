@@ -27,7 +27,10 @@ _TRACEPARENT = re.compile(rb"[0-9a-f]{2}-([0-9a-f]{32})-")
 
 
 class _RequestLine(Struct, gc=False, omit_defaults=True):
-    """It has the route's name and not the path, in which clients put keys and tokens too."""
+    """The log line for one request.
+
+    It has the route's name and not the path, in which clients put keys and tokens too.
+    """
 
     time: datetime
     level: str
@@ -44,7 +47,10 @@ class _RequestLine(Struct, gc=False, omit_defaults=True):
 
 
 class Telemetry(Collector):
-    """Is changed only on the event loop, and read from the ops port's threads."""
+    """Counts and logs the gateway's requests.
+
+    It is changed only on the event loop, and read from the ops port's threads.
+    """
 
     def __init__(
         self, writer: LogWriter | None, traffic: Traffic, client: semel.AsyncClient
@@ -64,7 +70,7 @@ class Telemetry(Collector):
         ProcessCollector(registry=self._registry)
 
     def request(self, route: str, exchange: Exchange) -> None:
-        """The client has had its answer, or has left."""
+        """Count and log a request whose client has had its answer, or has left."""
         seconds = time.perf_counter() - exchange.began
         if exchange.forwarded:
             decision = "ran" if exchange.attempt else "passed"
@@ -90,7 +96,7 @@ class Telemetry(Collector):
             self._writer.put(line)
 
     def late_request(self, route: str, exchange: Exchange) -> None:
-        """A request has ended whose client had been told that it timed out."""
+        """Count and log the end of a request whose client had been told that it timed out."""
         ms = round((time.perf_counter() - exchange.began) * 1000, 2)
         line = {"route": route, "ms": ms, "trace_id": _trace_id(exchange)}
         self._late[route, "answered" if exchange.late_status else "unanswered"] += 1
@@ -100,7 +106,7 @@ class Telemetry(Collector):
             log.warning("no_late_answer", extra=line | {"cause": exchange.cause})
 
     def unread_request(self, problem: GatewayProblem) -> None:
-        """A connection refused a request before it had a route."""
+        """Count and log a request that its connection refused."""
         self._count("", "refused", problem.status, problem.slug)
         if self._writer:
             line = _RequestLine(datetime.now(UTC), "info", "request", "refused", problem.status)

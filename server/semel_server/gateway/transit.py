@@ -16,7 +16,7 @@ TRANSIT = "semel.transit"
 
 
 class Transit(Exchange):
-    """Stands between the client and the middleware, to bound what the middleware buffers.
+    """One HTTP request's `receive` and `send`, which limit what the middleware buffers.
 
     `GatewayApp` makes one for each request. `report` logs what has been noted on it.
     """
@@ -129,7 +129,10 @@ class Transit(Exchange):
             await self._send(message)
 
     async def _receive_in_time(self) -> Message:
-        """The limit is for the whole body, so that a trickle cannot keep its part of the budget."""
+        """Receive the next part of the body, or raise Refused at the body's deadline.
+
+        The limit is for the whole body, so that a trickle cannot keep its part of the budget.
+        """
         try:
             async with asyncio.timeout_at(self._body_deadline):
                 return await self._receive()
@@ -149,7 +152,7 @@ class Transit(Exchange):
         return {**start, "headers": [*start["headers"], date_header()]}
 
     async def _send_large_replay(self, body: bytes) -> None:
-        """In parts, so that it is counted until the client has taken it."""
+        """Send a replay in parts, so that it counts against the budget until the client has it."""
         if not self.share.try_take(len(body)):
             raise Refused(GatewayProblem.BUSY, "Its answer is stored. Retry with the same key.")
         for at in range(0, len(body), CHUNK_BYTES):

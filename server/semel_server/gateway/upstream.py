@@ -1,4 +1,4 @@
-"""The upstream's HTTP client: it sends each request once, and says if it never left."""
+"""The upstream's HTTP client. It sends each request once, and reports one that was never sent."""
 
 import ssl
 from collections.abc import AsyncIterator
@@ -24,7 +24,7 @@ class NotAnswered(Exception):
 
 
 class Upstream:
-    """`Proxy` sends every request through the one instance."""
+    """Sends every route's requests to the upstream, over one pool of connections."""
 
     def __init__(self, origin: str, tls: ssl.SSLContext | None, timings: GatewayTimings) -> None:
         url = URL(origin)
@@ -41,7 +41,10 @@ class Upstream:
         body: bytes | AsyncIterator[bytes] | None,
         seconds: float,
     ) -> aiohttp.ClientResponse:
-        """Returns once the response's headers are in. Its client waits for `seconds`."""
+        """Send a request, and return once the response's headers are in.
+
+        `seconds` is how long the gateway's client will wait.
+        """
         url = URL.build(
             scheme=self._scheme,
             authority=self._authority,
@@ -57,7 +60,7 @@ class Upstream:
             ),
             data=body,
             allow_redirects=False,
-            # This must strike before the caller's limit, which cannot tell that nothing was sent.
+            # This must time out before the caller's limit, which cannot tell that nothing was sent.
             timeout=_to_connect(min(self._connect_timeout, seconds / 2)),
         )
 
@@ -85,7 +88,10 @@ def _to_connect(seconds: float) -> aiohttp.ClientTimeout:
 async def _send_once(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """aiohttp sends a PUT or DELETE again after some of its own errors, but not after these."""
+    """Send a request, and turn aiohttp's errors into NotSent or NotAnswered.
+
+    aiohttp sends a PUT or DELETE again after some of its own errors, but not after these.
+    """
     try:
         return await send(request)
     except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
@@ -95,7 +101,7 @@ async def _send_once(
 
 
 def _cause(error: Exception) -> str:
-    """For the log. aiohttp's own text may quote the request or the response."""
+    """Name an error for the log. aiohttp's own text may quote the request or the response."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return str(getattr(error.certificate_error, "verify_message", "bad certificate"))
     return type(getattr(error, "os_error", error)).__name__

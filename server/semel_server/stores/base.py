@@ -26,7 +26,7 @@ class OutageError(ConfigError):
 
 
 class GoneError(StoreError):
-    """The store's place can be reached, and holds no store."""
+    """The database or file can be reached, but holds no store."""
 
 
 class ProofError(StoreError):
@@ -68,7 +68,7 @@ class Write(Struct, frozen=True, gc=False):
 
 
 class Mark(NamedTuple):
-    """What one commit leaves behind. A store keeps only each writer's latest."""
+    """A commit mark: the evidence of one commit. A store keeps only each writer's latest."""
 
     writer: int
     # Counts the writer's commits, from 1.
@@ -77,7 +77,7 @@ class Mark(NamedTuple):
 
 
 class Proof(Struct, frozen=True, gc=False):
-    """What a write requires of the store, in its own transaction, and the mark that it leaves."""
+    """The preconditions that a write checks in its own transaction, and the mark that it leaves."""
 
     # The notes of these names, as the server last read them. An absent note is empty.
     incarnation: str
@@ -87,7 +87,10 @@ class Proof(Struct, frozen=True, gc=False):
 
 
 class Store(Protocol):
-    """Times are microseconds since the epoch. Calls may overlap, and fail with StoreError."""
+    """The interface that every store implements.
+
+    Times are microseconds since the epoch. Calls may overlap, and fail with StoreError.
+    """
 
     async def open(self) -> Opened:
         """Create the store or bring its schema up to date. Raises ConfigError or OutageError.
@@ -98,7 +101,7 @@ class Store(Protocol):
     async def close(self) -> None: ...
 
     def expect(self, incarnation: str) -> None:
-        """From here on, `read` raises ProofError in any other incarnation."""
+        """Make later reads raise ProofError if the store is in any other incarnation."""
 
     async def read(self, ids: Sequence[bytes]) -> Page:
         """Those of the sorted, distinct `ids` that exist, in id order."""
@@ -117,7 +120,7 @@ class Store(Protocol):
         """Commit the proof's mark alone, or raise ProofError."""
 
     async def lacking(self, marks: Sequence[Mark]) -> list[Mark]:
-        """Those of the marks that the store's own mark for their writer has not reached."""
+        """Return the marks that the store lacks: its own mark for their writer is behind them."""
 
     async def latest_marks(self, before: int, limit: int) -> list[Mark]:
         """The latest of the writers' marks whose times lie between 0 and `before`, newest first."""

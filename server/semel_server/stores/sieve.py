@@ -24,7 +24,7 @@ TAG = slice(17, 19)
 
 
 class Sieve(NamedTuple):
-    """Rules out the rows that clearly belong to other accounts. Any other row passes."""
+    """A filter that rules out the rows that clearly belong to other accounts. Any other passes."""
 
     namespace: str
     # Each spelling of the account, as it follows the first colon of a scope.
@@ -43,7 +43,10 @@ class Sieve(NamedTuple):
         return [f":{account}".encode() for account in self.accounts]
 
     def passes(self, body: bytes) -> bool:
-        """The rule itself. Each store has it in its own language, and the contract compares."""
+        """Whether a row's body passes the filter.
+
+        Each store repeats this rule in its own language, and the contract tests compare them.
+        """
         at = self.scope_at
         if len(body) < at + 3:
             return True

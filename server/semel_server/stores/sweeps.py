@@ -1,4 +1,4 @@
-"""When Postgres and SQLite read a whole table in one pass, to find a rare account."""
+"""Decides when Postgres and SQLite scan a whole table in one pass, to find a rare account."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -14,11 +14,12 @@ _FEW = 10
 
 
 class Sweeps:
-    """A walk in id order visits the table's pages at random. A sweep reads them as they lie.
+    """Switches a search from a walk in id order to a sweep, which is a sequential table scan.
 
-    That is many times faster, but it cannot stop halfway: a row that changed between two parts
-    could move from the unread one to the other. So it is one statement, used where a walk has found
-    few. A table that is too large for it is walked to the end.
+    A walk visits the table's pages at random, and a sweep reads them as they lie. That is many
+    times faster, but it cannot stop halfway: a row that changed between two parts could move from
+    the unread one to the other. So it is one statement, used where a walk has found few. A table
+    that is too large for it is walked to the end.
     """
 
     def __init__(self) -> None:
@@ -27,7 +28,10 @@ class Sweeps:
     async def finish(
         self, walked: Found, limit: int, sweep: Callable[[], Awaitable[Found | None]]
     ) -> Found:
-        """`sweep` searches the whole range, and gives None if it ran out of time."""
+        """Return what the walk found, or sweep if that was little.
+
+        `sweep` searches the whole range, and gives None if it ran out of time.
+        """
         rare = walked.reached is not None and len(walked.ids) < min(limit, _FEW)
         if not rare or time.monotonic() < self._paused_until:
             return walked

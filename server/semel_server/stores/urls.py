@@ -1,4 +1,4 @@
-"""Taking the login out of a URL, so that no part of a password is mistaken for a host."""
+"""Splits the login from a URL, so that no part of a password is mistaken for a host."""
 
 import re
 from typing import NamedTuple
@@ -19,7 +19,9 @@ class UrlParts(NamedTuple):
 
 
 def split(url: str) -> UrlParts:
-    """The last "@" before the query ends the login, so `user@server:p@ss@host` works as typed.
+    """Split a URL into its parts.
+
+    The last "@" before the query ends the login, so `user@server:p@ss@host` works as typed.
 
     Raises ValueError, whose message must not be shown, if the login cannot be told from the rest.
     """

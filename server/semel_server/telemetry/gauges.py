@@ -17,6 +17,8 @@ _MAX_REUSE = 60.0
 
 
 class OpenRecords:
+    """Counts each namespace's open records for `/metrics`, and reuses recent counts."""
+
     def __init__(self, scanner: Scanner, routes: Mapping[str, Route]) -> None:
         self._scanner = scanner
         self._routes = routes
@@ -27,7 +29,10 @@ class OpenRecords:
         self._closed = False
 
     def by_namespace(self) -> dict[str, Census]:
-        """Call it from another thread. A namespace whose store is down is left out."""
+        """The latest counts. A namespace whose store is down is left out.
+
+        It blocks on the event loop, so call it from another thread.
+        """
         with contextlib.suppress(TimeoutError):
             if not self._closed:
                 asyncio.run_coroutine_threadsafe(self._refresh(), self._loop).result(_PATIENCE)

@@ -42,7 +42,10 @@ class Load(NamedTuple):
 
 
 class Metrics(Collector):
-    """Runs on the ops port's threads, and so copies each dict before it walks it."""
+    """The Prometheus collector of the server's metrics.
+
+    It runs on the ops port's threads, and so copies each dict before it walks it.
+    """
 
     def __init__(
         self,

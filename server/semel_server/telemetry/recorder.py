@@ -64,7 +64,10 @@ class _DecisionLine(Struct, gc=False, omit_defaults=True):
 
 
 class TelemetryRecorder(Observer):
-    """Is changed only on the event loop. Without a writer it logs nothing."""
+    """The observer that keeps the server's counts and logs its decisions.
+
+    It is changed only on the event loop. Without a writer it logs nothing.
+    """
 
     def __init__(self, namespaces: Iterable[str], writer: LogWriter | None) -> None:
         self.namespaces = {name: NamespaceCounts() for name in namespaces}

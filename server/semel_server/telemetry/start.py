@@ -34,7 +34,7 @@ def start_telemetry(config: Config) -> TelemetryRecorder:
 
 
 def _exporters() -> list[str]:
-    """Those that OTEL_TRACES_EXPORTER names, or else OTLP if it has an endpoint."""
+    """The span exporters that OTEL_TRACES_EXPORTER names, or else OTLP if it has an endpoint."""
     named = os.environ.get("OTEL_TRACES_EXPORTER", "").lower().replace(",", " ").split()
     if named:
         return [] if "none" in named else named

@@ -27,7 +27,10 @@ _SERVERS_FAULTS = frozenset(["UNAVAILABLE", "INTERNAL", "DATA_LOSS"])
 
 
 class TracingRecorder(TelemetryRecorder):
-    """Traces the calls whose callers do, unless OTEL_TRACES_SAMPLER says otherwise."""
+    """A recorder that also makes a span for each call.
+
+    It traces the calls whose callers do, unless OTEL_TRACES_SAMPLER says otherwise.
+    """
 
     def __init__(
         self, namespaces: Iterable[str], writer: LogWriter | None, exporters: Iterable[str]

@@ -12,7 +12,11 @@ from semel_server.testing.faults import Faults
 
 
 class Crash(asyncio.CancelledError):
-    """No `except Exception` catches a cancellation, and test clients' event loops survive one."""
+    """The exception that stands in for the death of a process.
+
+    It is a cancellation, since no `except Exception` catches one and test clients' event loops
+    survive it.
+    """
 
 
 class CrashPoint:
@@ -27,7 +31,7 @@ class CrashPoint:
 
     @contextmanager
     def armed(self) -> Iterator[None]:
-        """Swallows the crash, and whatever error a framework makes of it."""
+        """Patch the target for the block. Swallows the crash, and any error that it causes."""
         lost_before = self._faults.lose_results
         try:
             with self._patch():

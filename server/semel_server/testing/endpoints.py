@@ -44,9 +44,12 @@ class EndpointResponse:
 
 
 class EndpointCheck:
-    """Requests go one at a time from the test's own thread, which every test client allows, and
-    which keeps a Django TestCase's rows in view. The sandbox makes two overlap by holding back the
-    first one's ending."""
+    """Checks that an endpoint has one effect for each key, however a request is repeated.
+
+    Requests go one at a time from the test's own thread, which every test client allows, and which
+    keeps a Django TestCase's rows in view. The sandbox makes two overlap by holding back the first
+    one's ending.
+    """
 
     def __init__(
         self,

@@ -17,6 +17,8 @@ _LONGEST_WITHHELD = 600.0
 
 @dataclass
 class Faults:
+    """The faults that a sandbox is injecting now."""
+
     outage: bool = False
     lose_results: bool = False
     withhold_endings: bool = False
@@ -35,7 +37,10 @@ class Faults:
 
     @contextmanager
     def endings_withheld(self) -> Iterator[None]:
-        """Until the block ends, or a duplicate has found its key in progress and waits for it."""
+        """Hold back Complete and Fail calls from the server.
+
+        They go when the block ends, or when a duplicate has found its key in progress and waits.
+        """
         self.withhold_endings = True
         try:
             yield
@@ -44,7 +49,10 @@ class Faults:
 
 
 class FaultyDelivery(Delivery):
-    """A caller's call fails at once, since a test should not sit through the retries."""
+    """A client's `Delivery` that injects the sandbox's faults.
+
+    A caller's call fails at once, since a test should not sit through the retries.
+    """
 
     def __init__(self, endpoint: Endpoint, faults: Faults) -> None:
         super().__init__(endpoint)
@@ -101,7 +109,10 @@ def _carries_result(call: Call[Any]) -> bool:
 
 
 def _as_unknown(call: Call[Any]) -> Call[None]:
-    """Leaves the record as a crash would, without the wait for the lease to lapse."""
+    """Make a Fail as unknown, to send in place of a result.
+
+    It leaves the record as a crash would, without the wait for the lease to lapse.
+    """
     lost = call.request
     request = wire.fail_request(
         lost.namespace, lost.scope, lost.key, lost.token, "unknown", None, "lost by the sandbox"

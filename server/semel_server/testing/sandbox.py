@@ -134,7 +134,7 @@ class Sandbox:
         await EndpointCheck(send, count, self._faults, self._settle, awaits=True).run(body, changed)
 
     def _settle(self) -> None:
-        """Waits for the endings that nobody waits for, so that the next request meets them."""
+        """Wait for results that are sent in the background, so that the next request sees them."""
         deadline = time.monotonic() + _TIMEOUT
         for session in self._opened:
             session.drain()

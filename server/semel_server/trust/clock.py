@@ -1,4 +1,4 @@
-"""The store's time, as pure functions. It goes on steadily when the store's clock steps."""
+"""Estimates the store's time, and keeps it steady when the store's clock steps. No I/O."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ _LEAST_SKEW = 5 * SECOND
 
 
 class Reading(NamedTuple):
-    """The store's clock showed `shown` between two times of this machine's monotonic clock."""
+    """One reading of the store's clock, `shown`, taken between two local monotonic times."""
 
     sent: float
     shown: int
@@ -78,7 +78,7 @@ class Clock(Struct, frozen=True, gc=False):
 
 
 class ClockView(NamedTuple):
-    """What one look at the store shows of time."""
+    """The clock readings and the notes about time from one observation of the store."""
 
     reading: Reading
     own_before: OwnClocks
@@ -89,7 +89,7 @@ class ClockView(NamedTuple):
 
 
 def review_clock(clock: Clock, view: ClockView, limit: float) -> tuple[Clock, SharedClock]:
-    """Returns the server's clock, and what all servers should now share.
+    """Update the clock from a reading. Returns it, and what all servers should now share.
 
     The reading was believed if the returned clock shows no step in it.
     """
@@ -159,7 +159,7 @@ def _skew_fits(view: ClockView) -> bool:
 
 
 def _others_go_by(skew: int, view: ClockView, limit: float) -> bool:
-    """Whether a server has just noted the time that this skew gives."""
+    """Whether another server uses this skew: it has just noted the time that the skew gives."""
     return abs(view.reading.shown + skew - view.noted) <= limit * SECOND
 
 

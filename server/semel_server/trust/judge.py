@@ -70,7 +70,7 @@ def judge(setup: Setup, trust: Trust, seen: Observation | Outage) -> Judgement:
 
 
 def testimony_of(setup: Setup, trust: Trust, marks: list[Mark]) -> Testimony | None:
-    """What the server has to tell the witness. Nothing, until the witness has been heard."""
+    """The server's report for the witness, or None until the witness has been heard."""
     if trust.finding or not (trust.witnessed and trust.copies.branch):
         return None
     copies, standing = trust.copies, trust.standing
@@ -89,7 +89,10 @@ def testimony_of(setup: Setup, trust: Trust, marks: list[Mark]) -> Testimony | N
 
 
 def _identify(setup: Setup, trust: Trust, seen: Observation) -> Trust:
-    """Take up another store only if nothing was granted from ours, or an operator has said so."""
+    """Decide which store the server is working on, when the store's identity may have changed.
+
+    It takes up another store only if it granted nothing from its own, or an operator has said so.
+    """
     identity, standing, replaced = seen.notes[IDENTITY], seen.standing, trust.replaced
     if identity == trust.identity and not replaced:
         return trust
@@ -110,7 +113,8 @@ def _identify(setup: Setup, trust: Trust, seen: Observation) -> Trust:
         replaced=replaced,
         voids=trust.voids,
         witness_due_at=now + setup.timings.witness_wait * (setup.has_witness and may_have_changed),
-        # Calls were let in for Redis's replays alone, before their routes could be confirmed.
+        # A server that started while the store was down let calls in only for Redis's replays,
+        # before their routes could be confirmed.
         opens_at=now + setup.timings.heartbeat * trust.started_down,
     )
 
@@ -148,7 +152,10 @@ def _follow_incarnation(setup: Setup, trust: Trust, seen: Observation) -> Trust:
 def _be_present(
     setup: Setup, trust: Trust, seen: Observation, changes_skew: bool
 ) -> tuple[Trust, Presence]:
-    """Say that this server is alone, or contest another's claim. Note the time when due."""
+    """Update the presence note: claim to be the only server, or contest another's claim.
+
+    It also notes the time when that is due.
+    """
     presence, timings, clock = seen.presence, setup.timings, trust.clock
     # An unsettled store is the occasion to find out whether the others have gone.
     asks_again = not presence.lone_server and seen.standing.settled != trust.incarnation
@@ -168,6 +175,7 @@ def _be_present(
 def _copy_access(
     setup: Setup, trust: Trust, seen: Observation, finding: Finding | None, witnessed: bool
 ) -> CopyAccess:
+    """Decide which of the copies in Redis the server may replay."""
     branch, branches = losses.branch_of(setup, seen), seen.lineage.branches
     if witnessed and branch in branches:
         name = trust.identity + seen.notes.get(INSTANCE, "")
@@ -185,7 +193,10 @@ def _copy_access(
 
 
 def _during_outage(trust: Trust, seen: Outage) -> Trust:
-    """Only the witness can say which copies are void, and whose may be replayed."""
+    """Update the server's trust while the store does not answer.
+
+    Only the witness can then say which copies are void, and whose may be replayed.
+    """
     if seen.gone and trust.has_granted:
         gone = Finding(LossKind.REPLACED, trust.clock.at(seen.at), trust.identity)
         trust = replace(trust, finding=trust.finding or gone, grants=False, writes_copies=False)
@@ -205,7 +216,10 @@ def _with_finding(standing: Standing, found: Finding | None) -> Standing:
 
 
 def _aged(setup: Setup, standing: Standing, seen: Observation, now: int) -> Standing:
-    """Begin a generation when one is due. One without a mark goes on, so the last mark stays."""
+    """Start a new generation of writers when one is due.
+
+    A generation without a mark goes on, so that the store's last mark is never deleted.
+    """
     age = now - standing.generation_began
     if abs(age) < setup.timings.generation * SECOND:
         return standing

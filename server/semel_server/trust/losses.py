@@ -17,6 +17,7 @@ _REMEMBERED_CLONES = 32
 
 
 def branch_of(setup: Setup, seen: Observation) -> str:
+    """The name of the store's current branch: a digest of its identity and incarnation."""
     return digest(seen.notes[IDENTITY], seen.notes[INCARNATION], setup.host)
 
 
@@ -78,7 +79,7 @@ def find_missing(
 
 
 def find_replaced(setup: Setup, trust: Trust, seen: Observation, now: int) -> Finding | None:
-    """Whether the server itself, or the witness, knew another store at this address."""
+    """A finding, if the server or the witness knew another store at this address."""
     if trust.replaced:
         return Finding(LossKind.REPLACED, now, trust.replaced, branch=trust.copies.branch)
     resident, standing = seen.heard and seen.heard.resident, seen.standing

@@ -13,7 +13,7 @@ def generation_of(mark: Mark) -> int:
 
 
 def first_kept_writer(generation: int) -> int:
-    """A store that has reached a generation need not keep the marks of writers below this.
+    """The lowest writer whose marks a store must keep, once it has reached this generation.
 
     Every write quotes the generation, so their commits all came before this one began. That holds
     whatever the clocks did, which a rule by age could not promise.
@@ -38,11 +38,14 @@ class CommitMarks:
 
     @property
     def held(self) -> list[Mark]:
-        """A store that has these has every write that this server has acknowledged or read of."""
+        """The marks that prove every write that this server has acknowledged or read of."""
         return list(self._own | self._read)
 
     def next_mark(self, generation: int, now: int) -> Mark:
-        """Takes a writer. If its write's fate stays unknown, the writer is never used again."""
+        """The mark for the next write, from an idle writer or a new one.
+
+        If that write's fate stays unknown, the writer is never used again.
+        """
         while self._idle:
             last = self._idle.pop()
             if generation_of(last) == generation:
@@ -50,7 +53,7 @@ class CommitMarks:
         return Mark(generation << _RANDOM_BITS | self._draw(), 1, now)
 
     def timeless_mark(self, generation: int) -> Mark:
-        """For a write whose loss changes no answer. No server holds it or reads it."""
+        """The mark for a write whose loss changes no answer. No server holds it or reads it."""
         return Mark(generation << _RANDOM_BITS | self._timeless_writer, 1, 0)
 
     def committed(self, proof: Proof) -> None:
@@ -60,7 +63,7 @@ class CommitMarks:
         self._idle.append(proof.mark)
 
     def unused(self, mark: Mark) -> None:
-        """The store answered, and wrote nothing."""
+        """Free the writer of a mark for which the store answered, but wrote nothing."""
         if mark.at:
             self._idle.append(mark._replace(sequence=mark.sequence - 1))
 

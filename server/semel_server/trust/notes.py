@@ -18,17 +18,18 @@ VOIDS = "redacted/"
 
 
 class LossKind(StrEnum):
-    """In the order in which one finding takes the place of another."""
+    """How a store lost writes. A later kind here takes the place of an earlier one."""
 
-    # Only the witness says so, and this may as well be a clone that shares its original's Redis.
+    # Only the witness reports the loss, so this may also be a clone that shares its original's
+    # Redis.
     BEHIND_WITNESS = "behind_witness"
-    # A server that made the writes says so.
+    # A server that made the writes reports the loss.
     LOST_WRITES = "lost_writes"
     REPLACED = "replaced"
 
 
 class Finding(Struct, frozen=True):
-    """The store lacks writes that were acknowledged. Times are the store's."""
+    """The discovery that a store lacks acknowledged writes. Times are the store's."""
 
     kind: LossKind
     found_at: int
@@ -46,7 +47,7 @@ class Finding(Struct, frozen=True):
 
     @property
     def lost_until(self) -> int:
-        """Other servers may have written later than the finder did."""
+        """The end of the span of lost writes. Other servers may have written after the finder."""
         return max(self.found_at, self.last_lost)
 
     @property
@@ -63,7 +64,7 @@ class Finding(Struct, frozen=True):
 
 
 class ClockJump(Struct, frozen=True):
-    """The store's clock showed `seen_at`, which was `lead` microseconds too late."""
+    """A jump ahead of the store's clock: it showed `seen_at`, `lead` microseconds too late."""
 
     seen_at: int
     lead: int
@@ -74,6 +75,8 @@ class ClockJump(Struct, frozen=True):
 
 
 class SharedClock(Struct, frozen=True, omit_defaults=True):
+    """The correction to the store's clock that all of its servers share."""
+
     # What every server adds to the store's clock, to make up for its steps.
     skew: int = 0
     # A jump ahead that has not been undone. The store counts as down meanwhile.
@@ -83,7 +86,7 @@ class SharedClock(Struct, frozen=True, omit_defaults=True):
 
     @property
     def summary(self) -> str:
-        """Empty while there is nothing to say."""
+        """A description of the clock's step, or "" if there has been none."""
         if self.jump:
             return self.jump.summary
         if self.skew < 0:
@@ -112,7 +115,10 @@ class Note(Struct, frozen=True, omit_defaults=True):
 
 
 class Standing(Note, frozen=True):
-    """Every write quotes this note, so a change to it binds all servers at once."""
+    """The note that says whether the store may be trusted.
+
+    Every write quotes this note, so a change to it binds all servers at once.
+    """
 
     NAME: ClassVar[str] = STANDING
 
@@ -131,7 +137,7 @@ class Standing(Note, frozen=True):
 
 
 class Lineage(Note, frozen=True):
-    """Tells the store's own past from that of its clones, which have the same identity.
+    """The note that tells the store's own past from that of its clones, which share its identity.
 
     Each incarnation of a store is a branch of its history. A clone has its original's earlier
     branches, and then branches of its own.
@@ -148,7 +154,7 @@ class Lineage(Note, frozen=True):
 
 
 class Presence(Note, frozen=True):
-    """What running servers show of themselves. Losing it loses no record."""
+    """The note in which running servers show that they are there. Losing it loses no record."""
 
     NAME: ClassVar[str] = "presence"
 

@@ -20,7 +20,7 @@ NOT_OPENED = Opened(created=False)
 
 
 class Lookout:
-    """Looks at one store, for a server or for `semel recover`."""
+    """Reads the state of one store and its witness, for a server or for `semel recover`."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Lookout:
         self.setup = Setup(timings, server, digest(address), host, bool(front), stops_on_loss)
 
     def first_trust(self) -> Trust:
-        """Until the store has answered, there is only the time of day to go by."""
+        """The state before the store has answered, whose clock is this machine's time of day."""
         offset = self._own_clocks().time_of_day
         return Trust(Clock(offset, offset))
 
@@ -54,7 +54,10 @@ class Lookout:
         *,
         reads_latest: bool = True,
     ) -> Observation:
-        """`held` gives the server's marks. Raises StoreError if the store does not answer."""
+        """Read the store's time, notes and marks, and the witness's testimonies.
+
+        `held` gives the server's marks. Raises StoreError if the store does not answer.
+        """
         store, monotonic = self.store, self.machine.monotonic
         own_before, sent = self._own_clocks(), monotonic()
         shown, notes = await store.notes()

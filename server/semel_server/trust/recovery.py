@@ -16,7 +16,7 @@ from semel_server.trust.notes import Finding, Lineage, LossKind, SharedClock, St
 from semel_server.trust.observe import Lookout
 from semel_server.trust.witness import Testimony
 
-# A decision's note is this and its time.
+# The prefix of a decision's note, whose name ends in the decision's time.
 _RECOVERY = "recovery/"
 
 
@@ -40,18 +40,20 @@ class Recovery(Struct, frozen=True):
 
 
 class StoreReport(NamedTuple):
+    """A store's lost writes, its clock's state, and operators' past decisions about them."""
+
     finding: Finding | None
     clock: SharedClock
     recoveries: list[Recovery]
 
 
 def recoveries_in(notes: Mapping[str, str]) -> list[Recovery]:
-    """Oldest first."""
+    """The operators' decisions that a store's notes hold, oldest first."""
     return [json.decode(notes[n], type=Recovery) for n in sorted(notes) if n.startswith(_RECOVERY)]
 
 
 async def inspect(lookout: Lookout) -> StoreReport:
-    """What servers have noted, and what one that started now would find. It changes nothing."""
+    """Report what servers have noted, and what a new one would find. It changes nothing."""
     trust = lookout.first_trust()
     seen = await lookout.observe(trust)
     past = recoveries_in(seen.notes)
@@ -71,7 +73,7 @@ async def testimonies_about(lookout: Lookout, finding: Finding) -> list[Testimon
 
 
 async def is_served_elsewhere(lookout: Lookout, finding: Finding) -> bool:
-    """Whether the store that had the writes is still in use. This one is then not its heir."""
+    """Whether servers still use the store that had the writes, so this one does not replace it."""
     before = await testimonies_about(lookout, finding)
     await asyncio.sleep(2 * lookout.setup.timings.heartbeat)
     return any(it not in before for it in await testimonies_about(lookout, finding))
@@ -123,13 +125,16 @@ async def accept_clock(store: Store, clock: SharedClock, who: str, reason: str) 
 
 
 async def set_note(store: Store, name: str, value: str) -> None:
-    """Whatever the note holds now."""
+    """Set a note, whatever it holds now."""
     while not await store.put_note(name, value, (await store.notes())[1].get(name)):
         pass
 
 
 def _accepted(standing: Standing, now: int) -> Standing:
-    """The store settles again, so that every server has dropped its evidence before it grants."""
+    """The standing after an operator has accepted a loss.
+
+    The store settles again, so that every server has dropped its evidence before it grants.
+    """
     accepted_at = max(now, standing.accepted_at) + 1
     return replace(standing, settled="", finding=None, accepted_at=accepted_at)
 
@@ -137,7 +142,7 @@ def _accepted(standing: Standing, now: int) -> Standing:
 async def _keep(
     store: Store, choice: Choice, who: str, reason: str, summary: str, lost_from: int = 0
 ) -> None:
-    """Before the decision takes effect, so that none does without its record."""
+    """Store an operator's decision. Call it first, so that none takes effect without a record."""
     now, _ = await store.notes()
     recovery = Recovery(now, choice, who, reason, summary, lost_from)
     await store.put_note(f"{_RECOVERY}{now}", json.encode(recovery).decode(), None)

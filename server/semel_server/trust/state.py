@@ -108,6 +108,8 @@ class Outage(Struct, frozen=True):
 
 
 class Judgement(NamedTuple):
+    """The result of `judge`: the server's new trust, and what it must do about the store."""
+
     trust: Trust
     # The notes to change, in this order. The store is then looked at again.
     notes: dict[str, str]

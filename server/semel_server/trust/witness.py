@@ -1,4 +1,4 @@
-"""What the Redis front remembers of a store, for the servers that start later."""
+"""The witness: servers' reports about a store, kept in Redis for the servers that start later."""
 
 from collections.abc import Iterable, Mapping
 from hashlib import sha256
@@ -11,14 +11,18 @@ from semel_server.core.machine import Machine
 from semel_server.stores.base import Mark
 from semel_server.stores.redis.front import Entry, RedisFront
 
-# Servers draw their places from these. Two that share one lose only the moments between their
-# reports, because a store that holds a later mark holds the earlier ones.
+# The number of Redis keys, or places, for a store's testimonies. Each server draws one at
+# random. Two that share one lose only the moments between their reports, because a store that holds
+# a later mark holds the earlier ones.
 _PLACES = 16
 _LIFETIME_MS = 90 * DAY // MILLISECOND
 
 
 class Testimony(Struct, frozen=True):
-    """One server's marks, and what it knew of its store. This is a stored format."""
+    """One server's report to the witness: its marks, and what it knew of its store.
+
+    This is a stored format.
+    """
 
     marks: list[Mark]
     # The standing's `accepted_at`.
@@ -38,7 +42,7 @@ class Testimony(Struct, frozen=True):
 
 
 class Heard(NamedTuple):
-    """All that the witness says of one identity and one address."""
+    """The witness's testimonies about one store identity and one address."""
 
     testimonies: list[Testimony]
     # The latest testimony from that address, whichever store it was about.
@@ -72,7 +76,7 @@ class Witness:
         self._from = f"semel:witness:from:{digest(address, machine.name())}".encode()
 
     async def hear(self, identity: str) -> Heard | None:
-        """None if Redis could not be asked."""
+        """Read the testimonies about a store. Returns None if Redis could not be asked."""
         places = [_key(identity, place) for place in range(_PLACES)]
         values = await self.front.recall([self._at, self._from, *places])
         if values is None:
@@ -93,7 +97,7 @@ class Witness:
 
 
 def _key(identity: str, place: int) -> bytes:
-    """The braces keep a store's places on one node of a Cluster."""
+    """The Redis key of one place. The braces keep a store's places on one node of a Cluster."""
     return f"semel:witness:{{{identity}}}:{place}".encode()
 
 

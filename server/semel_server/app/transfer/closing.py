@@ -10,11 +10,12 @@ IMPORTING = "an import into the store has not finished"
 
 
 async def why_closed(store: Store) -> str:
+    """The reason that the store is closed to servers, or "" if it is open."""
     return (await store.notes())[1].get(CLOSED, "")
 
 
 async def set_closed(store: Store, why: str) -> None:
-    """An empty reason opens the store."""
+    """Close the store to servers for this reason. An empty reason opens it."""
     await set_note(store, CLOSED, why)
     # Every write quotes the standing. So adding a space to its JSON makes even a server that was
     # frozen until now read the notes again before it writes.

@@ -11,11 +11,13 @@ from semel_server.core.limits import FOREVER
 from semel_server.stores.base import IDENTITY, STANDING, Store
 from semel_server.trust.notes import CLOSED, VOIDS, Lineage, Standing
 
-# More marks than a store gathers. They fit in the line that an import reads at most.
+# More commit marks than a store ever holds, yet few enough for an import's longest line.
 _MOST_MARKS = 100_000
 
 
 class Exported(NamedTuple):
+    """The outcome of an export."""
+
     records: int
     # A server wrote to the store meanwhile, so the export lacks some of what it has granted.
     overtaken: bool
@@ -24,14 +26,17 @@ class Exported(NamedTuple):
 async def export_store(
     store: Store, out: IO[bytes], progress: Callable[[int, int], None]
 ) -> Exported:
-    """Rows go out as they are stored, so sealed ones stay sealed and no key is needed."""
+    """Write every row of the store to `out`.
+
+    Rows go out as they are stored, so sealed ones stay sealed and no key is needed.
+    """
     _, notes = await store.notes()
     closed = notes.get(CLOSED, "")
     if closed == IMPORTING:
         raise TransferError(f"{closed}, so it has only some of its records")
     standing = Standing.from_notes(notes)
     if standing.finding:
-        # The new store would know nothing of it, and would grant the lost keys again.
+        # The new store would not know of the loss, and would grant the lost keys again.
         raise TransferError(f"{standing.finding.summary}; run `semel recover` before exporting")
     if standing.clock.skew < 0:
         # The new store would go by the clock alone, and forget keys early.

@@ -59,7 +59,10 @@ class Importer:
         self._now = 0
 
     async def run(self, file: IO[bytes], *, as_new_store: bool = False) -> None:
-        """A store that was empty becomes the exported one, unless it is to be a new store."""
+        """Import the file.
+
+        A store that was empty becomes the exported one, unless it is to be a new store.
+        """
         parsed = _parse(file)
         number, first = next(parsed, (1, None))
         if not isinstance(first, lines.First):
@@ -87,7 +90,7 @@ class Importer:
             self.closed = False
 
     async def _close_if_empty(self) -> None:
-        """A store that is already in use stays open: this import adds to it."""
+        """Close an empty store to servers until the import ends. A store in use stays open."""
         self._now = (await self._store.notes())[0]
         closed = await why_closed(self._store)
         if closed not in ("", IMPORTING):
@@ -143,7 +146,10 @@ class Importer:
 
 
 async def _take_identity(store: Store, first: lines.First) -> None:
-    """Servers and the witness then judge the store as they would a restored backup."""
+    """Give the store the exported store's identity, commit marks and notes.
+
+    Servers and the witness then judge the store as they would a restored backup.
+    """
     _, notes = await store.notes()
     incarnation, quoted = notes[INCARNATION], notes.get(STANDING, "")
     for mark in await store.lacking(first.marks) if first.marks else ():

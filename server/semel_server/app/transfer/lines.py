@@ -12,6 +12,8 @@ FORMAT = 1
 
 
 class First(Struct, tag="semel-export", frozen=True):
+    """The first line of an export, which describes the store."""
+
     format: int
     # An estimate, for a progress bar.
     about: int
@@ -35,7 +37,7 @@ class Line(Struct, tag="record", frozen=True, omit_defaults=True, kw_only=True, 
 
 
 class Last(Struct, tag="end", frozen=True):
-    """Without it, a file that was cut short would pass for a whole one."""
+    """The last line of an export. Without it, a truncated file would pass for a whole one."""
 
     records: int
 
@@ -45,7 +47,10 @@ decode_line = json.Decoder(First | Line | Last).decode
 
 
 def line_of(record_id: bytes, body: bytes, record: Record | None) -> Line:
-    """`record` is what the body says without a key, so a sealed row shows nothing of itself."""
+    """Make the export line for a row.
+
+    `record` is the body as decoded without a key, so a sealed row shows nothing of itself.
+    """
     checksum = crc32(body, crc32(record_id))
     if record is None:
         status = "sealed" if body.startswith(codec.SEALED) else "corrupt"

@@ -20,7 +20,7 @@ _PAUSE = 0.05
 async def rekey_store(
     store: Store, keyring: Keyring, timings: Timings, progress: Callable[[int, int], None]
 ) -> int:
-    """Returns how many rows it rewrote. Afterwards the store needs no other key."""
+    """Seal every row with the first key, so that the store needs no other. Returns the count."""
     _, notes = await store.notes()
     if problem := lacking_keys(notes, keyring):
         raise TransferError(problem)
@@ -51,7 +51,10 @@ async def rekey_store(
 
 
 async def _rewrite(store: Store, keyring: Keyring, page: Page) -> int:
-    """A row is replaced only at the version that was read, so a server's change always wins."""
+    """Reseal one page of rows, and return how many were rewritten.
+
+    A row is replaced only at the version that was read, so a server's change always wins.
+    """
     rewritten = 0
     now, rows, _ = page
     for _ in range(_TRIES):

@@ -14,11 +14,14 @@ _NAMESPACE_BYTES = 4
 
 
 class TransferError(Exception):
-    """The work cannot go on. The message says why, and what state that leaves things in."""
+    """An export, import or rekey cannot go on. The message says why, and what state it left."""
 
 
 async def pages(store: Store) -> AsyncIterator[Page]:
-    """In id order. It is no snapshot: each page shows its rows as they were when it was read."""
+    """Yield all of a store's rows, page by page, in id order.
+
+    It is no snapshot: each page shows its rows as they were when it was read.
+    """
     after = b""
     while (page := await store.scan(after, _END, ROWS_PER_CALL, open_only=False)).rows:
         yield page
@@ -26,7 +29,10 @@ async def pages(store: Store) -> AsyncIterator[Page]:
 
 
 async def estimate_rows(store: Store) -> int:
-    """Within a namespace ids are hashes, so how far its first page reaches gives its size."""
+    """Estimate how many rows a store has.
+
+    Within a namespace ids are hashes, so how far its first page reaches gives its size.
+    """
     total, after = 0, b""
     while (page := await store.scan(after, _END, ROWS_PER_CALL, open_only=False)).rows:
         prefix = min(page.rows)[:_NAMESPACE_BYTES]
@@ -41,7 +47,7 @@ async def estimate_rows(store: Store) -> int:
 
 
 def write_of(record_id: bytes, expected: int, body: bytes, record: Record | None) -> Write:
-    """A corrupt row is kept for good, since without it its key would be free."""
+    """Make the `Write` for a row. A corrupt row never expires, or its key would become free."""
     if record is None:
         return Write(record_id, expected, body, FOREVER, False)
     return Write(record_id, expected, body, reap_at(record), is_open(record))

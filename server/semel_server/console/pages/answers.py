@@ -14,7 +14,10 @@ from semel_server.console.visit import Visit
 
 @dataclass
 class FormAnswers:
-    """A form's fields, as text. The confirmation carries them on, so nothing is typed twice."""
+    """The fields of a form that changes records, as text.
+
+    The confirmation page carries them on, so nothing is typed twice.
+    """
 
     reason: str = ""
     operator: str = ""
@@ -35,7 +38,7 @@ class FormAnswers:
         return answers
 
     def require_name(self, visit: Visit) -> None:
-        """A server with no callers knows nobody, so only this says who made a change."""
+        """Require the operator's name if the server has no callers, since nothing else gives it."""
         if not (self.operator or visit.viewer.authenticated):
             raise InvalidArgumentError("give your name, so that the history says who decided")
 
@@ -58,6 +61,6 @@ class FormAnswers:
 
 
 def usable(entry: Entry, result: Result) -> Result:
-    """What to store, or InvalidArgumentError if no retry of this key could read it."""
+    """The result to store. Raises InvalidArgumentError if no retry of this key could read it."""
     checked: Result = result_message(usable_result(entry, read_result(result)))
     return checked

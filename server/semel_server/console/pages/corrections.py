@@ -1,4 +1,4 @@
-"""A stored result as a form shows it, and what an edit of that form changes."""
+"""Fills the correction form from a stored result, and applies the form's edits to it."""
 
 from dataclasses import replace
 
@@ -13,7 +13,10 @@ _OF_THE_BYTES = {"content-length", "content-encoding", "content-digest", "etag",
 
 
 def as_form(stored: Result, operator: str) -> FormAnswers:
-    """A body that is not text is left blank. It is kept unless another is typed."""
+    """Fill a form from a stored result.
+
+    A body that is not text is left blank. It is kept unless another is typed.
+    """
     shown = [it for it in stored.headers if it.name.lower() not in _OF_THE_BYTES]
     text = payloads.uncompressed(stored).body.decode(errors="replace")
     is_text = "\0" not in text and "\ufffd" not in text

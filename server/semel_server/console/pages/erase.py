@@ -74,5 +74,5 @@ def _begin(visit: Visit, request: pb.EraseRequest) -> Erasure:
 
 
 async def _give_time(visit: Visit, begun: Erasure) -> None:
-    """A small namespace is done at once, and then needs no page of progress."""
+    """Wait briefly for an erasure, so that one in a small namespace needs no progress page."""
     await asyncio.wait([begun.task], timeout=visit.site.timings.patience)

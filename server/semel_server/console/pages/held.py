@@ -1,4 +1,4 @@
-"""The queue of keys that wait for a person."""
+"""The page that lists held keys, which wait for a person to resolve them."""
 
 import asyncio
 from typing import Any
@@ -64,7 +64,10 @@ async def selection(visit: Visit) -> list[pb.Entry]:
 
 
 def _urgency(page: pb.ListResponse | None, namespace: pb.Namespace) -> tuple[int, int]:
-    """The queue opens where a key has waited longest, or else where one may be waiting unseen."""
+    """The sort key that chooses which namespace the queue opens on.
+
+    First comes the one where a key has waited longest, and then one that could not be read.
+    """
     if page is None:
         return (3 if namespace.home else 1), 0
     return (0, page.entries[0].since.ToMicroseconds()) if page.entries else (2, 0)

@@ -1,4 +1,4 @@
-"""One record's story, and its result for those who ask."""
+"""The page that shows one record's history and, on request, its result."""
 
 from starlette.responses import Response
 
@@ -31,7 +31,10 @@ async def record(visit: Visit) -> Response:
 
 
 async def download(visit: Visit) -> Response:
-    """Never under the result's own type, or a stored page would run with the console's origin."""
+    """Download a record's result or checkpoint.
+
+    It is never sent as the result's own type, or a stored page would run with the console's origin.
+    """
     history = await read_history(visit, with_payloads=True)
     if history.payloads_withheld:
         raise problems.not_allowed("Your role does not see results.")

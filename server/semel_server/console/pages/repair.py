@@ -21,7 +21,7 @@ from semel_server.wording import counted
 
 @dataclass
 class Repair:
-    """A change on its way through the form and the confirmation, which both display it."""
+    """A pending resolve, correction or redaction, which the form and the confirmation display."""
 
     # "resolve", "correct" or "redact".
     kind: str
@@ -102,7 +102,10 @@ async def _serve(visit: Visit, kind: str) -> Response:
 
 
 async def _from_link(visit: Visit, kind: str) -> Repair:
-    """A record's page puts its revision in the link, so the form is for the record as read."""
+    """Start a repair from a link on a record's page.
+
+    The link has the record's revision, so the form is for the record as the operator read it.
+    """
     entry = (await read_history(visit, with_payloads=kind == "correct")).entry
     target = Target.of(entry)
     if visit["revision"] != entry.revision:
@@ -114,7 +117,10 @@ async def _from_link(visit: Visit, kind: str) -> Repair:
 
 
 async def _from_filters(visit: Visit) -> Repair:
-    """From here on the form names each key, so one that is held later is not swept in."""
+    """Start a repair of every key that matches the queue's filters.
+
+    From here on the form names each key, so one that is held later is not swept in.
+    """
     matching = [Target.of(entry) for entry in await selection(visit)]
     targets = [it for it in matching if not it.ran]
     if not targets:
@@ -169,7 +175,10 @@ async def _checked(visit: Visit, repair: Repair, typed: Result) -> Result:
 
 
 async def _resolve(visit: Visit, repair: Repair, *, applying: bool) -> Response:
-    """The confirmation is the server's own dry run, and passes on only what that accepted."""
+    """Resolve the keys, or show the confirmation page.
+
+    The confirmation is the server's own dry run, and passes on only what that accepted.
+    """
     answers, findings = repair.answers, repair.findings
     outcome = await resolving.resolve(visit.admin, findings, answers.operator, dry_run=not applying)
     for refused in outcome.refused:
@@ -186,7 +195,10 @@ async def _resolve(visit: Visit, repair: Repair, *, applying: bool) -> Response:
 
 
 def show_outcome(visit: Visit, outcome: resolving.ResolveSummary) -> Response:
-    """If all went as confirmed, and one way, a line on the page where it began says so."""
+    """Show what became of each key.
+
+    If all were resolved with the same effect, a notice on the starting page says so instead.
+    """
     effects = outcome.by_effect
     if len(outcome.resolved) < outcome.total or len(effects) > 1:
         return visit.render("outcome.html", 409 if outcome.refused else 200, outcome=outcome)

@@ -57,7 +57,7 @@ async def search(visit: Visit) -> Response:
 
 
 async def _first_reading(visit: Visit, by: str, typed: str) -> tuple[str, str, _SearchResults]:
-    """The first way to read the text that finds anything, with what it found."""
+    """Search by each interpretation of the text in turn, until one finds something."""
     found, refusal = None, None
     for field_name, text in _readings(by, typed, going_on=bool(visit["after"])):
         if refusal and found is None and field_name != by:
@@ -107,7 +107,10 @@ async def _losses(
 
 
 async def _walk(visit: Visit, request: pb.ListRequest) -> _SearchResults:
-    """An account has no index, so a page shows what it has found in its time, and goes on."""
+    """Search the viewer's namespaces, until the page is full or its time is up.
+
+    An account has no index, so a page shows what it has found so far, and links to the rest.
+    """
     stop_at = time.monotonic() + visit.site.timings.patience
     first, _, request.page_token = visit["after"].partition(":")
     namespaces = visit.viewer.namespaces

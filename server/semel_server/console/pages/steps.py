@@ -1,4 +1,4 @@
-"""The page that a form led to, at an address that Back and Reload can ask for again."""
+"""Shows the saved response to a form, at an address that Back and Reload can ask for again."""
 
 from starlette.responses import HTMLResponse, Response
 

@@ -1,4 +1,4 @@
-"""Taking back the queue's file with an outcome for each row: a form, a preview, and the change."""
+"""Resolves keys from an uploaded file of outcomes: a form, a preview, and the change."""
 
 from typing import NamedTuple
 
@@ -21,6 +21,8 @@ _Name = tuple[str, str, str]
 
 
 class _Sheet(NamedTuple):
+    """The rows of an uploaded file, sorted by whether they can be applied."""
+
     findings: list[OperatorFinding]
     left_out: list[LeftOut]
     # By line, the rows that cannot be used.
@@ -96,7 +98,7 @@ async def _read(visit: Visit, reason: str) -> _Sheet:
 
 
 async def _entries(visit: Visit, names: list[_Name]) -> dict[_Name, pb.Entry]:
-    """Most are still in doubt, and one listing gives those."""
+    """Fetch the named records. Most are still in doubt, and one listing gives those."""
     entries: dict[_Name, pb.Entry] = {}
     for namespace in {namespace for namespace, _, _ in names}:
         listed = await all_matching(visit.admin, pb.ListRequest(namespace=namespace, in_doubt=True))

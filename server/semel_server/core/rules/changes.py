@@ -17,7 +17,7 @@ from semel_server.core.rules.standing import is_open, omitted
 MAX_HISTORY = 32
 MAX_REVOKED = 16
 
-# An audit needs the other entries of a history more than these.
+# The events that are cut first from a full history, since an audit needs the others more.
 _ROUTINE = frozenset([*range(Action.LATE_COMPLETE_REFUSED), Action.RAN_UNPROTECTED])
 
 # The record to store, or None to store nothing, and the answer to give once it is stored.
@@ -25,11 +25,13 @@ Decision = tuple[Record | None, Answer]
 
 
 def extended(record: Record, lease: int, now: int) -> Record:
+    """The record with its lease extended from `now`."""
     # Never shorter: a delayed resend must not take back time that a later Renew was promised.
     return replace(record, lease=lease, lease_ends_at=max(record.lease_ends_at, now + lease))
 
 
 def finished_with(record: Record, result: Result, message: str, policy: Policy, now: int) -> Record:
+    """The record once it has finished with this result."""
     expires_at, forget_at = deadlines(policy, record.retention, now, held=False, tombstone=True)
     return replace(
         record,
@@ -64,7 +66,7 @@ def abandoned(record: Record, abandon: Abandon, now: int) -> Record:
 
 
 def without_content(record: Record) -> Record:
-    """What an erasure leaves."""
+    """The record as an erasure leaves it: no result body, message, labels or checkpoint."""
     bare = replace(record, result=record.result and omitted(record.result), message="", labels=())
     if record.checkpoint is None:
         return bare
@@ -98,6 +100,7 @@ def store_unfinished(verdict: Verdict, record: Record, policy: Policy, now: int)
 def deadlines(
     policy: Policy, retention: int, start: int, *, held: bool, tombstone: bool
 ) -> tuple[int, int]:
+    """When a record expires, and when it is forgotten."""
     if held:
         return FOREVER, FOREVER
     expires_at = min(start + max(policy.retention, retention), FOREVER)
@@ -105,6 +108,7 @@ def deadlines(
 
 
 def revoked_owners(record: Record) -> tuple[tuple[int, str], ...]:
+    """The record's earlier owners, with the current one added."""
     if not record.token:
         return record.revoked
     return (*record.revoked, (record.attempt, record.token))[-MAX_REVOKED:]

@@ -1,4 +1,4 @@
-"""Who gets a key."""
+"""The rules for a Claim: whether it is granted the key, gets a replay or is refused."""
 
 from msgspec.structs import replace
 
@@ -30,7 +30,10 @@ _GRANTS = (Verdict.MISS, Verdict.RETRY, Verdict.TAKEOVER, Verdict.RESENT)
 
 
 def decide_observed(record: Record | None, claim: Claim, now: int, serving_since: int) -> Decision:
-    """The answer is that of any Claim. The work runs whatever it is, so the record says so."""
+    """Decide a Claim from a caller that only observes.
+
+    The answer is that of any Claim. The work runs whatever it is, so the record counts that run.
+    """
     changed, answer = decide_claim(record, claim, now, serving_since)
     record = answer.record
     assert record is not None

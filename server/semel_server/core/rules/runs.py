@@ -37,6 +37,8 @@ _FACT_OF: dict[int, int] = {
 
 
 class Runs(NamedTuple):
+    """The least and the most times that a record's work can have run."""
+
     at_least: int
     # If every finding was right, and no caller only observed.
     at_most: int

@@ -13,7 +13,7 @@ _ENDED = (Status.FINISHED, Status.TOMBSTONE)
 
 
 def as_of(record: Record | None, now: int) -> Record | None:
-    """What time has left of a record: all of it, a tombstone, or nothing."""
+    """The record as it stands at `now`: whole, shrunk to a tombstone, or forgotten (None)."""
     if record is None or now < record.expires_at:
         return record
     if now >= record.forget_at:

@@ -58,7 +58,10 @@ def _never_granted(withdrawal: Abandon, now: int) -> Record:
 
 
 def _earlier_attempt_may_have_acted(record: Record) -> bool:
-    """Reads the history, which servers of every release keep. A full one may have lost entries."""
+    """Whether an attempt before the current one may have done the work.
+
+    It reads the history, which servers of every release keep. A full one may have lost entries.
+    """
     if record.checkpoint_erased or len(record.history) >= MAX_HISTORY:
         return True
     unaccounted: set[int] = set()

@@ -23,9 +23,10 @@ _CODES = {
 
 
 class GrpcCall(Exchange):
-    """It has a task of its own, since gRPC cancels a handler whose caller has gone.
+    """The state of one gRPC call in the gateway.
 
-    The guard takes it in place of a server's context. `report` logs what has been noted on it.
+    It has a task of its own, since gRPC cancels a handler whose caller has gone. The guard takes it
+    in place of a server's context. `report` logs what has been noted on it.
     """
 
     has_key = False
@@ -69,7 +70,7 @@ class GrpcCall(Exchange):
         self.answer(self.reply_to(refused))
 
     def reply_to(self, refused: Refused) -> Reply:
-        """One of the gateway's own answers."""
+        """Make the gRPC reply for one of the gateway's own refusals."""
         problem = refused.problem
         self.problem = problem.slug
         reply = Reply(
@@ -82,7 +83,7 @@ class GrpcCall(Exchange):
         return reply
 
     def answer(self, reply: Reply) -> None:
-        """Only the first answer counts."""
+        """Send the reply to the caller, and log the call. Later replies are ignored."""
         if self._reported:
             return
         if not self.forwarded:

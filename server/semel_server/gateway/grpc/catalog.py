@@ -19,13 +19,19 @@ _HOW_TO_MAKE = "make it with `protoc --include_imports --descriptor_set_out=FILE
 
 @dataclass(frozen=True)
 class MethodTypes:
+    """A method's request and response types, and whether either side streams."""
+
     request: type[Message]
     response: type[Message]
     streams: bool
 
 
 class Catalog:
-    """It has a pool of its own, since the service's files may share names with the gateway's."""
+    """A service's methods and message types.
+
+    It has a descriptor pool of its own, since the service's files may share names with the
+    gateway's.
+    """
 
     def __init__(self) -> None:
         self.pool = DescriptorPool()

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class GrpcCallHandler(grpc.GenericRpcHandler):
-    """Cleans a call's metadata, hands it to its route, sends its reply, and accounts for it."""
+    """Cleans a call's metadata, hands it to its route, sends its reply, and logs and counts it."""
 
     def __init__(
         self,
@@ -127,7 +127,10 @@ class GrpcCallHandler(grpc.GenericRpcHandler):
         return await pass_through(call, self._upstream)
 
     async def _new_method(self, call: GrpcCall, guard: RouteGuard) -> MethodTypes | None:
-        """Without its type, the gateway cannot even tell whether a call has a key."""
+        """Look up a method that the catalog lacks, or refuse the call.
+
+        Without its type, the gateway cannot even tell whether a call has a key.
+        """
         try:
             if method := await self._schema.method(call.path):
                 return method

@@ -50,7 +50,7 @@ class GrpcListener:
         }
 
     async def open(self) -> int:
-        """Return the port."""
+        """Start to accept calls, and return the port."""
         self._server = grpc.aio.server(handlers=[self._handler], options=[*self._options.items()])
         port = add_port(self._server, self._address, self._credentials)
         await self._server.start()

@@ -24,7 +24,7 @@ def as_metadata(headers: RawHeaders) -> Metadata:
 
 
 def is_valid(name: str, value: str | bytes) -> bool:
-    """gRPC refuses to send any other, though it accepts some."""
+    """Whether gRPC would send this metadata entry. It receives some that it refuses to send."""
     is_text = isinstance(value, str) and value.isascii() and value.isprintable()
     return _NAME.fullmatch(name) is not None and (is_text or name.endswith("-bin"))
 

@@ -20,7 +20,10 @@ _DEADLINE_MARGIN = 1.0
 
 
 class GrpcProxy:
-    """Each route has one. `SilenceLimit` says what `timeout` and `deadline` bound."""
+    """Forwards one route's unary calls to the service.
+
+    `SilenceLimit` says what `timeout` and `deadline` bound.
+    """
 
     def __init__(self, upstream: GrpcUpstream, timeout: float, deadline: float) -> None:
         self._upstream = upstream
@@ -47,7 +50,7 @@ class GrpcProxy:
         return reply
 
     async def _ask(self, call: GrpcCall, metadata: Metadata) -> Reply:
-        # This must strike before the silence limit, which cannot tell that nothing was sent.
+        # This must time out before the silence limit, which cannot tell that nothing was sent.
         channel = await self._upstream.connected(self._timeout / 2)
         if call.keyed:
             seconds = max(self._timeout, self._deadline) + _DEADLINE_MARGIN

@@ -24,7 +24,10 @@ class NoReflection(Exception):
 
 
 class Reflection:
-    """Its methods raise NoReflection, or NotSent if the service gives no answer."""
+    """A client of the service's gRPC reflection.
+
+    Its methods raise NoReflection, or NotSent if the service gives no answer.
+    """
 
     def __init__(self, upstream: GrpcUpstream, timeout: float) -> None:
         self._upstream = upstream
@@ -54,7 +57,10 @@ class Reflection:
         return await asyncio.gather(*(self._ask_one(channel, it) for it in questions))
 
     async def _ask_one(self, channel: grpc.aio.Channel, question: Any) -> Any:
-        """A stream of one question and one answer is a unary call on the wire."""
+        """Send one reflection request, in whichever version the service has.
+
+        A stream of one question and one answer is a unary call on the wire.
+        """
         for method in _METHODS:
             stub: Any = channel.unary_unary(method, None, ServerReflectionResponse.FromString)
             try:

@@ -30,12 +30,15 @@ from semel_server.gateway.routes import shared_options
 from semel_server.gateway.timings import GatewayTimings
 from semel_server.gateway.upstream import NotSent
 
-# The guard gives a function for labels no metadata, so they are found here.
+# The current call. The guard passes no metadata to a labels function, so that reads it here.
 _call: ContextVar[GrpcCall] = ContextVar("semel.grpc_call")
 
 
 class RouteGuard(GrpcGuard):
-    """The interceptor's sequence, with the proxy for a handler and the service's own types."""
+    """Protects one route's calls as the interceptor does, with the proxy as their handler.
+
+    It parses requests with the service's own types.
+    """
 
     def __init__(
         self,
@@ -130,7 +133,10 @@ def _labels(table: LabelTable, _method: str, request: Any) -> dict[str, str]:
 
 
 def check_routes_match(routes: list[GrpcRoute], methods: Mapping[str, MethodTypes]) -> None:
-    """A misspelt method would go without its route's protection, and nothing would show it."""
+    """Raise ConfigError for a route that matches none of the service's unary methods.
+
+    A misspelt method would go without its route's protection, and nothing would show it.
+    """
     unary = [path for path, method in methods.items() if not method.streams]
     for route in routes:
         if route.guard and route.methods and not any(map(route.matches, unary)):
@@ -141,10 +147,13 @@ def check_routes_match(routes: list[GrpcRoute], methods: Mapping[str, MethodType
 
 
 def to_bytes(response: Any) -> bytes:
-    """A replay's response is a message if this process happens to know its type."""
+    """Serialise a response, unless it is bytes already.
+
+    A replay's response is a message if this process happens to know its type.
+    """
     return response if isinstance(response, bytes) else bytes(response.SerializeToString())
 
 
 def _as_refusal(error: Exception) -> Refusal:
-    """To a route that only observes, the gateway's own problems count as an outage."""
+    """Convert an error to a Refusal. An observing route treats the gateway's own as an outage."""
     return error if isinstance(error, Refusal) else Refusal(Problem.UNAVAILABLE, "")

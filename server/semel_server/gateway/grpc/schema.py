@@ -1,4 +1,4 @@
-"""Keeps the gateway's idea of the service's types the same as the service's own.
+"""Keeps the gateway's copy of a gRPC service's message types up to date.
 
 A fingerprint names a request's fields. So a gateway whose types were out of date would take a true
 retry for another request, if the first had gone through a newer gateway or an interceptor.
@@ -26,7 +26,7 @@ _MOST_PACKED_TYPES = 100
 
 
 class Schema:
-    """The types in a file of descriptors, which never change."""
+    """A service's types as read from a descriptor file, which never change."""
 
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
@@ -39,14 +39,14 @@ class Schema:
         return parsed(method.request, data)
 
     async def learn_packed_types(self, request: Message) -> None:
-        """Make sure of the types in a request's `Any` fields, before it is fingerprinted."""
+        """Load the types in a request's `Any` fields, before it is fingerprinted."""
 
 
 class ReflectedSchema(Schema):
-    """The types that the service reports. While it is down, the last ones serve.
+    """A service's types as read from its reflection. While it is down, the last ones are used.
 
-    They are read again at intervals, and when a call has a method or a field that they lack.
-    A method raises NotSent if it cannot do without the service.
+    They are read again at intervals, and when a call has a method or a field that they lack. A
+    method raises NotSent if it cannot do without the service.
     """
 
     def __init__(self, reflection: Reflection, timings: GatewayTimings) -> None:
@@ -112,7 +112,7 @@ class ReflectedSchema(Schema):
                 catalog, asked = self.catalog, set()
 
     async def _refresh(self) -> None:
-        """Calls that arrive during a read wait for it, and share its result."""
+        """Read the types again. Calls that arrive during a read wait, and share its result."""
         arrived = time.monotonic()
         async with self._reading:
             if arrived - self._read_at < self._timings.types_cooldown:

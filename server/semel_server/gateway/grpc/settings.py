@@ -1,4 +1,4 @@
-"""What a route's settings mean before a gRPC service, and which of them are refused there."""
+"""Checks a route's settings for a gRPC upstream, and refuses those that do not apply to one."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Passes on a call that nothing protects, message by message, with its deadline and its end."""
+"""Proxies an unprotected call message by message, with its deadline and its final status."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -19,7 +19,10 @@ _WAIT_FOR_STATUS = 0.05
 
 
 async def pass_through(call: GrpcCall, upstream: GrpcUpstream) -> Reply:
-    """On the wire every kind of method is a stream in both directions."""
+    """Proxy a call of any kind, and return its final status.
+
+    On the wire every kind of method is a stream in both directions.
+    """
     metadata, context = as_metadata(begin_forwarding(call)), call.context
     stub: Any = (await upstream.connected()).stream_stream(call.path)
     sent = stub(metadata=metadata, timeout=context.time_remaining())

@@ -1,4 +1,4 @@
-"""The channel to the service: it lets no call run twice, and says if one never left."""
+"""The gRPC channel to the service. It resends no call that ran, and reports one never sent."""
 
 import asyncio
 import ssl
@@ -36,7 +36,7 @@ _OPTIONS = {
 
 
 class GrpcUpstream:
-    """Every call to the service goes through the one instance."""
+    """Owns the channel that every call to the service uses."""
 
     def __init__(self, settings: GatewaySettings, timings: GatewayTimings) -> None:
         scheme, _, authority = settings.upstream.partition("://")
@@ -61,7 +61,10 @@ class GrpcUpstream:
             self._channels.append(grpc.aio.insecure_channel(self._target, self._options))
 
     async def connected(self, seconds: float | None = None) -> grpc.aio.Channel:
-        """Raises NotSent if there is no connection. A call's own failure could not show that."""
+        """Return the channel once it is connected, or raise NotSent.
+
+        A call's own failure could not show that it was never sent.
+        """
         channel = self._channels[-1]
         if channel.get_state() is ChannelConnectivity.READY:
             return channel
@@ -95,7 +98,7 @@ class GrpcUpstream:
 def start_unary(
     channel: grpc.aio.Channel, method: str, data: bytes, metadata: Metadata, seconds: float | None
 ) -> Any:
-    """If the connection ends before the service has taken the call, it waits for the next one.
+    """Start a unary call that waits for the next connection if this one ends before it is taken.
 
     It would otherwise fail just like a call that has run, and leave its key in doubt.
     """
@@ -104,6 +107,6 @@ def start_unary(
 
 
 def _system_roots() -> bytes | None:
-    """None stands for the roots that come with gRPC."""
+    """The system's root certificates, or None to use those that come with gRPC."""
     path = ssl.get_default_verify_paths().cafile
     return Path(path).read_bytes() if path else None

@@ -1,4 +1,4 @@
-"""All that leans on undocumented parts of uvicorn, aiohttp and grpcio.
+"""The gateway's code that depends on undocumented parts of uvicorn, aiohttp and grpcio.
 
 `listener` and `connection` serve clients, with uvicorn's protocol and httptools' parser. `session`
 reaches the upstream, with aiohttp, and `grpc_stream` writes to a gRPC one. Each checks at start

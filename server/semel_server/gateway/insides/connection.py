@@ -1,4 +1,4 @@
-"""One client's HTTP/1.1 connection: uvicorn's protocol, with the bounds that it lacks."""
+"""One client's HTTP/1.1 connection: uvicorn's protocol, with limits on size and time added."""
 
 import asyncio
 import enum
@@ -47,7 +47,7 @@ class ConnectionLimits:
 
 @dataclass(slots=True)
 class Arrival:
-    """What the connection knows of one request, and ASGI does not say."""
+    """The facts about one request that its connection knows and ASGI does not pass on."""
 
     connection: "ClientConnection"
     cycle: RequestResponseCycle
@@ -83,7 +83,10 @@ class _Awaited(enum.Enum):
 
 
 class ClientConnection(HttpToolsProtocol):
-    """The server makes one for each client, and calls `sweep` on all of them at intervals."""
+    """Parses one client's requests, and refuses those that are malformed, too large or too slow.
+
+    The gateway calls `sweep` on every connection at intervals.
+    """
 
     def __init__(
         self, config: uvicorn.Config, state: ServerState, bounds: ConnectionLimits
@@ -136,7 +139,7 @@ class ClientConnection(HttpToolsProtocol):
             self._expect(_Awaited.NOTHING)
 
     def _parse(self, data: bytes) -> bytes:
-        """Returns what must be parsed again."""
+        """Feed data to the parser, and return any that must be parsed again."""
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserError as error:
@@ -152,7 +155,10 @@ class ClientConnection(HttpToolsProtocol):
         return b""
 
     def _without_upgrade(self) -> bytes:
-        """The parser skips the body of a request with `Upgrade`, as Java's client sends for h2c."""
+        """Reset the parser, and return the request's head without `Upgrade`, to parse again.
+
+        The parser skips the body of a request with `Upgrade`, as Java's client sends for h2c.
+        """
         version = self.parser.get_http_version().encode()
         lines = [b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, version)]
         lines += [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
@@ -259,7 +265,10 @@ class ClientConnection(HttpToolsProtocol):
         self._awaited, self._waited, self._unparsed = awaited, 0.0, 0
 
     def _keep_frames(self, data: bytes) -> None:
-        """Nothing passes before the upstream has agreed, or it could read these as requests."""
+        """Buffer the WebSocket frames that arrive before the upstream has accepted the upgrade.
+
+        If they were passed on sooner, the upstream could read them as requests.
+        """
         self._early_frames += data
         if len(self._early_frames) > MAX_HEAD_BYTES:
             self.cut()
@@ -271,6 +280,7 @@ class ClientConnection(HttpToolsProtocol):
                 cycle.message_event.set()
 
     def _refuse(self, refused: Refused) -> None:
+        """Send a refusal and read no more, or only close if it could pass for another answer."""
         if self._answering:
             if self._awaited is not _Awaited.BODY:
                 # An earlier request is owed its answer, and this one's could be taken for it.

@@ -14,7 +14,7 @@ def check_names() -> None:
 
 
 async def write(call: Any, message: bytes) -> bool:
-    """Return False if the call has ended.
+    """Write a message to a gRPC call. Returns False if the call has ended.
 
     `call.write` would then replace the service's status with INTERNAL. A service that refuses a
     stream without reading it does so at about the time of the first write.

@@ -4,7 +4,7 @@ import asyncio
 
 
 class CoalescingWriter:
-    """What uvicorn writes to in place of a transport. Inside `with`, it gathers the writes."""
+    """Wraps a transport for uvicorn, and joins the writes made inside `with` into one."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport

@@ -1,4 +1,4 @@
-"""aiohttp's client, with every habit of a browser turned off, and made to pass bytes unchanged."""
+"""An aiohttp client that passes bytes unchanged: no cookies, decompression or added headers."""
 
 import asyncio
 import re
@@ -22,7 +22,10 @@ _LENGTH = re.compile(rb"\ncontent-length:([^\n]*)", re.IGNORECASE)
 def make_session(
     tls: ssl.SSLContext | None, idle: float, middleware: aiohttp.ClientMiddlewareType
 ) -> aiohttp.ClientSession:
-    """Give it a request's target and headers decoded as Latin-1, and it sends the same bytes."""
+    """Make the client session for the upstream.
+
+    Give it a request's target and headers decoded as Latin-1, and it sends the same bytes.
+    """
     loop = asyncio.get_running_loop()
     require(
         "aiohttp",

@@ -18,7 +18,10 @@ _NULL = b"null"
 
 
 class _Happened(msgspec.Struct, forbid_unknown_fields=True):
-    """A misspelt member is refused, or its result would be stored without it."""
+    """An endpoint's answer that the work happened.
+
+    A misspelt member is refused, or its result would be stored without it.
+    """
 
     outcome: str
     status: int | None = None
@@ -28,6 +31,7 @@ class _Happened(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def question(doubt: Doubt) -> bytes:
+    """The JSON body that asks the endpoint about one key in doubt."""
     checkpoint: object = None
     if doubt.checkpoint is not None:
         try:
@@ -53,7 +57,10 @@ def question(doubt: Doubt) -> bytes:
 
 
 def found_in(answer: bytes, doubt: Doubt, message_of: MessageOf | None = None) -> object:
-    """A Result or NOTHING_HAPPENED. Its errors quote nothing of the answer, and are logged."""
+    """Parse an endpoint's answer into a Result or NOTHING_HAPPENED.
+
+    Its errors are logged, so they quote nothing of the answer.
+    """
     try:
         text = answer.decode(json.detect_encoding(answer))
         members = json.loads(text, object_pairs_hook=tuple, parse_constant=_not_json)

@@ -26,7 +26,10 @@ async def reconciling(
     upstream_tls: ssl.SSLContext | None = None,
     message_of: MessageOf | None = None,
 ) -> AsyncIterator[None]:
-    """Runs them for the length of the block. Raises ConfigError if the token lacks their role."""
+    """Run the gateway's reconcilers for the length of the block.
+
+    Raises ConfigError if the token lacks the reconciler role.
+    """
     async with AsyncExitStack() as stack:
         if settings.reconciled and (token := settings.reconciler_token):
             client = client._with_token(token.get_secret_value())
@@ -63,6 +66,9 @@ async def _run(reconciler: LoggedReconciler) -> None:
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:
-    """A question that is cut short settles nothing, and is asked again."""
+    """Stop a reconciler's task.
+
+    A question that is cut short settles nothing, and is asked again.
+    """
     task.cancel()
     await asyncio.wait([task])

@@ -1,4 +1,4 @@
-"""The life of a `semel reconcile` process."""
+"""Runs a `semel reconcile` process."""
 
 import asyncio
 import logging

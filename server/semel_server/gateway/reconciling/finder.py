@@ -16,7 +16,10 @@ _IDLE_SECONDS = 1.0
 
 
 class HttpFinder:
-    """Its `find` works inside `async with`. The reconciler bounds the calls, and times them."""
+    """Posts each key in doubt to a reconcile endpoint. Use it inside `async with`.
+
+    The reconciler limits how many calls run at once, and how long each takes.
+    """
 
     def __init__(
         self,

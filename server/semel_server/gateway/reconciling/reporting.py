@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 class LoggedReconciler(semel.AsyncReconciler):
-    """The server's log drops a library's arguments, so these lines are events with fields."""
+    """A reconciler that logs events with fields, as the log drops a library's arguments."""
 
     def _log_finding(self, key: str, attempt: int, finding: Finding, why: str) -> None:
         fields = {"operation": self.operation, "key_hash": key, "attempt": attempt}
@@ -27,7 +27,7 @@ class LoggedReconciler(semel.AsyncReconciler):
 
 
 class ReconcilerMetrics(Collector):
-    """Is read from the ops port's threads."""
+    """The Prometheus collector for reconcilers. The ops port's threads read it."""
 
     def __init__(self) -> None:
         self.reconcilers: dict[tuple[str, str], semel.AsyncReconciler] = {}

@@ -15,7 +15,7 @@ NO_SECRET = (
 
 
 def _url(text: str) -> str:
-    """The text is never quoted, since it may hold a password."""
+    """Validate an endpoint's URL. The error never quotes it, since it may hold a password."""
     try:
         url = URL(text)
         usable = url.scheme in ("http", "https") and url.host and url.port
@@ -38,7 +38,7 @@ Secret = Annotated[SecretStr, AfterValidator(_secret)]
 
 
 class ReconcileSettings(BaseModel):
-    """Those of `semel reconcile`."""
+    """The settings of `semel reconcile`."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, str_strip_whitespace=True, hide_input_in_errors=True

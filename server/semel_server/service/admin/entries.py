@@ -41,7 +41,7 @@ def fill_summary(out: pb.Entry, record_id: bytes, record: Record, policy: Policy
 
 
 def hide_result(entry: pb.Entry, caller: Caller) -> None:
-    """A reconciler does not get even what a summary says of a result."""
+    """Remove the result's summary from an entry, if the caller is only a reconciler."""
     if entry.record.HasField("result") and not caller.has(Role.SUPPORT):
         entry.record.ClearField("result")
         entry.record.ClearField("message")

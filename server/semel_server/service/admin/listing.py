@@ -1,4 +1,4 @@
-"""List and Stats, on top of paced scans."""
+"""The List and Stats calls, which read the store through rate-limited scans."""
 
 import re
 from operator import itemgetter
@@ -36,6 +36,8 @@ _LISTED = (*_OPEN, states.STATE_COMPLETED, states.STATE_FAILED, states.STATE_EXP
 
 
 class _Filter:
+    """The conditions of a ListRequest, validated and ready to test records against."""
+
     def __init__(self, request: pb.ListRequest, policy: Policy) -> None:
         if request.state and request.state not in _LISTED:
             raise invalid("state must be STARTED, COMPLETED, FAILED, UNKNOWN or EXPIRED")
@@ -141,7 +143,10 @@ async def _by_id(
 async def _oldest_first(
     scanner: Scanner, route: Route, request: pb.ListRequest, wanted: _Filter
 ) -> pb.ListResponse:
-    """No index has this order, but open records are few. A token is the last entry's place."""
+    """List a page of open records, oldest first.
+
+    No index has this order, but open records are few. A page token is the last entry's place.
+    """
     if not wanted.open_only:
         raise invalid("oldest_first needs in_doubt, held, STATE_STARTED or STATE_UNKNOWN")
     if not re.fullmatch("([0-9a-f]{80})?", request.page_token):

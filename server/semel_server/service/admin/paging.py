@@ -1,4 +1,4 @@
-"""How far one page of a walk through a namespace goes, and where the next begins."""
+"""The size limits and page tokens of the admin calls that scan a namespace."""
 
 import re
 
@@ -19,7 +19,10 @@ def is_full(rows: int, size: int) -> bool:
 
 
 def remaining(spans: list[IdRange], namespace: str, token: str) -> list[IdRange]:
-    """What is left to read. A token is the last id that was read, so it can only narrow that."""
+    """The id ranges that are left to read after a page token.
+
+    A token is the last id that was read, so it can only narrow the ranges.
+    """
     if token and not re.fullmatch(f"{namespace_prefix(namespace).hex()}[0-9a-f]{{56}}", token):
         raise invalid(FOREIGN_TOKEN)
     done = bytes.fromhex(token)
@@ -31,5 +34,5 @@ def token_before(record_id: bytes) -> str:
 
 
 def progress(token: str) -> float:
-    """Ids are hashes, so how far a walk has come among them is how much of it is done."""
+    """The share of a scan that is done. Ids are hashes, so the last id read shows it."""
     return int.from_bytes(bytes.fromhex(token)[KEY_HASH]) / 2**64 if token else 1.0

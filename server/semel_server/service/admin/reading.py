@@ -9,7 +9,7 @@ from semel_server.service.routes import Route
 
 
 async def rehearse(route: Route, commands: Iterable[Command]) -> list[Outcome]:
-    """What each command would be answered now. Nothing is written."""
+    """Decide each command as a dry run, against the stored record. Nothing is written."""
     link = route.engine.link
     outcomes: list[Outcome] = []
     for command in commands:

@@ -34,7 +34,10 @@ Changed = TypeVar("Changed", pb.ResolveResponse, pb.RedactResponse, pb.CorrectRe
 
 
 class Repairs:
-    """`AdminService` calls these once it has checked the caller and found the namespace's route."""
+    """The handlers of the admin calls that change records.
+
+    `AdminService` calls these once it has checked the caller and found the namespace's route.
+    """
 
     def __init__(self, scanner: Scanner, kept: KeptEndings, observer: Observer) -> None:
         self._scanner = scanner
@@ -147,7 +150,8 @@ class Repairs:
     async def _decide(self, route: Route, commands: Sequence[Command]) -> list[Outcome]:
         if isinstance(commands[0], Resolve) and commands[0].reconciler:
             self._observer.reconciler_called(route.policy.namespace)
-        # An owner whose ending this server has kept has said what happened, so that comes first.
+        # If this server is keeping an owner's ending, that says what happened, so it is applied
+        # first.
         kept = self._kept.ahead_of(commands)
         outcomes = await route.engine.execute([*kept, *commands])
         for ending in kept:
@@ -157,7 +161,10 @@ class Repairs:
         return outcomes
 
     async def _to_the_end(self, work: Coroutine[Any, Any, T]) -> T:
-        """A change is reported, and its copies are voided, even if the caller leaves."""
+        """Run work to its end even if the caller leaves.
+
+        A change must still be reported, and its copies voided.
+        """
         task = asyncio.create_task(work)
         self._running.add(task)
         task.add_done_callback(self._running.discard)
@@ -165,7 +172,7 @@ class Repairs:
 
 
 async def _void_copies(route: Route) -> None:
-    """Make every server disbelieve the namespace's older copies, and wait until they all do.
+    """Invalidate the namespace's copies in Redis, and wait until every server knows.
 
     Overwriting a copy is not enough: Redis may be unreachable, or bring the old one back.
     """
@@ -217,7 +224,10 @@ def _resolution(request: pb.ResolveRequest, route: Route, call: Call) -> Resolve
 
 
 def _actor(call: Call, operator: str) -> Actor:
-    """The caller is proven and the operator only stated, so the one never replaces the other."""
+    """Name who made a change: the authenticated caller, and the operator in brackets.
+
+    The operator's name is only stated, so it never replaces the caller's.
+    """
     name = fields.text("operator", operator, 0, OPERATOR_CHARACTERS).strip()
     return Actor(f"{call.actor.who} ({name})", call.actor.where) if name else call.actor
 

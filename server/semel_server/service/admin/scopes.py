@@ -14,7 +14,10 @@ def split_scope(scope: str) -> tuple[str, str]:
 
 
 def belongs_to(account: str) -> Callable[[str], bool]:
-    """A test of scopes. A decorator stores an account as it is, and the middleware escapes it."""
+    """Return a function that tests whether a scope is this account's.
+
+    A decorator stores an account as it is, and the middleware escapes it.
+    """
     text("account", account, 1, limits.SCOPE_CHARACTERS)
     spelled = spellings(account)
     return lambda scope: scope.partition(":")[2] in spelled

@@ -1,4 +1,4 @@
-"""The admin calls: who may make them, where, and what they leave in the logs."""
+"""Checks each admin call's role and namespace, runs its handler, and writes the audit log."""
 
 import logging
 from collections.abc import Awaitable, Callable, Mapping

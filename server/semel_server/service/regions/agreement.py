@@ -30,7 +30,10 @@ _DESCRIBE_TIMEOUT = 2.0
 
 
 class Agreement:
-    """Sets each route's `blocked`. `Regions` has it ask the peers, and review on every change."""
+    """Asks the other regions who decides each namespace, and blocks routes until they agree.
+
+    `Regions` runs `watch_peer` for each peer, and calls `review` on every change.
+    """
 
     def __init__(self, main: Engine, routes: Mapping[str, Route], peers: list[str]) -> None:
         self._main = main
@@ -98,6 +101,7 @@ class Agreement:
         return self._heard.get(note) or self._main.link.notes.get(note) or None
 
     def _objection(self, route: Route) -> Refusal | None:
+        """Why a route must stay closed, or None if it may open."""
         name = route.policy.namespace
         if not (route.remote or route.engine.link.identity):
             return None  # its store has never answered, so it can only replay from Redis

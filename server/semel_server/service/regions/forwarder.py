@@ -35,10 +35,10 @@ _Fingerprints = tuple[str, str]
 
 
 class Forwarder:
-    """The way to one home region. `Regions` gives it the jobs of that home's namespaces.
+    """Forwards operations to one home region, and caches the finished records in Redis.
 
-    No reply holds a fingerprint, so a copy gets those of a Claim that passed through here, once
-    the home has confirmed that they are the record's.
+    No reply holds a fingerprint, so a copy gets those of a Claim that passed through here, once the
+    home has confirmed that they are the record's.
     """
 
     def __init__(self, region: str, home: Peer, copies: Copies | None) -> None:
@@ -80,7 +80,10 @@ class Forwarder:
                 await copied
 
     def _expected(self, jobs: list[Job], call: Call) -> dict[int, _Fingerprints]:
-        """By position. They are left out where they could take the request past its limit."""
+        """The fingerprints for the home to confirm, by each job's position.
+
+        They are left out where they could take the request past its limit.
+        """
         expected = {}
         room = max(BATCH_BYTES - call.size, 0) // _EXPECTED_BYTES
         for position, job in enumerate(jobs[:room]):

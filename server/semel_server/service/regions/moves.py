@@ -7,9 +7,9 @@ from semel_server.core.errors import ConfigError, StoreError
 from semel_server.engine.store_link import StoreLink
 from semel_server.service.routes import KeySpace, Route
 
-# What another region said of a namespace is noted under this, the region and the namespace.
+# The prefix of the notes, VIEW + "REGION/NAMESPACE", that hold what another region said.
 VIEW = "view/"
-# A namespace's note is this and its name.
+# The prefix of the note, in the main store, that says where a namespace's keys are.
 _KEYS = "keys/"
 # The same in a namespace's own store, which is all that a server has while the main one is down.
 _SERVED = "served/"
@@ -46,7 +46,10 @@ def was_served_here(main: StoreLink, route: Route) -> bool:
 
 
 def notes_for_new_identity(notes: Mapping[str, str], old: str, new: str) -> dict[str, str]:
-    """What must change in a clone: its keys stay in it, and no region has agreed to anything."""
+    """The notes to change when a store gets a new identity.
+
+    A clone's keys stay in it, and no region has agreed to anything about it.
+    """
     before, after = str(KeySpace(False, old)), str(KeySpace(False, new))
     kept = {name: after for name in notes if name.startswith(_KEYS) and notes[name] == before}
     return kept | {name: "" for name in notes if name.startswith(VIEW)}
@@ -81,6 +84,6 @@ def _note(route: Route) -> str:
 
 
 def _code(link: StoreLink, route: Route) -> str:
-    """Names one move, so that a flag left in place confirms no other."""
+    """The `--confirm-move` code for one move. A flag that is left in place confirms no other."""
     move = f"{link.notes[_note(route)]} to {route.key_space}"
     return f"{route.policy.namespace}:{sha256(move.encode()).hexdigest()[:8]}"

@@ -1,4 +1,4 @@
-"""What the service needs of its connection to another region."""
+"""The interface of a connection to another region."""
 
 from collections.abc import Sequence
 from typing import Protocol

@@ -1,4 +1,4 @@
-"""This server's dealings with the other regions, of which there may be none."""
+"""Ties together the agreement with the other regions, if there are any, and forwarding to them."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ _AGREEMENT_WAIT = 2.0
 
 
 class Regions:
-    """The dispatcher asks it whether a route is open, and has it forward what others decide."""
+    """Tells the dispatcher whether a route is open, and forwards what other regions decide."""
 
     def __init__(
         self, name: str, peers: Sequence[Peer], main: Engine, routes: Mapping[str, Route]
@@ -42,7 +42,7 @@ class Regions:
             await peer.close()
 
     async def await_agreement(self, route: Route) -> Refusal | None:
-        """Why a closed route is still closed after a short wait, if it is."""
+        """Wait briefly for a closed route to open. Returns the refusal if it is still closed."""
         monotonic = route.engine.link.machine.monotonic
         deadline = monotonic() + _AGREEMENT_WAIT
         while route.blocked and route.blocked.reason is Reason.HOME_UNAVAILABLE:

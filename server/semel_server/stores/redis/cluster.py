@@ -12,6 +12,8 @@ from semel_server.stores.redis.url import Address, Location
 
 
 class Cluster:
+    """The nodes of a Redis Cluster, and its map from hash slots to masters."""
+
     def __init__(self, location: Location, timings: Timings) -> None:
         self._timings = timings
         self.masters: dict[Address, Node] = {}

@@ -11,7 +11,10 @@ from semel_server.stores.redis.url import Address, Location
 
 
 class Master:
-    """`node` is where `locate` last found the master. Do not use it before `locate` succeeds."""
+    """Tracks which node is the master.
+
+    `node` is where `locate` last found it. Do not use it before `locate` succeeds.
+    """
 
     def __init__(self, location: Location, timings: Timings) -> None:
         self._timings = timings
@@ -25,7 +28,7 @@ class Master:
             self._sentinels = [Node(address, options, "Sentinel") for address in location.addresses]
 
     async def locate(self) -> None:
-        """Follow the Sentinel with the newest news. If none answers, stay with the last master.
+        """Follow the Sentinel with the highest epoch. If none answers, keep the last master.
 
         Ask often: after a failover the old master can go on taking writes for many seconds.
         """

@@ -48,7 +48,7 @@ _ROWS_PER_SEARCH = 2000
 
 
 class RedisStore:
-    """Each call is one script, which first checks that the store is the one last seen."""
+    """A store in Redis. Each call is one script, which first checks the store's identity."""
 
     def __init__(self, url: str, timings: Timings) -> None:
         self._timings = timings
@@ -86,7 +86,10 @@ class RedisStore:
         return Opened(created=self._identity == drawn)
 
     async def is_empty(self) -> bool:
-        """In place of `open`, and creating nothing. Raises StoreError if Redis is unfit."""
+        """Whether Redis holds no store. Use it in place of `open`, to create nothing.
+
+        Raises StoreError if this Redis is unfit to be a store.
+        """
         try:
             await self._inspect()
             return await self._master.node.ask(
@@ -148,7 +151,7 @@ class RedisStore:
         return _page(await self._run(_DUE, PAGE_BYTES, limit))
 
     async def notes(self) -> tuple[int, dict[str, str]]:
-        """The server's heartbeat calls this, so it also follows a failover."""
+        """Read the time and the notes. The heartbeat calls this, so it also follows a failover."""
         await self._inspect()
         now, incarnation, flat = await self._run(_NOTES)
         texts = [text.decode() for text in flat]
@@ -187,7 +190,7 @@ class RedisStore:
 
 
 def _encode(proof: Proof) -> bytes:
-    """All as text, since Lua's numbers cannot hold a writer."""
+    """Encode a proof for Lua. All is text, since Lua's numbers cannot hold a writer."""
     writer, sequence, at = proof.mark
     mark = (str(writer), f"{sequence} {at}")
     return json.encode([proof.incarnation, proof.standing, *mark, *_pairs(proof.held)])

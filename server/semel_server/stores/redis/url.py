@@ -27,6 +27,8 @@ _SENTINEL_OPTIONS = ("sentinel_username", "sentinel_password")
 
 @dataclass(frozen=True)
 class Location:
+    """A parsed Redis URL: where to connect, and with which options."""
+
     topology: str
     # The server, the Sentinels, or some nodes of the Cluster.
     addresses: list[Address]
@@ -37,7 +39,10 @@ class Location:
 
 
 def parse(url: str, setting: str) -> Location:
-    """Errors start with the name of the `setting`, and quote nothing from the URL."""
+    """Parse a Redis URL, or raise ConfigError.
+
+    Errors start with the name of the `setting`, and quote nothing from the URL.
+    """
     scheme = _SCHEME.fullmatch(url.partition("://")[0])
     if scheme is None:
         raise ConfigError(

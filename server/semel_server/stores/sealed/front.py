@@ -8,7 +8,10 @@ from semel_server.stores.sealed.keyring import Keyring
 
 
 class SealedFront(RedisFront):
-    """A copy that cannot be opened reads as corrupt, which is a miss."""
+    """A Redis front that encrypts its copies.
+
+    A copy that cannot be opened reads as corrupt, which is a miss.
+    """
 
     def __init__(self, url: str, timings: Timings, keyring: Keyring) -> None:
         super().__init__(url, timings)

@@ -52,7 +52,10 @@ _names = msgpack.Decoder(_RecordHead).decode
 
 
 class Keyring:
-    """Seals with the first key and opens with any. The wrappers of stores and Redis share one."""
+    """The encryption keys. It seals (encrypts) with the first, and opens (decrypts) with any.
+
+    The wrappers of the stores and of Redis share one.
+    """
 
     def __init__(self, keys: Sequence[str]) -> None:
         self._keys: dict[str, bytes] = {}
@@ -100,7 +103,7 @@ class Keyring:
         return sieve._replace(seals=tuple(map(_start, self._keys)), tags=(_NO_TAG, *tags))
 
     def seal(self, name: bytes, value: bytes, tag: bytes = _NO_TAG) -> bytes:
-        """Bind the value to the name that it is stored under. One that is sealed stays as it is."""
+        """Encrypt a value, bound to the name that it is stored under. A sealed one is unchanged."""
         if self.writing == NO_KEY or value.startswith(SEALED):
             return value
         if not self._seals_left:
@@ -111,7 +114,7 @@ class Keyring:
         return self._header + nonce + self._cipher(self._header).encrypt(nonce, value, name)
 
     def open(self, name: bytes, value: bytes) -> bytes:
-        """The value in the clear. It stays sealed if its key is not here."""
+        """Decrypt a value. It stays sealed if its key is not here."""
         if not value.startswith(SEALED):
             return value
         if len(value) < _TEXT_AT:

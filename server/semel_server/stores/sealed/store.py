@@ -19,7 +19,10 @@ RETIRING = "retiring"
 
 
 def sealed(store: Store, keyring: Keyring) -> Store:
-    """Wrap every store, even without keys: the store may hold rows that need them."""
+    """Wrap a store so that its bodies are encrypted.
+
+    Wrap every store, even without keys: the store may hold rows that need them.
+    """
     return cast(Store, _SealedStore(store, keyring))
 
 
@@ -30,7 +33,7 @@ def keys_in(notes: Mapping[str, str]) -> list[str]:
 
 
 def lacking_keys(notes: Mapping[str, str], keyring: Keyring) -> str:
-    """What is wrong, if the keyring cannot open all of a store's rows."""
+    """An error message if the keyring cannot open all of a store's rows, or else ""."""
     if lacking := [key_id for key_id in keys_in(notes) if not keyring.can_open(key_id)]:
         return (
             f"its records are sealed with the key whose id is {' and '.join(lacking)}, and"
@@ -40,7 +43,10 @@ def lacking_keys(notes: Mapping[str, str], keyring: Keyring) -> str:
 
 
 class _SealedStore:
-    """Passes on every call that carries no body. A row that it cannot open stays sealed."""
+    """Encrypts and decrypts the bodies of another store's rows, and passes other calls on.
+
+    A row that it cannot open stays sealed.
+    """
 
     def __init__(self, store: Store, keyring: Keyring) -> None:
         self._store = store
@@ -81,7 +87,10 @@ class _SealedStore:
         return await self._store.search(after, before, limit, self._keyring.for_sealed_rows(sieve))
 
     async def due(self, limit: int) -> Page:
-        """Leaves rows that stay sealed to a server that has their key. They are not corrupt."""
+        """The rows that are due, without those that this server has no key for.
+
+        Those are not corrupt, and are left to a server that has their key.
+        """
         now, rows, cut = self._opened(await self._store.due(limit))
         return Page(now, {i: row for i, row in rows.items() if row.body[:1] != SEALED}, cut)
 

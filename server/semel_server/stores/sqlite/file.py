@@ -66,7 +66,10 @@ class DatabaseFile:
             self._directory = None
 
     def connection(self, *, follow: bool = False) -> sqlite3.Connection:
-        """Raises StoreError once the file has lost its name, unless told to `follow` the name."""
+        """The open connection. Raises StoreError if the file was deleted or replaced.
+
+        With `follow`, it connects to the file that is now at the path instead.
+        """
         if self._db is not None and self._current_inodes() == self._inodes:
             return self._db
         self._disconnect()
@@ -152,6 +155,6 @@ def _prepare(db: sqlite3.Connection) -> None:
 
 
 def _run(db: sqlite3.Connection, script: str) -> None:
-    """Not executescript, which would commit first and so give up the lock."""
+    """Run a script's statements. `executescript` would commit first, and so give up the lock."""
     for statement in script.split(";\n"):
         db.execute(statement)

@@ -46,7 +46,10 @@ def _system_time() -> int:
 
 
 class SqliteStore:
-    """Runs all but searches on one thread. `clock` gives the store's time in microseconds."""
+    """A store in one SQLite file. Every call but a search runs on one thread.
+
+    `clock` gives the store's time in microseconds.
+    """
 
     def __init__(
         self,
@@ -144,7 +147,10 @@ class SqliteStore:
         return await self._select(sql, (self._clock(), limit))
 
     async def notes(self) -> tuple[int, dict[str, str]]:
-        """The server's heartbeat calls this, so it alone follows the path to another file."""
+        """Read the time and the notes.
+
+        The server's heartbeat calls this, so it alone follows the path to another file.
+        """
 
         def read() -> tuple[int, dict[str, str]]:
             found = self._file.connection(follow=True).execute(_NOTES)
