@@ -13,14 +13,14 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from benchmarks import chart, isolation, peers, report, results, scenario
+from benchmarks import chart, isolation, peers, report, results, scenario, turns
 from benchmarks import rounds as measuring
 from benchmarks.rows import LANGUAGES, PEERS, SYSTEMS, table
 from sdks.builds import driver_command
 from tests.support.programs import ROOT
 
 _RECORDS = 5_000_000
-_ROWS = [*table(_RECORDS), "scenario"]
+_ROWS = [*table(_RECORDS), "release", "scenario"]
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -31,7 +31,7 @@ def main(
     systems: Annotated[str, typer.Option(help=f"Some of: {', '.join(SYSTEMS)}.")] = "all",
     rounds: Annotated[int, typer.Option(min=1, max=25, help="Times to measure each load.")] = 3,
     seconds: Annotated[float, typer.Option(min=0.1, max=60, help="Of each measurement.")] = 2.5,
-    sweep: Annotated[bool, typer.Option(help="Also find each peer's best concurrency.")] = True,
+    sweep: Annotated[bool, typer.Option(help="Also find each system's best concurrency.")] = True,
     records: Annotated[
         int, typer.Option(min=100, max=50_000_000, help="The scale row's larger table.")
     ] = _RECORDS,
@@ -50,12 +50,14 @@ def main(
     picked = {name: row for name, row in table(records).items() if name in names}
     entries = [e for row in picked.values() for e in row.entries if e.load.setup.system in chosen]
     with_scenario = "scenario" in names and "semel" in chosen
-    if not entries and not with_scenario:
+    with_release = "release" in names and "semel" in chosen
+    if not (entries or with_scenario or with_release):
         raise typer.BadParameter("none of those systems is in those rows")
     output.mkdir(parents=True, exist_ok=True)
 
     planned = measuring.planned_seconds(entries, rounds, seconds, sweep)
     planned += scenario.planned_seconds(scenario_seconds) if with_scenario else 0
+    planned += turns.planned_seconds(rounds, seconds) if with_release else 0
     needed = {entry.load.setup.system for entry in entries}
     with _display(planned) as progress:
         for language in {entry.load.driver for entry in entries}.intersection(LANGUAGES):
@@ -68,6 +70,7 @@ def main(
             peers.install_restate()
             _isolate()
         found = measuring.measure(entries, rounds, seconds, sweep, progress)
+        comparisons = turns.beside_the_release(rounds, seconds, progress) if with_release else []
         outcome = scenario.run(rate, scenario_seconds, progress) if with_scenario else None
 
     summary = results.Results(
@@ -78,6 +81,7 @@ def main(
         results.summarise(picked, found),
         list(found.trial.items()),
         outcome,
+        comparisons,
     )
     text = report.markdown(summary)
     (output / "results.json").write_text(json.dumps(asdict(summary), indent=1) + "\n")

@@ -17,7 +17,7 @@ import psycopg
 
 from benchmarks.daemons import python
 from benchmarks.drivers import RESULT_BYTES
-from benchmarks.rows import LANGUAGES, PROCESSES, Load
+from benchmarks.rows import LANGUAGES, Load
 from benchmarks.stacks import cpu_seconds
 from sdks.builds import driver_command
 from semel_server.loadgen import random_result
@@ -45,13 +45,11 @@ def callers(system: str, driver: str, address: str) -> Iterator[Callers]:
         pgbench = _Pgbench(address)
         yield pgbench
         pgbench.verify()
-    elif driver == "processes":
-        with ExitStack() as stack:
-            workers = [_worker(system, "threads", address) for _ in range(PROCESSES)]
-            yield _Processes([stack.enter_context(worker) for worker in workers])
     else:
-        with _worker(system, driver, address) as worker:
-            yield worker
+        with ExitStack() as stack:
+            workers = _Workers(lambda: stack.enter_context(_worker(system, driver, address)))
+            yield workers
+            workers.verify(shares_count=driver not in LANGUAGES)
 
 
 @contextmanager
@@ -65,9 +63,7 @@ def _worker(system: str, driver: str, address: str) -> Iterator["_Worker"]:
     ) as process:
         janitor.watch(process.pid)
         try:
-            worker = _Worker(f"{system} {driver}", process)
-            yield worker
-            worker.ask("verify")
+            yield _Worker(f"{system} {driver}", process)
         finally:
             process.kill()
 
@@ -98,28 +94,38 @@ class _Worker:
         return json.loads(reply)
 
 
-class _Processes:
-    """Workers with one call in flight each, as under gunicorn or Celery."""
+class _Workers:
+    """As many worker processes as a load asks for. Each starts when it is first needed."""
 
-    def __init__(self, workers: list[_Worker]) -> None:
-        self._workers = workers
+    def __init__(self, start: Callable[[], _Worker]) -> None:
+        self._start = start
+        self._workers: list[_Worker] = []
 
     def warm(self, load: Load, seconds: float) -> None:
-        self._together(lambda worker: worker.warm(replace(load, callers=1), seconds))
+        if not self._workers and load.processes > 1:
+            self.warm(replace(load, processes=1), 0.01)  # DBOS's first process makes its tables.
+        self._workers += [self._start() for _ in range(load.processes - len(self._workers))]
+        self._together(load, lambda worker: worker.warm(load, seconds))
 
     def measure(self, load: Load, seconds: float) -> dict[str, float]:
-        samples = self._together(lambda worker: worker.measure(replace(load, callers=1), seconds))
+        samples = self._together(load, lambda worker: worker.measure(load, seconds))
         return {
-            **{name: sum(sample[name] for sample in samples) for name in ("calls", "rate")},
-            "p50_ms": statistics.median(sample["p50_ms"] for sample in samples),
+            name: (statistics.median if name.endswith("_ms") else sum)([s[name] for s in samples])
+            for name in samples[0]
         }
 
     def cpu_seconds(self) -> float:
         return sum(worker.cpu_seconds() for worker in self._workers)
 
-    def _together(self, step: Callable[[_Worker], T]) -> list[T]:
-        with ThreadPoolExecutor(len(self._workers)) as pool:
-            return list(pool.map(step, self._workers))
+    def verify(self, *, shares_count: bool) -> None:
+        """With `shares_count`, each is told of all the keys, since a service counts all its runs."""
+        keys = [sum(worker.ask("keys") for worker in self._workers)] if shares_count else []
+        for worker in self._workers:
+            worker.ask("verify", *keys)
+
+    def _together(self, load: Load, step: Callable[[_Worker], T]) -> list[T]:
+        with ThreadPoolExecutor(load.processes) as pool:
+            return list(pool.map(step, self._workers[: load.processes]))
 
 
 class _Pgbench:

@@ -20,7 +20,7 @@ _ALONE = ["env", "-i", *(f"{name}={value}" for name, value in peers.ENVIRONMENT.
 
 def python(module: str, system: str) -> list[str | Path]:
     """The command that runs a module for a system, with no settings from the environment."""
-    path = [f"PYTHONPATH={release.FIRST.import_path()}:{ROOT}"] if system == "release" else []
+    path = [f"PYTHONPATH={release.SECOND.import_path()}:{ROOT}"] if system == "release" else []
     return [*_ALONE, *path, peers.PYTHON if system in PEERS else sys.executable, "-m", module]
 
 

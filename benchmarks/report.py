@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from benchmarks.results import Line, Results, RowResult
 from benchmarks.scenario import RETRIES, Scenario, Side
+from benchmarks.turns import Comparison
+from tests.support import release
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 _ROLES = ("caller", "gateway", "app", "server", "postgres", "redis", "delay")
@@ -27,6 +29,8 @@ def markdown(results: Results) -> str:
                 f"The relay added {statistics.median(added):.2f} ms to a round trip. Systems"
                 " without Postgres have no delay."
             )
+    if results.comparisons:
+        parts += [f"### Beside version {release.SECOND.version}", _comparisons(results.comparisons)]
     if results.scenario:
         parts += _scenario(results.scenario)
     return "\n\n".join(parts) + "\n"
@@ -40,6 +44,8 @@ def number(value: float) -> str:
 def callers(line: Line) -> str:
     kind = {"tasks": "task", "threads": "thread", "clients": "client"}.get(line.load.driver)
     text = f"{line.load.callers} {kind or 'caller'}{'' if line.load.callers == 1 else 's'}"
+    if line.load.processes > 1:
+        text = f"{line.load.processes} {TIMES} {text}"
     return f"{text} (best)" if line.best else text
 
 
@@ -49,17 +55,17 @@ def _targets(rows: Sequence[RowResult]) -> str:
         for verdict in row.verdicts:
             target = verdict.target
             title = f"{row.title}: server memory" if target.metric == "memory_mib" else row.title
-            best = " at its best" if target.against_best and verdict.ratio_to_best else ""
+            best = ", each at its best" if target.at_best and verdict.ratio_at_best else ""
             body.append(
                 [
                     title,
                     f"{target.relation} {target.bound:g}{TIMES} {verdict.against}{best}",
                     _ratio(verdict.ratio),
-                    _ratio(verdict.ratio_to_best),
+                    _ratio(verdict.ratio_at_best),
                     _word(verdict.met),
                 ]
             )
-    return _table(["Work", "Target", "Ratio", "To its best", "Result"], body)
+    return _table(["Work", "Target", "Ratio", "Each at its best", "Result"], body)
 
 
 def _figures(row: RowResult) -> str:
@@ -70,7 +76,7 @@ def _figures(row: RowResult) -> str:
     body = []
     for line in row.lines:
         value = line.medians[row.metric]
-        compared = row.has_subject and line is not row.lines[0]
+        compared = row.has_subject and line.label != row.lines[0].label
         body.append(
             [
                 line.label,
@@ -83,6 +89,21 @@ def _figures(row: RowResult) -> str:
         )
     head = ["System", "Callers", row.unit, "Spread", "Semel / this", *(extras[k] for k in shown)]
     return _table(head, body)
+
+
+def _comparisons(comparisons: Sequence[Comparison]) -> str:
+    body = [
+        [
+            it.title,
+            number(it.rate),
+            number(it.other_rate),
+            f"{_ratio(it.ratio)} ± {it.error:.2f}",
+            f"≥ {_ratio(it.target)}" if it.target else "",
+            _word(it.ratio >= it.target) if it.target else "",
+        ]
+        for it in comparisons
+    ]
+    return _table(["A second", "Today", "Then", "Ratio", "Target", "Result"], body)
 
 
 def _scenario(scenario: Scenario) -> list[str]:

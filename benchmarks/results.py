@@ -5,7 +5,7 @@ import platform
 import re
 import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 
 import psutil
@@ -14,13 +14,14 @@ from benchmarks import peers
 from benchmarks.rounds import Measurements, Sample
 from benchmarks.rows import Entry, Load, Metric, Row, Target
 from benchmarks.scenario import Scenario
+from benchmarks.turns import Comparison
 from tests.support.daemon import run
 from tests.support.programs import program
 
 
 @dataclass
 class Line:
-    """One load in a row. `best` marks a peer's best concurrency."""
+    """One load in a row. `best` marks a system's best concurrency."""
 
     label: str
     load: Load
@@ -35,12 +36,12 @@ class Line:
 
 @dataclass
 class Verdict:
-    """Ratios are Semel's median over the other's: at the row's concurrency, and at its best."""
+    """Ratios are Semel's median over the other's: as the row has them, and each at its best."""
 
     against: str
     target: Target
     ratio: float
-    ratio_to_best: float | None
+    ratio_at_best: float | None
     met: bool
 
 
@@ -65,6 +66,7 @@ class Results:
     rows: list[RowResult]
     trial: list[tuple[Load, float]]
     scenario: Scenario | None
+    comparisons: list[Comparison] = field(default_factory=list)
 
 
 def summarise(rows: Mapping[str, Row], found: Measurements) -> list[RowResult]:
@@ -75,7 +77,7 @@ def summarise(rows: Mapping[str, Row], found: Measurements) -> list[RowResult]:
             continue
         has_subject = measured[0][0] is row.entries[0]
         verdicts = [
-            _verdict(target, measured[0][1][0], lines)
+            _verdict(target, measured[0][1], lines)
             for entry, lines in measured
             for target in entry.targets
             if has_subject
@@ -119,11 +121,12 @@ def _lines(entry: Entry, found: Measurements) -> list[Line]:
     return lines
 
 
-def _verdict(target: Target, subject: Line, lines: list[Line]) -> Verdict:
-    def ratio(line: Line) -> float:
-        return subject.medians[target.metric] / line.medians[target.metric]
+def _verdict(target: Target, subject: list[Line], other: list[Line]) -> Verdict:
+    def ratio(ours: Line, theirs: Line) -> float:
+        return ours.medians[target.metric] / theirs.medians[target.metric]
 
-    usual = ratio(lines[0])
-    to_best = next((ratio(line) for line in lines if line.best), None)
-    judged = to_best if target.against_best and to_best is not None else usual
-    return Verdict(lines[0].label, target, usual, to_best, target.met(judged))
+    usual = ratio(subject[0], other[0])
+    our_best = next((line for line in subject if line.best), subject[0])
+    at_best = next((ratio(our_best, line) for line in other if line.best), None)
+    judged = at_best if target.at_best and at_best is not None else usual
+    return Verdict(other[0].label, target, usual, at_best, target.met(judged))

@@ -1,4 +1,4 @@
-"""Takes the measurements: a trial to find each peer's best concurrency, then the rounds."""
+"""Takes the measurements: a trial to find each system's best concurrency, then the rounds."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -19,6 +19,7 @@ Progress = Callable[[str, float], None]
 
 _TRIAL_SECONDS = 0.7
 _WARM_SECONDS = 0.5
+_MOST_THREADS = 256
 
 
 @dataclass
@@ -28,27 +29,38 @@ class Measurements:
 
     def usual(self, entry: Entry) -> Load:
         """The entry's load, with whichever driver was faster at the usual number of callers."""
-        return self._fastest(entry, [c for c in entry.candidates() if c.callers == CALLERS])
+        return self._fastest(entry, [c for c in entry.candidates() if _is_usual(c)])
 
     def best(self, entry: Entry) -> Load:
         return self._fastest(entry, entry.candidates())
 
     def worth_trying(self, load: Load) -> bool:
-        """Past the usual number of callers, only if the rate has not already peaked."""
+        """More callers only until the rate has peaked, and more processes only near that peak."""
+        alone = [replace(load, processes=1, callers=callers) for callers in SWEEP]
+        rates = {it.callers: self.trial[it] for it in alone if it in self.trial}
+        if load.processes > 1:
+            peak = max(rates, key=rates.__getitem__)
+            return load.callers in (peak, peak // 4)
         if load.callers <= CALLERS:
             return True
-        rates = {n: self.trial[replace(load, callers=n)] for n in SWEEP if n <= CALLERS}
-        return rates[CALLERS] >= 0.9 * max(rates.values())
+        # Postgres does not take a connection for each of a thousand callers.
+        if load.callers > _MOST_THREADS and load.driver != "tasks":
+            return False
+        return rates.get(load.callers // 4, 0) >= 0.9 * max(rates.values())
 
     def _fastest(self, entry: Entry, candidates: list[Load]) -> Load:
         tried = [load for load in candidates if load in self.trial]
         return max(tried, key=self.trial.__getitem__, default=entry.load)
 
 
+def _is_usual(load: Load) -> bool:
+    return (load.processes, load.callers) == (1, CALLERS)
+
+
 def planned_seconds(entries: Collection[Entry], rounds: int, seconds: float, sweep: bool) -> float:
-    """About how long `measure` keeps load on. The trial may rule some of it out."""
+    """About how long `measure` keeps load on. The trial rules out about half of its loads."""
     swept = {entry.load: entry for entry in entries if entry.sweep and sweep}
-    trials = sum(len(entry.candidates()) for entry in swept.values())
+    trials = sum(len(entry.candidates()) // 2 for entry in swept.values())
     loads = len({entry.load for entry in entries}) + len(swept)
     return trials * min(seconds, _TRIAL_SECONDS) + rounds * loads * seconds
 
@@ -101,7 +113,8 @@ def _pass(
                 with front as stack, callers(setup.system, driver, stack.address) as them:
                     for load in of_driver:
                         kind = "replays" if load.replay else "first calls"
-                        progress(f"{label}, {kind}, {driver}, {load.callers} at once", 0)
+                        shape = f"{load.callers} at once in {load.processes}"
+                        progress(f"{label}, {kind}, {driver}, {shape}", 0)
                         yield load, _sample(stack, them, load, seconds)
                         progress("", seconds)
 

@@ -1,17 +1,19 @@
 """What is measured, and the target that each row is held to."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Literal
 
 CALLERS = 64
-PROCESSES = 16
-SWEEP = (1, 4, 16, 64, 256)
+BATCHERS = 8
+# The callers in each process, and the processes, from which a trial picks a system's best.
+SWEEP = (1, 4, 16, 64, 256, 1024)
+SWEEP_PROCESSES = (1, 2, 4)
 
 SYSTEMS = {
     "semel": "Semel",
     "gateway": "Semel's gateway",
     "grpc_gateway": "Semel's gRPC gateway",
-    "release": "Semel 0.1.0",
     "powertools": "Powertools",
     "dbos": "DBOS",
     "restate": "Restate",
@@ -43,22 +45,26 @@ class Setup:
 
 @dataclass(frozen=True, order=True)
 class Load:
-    """One thing to time. `driver` names a function in the system's module in drivers/."""
+    """One thing to time. `driver` names a function in the system's module in drivers/.
+
+    Each of the `processes` has `callers` calls in flight.
+    """
 
     setup: Setup
     driver: str
     replay: bool = False
+    processes: int = 1
     callers: int = CALLERS
 
 
 @dataclass(frozen=True)
 class Target:
-    """A bound on Semel's figure divided by another system's."""
+    """A bound on Semel's figure divided by another system's, or on each one's best."""
 
     relation: Literal["≥", "≤", "<"]
     bound: float
     metric: Metric = "rate"
-    against_best: bool = False
+    at_best: bool = False
 
     def met(self, ratio: float) -> bool:
         return {"≥": ratio >= self.bound, "≤": ratio <= self.bound, "<": ratio < self.bound}[
@@ -68,14 +74,18 @@ class Target:
 
 @dataclass(frozen=True)
 class Entry:
-    """A system in a row. With `sweep`, a trial picks its best driver and number of callers."""
+    """A system in a row. With `sweep`, a trial picks its best driver, callers and processes."""
 
     load: Load
     targets: tuple[Target, ...] = ()
     sweep: tuple[str, ...] = ()
 
     def candidates(self) -> list[Load]:
-        return [replace(self.load, driver=d, callers=n) for d in self.sweep for n in SWEEP]
+        counts = (1,) if self.load.setup.system == "pgbench" else SWEEP_PROCESSES
+        return [
+            replace(self.load, driver=driver, processes=processes, callers=callers)
+            for driver, processes, callers in product(self.sweep, counts, SWEEP)
+        ]
 
 
 @dataclass(frozen=True)
@@ -94,55 +104,43 @@ def table(records: int) -> dict[str, Row]:
         "first": Row(
             "First calls, async decorator",
             (
-                _entry("semel", "tasks"),
-                _entry("release", "tasks", Target("≥", 1.2)),
-                _peer("restate", Target("≥", 3)),
-                _peer("dbos", Target("≥", 6)),
-                _peer("powertools", Target("≥", 1, against_best=True)),
+                _swept("semel"),
+                _swept("restate", Target("≥", 7, at_best=True)),
+                _swept("dbos", Target("≥", 6)),
+                _swept("powertools", Target("≥", 2, at_best=True)),
             ),
         ),
         "threads": Row(
             "First calls, sync decorator",
             (
                 _entry("semel", "threads"),
-                _entry("release", "threads"),
-                _peer("restate", Target("≥", 1.5)),
-                _peer("dbos"),
-                _peer("powertools"),
+                _swept("restate", Target("≥", 1.5)),
+                _swept("dbos"),
+                _swept("powertools"),
             ),
         ),
-        "processes": Row(
-            f"First calls from {PROCESSES} processes with one call each",
-            (
-                _entry("semel", "processes", callers=PROCESSES),
-                _entry("release", "processes", Target("≥", 1.3), callers=PROCESSES),
-            ),
-        ),
+        "processes-1": _processes(1, 0.9),
+        "processes-4": _processes(4, 1.1),
+        "processes-16": _processes(16, 2),
         "replay": Row(
             "Replays, async decorator",
             (
-                _entry("semel", "tasks", replay=True),
-                _entry("release", "tasks", replay=True),
-                _peer("restate", Target("≥", 3, against_best=True), replay=True),
-                _peer("dbos", replay=True),
-                _peer("powertools", replay=True),
+                _swept("semel", replay=True),
+                _swept("restate", Target("≥", 3, at_best=True), replay=True),
+                _swept("dbos", replay=True),
+                _swept("powertools", replay=True),
             ),
         ),
         "batch": Row(
             "First calls in batches of 500",
             (
-                _entry("semel", "batches", callers=8),
-                _entry("release", "batches", callers=8),
-                _peer("pgbench", Target("≥", 2, against_best=True)),
+                _entry("semel", "batches", callers=BATCHERS),
+                _swept("pgbench", Target("≥", 2, at_best=True)),
             ),
         ),
         "unary": Row(
             "Plain unary stubs",
-            (
-                _entry("semel", "stubs"),
-                _entry("release", "stubs"),
-                _entry("empty", "tasks", Target("≥", 0.5)),
-            ),
+            (_entry("semel", "stubs"), _entry("empty", "tasks", Target("≥", 0.5))),
             unit="RPCs/s",
         ),
         "python": _against_stubs("Python", "tasks"),
@@ -155,7 +153,7 @@ def table(records: int) -> dict[str, Row]:
         "middleware-lone": _middleware("one caller", 1),
         "gateway": Row(
             "First calls over HTTP, through the gateway",
-            (_entry("gateway", "tasks"), _peer("restate", Target("≥", 1.5))),
+            (_swept("gateway"), _swept("restate", Target("≥", 2, at_best=True))),
         ),
         "gateway-grpc": Row(
             "First calls over gRPC, through the gateway",
@@ -181,24 +179,41 @@ def table(records: int) -> dict[str, Row]:
             ),
         ),
     }
-    main = ("first", "threads", "replay", "batch", "lone")
+    main = ("first", "processes-4", "batch", "lone")
     return rows | {f"{name}-1ms": _delayed(rows[name]) for name in main}
 
 
 def _entry(
     system: str, driver: str, *targets: Target, replay: bool = False, callers: int = CALLERS
 ) -> Entry:
-    return Entry(Load(Setup(system), driver, replay, callers), targets)
+    return Entry(Load(Setup(system), driver, replay, callers=callers), targets)
 
 
-def _peer(system: str, *targets: Target, replay: bool = False) -> Entry:
+def _swept(system: str, *targets: Target, replay: bool = False) -> Entry:
     drivers = {
+        "semel": ("tasks",),
+        "gateway": ("tasks",),
         "restate": ("tasks",),
         "dbos": ("threads", "tasks"),
         "powertools": ("threads",),
         "pgbench": ("clients",),
     }[system]
     return Entry(Load(Setup(system), drivers[0], replay), targets, drivers)
+
+
+def _processes(count: int, times_dbos: float) -> Row:
+    """Processes with one call each, as under gunicorn or Celery."""
+
+    def entry(system: str, driver: str, *targets: Target) -> Entry:
+        return Entry(Load(Setup(system), driver, processes=count, callers=1), targets)
+
+    entries = (
+        entry("semel", "threads"),
+        entry("restate", "tasks"),
+        entry("dbos", "threads", Target("≥", times_dbos)),
+        entry("powertools", "threads"),
+    )
+    return Row(f"First calls from {count} process{'es' * (count > 1)} with one call each", entries)
 
 
 def _against_stubs(language: str, driver: str) -> Row:
@@ -209,8 +224,7 @@ def _against_stubs(language: str, driver: str) -> Row:
 def _middleware(load: str, callers: int) -> Row:
     entries = (
         _entry("semel", "http", callers=callers),
-        _entry("release", "http", callers=callers),
-        _entry("bare", "http", Target("≤", 1.1, "p50_ms"), callers=callers),
+        _entry("bare", "http", Target("≤", 1.08, "p50_ms"), callers=callers),
     )
     return Row(f"A 50 ms handler through the middleware, {load}", entries, "p50_ms", "median ms")
 
@@ -218,7 +232,6 @@ def _middleware(load: str, callers: int) -> Row:
 def _lone(style: str, driver: str) -> Row:
     entries = (
         _entry("semel", driver, callers=1),
-        _entry("release", driver, Target("≤", 0.7, "p50_ms"), callers=1),
         _entry("empty", driver, callers=1),
         _entry("restate", "tasks", Target("<", 1, "p50_ms"), callers=1),
         _entry("dbos", "threads", callers=1),
@@ -232,8 +245,6 @@ def _delayed(row: Row) -> Row:
     entries = []
     for entry in row.entries:
         system = entry.load.setup.system
-        if system == "release":
-            continue
         load = replace(entry.load, setup=Setup(system, delayed=system in _ON_POSTGRES))
         entries.append(Entry(load, sweep=entry.sweep))
     return replace(row, title=f"{row.title}, Postgres 1 ms away", entries=tuple(entries))

@@ -12,7 +12,6 @@ import psycopg
 
 from benchmarks.daemons import Restate, Script
 from benchmarks.rows import Setup
-from tests.support import release
 from tests.support.daemon import Daemon
 from tests.support.gateway import GatewayProcess
 from tests.support.postgres import Postgres
@@ -62,10 +61,8 @@ def running(setup: Setup, filled: Mapping[int, Postgres]) -> Iterator[Stack]:
             return url
 
         match setup.system:
-            case "semel" | "gateway" | "grpc_gateway" | "release" | "stubs":
+            case "semel" | "gateway" | "grpc_gateway" | "stubs":
                 server = SemelServer(database(), start("redis", Redis()).url)
-                if setup.system == "release":
-                    server.launcher = release.FIRST.launcher()
                 stack.address = start("server", server).address
             case "powertools":
                 stack.address = start("redis", Redis()).url

@@ -46,16 +46,21 @@ class Worker:
             "p99_ms": latency["p99"],
         }
 
-    def verify(self) -> None:
+    def keys(self) -> int:
+        return self._ledger.keys
+
+    def verify(self, everyones_keys: int = 0) -> None:
         """Retry some keys, then insist that each key ran once and always got the same result."""
         driver, ledger = self._driver, self._ledger
         if not driver.protected:
             return
         self._drive(1, True, _PATIENCE, max(1, 50 // driver.units))
-        runs = self._runner.run(driver.runs()) if driver.runs else ledger.runs
-        if runs != ledger.keys or ledger.duplicates or ledger.wrong_results:
+        keys, runs = ledger.keys, ledger.runs
+        if driver.runs:
+            keys, runs = everyones_keys, self._runner.run(driver.runs())
+        if runs != keys or ledger.duplicates or ledger.wrong_results:
             raise RuntimeError(
-                f"{ledger.keys} keys led to {runs} runs and {ledger.wrong_results} wrong results"
+                f"{keys} keys led to {runs} runs and {ledger.wrong_results} wrong results"
             )
 
     def _drive(

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from benchmarks import costs
+from benchmarks import turns
 from benchmarks.drivers import Driver
 from benchmarks.fill import filled
 from benchmarks.rows import Load, Setup
@@ -23,14 +23,14 @@ def benchmarks(*arguments):
 
 @pytest.mark.extended
 def test_semels_rows_and_the_scenario(tmp_path):
-    names = ["first", "threads", "processes", "replay", "batch", "unary", "lone-sync", "middleware"]
+    names = ["first", "threads", "processes-4", "replay", "batch", "unary", "lone-sync", "middleware"]
     names += ["gateway", "gateway-grpc", "gateway-lone", "scale", "lone-1ms"]
     done = benchmarks(
         *(
             "--rows",
-            ", ".join([*names, "scenario"]),
+            ", ".join([*names, "release", "scenario"]),
             "--systems",
-            "semel,gateway,grpc_gateway,release,empty,bare,pgbench",
+            "semel,gateway,grpc_gateway,empty,bare,pgbench",
         ),
         *("--no-sweep", "--rounds", 1, "--seconds", 0.2, "--records", 1000),
         *("--rate", 200, "--scenario-seconds", 3, "--output", tmp_path),
@@ -45,6 +45,8 @@ def test_semels_rows_and_the_scenario(tmp_path):
     )
     assert "added_ms" in rows["lone-1ms"]["lines"][0]["medians"]
     assert [len(rows[name]["verdicts"]) for name in ("batch", "middleware", "scale")] == [1, 1, 2]
+
+    assert [it["title"] for it in results["comparisons"] if it["ratio"] > 0] == list(turns.LOADS)
 
     scenario = results["scenario"]
     assert scenario["without"]["duplicates"] == scenario["without"]["retries"] > 0
@@ -81,5 +83,6 @@ def test_an_unknown_row_is_refused_with_the_choices():
 
 @pytest.mark.extended
 def test_each_variant_of_the_server_is_what_it_claims_to_be():
-    rates = costs.block(list(costs.VARIANTS), Load(Setup("semel"), "tasks", callers=2), 1, 0.1)
-    assert {name for name, rate in rates.items() if rate > 0} == set(costs.VARIANTS)
+    load = Load(Setup("semel"), "tasks", callers=2)
+    rates = turns.block(list(turns.VARIANTS), [load], 1, 0.1)[load]
+    assert {name for name, [rate] in rates.items() if rate > 0} == set(turns.VARIANTS)
