@@ -118,7 +118,7 @@ class _Workers:
         return sum(worker.cpu_seconds() for worker in self._workers)
 
     def verify(self, *, shares_count: bool) -> None:
-        """With `shares_count`, each is told of all the keys, since a service counts all its runs."""
+        """With `shares_count`, each is told of all the keys: a service counts everyone's runs."""
         keys = [sum(worker.ask("keys") for worker in self._workers)] if shares_count else []
         for worker in self._workers:
             worker.ask("verify", *keys)

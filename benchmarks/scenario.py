@@ -12,7 +12,7 @@ from benchmarks.drivers import RESULT_BYTES, with_semel
 from benchmarks.rounds import Progress
 from benchmarks.rows import CALLERS
 from semel_server import loadgen
-from semel_server.loadgen import Ledger, Tally
+from semel_server.loadgen import Ledger, LoadResults
 from tests.support.postgres import Postgres
 from tests.support.redis import Redis
 from tests.support.server import SemelServer
@@ -110,7 +110,7 @@ async def arrivals(
     step: Callable[[], Awaitable[bool]], ledger: Ledger, rate: int, seconds: float
 ) -> Side:
     """Start each step when it is due, whether or not earlier ones have been answered."""
-    firsts, retries = Tally(), Tally()
+    firsts, retries = LoadResults(), LoadResults()
     in_flight: set[asyncio.Task[None]] = set()
 
     async def request(due: float) -> None:

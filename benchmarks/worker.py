@@ -15,7 +15,7 @@ import uvloop
 
 from benchmarks.drivers import RESULT_BYTES, Driver
 from semel_server import loadgen
-from semel_server.loadgen import RETRY_WINDOW, Ledger, Tally
+from semel_server.loadgen import RETRY_WINDOW, Ledger
 
 _PATIENCE = 60
 # Callers that make the keys to replay, however few will replay them.
@@ -65,7 +65,7 @@ class Worker:
 
     def _drive(
         self, callers: int, replay: bool, seconds: float, limit: int = loadgen.MAX_CALLS
-    ) -> Tally:
+    ) -> "loadgen.LoadResults":
         self._ledger.retries = float(replay)
         step = self._driver.step
         if inspect.iscoroutinefunction(step):

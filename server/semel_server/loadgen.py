@@ -88,7 +88,7 @@ class Ledger:
 
 
 @dataclass
-class Tally:
+class LoadResults:
     """The latencies of the calls that succeeded, and the others by error."""
 
     seconds: float = 0.0
@@ -119,9 +119,9 @@ def milliseconds(latencies: Iterable[float]) -> dict[str, float]:
 
 async def drive(
     step: Callable[[], Awaitable[object]], callers: int, seconds: float, limit: int = MAX_CALLS
-) -> Tally:
+) -> LoadResults:
     """Have each caller repeat `step` until time is up or `limit` steps have begun."""
-    tally, tickets, start = Tally(), itertools.count(), time.perf_counter()
+    tally, tickets, start = LoadResults(), itertools.count(), time.perf_counter()
 
     async def caller() -> None:
         for began in _turns(tickets, limit, start + seconds):
@@ -140,9 +140,9 @@ async def drive(
 
 def drive_threads(
     step: Callable[[], object], callers: int, seconds: float, limit: int = MAX_CALLS
-) -> Tally:
+) -> LoadResults:
     """`drive` for blocking code, with a thread for each caller."""
-    tally, tickets, lock = Tally(), itertools.count(), threading.Lock()
+    tally, tickets, lock = LoadResults(), itertools.count(), threading.Lock()
     starts: list[float] = []
     # Starting a thread is slow once others are busy, so the clock waits for all of them.
     ready = threading.Barrier(callers, lambda: starts.append(time.perf_counter()))

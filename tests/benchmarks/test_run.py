@@ -23,8 +23,8 @@ def benchmarks(*arguments):
 
 @pytest.mark.extended
 def test_semels_rows_and_the_scenario(tmp_path):
-    names = ["first", "threads", "processes-4", "replay", "batch", "unary", "lone-sync", "middleware"]
-    names += ["gateway", "gateway-grpc", "gateway-lone", "scale", "lone-1ms"]
+    names = ["first", "threads", "processes-4", "replay", "batch", "unary", "lone-sync"]
+    names += ["middleware", "gateway", "gateway-grpc", "gateway-lone", "scale", "lone-1ms"]
     done = benchmarks(
         *(
             "--rows",

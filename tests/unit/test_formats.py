@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from semel_server.core import codec, rules
 from semel_server.core.commands import Actor, Answer, Lookup, Policy, Redact, Renew, Verdict
+from semel_server.core.machine import THIS_MACHINE
 from semel_server.core.record import (
     Action,
     Checkpoint,
@@ -107,10 +108,12 @@ async def test_redis_copies_and_their_key():
             self.entries = entries
 
     front, access = Front(), CopyAccess("0123456789abcdef" * 2, branch="its branch")
-    link = SimpleNamespace(trust=SimpleNamespace(writes_copies=True, copies=access))
+    trust = SimpleNamespace(writes_copies=True, copies=access)
+    link = SimpleNamespace(trust=trust, machine=THIS_MACHINE)
     cache = Copies(front, link, "", lambda namespace: 0)
     lookup = Lookup(ID, Policy("default"), "scope", "order-42", Actor("ana", "us"))
-    await cache.keep([(lookup, Answer(Verdict.LOOKUP, RECORD, NOW))])
+    cache.keep([(lookup, Answer(Verdict.LOOKUP, RECORD, NOW))])
+    await cache.write()
     (entry,) = front.entries
     assert entry.key == COPY_KEY
     copy = codec.decode_copy(COPY_KEY, COPY_BYTES)

@@ -26,6 +26,11 @@ class Batcher(Generic[In, Out]):
             self._task = loop.create_task(self._drain())
         return future
 
+    async def flush(self) -> None:
+        """Return once all that has been submitted is sent and answered."""
+        if self._task is not None:
+            await asyncio.wait([self._task])
+
     async def _drain(self) -> None:
         while self._queue:
             merged: list[In] = []

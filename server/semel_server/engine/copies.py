@@ -1,17 +1,21 @@
 """Copies of finished records in the Redis front, and when one may be believed."""
 
 import asyncio
+import logging
+import math
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from semel_server.core import codec, rules
 from semel_server.core.commands import REPLACES_RESULT, Answer, Claim, Command, Lookup
-from semel_server.core.limits import MIB, MILLISECOND, SECOND
-from semel_server.core.record import Record, Status
+from semel_server.core.limits import KIB, MIB, MILLISECOND, SECOND
+from semel_server.core.record import Status
 from semel_server.engine.batcher import Batcher
 from semel_server.engine.store_link import StoreLink
 from semel_server.stores.redis.front import Entry, RedisFront
+
+log = logging.getLogger(__name__)
 
 # A copy ends this long before its record's retention, in case two stores' clocks differ.
 SKEW_MARGIN = 5 * SECOND
@@ -20,6 +24,11 @@ _MAX_UNUSABLE = 10_000
 # One call to Redis carries about this many bytes at most. While as many wait for it, a record that
 # was only read is not copied: the store can be read faster than Redis takes large values.
 _BYTES_PER_CALL = 2 * MIB
+# A result's body that is larger is copied before its reply, so that copies cannot pile up.
+_LARGE_BODY = 16 * KIB
+# In seconds: the least time between writes. A call to Redis costs as much as twenty copies in it.
+_WRITE_INTERVAL = 0.02
+_FINISHED = Status.FINISHED
 
 
 class Copies:
@@ -46,54 +55,99 @@ class Copies:
         self._writes = Batcher(self._put, _KEYS_PER_CALL)
         # Ids whose copies were found unusable, and which a refill may therefore overwrite.
         self._unusable: set[bytes] = set()
+        self._queued: dict[bytes, Entry] = {}
         self._unsent_bytes = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._last_write = -math.inf
 
-    async def answer(self, commands: Sequence[Command]) -> dict[int, Answer]:
-        """The answers that copies can give, by position."""
-        asked = [i for i, command in enumerate(commands) if _only_reads_if_finished(command)]
+    def look_up(
+        self, commands: Sequence[Command], then: Callable[[dict[int, Answer]], object]
+    ) -> bool:
+        """Ask Redis, and give `then` the answers that its copies hold, by position.
+
+        Returns False, and never calls `then`, if there is nothing to ask or nobody to ask it.
+        """
+        link = self._link
+        asked = [
+            i
+            for i, command in enumerate(commands)
+            # A caller that only observes runs the work again, which the store must count.
+            if (not command.observed if type(command) is Claim else type(command) is Lookup)
+        ]
         # An overdue server may not have heard that some copies are void, and its store can answer.
-        if not (asked and self._front.up and self._link.trust.copies.name) or self._link.overdue:
-            return {}
+        if not (asked and self._front.up and link.trust.copies.name) or link.overdue:
+            return False
         prefix = self._prefix()
         keys = [prefix + commands[i].id for i in asked]
-        values = await self._reads.submit(keys)
-        now = self._link.now()
-        answers = {}
-        for i, key, value in zip(asked, keys, values, strict=True):
-            if value and (copy := self._believe(commands[i], key, value, now)):
-                _, answer = rules.decide(copy.record, commands[i], now)
-                answer.copied_at = copy.copied_at
-                answers[i] = answer
-        return answers
 
-    def keep(self, answered: Sequence[tuple[Command, Answer]]) -> asyncio.Future[list[None]] | None:
-        """Start copying the finished records among committed answers, if there are any."""
-        if not (self._front.up and self._link.trust.writes_copies):
-            return None
+        def read(values: asyncio.Future[list[bytes]]) -> None:
+            answers, now = {}, link.now()
+            try:
+                for i, key, value in zip(asked, keys, values.result(), strict=True):
+                    if value and (copy := self._believe(commands[i], key, value, now)):
+                        _, answer = rules.decide(copy.record, commands[i], now)
+                        answer.copied_at = copy.copied_at
+                        answers[i] = answer
+            except Exception:
+                log.exception("copies_failed")
+            then(answers)
+
+        self._reads.submit(keys).add_done_callback(read)
+        return True
+
+    async def answer(self, commands: Sequence[Command]) -> dict[int, Answer]:
+        """`look_up` for a caller that waits."""
+        found: asyncio.Future[dict[int, Answer]] = asyncio.get_running_loop().create_future()
+        asked = self.look_up(commands, lambda it: found.done() or found.set_result(it))
+        return await found if asked else {}
+
+    def keep(self, answered: Sequence[tuple[Command, Answer]]) -> bool:
+        """Queue copies of the finished records among committed answers.
+
+        Returns whether their replies must wait for `write`. Most need not: a retry that beats its
+        copy asks the store.
+        """
+        if not (answered and self._front.up and self._link.trust.writes_copies):
+            return False
         prefix, branch = self._prefix(), self._link.trust.copies.branch
-        entries: dict[bytes, Entry] = {}
-        unsent = self._unsent_bytes
+        queued, must_wait = self._queued, False
         for command, answer in answered:
             record = answer.record
-            if record is None or record.status is not Status.FINISHED:
+            if record is None or record.result is None or record.status is not _FINISHED:
                 continue
-            if unsent > _BYTES_PER_CALL and isinstance(command, (Claim, Lookup)):
+            # A result that is replaced must be gone from Redis before anyone is told that it is.
+            replaces = answer.verdict in REPLACES_RESULT
+            must_wait |= replaces or len(record.result.body) > _LARGE_BODY
+            if self._unsent_bytes > _BYTES_PER_CALL and isinstance(command, (Claim, Lookup)):
                 continue
             valid_until = min(answer.now + command.policy.cache, record.expires_at - SKEW_MARGIN)
             lifetime = (valid_until - answer.now) // MILLISECOND
+            key = prefix + command.id
             # A refill never replaces a good copy, which may be a redacted one.
-            overwrite = answer.verdict in REPLACES_RESULT or command.id in self._unusable
-            if overwrite or (lifetime > 0 and command.id not in entries):
+            overwrite = replaces or command.id in self._unusable
+            if overwrite or (lifetime > 0 and key not in queued):
                 self._unusable.discard(command.id)
-                key = prefix + command.id
-                copy = codec.Copy(answer.now, valid_until, _without_secrets(record), True, branch)
-                value = codec.encode(key, copy)
-                unsent += len(value)
-                entries[command.id] = Entry(key, value, max(lifetime, 1), overwrite)
-        if not entries:
-            return None
-        self._unsent_bytes += sum([len(entry.value) for entry in entries.values()])
-        return self._writes.submit(list(entries.values()))
+                # The scope stays, so that erasing an account finds a record that was written back.
+                bare = replace(record, key="", token="", attempt_id="", revoked=(), history=())
+                value = codec.encode(key, codec.Copy(answer.now, valid_until, bare, True, branch))
+                self._unsent_bytes += len(value) - (len(queued[key].value) if key in queued else 0)
+                queued[key] = Entry(key, value, max(lifetime, 1), overwrite)
+        if queued and self._timer is None:
+            rest = self._last_write + _WRITE_INTERVAL - self._link.machine.monotonic()
+            self._timer = asyncio.get_running_loop().call_later(max(rest, 0), self.write)
+        return must_wait
+
+    def write(self) -> asyncio.Future[list[None]]:
+        """Send the queued copies now. The future is done once they and all earlier ones are."""
+        if self._timer is not None:
+            self._timer.cancel()
+        entries, self._queued, self._timer = list(self._queued.values()), {}, None
+        self._last_write = self._link.machine.monotonic()
+        return self._writes.submit(entries)
+
+    async def flush(self) -> None:
+        await self._reads.flush()
+        await self.write()
 
     def _prefix(self) -> bytes:
         return f"semel:{self._link.trust.copies.name}{self._home}:".encode()
@@ -122,16 +176,8 @@ class Copies:
                 if size > _BYTES_PER_CALL or end == len(entries):
                     await self._front.put(entries[start:end])
                     start, size = end, 0
+        except Exception:
+            log.exception("copies_failed")
         finally:
             self._unsent_bytes -= sum([len(entry.value) for entry in entries])
         return []
-
-
-def _only_reads_if_finished(command: Command) -> bool:
-    """A caller that only observes runs the work again, which the store must count."""
-    return not command.observed if isinstance(command, Claim) else isinstance(command, Lookup)
-
-
-def _without_secrets(record: Record) -> Record:
-    """The scope stays, so that erasing an account finds a record that was written back."""
-    return replace(record, key="", token="", attempt_id="", revoked=(), history=())

@@ -8,11 +8,13 @@ from semel_server.core import codec, rules
 from semel_server.core.commands import Abandon, Answer, Claim, Finish, Renew, Verdict
 from semel_server.core.errors import StoreError
 from semel_server.core.record import Record, Status
+from semel_server.engine.step import Outcome, Step
 from semel_server.engine.store_link import StoreLink
-from semel_server.engine.submission import Outcome, Step
 from semel_server.stores.base import Write
 
 MAX_HINTS = 20_000
+_OWNERS_COMMANDS = (Finish, Abandon, Renew)
+_STARTED = Status.STARTED
 
 # These are wrong if the store has lost the key's later writes.
 _NEED_TRUST = frozenset(
@@ -41,7 +43,8 @@ class Slot(Struct, gc=False):
     races_lost: int = 0
     # Set by a round that decided the steps for good.
     outcomes: list[Outcome] | None = None
-    changed: bool = False
+    # The record that the round committed, if any.
+    written: Record | None = None
 
 
 class Decider:
@@ -79,6 +82,7 @@ class Decider:
             self._writes_fail = True
             raise
         self._writes_fail = False
+        hints = self._hints
         for slot in writers:
             if slot.id in lost:
                 slot.must_read = True
@@ -87,11 +91,15 @@ class Decider:
             _, record, answers = planned[slot.id]
             # An answer that a later step has outdated gets no version, so its waiter wakes.
             for answer in answers:
-                if isinstance(answer, Answer) and answer.record is record:
+                if type(answer) is Answer and answer.record is record:
                     answer.version = version
-            slot.outcomes = list(answers)
-            slot.changed = True
-            self._remember(slot.id, version, record)
+            slot.outcomes, slot.written = answers, record
+            if record.status is _STARTED and record.checkpoint is None:
+                hints[slot.id] = version, record
+            else:
+                hints.pop(slot.id, None)
+        while len(hints) > MAX_HINTS:
+            hints.popitem(last=False)
 
     def _guess(self, slot: Slot, now: int, planned: _Plans) -> bool:
         if slot.must_read or self._writes_fail:
@@ -99,13 +107,13 @@ class Decider:
         first = slot.steps[0].command
         hint = self._hints.get(slot.id)
         if hint is None:
-            if not isinstance(first, Claim):
+            if type(first) is not Claim:
                 return False
             self._plan(slot, 0, None, now, planned)
         else:
             # Whether a lease has lapsed is judged only by a time that the store has just given.
             for step in slot.steps:
-                if not isinstance(step.command, (Finish, Abandon, Renew)):
+                if type(step.command) not in _OWNERS_COMMANDS:
                     return False
             del self._hints[slot.id]
             self._plan(slot, *hint, now, planned)
@@ -128,7 +136,7 @@ class Decider:
                 for answer in answers:
                     if isinstance(answer, Answer):
                         answer.version = version
-                slot.outcomes = list(answers)
+                slot.outcomes = answers
 
     def _plan(
         self,
@@ -152,14 +160,6 @@ class Decider:
         if changed is not None:
             planned[slot.id] = write_of(slot.id, version, changed), changed, answers
         return answers
-
-    def _remember(self, record_id: bytes, version: int, record: Record) -> None:
-        if record.status is Status.STARTED and record.checkpoint is None:
-            self._hints[record_id] = version, record
-            if len(self._hints) > MAX_HINTS:
-                self._hints.popitem(last=False)
-        else:
-            self._hints.pop(record_id, None)
 
 
 def write_of(record_id: bytes, expected: int, record: Record) -> Write:

@@ -1,8 +1,7 @@
 """One store, and everything that works on it."""
 
 import asyncio
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from semel_server.core.commands import Answer, Command
@@ -11,13 +10,11 @@ from semel_server.engine.background_loops import BackgroundLoops
 from semel_server.engine.committer import Committer
 from semel_server.engine.copies import Copies
 from semel_server.engine.reaper import reap_forever
+from semel_server.engine.step import Outcome, Settle, Step
 from semel_server.engine.store_link import StoreLink
-from semel_server.engine.submission import Outcome, Step
-from semel_server.engine.waiters import Waiters
+from semel_server.engine.waiters import Waiters, wake
 from semel_server.stores.redis.front import RedisFront
 from semel_server.trust.notes import VOIDS
-
-log = logging.getLogger(__name__)
 
 
 class Engine:
@@ -36,32 +33,51 @@ class Engine:
         self._loops = BackgroundLoops(self.waiters.poll, partial(reap_forever, link, observer))
 
     async def close(self) -> None:
+        # Steps that wait for Redis go on to the committer, and its results go on to Redis.
+        if self._copies is not None:
+            await self._copies.flush()
         await self._committer.flush()
+        if self._copies is not None:
+            await self._copies.flush()
         await self._loops.stop()
 
-    async def submit(self, steps: list[Step]) -> None:
-        """Hand over steps, which are settled one by one. Those on one key apply in order."""
-        answers: dict[int, Answer] = {}
-        try:
-            if self._copies is not None:
-                answers = await self._copies.answer([step.command for step in steps])
-        except Exception:
-            log.exception("copies_failed")
-        finally:
-            # Even if this task is cancelled: the commands may include a Complete.
-            self._committer.submit([step for i, step in enumerate(steps) if i not in answers])
-        for position, answer in answers.items():
-            steps[position].settle(answer)
+    def submit(self, steps: Sequence[Step], settle: Settle) -> None:
+        """Start deciding steps. Those on one key apply in order.
 
-    async def execute(
-        self, commands: Sequence[Command], wanted: Callable[[], bool] = lambda: True
-    ) -> list[Outcome]:
-        """As `submit`, but returns the outcomes together."""
-        loop = asyncio.get_running_loop()
-        futures: list[asyncio.Future[Outcome]] = [loop.create_future() for _ in commands]
-        pairs = zip(commands, futures, strict=True)
-        await self.submit([Step(command, partial(_set, f), wanted) for command, f in pairs])
-        return [await future for future in futures]
+        `settle` is given each step once, in a later turn of the loop, as groups of them finish.
+        """
+        for step in steps:
+            step.settle = settle
+        then = partial(self._looked_up, steps)
+        if self._copies is None or not self._copies.look_up([s.command for s in steps], then):
+            self._committer.submit(steps)
+
+    def _looked_up(self, steps: Sequence[Step], answers: dict[int, Answer]) -> None:
+        if not answers:
+            return self._committer.submit(steps)
+        self._committer.submit([step for i, step in enumerate(steps) if i not in answers])
+        for position, answer in answers.items():
+            steps[position].outcome = answer
+        steps[0].settle([steps[position] for position in answers])
+
+    async def decide(self, steps: Sequence[Step]) -> None:
+        """As `submit`, but returns once every step has its outcome."""
+        done, left = asyncio.get_running_loop().create_future(), len(steps)
+
+        def settle(decided: list[Step]) -> None:
+            nonlocal left
+            left -= len(decided)
+            if not left:
+                wake(done)
+
+        if steps:
+            self.submit(steps, settle)
+            await done
+
+    async def execute(self, commands: Sequence[Command]) -> list[Outcome]:
+        steps = [Step(command=command) for command in commands]
+        await self.decide(steps)
+        return [step.outcome for step in steps]
 
     @property
     def has_front(self) -> bool:
@@ -89,11 +105,6 @@ class Engine:
 
     def _shared_redaction(self, namespace: str) -> int:
         return self.link.trust.voids.get(_redaction_note(namespace), 0)
-
-
-def _set(future: asyncio.Future[Outcome], outcome: Outcome) -> None:
-    if not future.cancelled():
-        future.set_result(outcome)
 
 
 def _redaction_note(namespace: str) -> str:

@@ -21,7 +21,7 @@ from semel_server.service.jobs import check_size
 from semel_server.service.reply_budget import ReplyAccount
 from semel_server.service.reporting import report
 from semel_server.service.statuses import CODES
-from semel_server.service.stream import Stream
+from semel_server.service.stream import ServedStream
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ _CHECK_INTERVAL = 0.5
 class _OpenStream:
     """A stream, and the task that reads its requests."""
 
-    def __init__(self, stream: Stream, authorization: str, ends_at: float) -> None:
+    def __init__(self, stream: ServedStream, authorization: str, ends_at: float) -> None:
         self.stream = stream
         self.authorization = authorization
         self.ends_at = ends_at
@@ -85,7 +85,7 @@ class Streams:
             return
         await context.send_initial_metadata(())
         replies = ReplyAccount(methods.reply_budget, object(), caller.name)
-        stream = Stream(self._dispatcher, methods.observer, replies)
+        stream = ServedStream(self._dispatcher, methods.observer, replies)
         # Streams that were opened together, as after a restart, do not all end together.
         life = self.longest_life * random.uniform(0.9, 1.0)
         opened = _OpenStream(stream, authorization, time.monotonic() + life)
@@ -96,11 +96,10 @@ class Streams:
             while not stream.finished:
                 if (response := stream.next_response()) is not None:
                     await context.write(response)
-                    stream.sent(response)
+                    stream.sent()
                     del response
                 else:
-                    stream.writable.clear()
-                    await stream.writable.wait()
+                    await stream.until_writable()
         except Exception:
             # gRPC raises an error of its own making for a write to a caller that has gone.
             return
@@ -116,7 +115,8 @@ class Streams:
         hurry = True
         try:
             while True:
-                await opened.stream.until_ready()
+                if opened.stream.full:
+                    await opened.stream.until_ready()
                 data = await context.read()
                 if not isinstance(data, bytes):
                     hurry = False
@@ -124,9 +124,8 @@ class Streams:
                 if not await self._take(opened, data):
                     return None
                 del data
-                # Asking gRPC for the next request is slow. In two turns of the loop this one is on
-                # its way to Redis or the store, and the asking then delays nothing.
-                await asyncio.sleep(0)
+                # Asking gRPC for the next request is slow. After one turn of the loop this one is
+                # on its way to Redis or the store, and the asking then delays nothing.
                 await asyncio.sleep(0)
         except Refusal as refusal:
             return Refusal(refusal.reason, refusal.message)

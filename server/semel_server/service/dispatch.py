@@ -14,13 +14,12 @@ from semel_server.core.errors import INTERNAL, Reason, Refusal
 from semel_server.core.limits import BATCH_BYTES, KIB
 from semel_server.core.observer import Observer
 from semel_server.core.timings import Timings
-from semel_server.engine.submission import Step
 from semel_server.engine.waiters import POLL_INTERVAL, wake
 from semel_server.service import fields
 from semel_server.service.admission import OVERLOADED, PARKED_CALL, PARKED_ON_STREAM, Admission
 from semel_server.service.call import Call
 from semel_server.service.decode import OPERATIONS
-from semel_server.service.jobs import REPLY_TOO_LARGE, Job, JobOutcome
+from semel_server.service.jobs import REPLY_TOO_LARGE, Job
 from semel_server.service.json_worker import JsonWorker
 from semel_server.service.kept_endings import KeptEndings
 from semel_server.service.regions import Regions
@@ -38,14 +37,14 @@ _REMOTE_WAIT = 2.0
 _ROOM_WAIT = 10.0
 
 
-class Work(Struct):
+class Submission(Struct):
     """Jobs that are dispatched together, and who hears of them."""
 
     call: Call
-    # Takes each job once its outcome is final.
-    answered: Callable[[Job], None]
-    # On a stream, takes each job once it is first decided. A job that waits is answered later.
-    decided: Callable[[Job], None] | None = None
+    # Takes jobs once their outcomes are final.
+    answered: Callable[[list[Job]], None]
+    # On a stream, takes jobs once they are first decided. A job that waits is answered later.
+    decided: Callable[[list[Job]], None] | None = None
     # Whether a job may wait, on its key or for room for its reply. In a Batch none may.
     may_wait: bool = True
     # The jobs came from another region, and must end here.
@@ -59,7 +58,7 @@ class Work(Struct):
 class Dispatcher:
     """The idempotency and peer services give it every operation, however it came.
 
-    It works in tasks of its own. So a caller's leaving never interrupts a job: each one gets an
+    No job runs in its caller's task, so a caller's leaving never interrupts one. Each job gets an
     outcome, which is reported once, and holds its admission until then.
     """
 
@@ -90,9 +89,9 @@ class Dispatcher:
         done: asyncio.Future[None] = self._loop.create_future()
         unanswered = len(jobs)
 
-        def answered(_: Job) -> None:
+        def answered(some: list[Job]) -> None:
             nonlocal unanswered
-            unanswered -= 1
+            unanswered -= len(some)
             if not unanswered:
                 wake(done)
 
@@ -100,7 +99,7 @@ class Dispatcher:
             raise Refusal(NO_ROOM.reason, NO_ROOM.message)
         for job in jobs:
             job.deadline = call.deadline
-        self.start(jobs, Work(call, answered, None, may_wait, relayed), from_backlog=True)
+        self.start(jobs, Submission(call, answered, None, may_wait, relayed), from_backlog=True)
         try:
             await done
         except asyncio.CancelledError:
@@ -110,89 +109,96 @@ class Dispatcher:
         call.outcomes = [job.outcome for job in jobs]
         call.command = jobs[0].command if len(jobs) == 1 else None
 
-    def start(self, jobs: list[Job], work: Work, *, from_backlog: bool = False) -> None:
+    def start(self, jobs: list[Job], submission: Submission, *, from_backlog: bool = False) -> None:
         """Begin on one or more jobs, or raise a Refusal for them all."""
-        size = work.call.size
+        size = submission.call.size
         json_size = sum([job.json_size for job in jobs]) if size > _INLINE_JSON else 0
-        work.admitted = self.admission.enter(jobs, size, json_size, from_backlog=from_backlog)
-        work.undecided = len(jobs)
+        submission.admitted = self.admission.enter(jobs, size, json_size, from_backlog=from_backlog)
+        submission.undecided = len(jobs)
         if json_size > _INLINE_JSON:
-            self._spawn(self._decode_on_thread(jobs, work))
+            self._spawn(self._decode_on_thread(jobs, submission))
             return
-        for job in jobs:
-            self._decode(work, job)
-        self._route(jobs, work)
+        self._decode(submission, jobs)
+        self._route(jobs, submission)
 
     def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
         task = self._loop.create_task(coroutine)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _decode_on_thread(self, jobs: list[Job], work: Work) -> None:
+    async def _decode_on_thread(self, jobs: list[Job], submission: Submission) -> None:
         def decode(job: Job) -> None:
             if job.outcome is None and job.kind in ("claim", "lookup") and not job.wanted():
                 job.outcome = OVERLOADED
-            self._decode(work, job)
+            self._decode(submission, [job])
 
         # Callers make names up, so only one that this caller may use gets a line of its own.
         name = max(jobs, key=lambda job: job.json_size).namespace
-        known = name in self._routes and work.call.caller.may_use(name)
+        known = name in self._routes and submission.call.caller.may_use(name)
         await self._json.run(name if known else "", jobs, decode)
-        self._route(jobs, work)
+        self._route(jobs, submission)
 
-    def _decode(self, work: Work, job: Job) -> None:
-        if job.outcome is not None:
-            return
-        call = work.call
-        job.machine = call.machine
-        role, decode = OPERATIONS[job.kind]
-        try:
-            call.caller.require(role)
-            route = job.route = find_route(self._routes, job.namespace, call.caller)
-            if job.kind in ("claim", "lookup") and job.request.HasField("wait"):
-                if (wait := fields.wait(job.request.wait)) and not work.may_wait:
-                    raise fields.invalid("wait must be unset inside a Batch")
-                job.allow_wait(wait)
-            job.command = decode(job.request, route.policy, call)
-        except Refusal as refusal:
-            job.outcome = refusal.with_traceback(None)
-        except Exception:
-            log.exception("operation_failed")
-            job.outcome = INTERNAL
-
-    def _route(self, jobs: list[Job], work: Work) -> None:
-        by_route: dict[Route, list[Job]] = {}
+    def _decode(self, submission: Submission, jobs: list[Job]) -> None:
+        """Give each job its route and its command, or else a refusal as its outcome."""
+        call = submission.call
+        # Most of a call's jobs are alike, so rights are checked once for each run of them.
+        checked = None
         for job in jobs:
             if job.outcome is not None:
-                self._settle(work, job, job.outcome)
-            elif job.route is not None:
-                by_route.setdefault(job.route, []).append(job)
-        for route, routed in by_route.items():
-            self._spawn(self._decide(route, routed, work))
+                continue
+            job.machine = call.machine
+            try:
+                if checked != (job.kind, job.namespace):
+                    checked = None
+                    role, decode = OPERATIONS[job.kind]
+                    call.caller.require(role)
+                    route = find_route(self._routes, job.namespace, call.caller)
+                    checked, reads = (job.kind, job.namespace), job.kind in ("claim", "lookup")
+                job.route = route
+                if reads and job.request.HasField("wait"):
+                    if (wait := fields.wait(job.request.wait)) and not submission.may_wait:
+                        raise fields.invalid("wait must be unset inside a Batch")
+                    job.allow_wait(wait)
+                job.command = decode(job.request, route.policy, call)
+            except Refusal as refusal:
+                job.outcome = refusal.with_traceback(None)
+            except Exception:
+                log.exception("operation_failed")
+                job.outcome = INTERNAL
 
-    async def _decide(self, route: Route, jobs: list[Job], work: Work) -> None:
+    def _route(self, jobs: list[Job], submission: Submission) -> None:
+        by_route: dict[Route | None, list[Job]] = {}
+        for job in jobs:
+            by_route.setdefault(job.route if job.outcome is None else None, []).append(job)
+        for route, routed in by_route.items():
+            if route is None:
+                self._settle(submission, routed)
+            elif route.blocked or route.remote or submission.relayed:
+                self._spawn(self._decide_among_regions(route, routed, submission))
+            else:
+                self._submit(route, routed, submission)
+
+    def _submit(self, route: Route, jobs: list[Job], submission: Submission) -> None:
+        if self.kept.count:
+            self.kept.submit_ahead_of(route, [job.command for job in jobs if job.kind == "claim"])
+        route.engine.submit(jobs, partial(self._settle, submission))
+
+    async def _decide_among_regions(
+        self, route: Route, jobs: list[Job], submission: Submission
+    ) -> None:
         refusal = route.blocked and await self._regions.await_agreement(route)
-        if work.relayed and route.placement != Home(self._regions.name):
+        if submission.relayed and route.placement != Home(self._regions.name):
             refusal = Refusal(
                 Reason.PLACEMENT_CONFLICT,
                 f"region {self._regions.name} is not the home of {route.policy.namespace}",
             )
         if not (refusal or route.remote):
-            settle = self._settle
-            steps = [Step(j.command, partial(settle, work, j), j.wanted) for j in jobs if j.command]
-            if self.kept.count:
-                steps[:0] = self._kept_steps(jobs)
-            await route.engine.submit(steps)
-            return
+            return self._submit(route, jobs, submission)
         if not refusal:
-            await self._forward(route, jobs, work.call)
+            await self._forward(route, jobs, submission.call)
         for job in jobs:
-            self._settle(work, job, refusal or job.outcome or INTERNAL)
-
-    def _kept_steps(self, jobs: list[Job]) -> list[Step]:
-        """The kept endings that must be decided before these jobs' Claims."""
-        endings = self.kept.ahead_of([job.command for job in jobs if job.kind == "claim"])
-        return [Step(e, partial(self.kept.settle, e), lambda: True) for e in endings]
+            job.outcome = refusal or job.outcome or INTERNAL
+        self._settle(submission, jobs)
 
     async def _forward(self, route: Route, jobs: list[Job], call: Call) -> None:
         try:
@@ -200,50 +206,56 @@ class Dispatcher:
         except Exception:
             log.exception("operation_failed")
 
-    def _settle(self, work: Work, job: Job, outcome: JobOutcome) -> None:
-        """Take a job's first outcome."""
-        job.outcome = outcome
-        if isinstance(outcome, Refusal) and outcome.reason is Reason.STORE_UNAVAILABLE:
-            self.kept.keep(job.command)
-        work.undecided -= 1
-        if not work.undecided:
-            self.admission.leave(work.admitted)
-        wanting = self._hold_reply(work, job)
-        if work.may_wait and (wanting or (job.wait_until and job.in_progress)):
-            self._spawn(self._wait(work, job, wanting))
-        else:
-            self._answer(work, job)
-        if work.decided is not None:
-            work.decided(job)
+    def _settle(self, submission: Submission, jobs: list[Job]) -> None:
+        """Take jobs that have their first outcomes."""
+        submission.undecided -= len(jobs)
+        if not submission.undecided:
+            self.admission.leave(submission.admitted)
+        final = []
+        for job in jobs:
+            outcome = job.outcome
+            if type(outcome) is Refusal and outcome.reason is Reason.STORE_UNAVAILABLE:
+                self.kept.keep(job.command)
+            size = job.reply_size()
+            wanting = size and self._hold_reply(submission, job, size)
+            if submission.may_wait and (wanting or (job.wait_until and job.in_progress)):
+                self._spawn(self._wait(submission, job, wanting))
+            else:
+                final.append(job)
+        self._answer(submission, final)
+        if submission.decided is not None:
+            submission.decided(jobs)
 
-    def _answer(self, work: Work, job: Job) -> None:
-        report(self._observer, job.command, job.outcome, job.route.remote if job.route else None)
-        work.answered(job)
+    def _answer(self, submission: Submission, jobs: list[Job]) -> None:
+        observer = self._observer
+        for job in jobs:
+            report(observer, job.command, job.outcome, job.route.remote if job.route else None)
+        if jobs:
+            submission.answered(jobs)
 
-    def _hold_reply(self, work: Work, job: Job) -> int:
+    def _hold_reply(self, submission: Submission, job: Job, size: int) -> int:
         """Charge a large reply to the budget. If it cannot be, drop it and return its size."""
-        size = job.reply_size()
         if size <= SMALL_REPLY or (size <= job.held and not isinstance(job.outcome, Refusal)):
             return 0
-        replies = work.call.replies
+        replies = submission.call.replies
         if not job.repeatable:
             replies.adjust(size - job.held)
         elif isinstance(job.outcome, Refusal):
             return size
-        elif not work.may_wait and work.reply_bytes + size > BATCH_BYTES:
+        elif not submission.may_wait and submission.reply_bytes + size > BATCH_BYTES:
             job.outcome = REPLY_TOO_LARGE
             return size
         elif not replies.take(size - job.held):
             job.outcome = NO_ROOM
             return size
         job.held = size
-        work.reply_bytes += size
+        submission.reply_bytes += size
         return 0
 
-    async def _wait(self, work: Work, job: Job, wanting: int) -> None:
+    async def _wait(self, submission: Submission, job: Job, wanting: int) -> None:
         """Decide a job again, until it has an answer to give and room for it."""
-        replies = work.call.replies
-        size = job.detach() + (PARKED_CALL if work.decided is None else PARKED_ON_STREAM)
+        replies = submission.call.replies
+        size = job.detach() + (PARKED_CALL if submission.decided is None else PARKED_ON_STREAM)
         with self.admission.parking(size) as allowed:
             while allowed and not job.hurried:
                 if wanting:
@@ -255,9 +267,9 @@ class Dispatcher:
                     job.held = wanting
                 elif not await self._wait_on_key(job):
                     break
-                await self._decide_again(job, work.call, may_wait=not wanting)
-                wanting = self._hold_reply(work, job)
-        self._answer(work, job)
+                await self._decide_again(job, submission.call, may_wait=not wanting)
+                wanting = self._hold_reply(submission, job, job.reply_size())
+        self._answer(submission, [job])
 
     async def _wait_on_key(self, job: Job) -> bool:
         """Whether the job should be decided again."""
@@ -278,9 +290,8 @@ class Dispatcher:
         assert route is not None
         assert job.command is not None
         if not route.remote:
-            if steps := self._kept_steps([job]):
-                await route.engine.submit(steps)
-            (job.outcome,) = await route.engine.execute([job.command], job.wanted)
+            self.kept.submit_ahead_of(route, [job.command])
+            await route.engine.decide([job])
             return
         left = job.wait_until - job.machine.monotonic() if may_wait else 0.0
         job.wait, job.outcome = min(max(left, 0.0), _REMOTE_WAIT), None

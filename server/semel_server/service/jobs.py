@@ -1,20 +1,19 @@
 """One operation of a call, from its request to its reply."""
 
 import asyncio
-import math
 from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer as Repeated
 from google.protobuf.message import Message
-from msgspec import Struct
 
 from semel.v1 import idempotency_pb2 as pb
 from semel_server.config.model import DEFAULT_NAMESPACE
 from semel_server.core import limits
-from semel_server.core.commands import Answer, Command, Verdict
+from semel_server.core.commands import Answer, Verdict
 from semel_server.core.errors import Reason, Refusal
 from semel_server.core.machine import THIS_MACHINE, Machine
+from semel_server.engine.step import Step
 from semel_server.engine.waiters import wake
 from semel_server.service.encode import FILLERS, REFUSALS
 from semel_server.service.fields import invalid
@@ -28,25 +27,22 @@ REPLY_TOO_LARGE = Refusal(
     Reason.REPLY_TOO_LARGE, "the response would pass 4 MiB; send this operation again"
 )
 
-# A Message is a response that the home region made.
-JobOutcome = Answer | Refusal | Message
-
 _READS = (Verdict.HIT, Verdict.LOOKUP)
 _GRANTS = (Verdict.RETRY, Verdict.TAKEOVER, Verdict.RESENT)
 
 
-class Job(Struct, gc=False, eq=False):
-    """One operation. A handler makes it, the dispatcher decides it, and the handler replies."""
+class Job(Step):
+    """One operation. A handler makes it, the dispatcher decides it, and the handler replies.
+
+    Its `outcome` is an Answer, a Refusal, or the response message that its home region made.
+    """
 
     # The operation's name in a Batch, such as "claim", and its request.
     kind: str
     request: Any
     namespace: str
     route: Route | None = None
-    command: Command | None = None
-    outcome: JobOutcome | None = None
-    # By the monotonic clock: when its caller stops listening, and when its wait ends.
-    deadline: float = math.inf
+    # When its wait on a key ends, by the monotonic clock.
     wait_until: float = 0.0
     # The seconds that the home region may wait, when the job is next forwarded.
     wait: float = 0.0
@@ -100,7 +96,7 @@ class Job(Struct, gc=False, eq=False):
         if isinstance(answer, Refusal):
             # The home region had no room for it beside the others.
             return limits.RESULT_BYTES if answer.reason is Reason.REPLY_TOO_LARGE else 0
-        return answer.ByteSize() if answer is not None else 0
+        return int(answer.ByteSize()) if answer is not None else 0
 
     def wanted(self) -> bool:
         return self.machine.monotonic() < self.deadline
@@ -147,7 +143,7 @@ class Job(Struct, gc=False, eq=False):
             response.SetInParent()
             response.MergeFrom(outcome)
             return None
-        assert outcome is not None
+        assert isinstance(outcome, Refusal)
         return outcome
 
 

@@ -14,6 +14,7 @@ from semel_server.core.commands import Abandon, Command, Finish
 from semel_server.core.errors import Reason, Refusal
 from semel_server.core.limits import KIB, MIB
 from semel_server.core.observer import Observer
+from semel_server.engine.step import Step
 from semel_server.service.reporting import report
 from semel_server.service.routes import Route
 from semel_server.service.survey import KEY_HASH, RECORD_HASH
@@ -78,16 +79,19 @@ class KeptEndings:
         self.count += 1
         self.size += size
 
-    def ahead_of(self, commands: Iterable[Command | None]) -> list[Ending]:
-        """The kept endings on these commands' keys. Decide them first, so none is taken over."""
-        found: dict[bytes, dict[str, Ending]] = {}
-        for command in commands:
-            if command is not None and (line := self._lines.get(command.policy.namespace)):
-                found[command.id] = line.get(command.id, {})
-        return [ending for endings in found.values() for ending in endings.values()]
+    def submit_ahead_of(self, route: Route, commands: Iterable[Command]) -> None:
+        """Have the kept endings on these keys decided first, so that none is taken over."""
+        if line := self._lines.get(route.policy.namespace):
+            keys = dict.fromkeys([command.id for command in commands])
+            steps = [Step(command=ending) for key in keys for ending in line.get(key, {}).values()]
+            route.engine.submit(steps, self._settle_all)
 
-    def settle(self, ending: Ending, outcome: object) -> None:
-        """Take the outcome of one more try."""
+    def _settle_all(self, steps: list[Step]) -> None:
+        """Take the outcomes of one more try at some endings."""
+        for step in steps:
+            self._settle(step.command, step.outcome)
+
+    def _settle(self, ending: Ending, outcome: object) -> None:
         if isinstance(outcome, Refusal) and outcome.reason in _STORE_TROUBLE:
             return
         line = self._lines.get(ending.policy.namespace, {})
@@ -130,15 +134,14 @@ class KeptEndings:
 
     async def _try(self, route: Route, line: _Line, most: int) -> bool:
         """Try the first keys in the line, and return whether the store decided any."""
-        endings: list[Ending] = []
+        steps: list[Step] = []
         for record_id in list(islice(line, most)):
             # It goes to the back, so that a row that stays locked holds up no other.
             line[record_id] = line.pop(record_id)
-            endings += line[record_id].values()
-        outcomes = await route.engine.execute(endings)
-        for ending, outcome in zip(endings, outcomes, strict=True):
-            self.settle(ending, outcome)
-        return any(not isinstance(outcome, Refusal) for outcome in outcomes)
+            steps += [Step(command=ending) for ending in line[record_id].values()]
+        await route.engine.decide(steps)
+        self._settle_all(steps)
+        return any(not isinstance(step.outcome, Refusal) for step in steps)
 
 
 def _owner(ending: Ending) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 from collections import deque
 from collections.abc import Mapping
 
@@ -12,10 +11,11 @@ from semel.v1 import idempotency_pb2 as pb
 from semel_server.core.errors import INTERNAL, Refusal
 from semel_server.core.limits import BATCH_BYTES, BATCH_OPERATIONS
 from semel_server.core.observer import Observer
+from semel_server.engine.waiters import wake
 from semel_server.service.call import Call
-from semel_server.service.dispatch import Dispatcher, Work
+from semel_server.service.dispatch import Dispatcher, Submission
 from semel_server.service.jobs import Job, check_count, job_in
-from semel_server.service.reply_budget import ReplyAccount
+from semel_server.service.reply_budget import SMALL_REPLY, ReplyAccount
 from semel_server.service.reporting import report
 from semel_server.service.statuses import CODES, fill_error
 
@@ -36,7 +36,7 @@ _REPLIES_IN_A_PART = 250
 _FRAMING = 12
 
 
-class Stream:
+class ServedStream:
     """`rpc.streams` makes one for each stream, gives it requests and writes its responses.
 
     Every operation that it takes gets one reply, and counts as a call of its own method.
@@ -44,8 +44,8 @@ class Stream:
 
     def __init__(self, dispatcher: Dispatcher, observer: Observer, replies: ReplyAccount) -> None:
         self.replies = replies
-        # Set when there is something to write, or nothing is left to do.
-        self.writable = asyncio.Event()
+        # What the writer waits on, until there is something to write or nothing is left to do.
+        self._writer: asyncio.Future[None] | None = None
         self._dispatcher = dispatcher
         self._observer = observer
         self._unanswered: set[Job] = set()
@@ -58,8 +58,10 @@ class Stream:
         # The replies that are not yet serialised, and how many they are.
         self._gathered = pb.StreamResponse()
         self._gathered_count = 0
-        # Serialised responses, each with its number of replies. Joined, they are one response.
-        self._outbox: deque[tuple[bytes, int]] = deque()
+        # Serialised responses, each with its number of replies and the bytes that it holds of the
+        # reply budget. Joined, they are one response.
+        self._outbox: deque[tuple[bytes, int, int]] = deque()
+        self._held_by_response = 0
         self._unwritten = 0
         self._taking = True
 
@@ -67,13 +69,21 @@ class Stream:
     def finished(self) -> bool:
         return not (self._taking or self._unanswered or self._unwritten)
 
-    async def until_ready(self) -> None:
-        """Return once the stream may take another request."""
-        while (
+    @property
+    def full(self) -> bool:
+        """Whether the next request must wait for `until_ready`."""
+        return (
             self._undecided + self._unwritten >= MOST_OPERATIONS
             or self._undecided_bytes >= BATCH_BYTES
-            or (self._unwritten and self.replies.backed_up)
-        ):
+            or (self._unwritten > 0 and self.replies.backed_up)
+        )
+
+    def until_writable(self) -> asyncio.Future[None]:
+        self._writer = asyncio.get_running_loop().create_future()
+        return self._writer
+
+    async def until_ready(self) -> None:
+        while self.full:
             self._progress.clear()
             self._reader_waits = True
             await self._progress.wait()
@@ -84,53 +94,58 @@ class Stream:
         operations = request.operations
         check_count(operations)
         if not operations:
-            self._outbox.append((b"", 1))
+            self._outbox.append((b"", 1, 0))
             self._unwritten += 1
-            self.writable.set()
+            self._wake_writer()
             return
         now = call.machine.monotonic()
         await self._dispatcher.admission.await_room(operations, call.size)
-        size = call.size // len(operations)
+        size, deciding = call.size // len(operations), self._deciding
         jobs, ready = [], []
         for operation in operations:
             job = job_in(operation.operation)
             job.id, job.size, job.taken_at = operation.id, size, now
-            job.key = (job.namespace, job.request.scope, job.request.key)
-            timeout = operation.timeout_ms
-            job.deadline = now + timeout / 1000 if timeout else math.inf
+            job.key = key = (job.namespace, job.request.scope, job.request.key)
+            if timeout := operation.timeout_ms:
+                job.deadline = now + timeout / 1000
             if parent := operation.traceparent:
                 job.trace_headers = {"traceparent": parent, "tracestate": operation.tracestate}
             jobs.append(job)
-            if job.key in self._deciding:
+            if key in deciding:
                 job.size = job.detach() + _FRAMING
-                self._behind.setdefault(job.key, deque()).append((job, call))
+                self._undecided_bytes += job.size - size
+                self._behind.setdefault(key, deque()).append((job, call))
             else:
                 ready.append(job)
         self._unanswered.update(jobs)
         self._undecided += len(jobs)
-        self._undecided_bytes += sum([job.size for job in jobs])
+        self._undecided_bytes += size * len(jobs)
         if ready:
-            self._start(ready, call, call.size)
+            self._start(ready, call)
 
     def next_response(self) -> bytes | None:
-        """What is ready to be written, if anything. Pass it to `sent` afterwards."""
+        """What is ready to be written, if anything. Call `sent` afterwards."""
         if self._gathered_count:
             self._serialise()
         outbox, parts, size = self._outbox, [], 0
         while outbox and (size := size + len(outbox[0][0])) <= BATCH_BYTES:
-            data, count = outbox.popleft()
+            data, count, held = outbox.popleft()
+            self._held_by_response += held
             parts.append(data)
             self._unwritten -= count
         return b"".join(parts) if parts else None
 
-    def sent(self, response: bytes) -> None:
-        self.replies.adjust(-len(response))
-        self._progress.set()
+    def sent(self) -> None:
+        if held := self._held_by_response:
+            self._held_by_response = 0
+            self.replies.adjust(-held)
+        if self._reader_waits:
+            self._progress.set()
 
     def stop_taking(self, *, hurry: bool) -> None:
         """With `hurry`, operations that wait are answered as they stand."""
         self._taking = False
-        self.writable.set()
+        self._wake_writer()
         if hurry:
             for job in self._unanswered:
                 job.hurry()
@@ -143,37 +158,38 @@ class Stream:
         self._outbox.clear()
         self.replies.close()
 
-    def _start(self, jobs: list[Job], call: Call, size: int) -> None:
-        deciding = self._deciding
+    def _wake_writer(self) -> None:
+        if self._writer is not None:
+            wake(self._writer)
+
+    def _start(self, jobs: list[Job], call: Call) -> None:
+        deciding, deadline = self._deciding, 0.0
         for job in jobs:
             deciding[job.key] = deciding.get(job.key, 0) + 1
-        call = replace(
-            call,
-            size=size,
-            deadline=max([job.deadline for job in jobs]),
-            trace_headers=jobs[0].trace_headers or _UNTRACED,
-        )
+            if job.deadline > deadline:
+                deadline = job.deadline
+        call.deadline, call.trace_headers = deadline, jobs[0].trace_headers or _UNTRACED
         try:
-            self._dispatcher.start(jobs, Work(call, self._answered, self._decided))
+            self._dispatcher.start(jobs, Submission(call, self._answered, self._decided))
         except Refusal as refusal:
             report(self._observer, None, refusal)
             for job in jobs:
                 job.outcome = refusal.with_traceback(None)
-                self._answered(job)
-                self._decided(job)
+            self._answered(jobs)
+            self._decided(jobs)
 
-    def _decided(self, job: Job) -> None:
-        self._undecided -= 1
-        self._undecided_bytes -= job.size
+    def _decided(self, jobs: list[Job]) -> None:
+        deciding, behind = self._deciding, self._behind
+        self._undecided -= len(jobs)
+        for job in jobs:
+            self._undecided_bytes -= job.size
+            if (left := deciding.pop(job.key) - 1) or (behind and job.key in behind):
+                deciding[job.key] = left
+                if not left:
+                    # Not from inside the dispatcher, where refusals could recurse without end.
+                    asyncio.get_running_loop().call_soon(self._start_next, job.key)
         if self._reader_waits:
             self._progress.set()
-        if (left := self._deciding[job.key] - 1) or job.key in self._behind:
-            self._deciding[job.key] = left
-            if not left:
-                # Not from inside the dispatcher, where refusals could recurse without end.
-                asyncio.get_running_loop().call_soon(self._start_next, job.key)
-        else:
-            del self._deciding[job.key]
 
     def _start_next(self, key: tuple[str, str, str]) -> None:
         """Start the jobs that waited behind others on their key, as many as make one request."""
@@ -187,44 +203,40 @@ class Stream:
             jobs.append(line.popleft()[0])
         if not line:
             del self._behind[key]
-        self._start(jobs, call, size)
+        self._start(jobs, replace(call, size=size))
 
-    def _answered(self, job: Job) -> None:
-        status = "CANCELLED"
-        if job in self._unanswered:
-            self._unanswered.remove(job)
-            if job.held and self._gathered_count:
-                self._serialise()
-            status = _fill(self._gathered.replies.add(id=job.id).reply, job)
-            self._gathered_count += 1
-            self._unwritten += 1
-            if self._gathered_count == 1:
-                self.writable.set()
-            if job.held or self._gathered_count == _REPLIES_IN_A_PART:
-                self._serialise(job.held)
-        self._observer.rpc_finished(
-            _METHODS[job.kind],
-            status,
-            job.machine.monotonic() - job.taken_at,
-            job.trace_headers or _UNTRACED,
-            (job.outcome,),
-            job.command,
-        )
+    def _answered(self, jobs: list[Job]) -> None:
+        unanswered, finished = self._unanswered, self._observer.rpc_finished
+        now = jobs[0].machine.monotonic()
+        for job in jobs:
+            # The status that the job's own call would have had.
+            status = "CANCELLED"
+            if job in unanswered:
+                unanswered.remove(job)
+                if job.held and self._gathered_count:
+                    self._serialise()
+                reply = self._gathered.replies.add(id=job.id).reply
+                try:
+                    refusal = job.fill(getattr(reply, job.kind))
+                except Exception:
+                    log.exception("operation_failed")
+                    refusal = INTERNAL
+                status = "OK"
+                if refusal is not None:
+                    status = CODES[refusal.reason].name
+                    fill_error(reply.error, refusal)
+                self._gathered_count += 1
+                self._unwritten += 1
+                if job.held or self._gathered_count == _REPLIES_IN_A_PART:
+                    self._serialise(job.held)
+            headers, seconds = job.trace_headers or _UNTRACED, now - job.taken_at
+            finished(_METHODS[job.kind], status, seconds, headers, (job.outcome,), job.command)
+        self._wake_writer()
 
     def _serialise(self, already_held: int = 0) -> None:
         data = self._gathered.SerializeToString()
-        self._outbox.append((data, self._gathered_count))
+        held = len(data) if len(data) > SMALL_REPLY else 0
+        self._outbox.append((data, self._gathered_count, held))
         self._gathered, self._gathered_count = pb.StreamResponse(), 0
-        self.replies.adjust(len(data) - already_held)
-
-
-def _fill(reply: pb.Reply, job: Job) -> str:
-    """Returns the status that the job's own call would have had."""
-    try:
-        refusal = job.fill(getattr(reply, job.kind))
-    except Exception:
-        log.exception("operation_failed")
-        refusal = INTERNAL
-    if refusal:
-        fill_error(reply.error, refusal)
-    return CODES[refusal.reason].name if refusal else "OK"
+        if held != already_held:
+            self.replies.adjust(held - already_held)

@@ -76,13 +76,13 @@ def test_a_lapse_wakes_waiters(new_key, grpc_stub):
 def test_a_renew_wakes_nobody(key, owner, park, grpc_server, monkeypatch):
     token = owner.acquire(lease=HOUR)
     calls = park(*[key.op.lookup(wait=60)] * 3)
-    execute, decided_again = grpc_server.engine.execute, []
+    decide, decided_again = grpc_server.engine.decide, []
 
-    def counting(commands, wanted):
-        decided_again.extend(commands)
-        return execute(commands, wanted)
+    def counting(steps):
+        decided_again.extend(steps)
+        return decide(steps)
 
-    monkeypatch.setattr(grpc_server.engine, "execute", counting)
+    monkeypatch.setattr(grpc_server.engine, "decide", counting)
     for _ in range(3):
         owner.renew(token, lease=HOUR)
         grpc_server.store.reads.clear()

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from semel_server.core import codec, rules
 from semel_server.core.commands import Command
-from semel_server.engine.submission import Outcome
+from semel_server.engine.step import Outcome
 from semel_server.service.routes import Route
 
 

@@ -11,7 +11,7 @@ from semel_server.core.commands import Actor, Answer, Command, Correct, Erase, R
 from semel_server.core.errors import Refusal
 from semel_server.core.observer import Observer
 from semel_server.core.record import Action, Status
-from semel_server.engine.submission import Outcome
+from semel_server.engine.step import Outcome
 from semel_server.service import fields
 from semel_server.service.access import Role
 from semel_server.service.admin import paging
@@ -150,12 +150,9 @@ class Repairs:
     async def _decide(self, route: Route, commands: Sequence[Command]) -> list[Outcome]:
         if isinstance(commands[0], Resolve) and commands[0].reconciler:
             self._observer.reconciler_called(route.policy.namespace)
-        # If this server is keeping an owner's ending, that says what happened, so it is applied
-        # first.
-        kept = self._kept.ahead_of(commands)
-        outcomes = await route.engine.execute([*kept, *commands])
-        for ending in kept:
-            self._kept.settle(ending, outcomes.pop(0))
+        # An ending that this server keeps says what happened, so it is applied first.
+        self._kept.submit_ahead_of(route, commands)
+        outcomes = await route.engine.execute(commands)
         for command, outcome in zip(commands, outcomes, strict=True):
             report(self._observer, command, outcome)
         return outcomes

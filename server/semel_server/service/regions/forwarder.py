@@ -76,8 +76,9 @@ class Forwarder:
                 for finished in response.finished
                 if finished.confirmed and (command := jobs[finished.position].command)
             ]
-            if copied := self._copies.keep(answered):
-                await copied
+            self._copies.keep(answered)
+            if answered:
+                await self._copies.write()
 
     def _expected(self, jobs: list[Job], call: Call) -> dict[int, _Fingerprints]:
         """The fingerprints for the home to confirm, by each job's position.
