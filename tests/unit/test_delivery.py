@@ -27,7 +27,7 @@ def send(delivery, count):
     [
         (1, 1, GRANT, 1),
         (2, 1, GRANT, math.inf),
-        (64, 64, GRANT, math.inf),
+        (64, 64, GRANT, 32),
         (64, 64, REPLAY, 32),
         (32, 32, REPLAY, math.inf),
         (128, 64, REPLAY, math.inf),

@@ -41,7 +41,7 @@ class Delivery:
         self.to_open: list[tuple[Stream, Connection]] = []
         self.to_write: list[tuple[Stream, bytes]] = []
         self.to_cancel: list[Stream] = []
-        # This many calls of tasks should leave without waiting for the end of the loop's turn.
+        # Once this many calls have gathered, they leave without waiting for more.
         self.enough_to_send = math.inf
         self._outbox = Outbox()
         self._replicas = Replicas(endpoint)
@@ -52,7 +52,7 @@ class Delivery:
 
     @property
     def has_ready(self) -> bool:
-        return bool(self._outbox)
+        return self._outbox.has_ready
 
     def add(self, call: Call[Any], now: float) -> None:
         self._outbox.put(call)
@@ -61,7 +61,7 @@ class Delivery:
 
     def send(self, now: float) -> None:
         """Puts what is ready on streams that can take it. Calls that overlap so share a request."""
-        while self._outbox and not self.paused and self._send_one(now):
+        while self._outbox.has_ready and not self.paused and self._send_one(now):
             pass
 
     def connected(self, stream: Stream) -> None:
@@ -75,7 +75,8 @@ class Delivery:
 
     def received(self, stream: Stream, response: pb.StreamResponse, now: float) -> None:
         stream.heard_at, stream.accepted = now, True
-        self.enough_to_send = _enough_to_send(response, self.load + len(self._outbox))
+        load = stream.load if len(self.streams) == 1 else self.load
+        self.enough_to_send = _enough_to_send(len(response.replies), load + len(self._outbox))
         failed = overloaded = False
         for call, answer in stream.answers(response):
             if isinstance(answer, SemelError):
@@ -222,17 +223,16 @@ def _unanswered(stream: Stream, call: Call[Any]) -> None:
         stream.unsent.append(call)
 
 
-def _enough_to_send(response: pb.StreamResponse, outstanding: int) -> float:
-    """Callers that are all answered at once leave the server idle until they call again.
+def _enough_to_send(answered: int, outstanding: int) -> float:
+    """How many calls should leave without waiting for the other callers that were just answered.
 
-    So a lone one does not wait for others. Of a crowd that is getting replays, half go ahead: the
-    server then works on one half while the client works on the other. First calls stay together,
-    because a second commit costs as much as that gains.
+    Callers that are all answered at once leave the server idle until they call again. So a lone
+    one does not wait, and half of a crowd goes ahead: the server then works on one half while
+    the client works on the other.
     """
-    answered = len(response.replies)
     if answered < outstanding:
         return math.inf
-    if answered >= _FEWEST_TO_HALVE and response.replies[0].reply.claim.HasField("result"):
+    if answered >= _FEWEST_TO_HALVE:
         return answered // 2
     return 1 if answered == 1 else math.inf
 

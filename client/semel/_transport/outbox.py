@@ -26,6 +26,10 @@ class Outbox:
     def __len__(self) -> int:
         return len(self._owners) + len(self._new_work)
 
+    @property
+    def has_ready(self) -> bool:
+        return bool(self._owners or self._new_work)
+
     def put(self, call: Call[Any]) -> None:
         (self._new_work if call.method in ("claim", "lookup") else self._owners).append(call)
 

@@ -88,7 +88,7 @@ class Recorder:
         self._line: deque[_Entry] = deque()
         self._resending = self._size = self._dropped = self._abandoned = 0
         self._most_resending = _RESENT_IN_AN_OUTAGE
-        self._exits_watched = False
+        self._exits_watched = self._closing = False
 
     def unrecorded(self) -> Unrecorded:
         with self._lock:
@@ -149,6 +149,7 @@ class Recorder:
 
     def _empties(self, seconds: float) -> bool:
         with self._lock:
+            self._closing = True
             return self._emptied.wait_for(lambda: not self._entries, seconds)
 
     def _admit(self, entry: _Entry) -> bool:
@@ -177,7 +178,7 @@ class Recorder:
                 self._entries.remove(entry)
                 self._size -= entry.size * entry.admitted
                 self._dropped += error is not None and may_pass(error)
-                if not self._entries:
+                if self._closing and not self._entries:
                     self._emptied.notify_all()
         if kept:
             if entry.owner is not None and not call.persistent:

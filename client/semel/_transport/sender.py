@@ -21,12 +21,15 @@ from semel._transport.endpoint import Endpoint
 from semel._transport.grpc_stream import ACCEPTED, WRITTEN, GrpcStream
 from semel._transport.replicas import Connection
 from semel._transport.stream import Stream
+from semel._transport.wake_line import Sleeper, WakeLine
 from semel.errors import SemelError, UnavailableError
 from semel.v1 import idempotency_pb2 as pb
 
 log = logging.getLogger("semel")
 
 _LONGEST_SLEEP = 30.0
+# Fewer threads' calls than this are not worth a request while more are coming.
+_FEWEST_TO_SEND = 16
 
 # Closing or freeing a parent's channel in a child would disturb the parent's connections.
 _inherited: list[Delivery] = []
@@ -52,26 +55,36 @@ class Transport:
         # When the timekeeper next wakes, or None if it is not running.
         self._wakes_at: float | None = None
         self._watchers = 0
-        # Tasks' calls, kept back so that a stream's thread cannot send them in scraps.
+        # Calls that are kept back, so that a stream's thread cannot send them in scraps.
         self._gathered: list[Call[Any]] = []
+        self._wake_line = WakeLine()
         self._flushing: asyncio.AbstractEventLoop | None = None
 
     def run(self, call: Call[Any]) -> None:
-        """Blocks until the call is done."""
-        signal = threading.Lock()
-        signal.acquire()
-        call.then += (signal.release,)
-        self.start([call])
-        signal.acquire()
+        """Blocks until the call is done.
+
+        A request costs far more than a call in it, so while other threads are about to wake, the
+        call waits for theirs. The last of them to wake sends whatever has gathered.
+        """
+        sleeper, line = Sleeper(), self._wake_line
+        waking = line.sleepers
+        call.then += (partial(line.wake, sleeper),)
+        try:
+            if not waking:
+                self.start([call])
+            elif self._gather(call) >= self._share_of_callers() or not waking:
+                self.start([])
+            sleeper.signal.acquire()
+        finally:
+            line.leave(sleeper)
+            if self._gathered and not waking:
+                self.start([])
 
     def run_async(self, call: Call[Any]) -> asyncio.Future[None]:
         """Returns a future for the call's end. Cancelling it does not stop the call."""
         loop = asyncio.get_running_loop()
         future = call.future = loop.create_future()
-        with self._lock:
-            self._unfinished.add(call)
-            self._gathered.append(call)
-        if len(self._gathered) >= self._delivery.enough_to_send:
+        if self._gather(call) >= self._delivery.enough_to_send:
             self.start([])
         # Otherwise the calls of one turn of the loop leave together at the start of the next.
         elif self._flushing is not loop:
@@ -151,6 +164,17 @@ class Transport:
         _inherited.append(self._delivery)
         self._reset()
 
+    def _gather(self, call: Call[Any]) -> int:
+        """Keeps a call back for the next `start`, and returns how many are kept."""
+        with self._lock:
+            self._unfinished.add(call)
+            self._gathered.append(call)
+            return len(self._gathered)
+
+    def _share_of_callers(self) -> int:
+        """A third of the threads: the client, the server and the store then all have work."""
+        return max((len(self._unfinished) + len(self._wake_line.sleepers)) // 3, _FEWEST_TO_SEND)
+
     def _flush(self) -> None:
         self._flushing = None
         self.start([])
@@ -181,7 +205,8 @@ class Transport:
         """Sends what is ready, and carries out all that has been decided."""
         with self._lock:
             delivery = self._delivery
-            delivery.send(time.monotonic())
+            if delivery.has_ready:
+                delivery.send(time.monotonic())
             finished, delivery.finished = delivery.finished, []
             to_open, delivery.to_open = delivery.to_open, []
             to_write, delivery.to_write = delivery.to_write, []
