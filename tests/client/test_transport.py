@@ -19,7 +19,7 @@ TRANSPORT = os.path.dirname(fork.__file__)
 def test_a_fork_does_not_wait_for_a_waiting_call(client, key, threads):
     token = client.claim(key, scope="", fingerprint="f", lease=600).token
     waiter = threads.submit(client.claim, key, scope="", fingerprint="f", wait=60)
-    streams = client._session().transport._delivery.streams
+    streams = client._session().transport._scheduler.streams
     eventually(lambda: any(stream.waiting for stream in list(streams)))
 
     fork._before_fork()

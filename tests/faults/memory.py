@@ -156,19 +156,24 @@ async def queued_requests(server: SemelServer, callers: int) -> Counter[str]:
 
 
 async def slowest_beside_json(server: SemelServer, claims: int, size: int) -> float:
-    """The seconds that another namespace's slowest Claim takes during a flood of JSON."""
+    """The seconds that another namespace's slowest Claim takes during a flood of JSON.
+
+    It is unary, and so waits in gRPC's queue behind the whole flood. One on a stream would not.
+    """
     payload = "[" + "1.5," * (size // 4 - 1) + "1]"
+    own_connection = [*_OPTIONS, ("grpc.use_local_subchannel_pool", 1)]
     async with (
         grpc.aio.insecure_channel(server.address, _OPTIONS) as channel,
-        semel.AsyncClient(server.address, namespace="quiet") as quiet,
+        grpc.aio.insecure_channel(server.address, own_connection) as quiet,
     ):
-        await quiet.lookup("connect")
+        await quiet.channel_ready()
         send = IdempotencyServiceStub(channel).Claim
         calls = [send(pb.ClaimRequest(key=str(n), json_payload=payload)) for n in range(claims)]
         flood, slowest = asyncio.gather(*(call.code() for call in calls)), 0.0
         while not flood.done():
             started = time.monotonic()
-            await quiet.claim(uuid.uuid4().hex, scope="", json_payload='{"amount": 10}')
+            request = {"namespace": "quiet", "key": uuid.uuid4().hex, "json_payload": "[10]"}
+            await IdempotencyServiceStub(quiet).Claim(pb.ClaimRequest(**request))
             slowest = max(slowest, time.monotonic() - started)
     return slowest
 

@@ -1,7 +1,6 @@
 """One attempt at an operation: claim it, keep its lease, and end it."""
 
 import inspect
-import logging
 import sys
 import time
 from collections.abc import Callable, Collection, Coroutine, Generator, Mapping, Sequence
@@ -14,13 +13,14 @@ from semel._attempt import claims
 from semel._attempt.after import After
 from semel._attempt.commits import pending, transactions, unwatched, watch_libraries
 from semel._attempt.commits.pending import Pending
-from semel._attempt.commits.writes import Wait, writes_of
+from semel._attempt.commits.writes import Wait
 from semel._attempt.current import Activity, running
 from semel._attempt.ending import NEVER_STARTED, ROLLED_BACK, Ending
 from semel._attempt.grant import Grant, record_name
 from semel._attempt.lazy import lazy_part
 from semel._attempt.options import AttemptOptions
 from semel._attempt.reconciled import NOTHING_HAPPENED
+from semel._attempt.uncommitted import await_commit, replay_pending
 from semel._transport import wire
 from semel._transport.call import Call
 from semel._transport.session import Session
@@ -30,8 +30,6 @@ from semel._values.fingerprints import Fingerprints
 from semel.errors import SemelError
 from semel.model import Checkpoint, Result, Source
 from semel.v1 import idempotency_pb2 as pb
-
-log = logging.getLogger("semel")
 
 
 class Lifecycle(Activity):
@@ -141,7 +139,7 @@ class Lifecycle(Activity):
         """
         self.outer = running()
         watch_libraries()
-        if pending.waiting and self.protected and self._replay_pending():
+        if pending.waiting and self.protected and replay_pending(self):
             return None
         return claims.claim_call(
             self._session,
@@ -151,19 +149,6 @@ class Lifecycle(Activity):
             self.fingerprints,
             self.labels or self.options.labels,
         )
-
-    def _replay_pending(self) -> bool:
-        """Asking Semel would wait for a commit that cannot come until this call returns."""
-        found = pending.waiting.get((self.namespace, self.scope, self.key))
-        if found is None or not found.encloses(self.arguments):
-            return False
-        if not found.fingerprints.matches(self.fingerprints):
-            raise claims.mismatch(self.name)
-        self.pending, self.replay, self.attempt = found, found.result, found.attempt
-        transactions.share(found.writes, writes_of(self.outer))
-        if self.outer is not None:
-            self.outer.acted()
-        return True
 
     def claimed(self, call: Call[None]) -> None:
         """The second half of `claim`: reads the answer."""
@@ -386,7 +371,7 @@ class Lifecycle(Activity):
             record: Callable[[Ending], Wait | None] = partial(_record, grant)
             if self.after is not None:
                 record = partial(self.after.run_then, record)
-            if (allowed := self._await_commit(ending, record)) is None:
+            if (allowed := await_commit(self, ending, record)) is None:
                 return None
             if allowed is not ending:
                 ending, call = allowed, grant.call_for(allowed)
@@ -394,43 +379,6 @@ class Lifecycle(Activity):
             with suppress(ValueError):
                 self.outer.effects.remove(id(self))
         return call
-
-    def _await_commit(
-        self, ending: Ending, record: Callable[[Ending], Wait | None]
-    ) -> Ending | None:
-        """Returns the ending to record now, or None if a commit or rollback will call `record`.
-
-        This is the only place where an ending waits for a commit. What waits refers to no attempt,
-        and so to no connection: one that is dropped must still be freed.
-        """
-        writes, name, held = self.writes, self.name, None
-
-        def decide() -> Ending:
-            allowed: Ending = writes.allow(ending)
-            if allowed is ROLLED_BACK:
-                log.warning("The outcome at %s is unknown: %s", name, writes.doubt)
-            return allowed
-
-        def settle() -> Wait | None:
-            wait = record(allowed := decide())
-            if held is not None:
-                held.settle(allowed is ending)
-            return wait
-
-        success = writes.needs_all = ending.failure is None
-        if (
-            (success or ending.if_committed)
-            and writes.any_open()
-            and writes.allow(ending) is ending
-        ):
-            if success and self.protected:
-                result = wire.within_limits(ending.result or Result())
-                held = Pending(result, self.fingerprints, self.attempt, writes, self.arguments)
-            if transactions.await_commit(writes, settle):
-                if held is not None:
-                    self.pending = pending.waiting[self.namespace, self.scope, self.key] = held
-                return None
-        return decide()
 
 
 def _no_answer(option: str, found: object) -> TypeError:

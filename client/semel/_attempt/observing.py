@@ -15,6 +15,7 @@ from semel._attempt.grant import Grant
 from semel._attempt.lifecycle import Lifecycle
 from semel._attempt.options import AttemptOptions
 from semel._attempt.reconciled import NOTHING_HAPPENED
+from semel._attempt.uncommitted import await_commit
 from semel._attempt.waiting import wait_at_most
 from semel._transport.call import Call
 from semel._transport.session import BaseClient
@@ -191,7 +192,7 @@ class ObservingAttempt(Lifecycle):
         if ended or self._claim is None:
             return
         self.arguments = ()
-        now = ending if self.writes is None else self._await_commit(ending, self._finish)
+        now = ending if self.writes is None else await_commit(self, ending, self._finish)
         if now is not None:
             self._finish(now)
 

@@ -2,7 +2,7 @@
 
 from semel._transport import wire
 from semel._transport.call import Call
-from semel._transport.delivery import Delivery
+from semel._transport.scheduler import Scheduler
 from semel._transport.sender import Transport
 from semel._transport.session import Session, redirect
 from semel._transport.sync_async import finish
@@ -10,7 +10,7 @@ from semel.receipts._receipt import isolated as isolated_receipts
 
 __all__ = [
     "Call",
-    "Delivery",
+    "Scheduler",
     "Session",
     "Transport",
     "finish",

@@ -35,6 +35,7 @@ class Call(Generic[T]):
 
     response: Any = None
     error: SemelError | None = None
+    trace: tuple[str, ...] = ()
     done = False
     sent_at = 0.0
     # When the try that is out counts as lost.
@@ -62,8 +63,10 @@ class Call(Generic[T]):
         self.request = request
         self.parse = parse
         self.data: bytes = request.SerializeToString()
-        self.trace = _trace()
-        self.size = len(self.data) + _FRAMING_BYTES + sum(map(len, self.trace))
+        self.size = len(self.data) + _FRAMING_BYTES
+        if "opentelemetry.trace" in sys.modules:
+            self.trace = _trace()
+            self.size += sum(map(len, self.trace))
         if self.size > limits.BATCH_BYTES:
             raise InvalidArgumentError(f"a {method} request may take 4 MiB at most")
         self.timeout = timeout
@@ -103,8 +106,8 @@ class Call(Generic[T]):
             self.data = self.request.SerializeToString()
             seconds += wait
         self.sent_at = now
-        self.overdue_at = min(now + seconds, self.deadline)
-        return self.overdue_at - now
+        self.overdue_at = ends = min(now + seconds, self.deadline)
+        return ends - now
 
     def answered(self, response: Any, now: float) -> float | None:
         """Takes an answer. Returns when to ask again, or None if this one is the last."""
@@ -170,10 +173,10 @@ def may_have_applied(error: SemelError) -> bool:
 
 
 def _trace() -> tuple[str, ...]:
-    """The active span's `traceparent` and `tracestate`, if OpenTelemetry has been imported."""
-    trace = sys.modules.get("opentelemetry.trace")
+    """The active span's `traceparent` and `tracestate`."""
+    trace = sys.modules["opentelemetry.trace"]
     # Another thread may be halfway through importing it.
-    if trace is None or not hasattr(trace, "get_current_span"):
+    if not hasattr(trace, "get_current_span"):
         return ()
     span = trace.get_current_span().get_span_context()
     if not span.is_valid:

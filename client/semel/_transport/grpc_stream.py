@@ -73,7 +73,7 @@ class GrpcStream:
 
     def events(self) -> Iterator[bytes | str]:
         """Yields each response, ACCEPTED and WRITTEN, until the call is over."""
-        while self._expects_more():
+        while self._due or self._expects_more():
             event = self._call.next_event()
             tag = event.tag
             with self._lock:
@@ -88,6 +88,7 @@ class GrpcStream:
                 yield response
 
     def _expects_more(self) -> bool:
+        """A write that has begun is in `_due` only once its writer lets go of the lock."""
         with self._lock:
             return bool(self._due)
 

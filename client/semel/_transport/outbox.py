@@ -44,8 +44,10 @@ class Outbox:
             (self._owners, limits.BATCH_OPERATIONS),
             (self._new_work, WINDOW - load),
         ):
-            while queue and len(calls) < most and queue[0].size <= room:
-                room -= queue[0].size
+            for _ in range(min(len(queue), most - len(calls))):
+                if (size := queue[0].size) > room:
+                    break
+                room -= size
                 calls.append(queue.popleft())
         return calls
 

@@ -19,7 +19,7 @@ _LONGEST_REST = 30.0
 _REQUESTS_IN_A_TURN = 8
 
 
-class Connection:
+class LazyChannel:
     """A channel, which the first stream to need it opens. gRPC closes it when it is let go."""
 
     def __init__(self, endpoint: Endpoint, target: str, now: float) -> None:
@@ -49,11 +49,11 @@ class Replica:
         self._endpoint = endpoint
         self._target = target
         self._rest = 0.0
-        self._connection: Connection | None = None
+        self._connection: LazyChannel | None = None
 
-    def connection(self, now: float) -> Connection:
+    def connection(self, now: float) -> LazyChannel:
         if self._connection is None:
-            self._connection = Connection(self._endpoint, self._target, now)
+            self._connection = LazyChannel(self._endpoint, self._target, now)
         return self._connection
 
     def disconnect(self) -> None:

@@ -1,4 +1,4 @@
-"""Sends calls until they are answered: the locks and threads around `delivery.Delivery`.
+"""Sends calls until they are answered: the locks and threads around `scheduler.Scheduler`.
 
 A call is written by its own caller. Each open stream has a thread that reads its responses, and
 one more thread keeps time. They also do the resending, so a call goes on when its caller has gone.
@@ -16,10 +16,10 @@ from functools import partial
 from typing import Any
 
 from semel._transport.call import Call
-from semel._transport.delivery import Delivery
 from semel._transport.endpoint import Endpoint
 from semel._transport.grpc_stream import ACCEPTED, WRITTEN, GrpcStream
-from semel._transport.replicas import Connection
+from semel._transport.replicas import LazyChannel
+from semel._transport.scheduler import Scheduler
 from semel._transport.stream import Stream
 from semel._transport.wake_line import Sleeper, WakeLine
 from semel.errors import SemelError, UnavailableError
@@ -32,21 +32,21 @@ _LONGEST_SLEEP = 30.0
 _FEWEST_TO_SEND = 16
 
 # Closing or freeing a parent's channel in a child would disturb the parent's connections.
-_inherited: list[Delivery] = []
+_inherited: list[Scheduler] = []
 
 
 class Transport:
     """One for each client. Every helper and low-level method hands its `Call` to this."""
 
     def __init__(
-        self, endpoint: Endpoint, new_delivery: Callable[[Endpoint], Delivery] = Delivery
+        self, endpoint: Endpoint, new_scheduler: Callable[[Endpoint], Scheduler] = Scheduler
     ) -> None:
         self.endpoint = endpoint
-        self._new_delivery = new_delivery
+        self._new_scheduler = new_scheduler
         self._reset()
 
     def _reset(self) -> None:
-        self._delivery = self._new_delivery(self.endpoint)
+        self._scheduler = self._new_scheduler(self.endpoint)
         # Reentrant, because the garbage collector can end an abandoned attempt at any point.
         self._lock = threading.RLock()
         self._alarm = threading.Condition(self._lock)
@@ -84,7 +84,7 @@ class Transport:
         """Returns a future for the call's end. Cancelling it does not stop the call."""
         loop = asyncio.get_running_loop()
         future = call.future = loop.create_future()
-        if self._gather(call) >= self._delivery.enough_to_send:
+        if self._gather(call) >= self._scheduler.enough_to_send:
             self.start([])
         # Otherwise the calls of one turn of the loop leave together at the start of the next.
         elif self._flushing is not loop:
@@ -145,23 +145,23 @@ class Transport:
         """Closes the channels and lets the threads go. A later call opens them again."""
         self._end_streams(timeout, disconnect=True)
         with self._lock:
-            self._delivery.give_up_background()
+            self._scheduler.give_up_background()
         self.resume()
 
     def pause(self, timeout: float) -> None:
         """Returns once no thread is inside gRPC. Calls that wait on a key are sent again later."""
         with self._lock:
-            self._delivery.paused = True
-        self._watch(lambda: not self._delivery.load, timeout)
+            self._scheduler.paused = True
+        self._watch(lambda: not self._scheduler.load, timeout)
         self._end_streams(timeout, disconnect=False)
 
     def resume(self) -> None:
         with self._lock:
-            self._delivery.paused = False
+            self._scheduler.paused = False
         self.start([])
 
     def forked(self) -> None:
-        _inherited.append(self._delivery)
+        _inherited.append(self._scheduler)
         self._reset()
 
     def _gather(self, call: Call[Any]) -> int:
@@ -180,18 +180,18 @@ class Transport:
         self.start([])
 
     def _hand_over(self, calls: Sequence[Call[Any]]) -> None:
-        """Gives the delivery these calls, after those that have gathered. Needs the lock."""
+        """Gives the scheduler these calls, after those that have gathered. Needs the lock."""
         gathered, self._gathered = self._gathered, []
         now = time.monotonic()
         for call in (*gathered, *calls):
-            self._delivery.add(call, now)
+            self._scheduler.add(call, now)
 
     def _end_streams(self, timeout: float, *, disconnect: bool) -> None:
         with self._lock:
-            self._delivery.paused = True
-            self._delivery.give_up_streams(time.monotonic(), disconnect=disconnect)
+            self._scheduler.paused = True
+            self._scheduler.give_up_streams(time.monotonic(), disconnect=disconnect)
         self.start([])
-        self._watch(lambda: not self._delivery.streams, timeout)
+        self._watch(lambda: not self._scheduler.streams, timeout)
 
     def _watch(self, condition: Callable[[], bool], timeout: float) -> None:
         with self._lock:
@@ -204,18 +204,18 @@ class Transport:
     def _advance(self) -> None:
         """Sends what is ready, and carries out all that has been decided."""
         with self._lock:
-            delivery = self._delivery
-            if delivery.has_ready:
-                delivery.send(time.monotonic())
-            finished, delivery.finished = delivery.finished, []
-            to_open, delivery.to_open = delivery.to_open, []
-            to_write, delivery.to_write = delivery.to_write, []
-            to_cancel, delivery.to_cancel = delivery.to_cancel, []
-            needs_timekeeper = self._wakes_at is None and delivery.check_at < math.inf
+            scheduler = self._scheduler
+            if scheduler.has_ready:
+                scheduler.send(time.monotonic())
+            finished, scheduler.finished = scheduler.finished, []
+            to_open, scheduler.to_open = scheduler.to_open, []
+            to_write, scheduler.to_write = scheduler.to_write, []
+            to_cancel, scheduler.to_cancel = scheduler.to_cancel, []
+            needs_timekeeper = self._wakes_at is None and scheduler.check_at < math.inf
             if needs_timekeeper:
-                self._wakes_at = delivery.check_at
-            elif self._wakes_at is not None and delivery.check_at < self._wakes_at:
-                self._wakes_at = delivery.check_at
+                self._wakes_at = scheduler.check_at
+            elif self._wakes_at is not None and scheduler.check_at < self._wakes_at:
+                self._wakes_at = scheduler.check_at
                 self._alarm.notify()
             if self._watchers:
                 self._quiet.notify_all()
@@ -225,10 +225,12 @@ class Transport:
             stream.cancel()
         if finished:
             self._announce(finished)
-        started = not needs_timekeeper or _spawn("semel-timer", self._keep_time, delivery)
+        started = not needs_timekeeper or _spawn("semel-timer", self._keep_time, scheduler)
         for stream, connection in to_open:
-            if not (started and _spawn("semel-stream", self._read, delivery, stream, [connection])):
-                self._ended(delivery, stream, _NO_THREAD)
+            if not (
+                started and _spawn("semel-stream", self._read, scheduler, stream, [connection])
+            ):
+                self._ended(scheduler, stream, _NO_THREAD)
         if not started:
             self._fail_all()
 
@@ -243,8 +245,8 @@ class Transport:
                     then()
                 except Exception:
                     log.exception("a callback for a finished %s failed", call.method)
-            if call.future is not None:
-                by_loop.setdefault(call.future.get_loop(), []).append(call.future)
+            if (future := call.future) is not None:
+                by_loop.setdefault(future.get_loop(), []).append(future)
         # Only now, since a callback may start a call that a drain must wait for.
         with self._lock:
             self._unfinished.difference_update(finished)
@@ -254,7 +256,7 @@ class Transport:
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(_resolve, futures)
 
-    def _read(self, delivery: Delivery, stream: Stream, held: list[Connection]) -> None:
+    def _read(self, scheduler: Scheduler, stream: Stream, held: list[LazyChannel]) -> None:
         """A stream's thread. Letting go of `held` may close it, which a fork must wait for."""
         error: SemelError | None
         grpc_stream = None
@@ -262,62 +264,62 @@ class Transport:
             grpc_stream = GrpcStream(held[0].channel(), self.endpoint.metadata)
             stream.attach(grpc_stream)
             for event in grpc_stream.events():
-                self._take_event(delivery, stream, event)
+                self._take_event(scheduler, stream, event)
             error = grpc_stream.error
         except Exception as cause:
             error = cause if isinstance(cause, SemelError) else _unexpected(cause)
             if grpc_stream is not None:
                 grpc_stream.abandon()
         held.clear()
-        self._ended(delivery, stream, error)
+        self._ended(scheduler, stream, error)
         self._advance()
 
-    def _take_event(self, delivery: Delivery, stream: Stream, event: bytes | str) -> None:
+    def _take_event(self, scheduler: Scheduler, stream: Stream, event: bytes | str) -> None:
         response = pb.StreamResponse.FromString(event) if isinstance(event, bytes) else None
         with self._lock:
-            if delivery is not self._delivery:
+            if scheduler is not self._scheduler:
                 return
             if not stream.connected:
-                delivery.connected(stream)
+                scheduler.connected(stream)
             if response is not None:
-                delivery.received(stream, response, time.monotonic())
+                scheduler.received(stream, response, time.monotonic())
             elif event is WRITTEN:
                 stream.writing = False
-                if not (delivery.has_ready or delivery.finished):
+                if not (scheduler.has_ready or scheduler.finished):
                     return
             elif event is ACCEPTED:
                 stream.accepted = True
         self._advance()
 
-    def _ended(self, delivery: Delivery, stream: Stream, error: SemelError | None) -> None:
+    def _ended(self, scheduler: Scheduler, stream: Stream, error: SemelError | None) -> None:
         with self._lock:
-            if delivery is self._delivery:
-                delivery.ended(stream, error, time.monotonic())
+            if scheduler is self._scheduler:
+                scheduler.ended(stream, error, time.monotonic())
                 self._alarm.notify()
 
-    def _keep_time(self, delivery: Delivery) -> None:
+    def _keep_time(self, scheduler: Scheduler) -> None:
         while True:
             with self._lock:
-                if delivery is not self._delivery:
+                if scheduler is not self._scheduler:
                     return
                 now = time.monotonic()
                 if self._gathered:  # Their loop may be blocked, or have stopped.
                     self._hand_over(())
-                elif delivery.check_at <= now:
-                    delivery.check_times(now)
-                    self._wakes_at = delivery.check_at
-                elif self._unfinished or delivery.streams:
-                    self._wakes_at = min(delivery.check_at, now + _LONGEST_SLEEP)
+                elif scheduler.check_at <= now:
+                    scheduler.check_times(now)
+                    self._wakes_at = scheduler.check_at
+                elif self._unfinished or scheduler.streams:
+                    self._wakes_at = min(scheduler.check_at, now + _LONGEST_SLEEP)
                     self._alarm.wait(self._wakes_at - now)
                 else:
-                    self._wakes_at, delivery.check_at = None, math.inf
+                    self._wakes_at, scheduler.check_at = None, math.inf
                     return
             self._advance()
 
     def _fail_all(self) -> None:
         """Without the timekeeper, a caller might wait for ever."""
         with self._lock:
-            calls = self._replace_delivery()
+            calls = self._replace_scheduler()
             for call in calls:
                 call.error = UnavailableError(*_NO_THREAD.args)
                 call.sent_at = time.monotonic()
@@ -332,15 +334,15 @@ class Transport:
         with self._lock:
             finished = [call for call in list(self._unfinished) if call.done]
             now = time.monotonic()
-            for call in self._replace_delivery():
-                self._delivery.add(call, now)
+            for call in self._replace_scheduler():
+                self._scheduler.add(call, now)
         self._announce(finished)
         self._advance()
 
-    def _replace_delivery(self) -> list[Call[Any]]:
+    def _replace_scheduler(self) -> list[Call[Any]]:
         """Returns the calls that the old one had. Its streams are cancelled, if they can be."""
-        old, self._delivery = self._delivery, self._new_delivery(self.endpoint)
-        self._delivery.paused = old.paused
+        old, self._scheduler = self._scheduler, self._new_scheduler(self.endpoint)
+        self._scheduler.paused = old.paused
         self._gathered = []
         self._wakes_at = None
         self._alarm.notify()

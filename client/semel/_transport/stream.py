@@ -1,7 +1,6 @@
 """One stream to a replica, and the calls that are out on it."""
 
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 from semel._transport.call import Call
@@ -59,28 +58,31 @@ class Stream:
         self.writing = True
         return request.SerializeToString()
 
-    def take(self, number: int) -> Call[Any] | None:
-        """Ends a try. None if it had ended already."""
-        call = self.calls.pop(number, None)
-        if call is not None:
-            self.waiting -= call.waiting
-        return call
+    def take(self, number: int) -> None:
+        """Ends a try that got no answer."""
+        self.waiting -= self.calls.pop(number).waiting
 
     def take_all(self) -> list[Call[Any]]:
         calls, self.calls, self.waiting = list(self.calls.values()), {}, 0
         return calls
 
-    def answers(self, response: pb.StreamResponse) -> Iterator[tuple[Call[Any], Answer]]:
+    def answers(self, response: pb.StreamResponse) -> list[tuple[Call[Any], Answer]]:
+        """Ends the tries that a response answers, and returns each call with its answer."""
+        answers = []
         for entry in response.replies:
-            if (call := self.take(entry.id)) is not None:
+            if (call := self.calls.pop(entry.id, None)) is not None:
+                self.waiting -= call.waiting
                 reply = entry.reply
                 if reply.HasField(call.method):
-                    yield call, getattr(reply, call.method)
+                    answer = getattr(reply, call.method)
                 elif reply.HasField("error"):
-                    error = reply.error
-                    yield call, error_from_status(error.code, error.reason, error.message)
+                    answer = error_from_status(
+                        reply.error.code, reply.error.reason, reply.error.message
+                    )
                 else:
-                    yield call, SemelError(f"the server's reply does not answer a {call.method}")
+                    answer = SemelError(f"the server's reply does not answer a {call.method}")
+                answers.append((call, answer))
+        return answers
 
     def attach(self, grpc_stream: GrpcStream) -> None:
         """The stream's thread has opened the call. What was asked of it meanwhile is done now."""

@@ -57,11 +57,8 @@ def failure_kind_value(kind: str | None) -> pb.FailureKind:
     return _FAILURE_KINDS[kind]
 
 
-def _message(kind: Any, /, **fields: Any) -> Any:
-    return _build(kind, fields)
-
-
 def _build(kind: Any, fields: dict[str, Any]) -> Any:
+    """Makes a message, or raises an error that names the field that it cannot hold."""
     try:
         return kind(**fields)
     except (TypeError, ValueError):
@@ -82,9 +79,8 @@ def _request(kind: Any, namespace: str, scope: str, key: str, /, **fields: Any) 
     return _build(kind, fields)
 
 
-def _set_lease(request: Any, lease: Span | None) -> None:
-    if lease is not None:
-        request.lease.FromNanoseconds(round(seconds("lease", lease) * 1e6) * 1000)
+def _set_lease(request: Any, lease: Span) -> None:
+    request.lease.FromNanoseconds(round(seconds("lease", lease) * 1e6) * 1000)
 
 
 def claim_request(
@@ -104,10 +100,11 @@ def claim_request(
         scope,
         key,
         attempt_id=os.urandom(16).hex() if attempt_id is None else attempt_id,
-        on_unknown=on_unknown_value(on_unknown),
+        on_unknown=_ON_UNKNOWN.get(on_unknown) or on_unknown_value(on_unknown),
         **payload,
     )
-    _set_lease(request, lease)
+    if lease is not None:
+        _set_lease(request, lease)
     if retention is not None:
         request.retention.FromMicroseconds(round(seconds("retention", retention) * 1e6))
     if labels:
@@ -181,9 +178,10 @@ def renew_request(
     if checkpoint is not None:
         if len(checkpoint.data) > limits.CHECKPOINT_BYTES:
             raise InvalidArgumentError("checkpoint may take 64 KiB at most")
-        point = _message(pb.Checkpoint, sequence=checkpoint.sequence, data=checkpoint.data)
+        point = _build(pb.Checkpoint, {"sequence": checkpoint.sequence, "data": checkpoint.data})
     request = _request(pb.RenewRequest, namespace, scope, key, token=token, checkpoint=point)
-    _set_lease(request, lease)
+    if lease is not None:
+        _set_lease(request, lease)
     return request
 
 
@@ -209,14 +207,9 @@ def result_message(result: Result) -> Any:
         raise InvalidArgumentError("result may take 1 MiB and 1,000 headers at most")
     if not (result.code or result.headers or result.failed or result.omitted):
         return _build(pb.Result, {"body": result.body})
-    return _message(
-        pb.Result,
-        code=result.code,
-        headers=[_message(pb.Header, name=name, value=value) for name, value in result.headers],
-        body=result.body,
-        failed=result.failed,
-        omitted=result.omitted,
-    )
+    fields = {"code": result.code, "failed": result.failed, "omitted": result.omitted}
+    headers = [_build(pb.Header, {"name": name, "value": value}) for name, value in result.headers]
+    return _build(pb.Result, {"body": result.body, "headers": headers, **fields})
 
 
 def read_result(message: pb.Result) -> Result:

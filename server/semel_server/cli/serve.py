@@ -8,6 +8,7 @@ import gc
 import logging
 import os
 import signal
+import sys
 import textwrap
 from collections.abc import Callable
 from functools import partial
@@ -146,6 +147,8 @@ async def _serve(read: Callable[[], "Config"], path: Path | None, timings: Timin
         # Objects from start-up are never freed, and a batch makes thousands of short-lived ones.
         gc.freeze()
         gc.set_threshold(20_000)
+        # While a thread fingerprints JSON, the loop waits this long for each of its turns.
+        sys.setswitchinterval(0.0002)
         reloading = BackgroundLoops(reloader.run)
         await stop.wait()
         await reloading.stop()

@@ -60,8 +60,8 @@ _copies = msgpack.Decoder(Copy)
 
 
 def encode(name: bytes, value: Record | Copy) -> bytes:
-    record = value.record if isinstance(value, Copy) else value
-    packed = _encode(_flatten(value) if is_extended(record) else value)
+    record = value.record if type(value) is Copy else value
+    packed = _encode(value if type(record) is Record else _flatten(value))
     return _header(name, packed) + packed
 
 

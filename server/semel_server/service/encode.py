@@ -110,7 +110,8 @@ def _claim(out: pb.ClaimResponse, claim: Claim, answer: Answer) -> None:
         out.attempt = record.attempt
         out.previous_unknown = record.previous_unknown
         fill_time(out.lease, claim.lease)
-        _fill_checkpoint(out, record)
+        if record.checkpoint is not None:
+            _fill_checkpoint(out, record)
     elif outcome == pb.OUTCOME_REPLAY and record.result is not None:
         out.attempt = record.attempt
         _fill_result(out.result, record.result)

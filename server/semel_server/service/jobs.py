@@ -85,7 +85,7 @@ class Job(Step):
     def reply_size(self) -> int:
         """About how many bytes of result or checkpoint the reply carries."""
         answer = self.outcome
-        if isinstance(answer, Answer):
+        if type(answer) is Answer:
             record = answer.record
             if record is None or (record.result is None and record.checkpoint is None):
                 return 0
@@ -134,7 +134,7 @@ class Job(Step):
     def fill(self, response: Message) -> Refusal | None:
         """Write the outcome into this kind's response, unless it is an error."""
         outcome = self.outcome
-        if isinstance(outcome, Answer):
+        if type(outcome) is Answer:
             refusal = REFUSALS.get(outcome.verdict)
             if refusal is None:
                 FILLERS[self.kind](response, self.command, outcome)

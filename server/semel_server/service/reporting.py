@@ -9,10 +9,9 @@ def report(
     observer: Observer, command: Command | None, outcome: object, home: str | None = None
 ) -> None:
     """Call this once for each operation, whether or not its caller is there to hear."""
-    if isinstance(outcome, Refusal):
+    if type(outcome) is Answer and command is not None:
+        observer.decided(command, outcome)
+    elif isinstance(outcome, Refusal):
         observer.refused(outcome, command)
     elif command is not None:
-        if isinstance(outcome, Answer):
-            observer.decided(command, outcome)
-        else:
-            observer.forwarded(command, home or "")
+        observer.forwarded(command, home or "")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from semel._for_server import Endpoint
-from semel._for_server.testing import Call, Delivery, wire
+from semel._for_server.testing import Call, Scheduler, wire
 from semel.errors import LeaseLostError, UnavailableError
 from semel.v1 import idempotency_pb2 as pb
 
@@ -48,8 +48,8 @@ class Faults:
             self.withhold_endings = False
 
 
-class FaultyDelivery(Delivery):
-    """A client's `Delivery` that injects the sandbox's faults.
+class FaultyScheduler(Scheduler):
+    """A client's `Scheduler` that injects the sandbox's faults.
 
     A caller's call fails at once, since a test should not sit through the retries.
     """

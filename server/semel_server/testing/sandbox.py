@@ -21,7 +21,7 @@ from semel_server.stores.sqlite import SqliteStore
 from semel_server.telemetry.recorder import NamespaceCounts
 from semel_server.testing.crashes import CrashPoint
 from semel_server.testing.endpoints import EndpointCheck
-from semel_server.testing.faults import Faults, FaultyDelivery
+from semel_server.testing.faults import Faults, FaultyScheduler
 
 _TIMEOUT = 10.0
 
@@ -148,7 +148,7 @@ class Sandbox:
     def _session(self, namespace: str) -> Session:
         if namespace not in self._background.server.routes:
             self.configure(namespace)
-        transport = Transport(Endpoint(self.address), partial(FaultyDelivery, faults=self._faults))
+        transport = Transport(Endpoint(self.address), partial(FaultyScheduler, faults=self._faults))
         session = Session(transport, namespace, _TIMEOUT, _TIMEOUT)
         self._sessions.callback(session.close)
         self._opened.append(session)

@@ -7,19 +7,19 @@ import pytest
 
 from semel._transport import wire
 from semel._transport.call import Call
-from semel._transport.delivery import Delivery
 from semel._transport.endpoint import Endpoint
+from semel._transport.scheduler import Scheduler
 from semel.v1 import idempotency_pb2 as pb
 
 GRANT = {"outcome": pb.OUTCOME_ACQUIRED}
 REPLAY = {"outcome": pb.OUTCOME_REPLAY, "result": {}}
 
 
-def send(delivery, count):
+def send(scheduler, count):
     for number in range(count):
         request = wire.claim_request("default", "", str(number), "retry", None, fingerprint="f")
-        delivery.add(Call("claim", request, wire.read_nothing, 60), time.monotonic())
-    delivery.send(time.monotonic())
+        scheduler.add(Call("claim", request, wire.read_nothing, 60), time.monotonic())
+    scheduler.send(time.monotonic())
 
 
 @pytest.mark.parametrize(
@@ -34,15 +34,15 @@ def send(delivery, count):
     ],
 )
 def test_calls_go_ahead_only_to_an_idle_server(sent, answered, claim, enough):
-    delivery = Delivery(Endpoint("127.0.0.1:1"))  # Nothing connects: it only decides.
-    send(delivery, sent)
-    ((stream, _),) = delivery.to_write
+    scheduler = Scheduler(Endpoint("127.0.0.1:1"))  # Nothing connects: it only decides.
+    send(scheduler, sent)
+    ((stream, _),) = scheduler.to_write
     stream.writing = False
     replies = [
         {"id": number, "reply": {"claim": claim}} for number in list(stream.calls)[:answered]
     ]
-    delivery.received(stream, pb.StreamResponse(replies=replies), time.monotonic())
-    assert (len(delivery.finished), delivery.enough_to_send) == (answered, enough)
+    scheduler.received(stream, pb.StreamResponse(replies=replies), time.monotonic())
+    assert (len(scheduler.finished), scheduler.enough_to_send) == (answered, enough)
 
-    send(delivery, 1)
-    assert delivery.enough_to_send == math.inf
+    send(scheduler, 1)
+    assert scheduler.enough_to_send == math.inf

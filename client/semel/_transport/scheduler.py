@@ -13,7 +13,7 @@ import grpc
 from semel._transport.call import TRY_SECONDS, Call, may_have_applied
 from semel._transport.endpoint import Endpoint, error_from_status
 from semel._transport.outbox import Outbox
-from semel._transport.replicas import Connection, Replica, Replicas
+from semel._transport.replicas import LazyChannel, Replica, Replicas
 from semel._transport.stream import Answer, Stream
 from semel.errors import SemelError, UnavailableError
 from semel.v1 import idempotency_pb2 as pb
@@ -28,7 +28,7 @@ _CHECK_SPACING = 0.01
 _FEWEST_TO_HALVE = 48
 
 
-class Delivery:
+class Scheduler:
     """Every call that is not done is in the outbox or out on one stream."""
 
     def __init__(self, endpoint: Endpoint) -> None:
@@ -38,7 +38,7 @@ class Delivery:
         # Those whose thread has not ended.
         self.streams: dict[Stream, Replica] = {}
         self.finished: list[Call[Any]] = []
-        self.to_open: list[tuple[Stream, Connection]] = []
+        self.to_open: list[tuple[Stream, LazyChannel]] = []
         self.to_write: list[tuple[Stream, bytes]] = []
         self.to_cancel: list[Stream] = []
         # Once this many calls have gathered, they leave without waiting for more.
