@@ -213,6 +213,20 @@ async def test_a_queue_inside_grpc_is_shed(tmp_path, certificates, timings, tls)
         assert grant.outcome == pb.OUTCOME_ACQUIRED
 
 
+async def test_tls_needs_no_writable_directory(tmp_path, certificates, timings, monkeypatch):
+    monkeypatch.setattr("semel_server.rpc.backlog_marker._SHARED_MEMORY", str(tmp_path / "none"))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "none"))
+    settings = config(tmp_path, tls_cert=certificates.server.cert, tls_key=certificates.server.key)
+    credentials = grpc.ssl_channel_credentials(certificates.ca.read_bytes())
+    async with (
+        Server(settings, timings) as server,
+        grpc.aio.secure_channel(server.address, credentials, OPTIONS) as channel,
+    ):
+        stub = IdempotencyServiceStub(channel)
+        grant = await eventually_async(lambda: stub.Claim(claim()), ignoring=grpc.RpcError)
+        assert grant.outcome == pb.OUTCOME_ACQUIRED
+
+
 async def test_an_owner_does_not_queue_behind_a_flood_of_claims(server, stub, monkeypatch):
     complete = pb.CompleteRequest(**await own(stub)).SerializeToString()
     start, order, queued, over = server.dispatcher.start, [], threading.Event(), threading.Event()

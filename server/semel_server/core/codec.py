@@ -61,6 +61,7 @@ _copies = msgpack.Decoder(Copy)
 
 def encode(name: bytes, value: Record | Copy) -> bytes:
     record = value.record if type(value) is Copy else value
+    # Any other class of record may hold fields that a later release added.
     packed = _encode(value if type(record) is Record else _flatten(value))
     return _header(name, packed) + packed
 
@@ -93,11 +94,6 @@ def why_unreadable(data: bytes) -> Refusal:
             " server's encryption_keys",
         )
     return Refusal(Reason.CORRUPT_RECORD, "this key's stored record cannot be read")
-
-
-def is_extended(record: Record) -> bool:
-    """Whether the record, or a part of it, may hold fields that a later release added."""
-    return type(record) is not Record
 
 
 def _header(name: bytes, packed: bytes) -> bytes:

@@ -3,6 +3,8 @@
 grpc.aio takes one call from its core every few turns of the event loop, and does not say how many
 are waiting or since when. So the server sends itself a call now and then, and times its wait. That
 call is also the only sign that the core has reached the bound that `core_memory` sets.
+
+Without it, a flood of Batches would be dropped by the core, Completes and all.
 """
 
 import asyncio
@@ -39,7 +41,12 @@ async def watch_backlog(
             # The server may hold no certificate that it would accept from a caller. It gets in
             # through a socket that only its own user can reach.
             parent = _SHARED_MEMORY if os.access(_SHARED_MEMORY, os.W_OK) else None
-            private = cleanup.enter_context(TemporaryDirectory(prefix="semel-", dir=parent))
+            try:
+                private = cleanup.enter_context(TemporaryDirectory(prefix="semel-", dir=parent))
+            except OSError:
+                log.warning("queue_unwatched", extra={"cause": "no directory is writable"})
+                yield
+                return
             address = f"unix:{private}/marker"
             server.add_insecure_port(address)
         options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
