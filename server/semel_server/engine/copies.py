@@ -98,8 +98,12 @@ class Copies:
     async def answer(self, commands: Sequence[Command]) -> dict[int, Answer]:
         """`look_up` for a caller that waits."""
         found: asyncio.Future[dict[int, Answer]] = asyncio.get_running_loop().create_future()
-        asked = self.look_up(commands, lambda it: found.done() or found.set_result(it))
-        return await found if asked else {}
+
+        def then(answers: dict[int, Answer]) -> None:
+            if not found.cancelled():
+                found.set_result(answers)
+
+        return await found if self.look_up(commands, then) else {}
 
     def keep(self, answered: Sequence[tuple[Command, Answer]]) -> bool:
         """Queue copies of the finished records among committed answers.
