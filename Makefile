@@ -15,8 +15,9 @@ GENERATOR := .tools/grpcio-tools-$(GENERATOR_VERSION)
 protoc = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
 	--python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) protos/semel/v1/*.proto
 
-.PHONY: help serve gateway console demo install tools all-tools test-fast test test-all lint \
-	format generate check-generated lint-sdks conformance chaos ledger simulate soak bench constraints
+.PHONY: help serve gateway console demo install tools all-tools test-fast test test-all test-citus \
+	lint format generate check-generated lint-sdks conformance chaos ledger simulate soak bench \
+	constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
@@ -49,6 +50,9 @@ test: install tools ## Run those, and the tests that need Redis and Postgres
 
 test-all: install all-tools ## Run those, and the tests that need other programs, builds or minutes
 	$(PYTEST) $(ARGS)
+
+test-citus: install tools ## Run the tests that need the Citus extension, which no other target runs
+	$(PYTEST) -m citus $(ARGS)
 
 lint: install ## Check style, types, import layers and the protos
 	$(BIN)/ruff check

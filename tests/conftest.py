@@ -8,6 +8,7 @@ from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
 from semel_server.app.background import BackgroundServer
 from semel_server.config import Config
 from tests.support.certificates import Certificates
+from tests.support.citus import Citus
 from tests.support.patient import patient_timings
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
@@ -36,6 +37,12 @@ NO_FLUSH = {"fsync": "off"}
 def postgres():
     with Postgres(NO_FLUSH) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def citus():
+    with Citus() as cluster:
+        yield cluster
 
 
 @pytest.fixture(scope="session")

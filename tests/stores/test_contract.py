@@ -22,13 +22,26 @@ from semel_server.stores.base import (
     ProofError,
 )
 from semel_server.stores.sealed import Keyring
+from semel_server.stores.shards import shard_urls
 from semel_server.stores.sieve import Sieve
 from tests.simulation.memory import Database
 from tests.stores.rows import HIGHEST, LOWEST, delete, insert, numbers, read, replace, rid, write
+from tests.support.citus import new_namespace
 from tests.support.redis_topologies import Sentinel
 
 POOLED = pytest.param("pgbouncer", marks=pytest.mark.extended)
-KINDS = ["memory", "sqlite", "postgres", POOLED, "serializable", "redis", "sentinel"]
+CITUS = pytest.param("citus", marks=pytest.mark.citus)
+KINDS = [
+    "memory",
+    "sqlite",
+    "postgres",
+    POOLED,
+    "serializable",
+    "shard",
+    CITUS,
+    "redis",
+    "sentinel",
+]
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +62,9 @@ def url(request, tmp_path):
     if request.param == "sentinel":
         get("sentinel").flush()
         return get("sentinel").url
+    if request.param in ("shard", "citus"):
+        server = get("citus").url if request.param == "citus" else get("postgres").url()
+        return shard_urls(server, new_namespace(), 2)[1]
     database = get("database")
     if request.param == "serializable":
         name = database.rpartition("/")[2]

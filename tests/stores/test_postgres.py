@@ -45,7 +45,7 @@ def url(request, database):
 async def test_servers_that_start_together_migrate_once(postgres, url, open_store):
     await asyncio.gather(*[open_store(url) for _ in range(8)])
     versions = postgres.sql("SELECT version FROM semel_migrations ORDER BY 1", url=url)
-    assert versions == [(-1,), (1,)]
+    assert versions == [(-2,), (-1,), (1,)]
     assert postgres.sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == [(0,)]
 
 
@@ -248,16 +248,14 @@ async def test_a_long_transaction_does_not_slow_the_proof(postgres, database, op
     await store.mark(Proof(incarnation, "", [], Mark(7, 1, 1)))
     with psycopg.connect(database) as dump:
         dump.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT FROM semel_marks")
-        proved = "SELECT semel_proved('more than the time', %s, '', {})"
-        many = proved.format("ARRAY[7, n, 1]") + " FROM generate_series(2, 20000) n"
+        proved = "SELECT semel_commit_mark(%s, '', 7, {}, 1, {})"
+        many = proved.format("n", "'{}'") + " FROM generate_series(2, 20000) n"
         postgres.sql(many, [incarnation], url=database)
-        sql = proved.format("%s")
+        sql = proved.format("%s", "%s")
         with psycopg.connect(database, autocommit=True) as server:
             for n in (20001, 20002):  # the first run also reads the catalogs
                 explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {sql}"
-                (((plan,),),) = server.execute(
-                    explain, [incarnation, [7, n, 1, 7, n - 1]]
-                ).fetchall()
+                (((plan,),),) = server.execute(explain, [incarnation, n, [7, n - 1]]).fetchall()
     # The old versions fill over 100 pages.
     assert plan["Plan"]["Shared Hit Blocks"] + plan["Plan"]["Shared Read Blocks"] < 30
 
@@ -326,3 +324,22 @@ async def test_ended_connections_are_replaced(postgres, url, open_store):
     with contextlib.suppress(StoreError):
         await read(store, 1)
     assert await write(store, insert(1)) == set()
+
+
+async def test_a_whole_backup_that_lacks_the_later_functions_is_migrated(
+    postgres, database, open_store
+):
+    store = await open_store(database)
+    await write(store, insert(1))
+    postgres.sql(
+        "DROP FUNCTION semel_commit, semel_commit_one, semel_read_in;"
+        "DELETE FROM semel_migrations WHERE version = -2",
+        url=database,
+    )
+    assert await until_it_works(lambda: write(store, insert(1), insert(2))) == [{1}]
+
+    # A database that has been emptied is left so.
+    postgres.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public", url=database)
+    with pytest.raises(StoreError, match="does not exist"):
+        await write(store, insert(3))
+    assert postgres.sql("SELECT to_regclass('semel_records')", url=database) == [(None,)]

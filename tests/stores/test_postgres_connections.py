@@ -17,7 +17,7 @@ from tests.support.programs import program
 from tests.support.waiting import eventually_async
 
 WAITING = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
-PREPARED = b"SELECT count(*) FROM pg_prepared_statements"
+PREPARED = b"SELECT count(*) FROM pg_prepared_statements WHERE name <> $1"
 
 
 @pytest.mark.extended
@@ -64,7 +64,7 @@ async def test_statements_are_prepared_only_without_a_pooler(
 ):
     url = request.getfixturevalue("pgbouncer").reroute(database) if route == "pooled" else database
     pool = Pool(Hosts(url, timings))
-    counts = [int.from_bytes((await pool.run(PREPARED)).get_value(0, 0)) for _ in range(3)]
+    counts = [int.from_bytes((await pool.run(PREPARED, b"")).get_value(0, 0)) for _ in range(3)]
     pool.close()
     assert counts == [prepared] * 3
 

@@ -33,15 +33,23 @@ _STANDARD_PROGRAMS = frozenset({"postgres", "redis-server", "setpriv"})
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    # Citus has no package, so its tests run only when they are asked for by name.
+    if "citus" not in config.option.markexpr:
+        config.hook.pytest_deselected(items=[item for item in items if _needs_citus(item)])
+        items[:] = [item for item in items if not _needs_citus(item)]
     for item in items:
         fixtures = set(item.fixturenames)
         if fixtures & _BUILDING:
             item.add_marker(pytest.mark.timeout(1200))
-        if fixtures & {*_BUILDING, "pgbouncer"} or item.path in _SLOW_FILES:
+        if fixtures & {*_BUILDING, "pgbouncer"} or item.path in _SLOW_FILES or _needs_citus(item):
             item.add_marker(pytest.mark.extended)
         elif not fixtures & _SERVERS and (item.path.is_relative_to(_UNIT) or _on_sqlite(item)):
             item.add_marker(pytest.mark.fast)
+
+
+def _needs_citus(item):
+    return item.get_closest_marker("citus") is not None
 
 
 def _on_sqlite(item):

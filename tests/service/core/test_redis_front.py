@@ -19,7 +19,7 @@ from tests.support.patient import LAUNCHER, restore_defaults
 from tests.support.waiting import eventually
 
 # The heartbeat and the reaper run about once a second, whatever callers do.
-BACKGROUND = ("semel_read_notes", "semel_lacking", "semel_write_nothing", "semel_due")
+BACKGROUND = ("semel_read_notes", "semel_lacking", "semel_due")
 
 
 @pytest.fixture

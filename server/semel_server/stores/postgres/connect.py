@@ -80,7 +80,7 @@ async def _connect(settings: dict[str, str], standby_too: bool, seconds: float) 
         prepare_threshold=None,
     )
     try:
-        backend = await _ask(connection.pgconn, _DESCRIBE_BACKEND, seconds)
+        backend = await ask(connection.pgconn, _DESCRIBE_BACKEND, seconds)
         if backend.get_value(0, 0) == b"on" and not standby_too:
             raise psycopg.OperationalError("it is a standby, or read-only")
     except BaseException:
@@ -91,7 +91,7 @@ async def _connect(settings: dict[str, str], standby_too: bool, seconds: float) 
     return connection
 
 
-async def _ask(pgconn: PGconn, sql: bytes, seconds: float) -> PGresult:
+async def ask(pgconn: PGconn, sql: bytes, seconds: float) -> PGresult:
     """Runs a query within a time limit. A cursor would go on waiting for a frozen server."""
     loop, socket, readable = asyncio.get_running_loop(), pgconn.socket, asyncio.Event()
     pgconn.send_query(sql)

@@ -1,5 +1,6 @@
 """The connections of one store."""
 
+import math
 import time
 
 from psycopg.pq.abc import PGresult
@@ -17,10 +18,14 @@ _SEARCH_INTERVAL = 5.0
 
 
 class Pool:
-    """Holds one connection for each call that has overlapped; the engine bounds those."""
+    """Holds one connection for each call that has overlapped, up to `keeps`.
 
-    def __init__(self, hosts: Hosts) -> None:
+    The engine bounds how many overlap.
+    """
+
+    def __init__(self, hosts: Hosts, keeps: float = math.inf) -> None:
         self._hosts = hosts
+        self._keeps = keeps
         self._idle: list[Session] = []
         self._closed = False
         # Set by the first serialization failure, so that other databases pay nothing for it.
@@ -47,7 +52,7 @@ class Pool:
             self._commits_may_hang = True
             raise
         finally:
-            if self._closed:
+            if self._closed or len(self._idle) >= self._keeps:
                 session.close()
             elif not session.closed:
                 self._idle.append(session)
@@ -62,11 +67,11 @@ class Pool:
         """
         if self._commits_may_hang:
             if (await self.run(_STUCK_COMMITS)).ntuples:
-                await self._search_for_new_primary()
+                await self.search_for_new_primary()
             self._commits_may_hang = False
         return await self.run(sql, *params)
 
-    async def _search_for_new_primary(self) -> None:
+    async def search_for_new_primary(self) -> None:
         """The missing standby may have been promoted. Raises StoreError if it has not."""
         stuck = self._hosts.current
         if len(self._hosts) > 1 and time.monotonic() > self._next_search:

@@ -4,6 +4,8 @@ import contextlib
 import re
 import socket
 from collections.abc import Callable, Iterator
+from importlib.resources import files
+from typing import LiteralString
 
 import psycopg
 
@@ -33,7 +35,19 @@ _LEDGER = (
     "CREATE TABLE IF NOT EXISTS semel_migrations"
     " (version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
 )
-_MARKS_IN_LEDGER = -1
+# Version 0.2 runs on a store that has these migrations, but refuses any number above 1.
+_IN_LEDGER = {migrations.MARKS: -1, 3: -2}
+_FROM_LEDGER = {recorded: number for number, recorded in _IN_LEDGER.items()}
+# Whether Citus has the current schema, and whether it runs calls on that schema's worker.
+_ON_CITUS = """SELECT
+    EXISTS (SELECT FROM pg_dist_schema WHERE schemaid = current_schema()::regnamespace),
+    bool_and(o.colocationid IS NOT NULL)
+    FROM pg_proc p LEFT JOIN pg_dist_object o ON o.classid = p.tableoid AND o.objid = p.oid
+    WHERE p.pronamespace = current_schema()::regnamespace AND p.proconfig IS NOT NULL"""
+_HIDING_WARNINGS = (
+    "SELECT name FROM pg_settings WHERE setting = 'error'"
+    " AND name IN ('client_min_messages', 'citus.worker_min_messages')"
+)
 _LACKING = (
     "SELECT string_agg(privilege || ' on ' || name, ', ')"
     " FROM unnest('{semel_records,semel_notes,semel_marks}'::text[]) name,"
@@ -51,26 +65,27 @@ async def lacking_rights(connection: Connection) -> str:
 async def pending(connection: Connection) -> list[tuple[int, str]]:
     """The number and SQL of each migration that the database still needs."""
     applied = 0
-    cursor = await connection.execute("SELECT to_regclass('semel_migrations') IS NOT NULL")
-    if await cursor.fetchone() == (True,):
+    if await _is_true(connection, "SELECT to_regclass('semel_migrations') IS NOT NULL"):
         cursor = await connection.execute("SELECT version FROM semel_migrations")
         rows = await cursor.fetchall()
-        applied = max(
-            [migrations.MARKS if n == _MARKS_IN_LEDGER else n for (n,) in rows], default=0
-        )
+        applied = max([_FROM_LEDGER.get(n, int(n)) for (n,) in rows], default=0)
     return migrations.pending(_PACKAGE, applied)
 
 
-async def migrate(hosts: Hosts) -> bool:
+def opening_error(error: StoreError) -> ConfigError:
+    return (ConfigError if _MISTAKE.search(str(error)) else OutageError)(f"store: {error}")
+
+
+async def migrate(hosts: Hosts, schema: str = "", *, distributes: bool = False) -> bool:
     """Apply what is pending in one transaction. Returns whether that created the store.
 
-    Servers that start together take turns.
+    Servers that start together take turns. `schema` is a shard's. If the database has Citus, a new
+    shard is distributed, and with `distributes` so is one that has rows to copy.
     """
     try:
         connection = await hosts.connect()
     except StoreError as error:
-        kind = ConfigError if _MISTAKE.search(str(error)) else OutageError
-        raise kind(f"store: {error}") from None
+        raise opening_error(error) from None
     seconds = _CALLS_TO_OPEN * hosts.timings.store_call
     try:
         with cut_off_after(connection, seconds, _outage):
@@ -78,28 +93,66 @@ async def migrate(hosts: Hosts) -> bool:
                 await connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
                 async with connection.transaction():
                     await connection.execute(_LIMITS, [f"{seconds * 900:.0f}ms"])
-                    return await _apply_pending(connection)
+                    if schema:
+                        return await _prepare_shard(connection, schema, distributes)
+                    return 1 in await _apply_pending(connection)
     except psycopg.Error as error:
         passing = psycopg.OperationalError, psycopg.errors.IdleInTransactionSessionTimeout
         kind = OutageError if isinstance(error, passing) else ConfigError
         raise kind(f"store: cannot migrate the schema: {describe(error)}") from None
 
 
-async def _apply_pending(connection: Connection) -> bool:
+async def _apply_pending(connection: Connection, schema: str = "") -> list[int]:
     if lacking := await lacking_rights(connection):
         raise ConfigError(f"store: {lacking}")
     # Checked first, so that a role without the right to create tables can serve.
     if not await pending(connection):
-        return False
+        return []
     await connection.execute(_LOCK)
+    if schema and not await _is_true(connection, "SELECT current_schema() IS NOT NULL"):
+        await connection.execute(f"CREATE SCHEMA {schema}".encode())
     await connection.execute(_LEDGER)
     scripts = dict(await pending(connection))
     for number, sql in scripts.items():
         await connection.execute(sql.encode())
-        recorded = _MARKS_IN_LEDGER if number == migrations.MARKS else number
+        recorded = _IN_LEDGER.get(number, number)
         await connection.execute("INSERT INTO semel_migrations VALUES (%s)", [recorded])
     await connection.execute("SELECT semel_commit_durably()")
-    return 1 in scripts
+    return list(scripts)
+
+
+async def _prepare_shard(connection: Connection, schema: str, distributes: bool) -> bool:
+    await connection.execute(f"SET LOCAL search_path = {schema}".encode())
+    has_citus = await uses_citus(connection)
+    if has_citus:
+        if hiding := await (await connection.execute(_HIDING_WARNINGS)).fetchone():
+            raise ConfigError(
+                f"store: set {hiding[0]} to warning or lower, so that Semel hears of a commit that"
+                " has not reached a worker's standby"
+            )
+        # One connection to each worker, or Citus cannot change functions and tables together.
+        await connection.execute("SET LOCAL citus.multi_shard_modify_mode = sequential")
+        await connection.execute("SET LOCAL citus.enable_schema_based_sharding = off")
+    if applied := await _apply_pending(connection, schema):
+        await connection.execute(_script("shard.sql"))
+    if has_citus:
+        ((distributed, delegated),) = await (await connection.execute(_ON_CITUS)).fetchall()
+        if (applied or not delegated) if distributed else (distributes or 1 in applied):
+            await connection.execute(_LOCK)
+            await connection.execute(_script("citus.sql"))
+    return 1 in applied
+
+
+async def uses_citus(connection: Connection) -> bool:
+    return await _is_true(connection, "SELECT to_regclass('pg_catalog.pg_dist_schema') IS NOT NULL")
+
+
+async def _is_true(connection: Connection, sql: LiteralString) -> bool:
+    return await (await connection.execute(sql)).fetchone() == (True,)
+
+
+def _script(name: str) -> bytes:
+    return (files(_PACKAGE) / name).read_bytes()
 
 
 def _outage(cause: str) -> OutageError:

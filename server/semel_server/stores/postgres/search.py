@@ -13,24 +13,26 @@ from semel_server.stores.postgres.connect import Connection, Hosts, describe
 from semel_server.stores.postgres.schema import cut_off_after
 from semel_server.stores.sieve import ARRAY, ARRAY_AT, SEAL_BYTES, TAG, Found, Sieve, found
 
-# For one transaction only, so that they work behind a pooler.
-_SETTINGS = """SELECT
-    set_config('statement_timeout', %(time)s, true),
-    set_config('idle_in_transaction_session_timeout', %(time)s, true),
-    set_config('lock_timeout', '1s', true),
-    set_config('jit', 'off', true),
-    set_config('enable_indexscan', %(walk)s, true),
-    set_config('enable_seqscan', %(sweep)s, true),
-    set_config('enable_bitmapscan', %(sweep)s, true)"""
-_IDS = "SELECT id FROM semel_records WHERE id > %(after)s AND id < %(before)s"
-_EDGE = f"{_IDS} ORDER BY id OFFSET %(skip)s LIMIT 1"
+# For one transaction only, so that they work behind a pooler. The first has Citus send the rest on
+# to the worker.
+_SETTINGS = """
+    SET LOCAL citus.propagate_set_commands = 'local';
+    SET LOCAL statement_timeout = {time};
+    SET LOCAL idle_in_transaction_session_timeout = {time};
+    SET LOCAL lock_timeout = '1s';
+    SET LOCAL jit = off;
+    SET LOCAL enable_indexscan = {walk};
+    SET LOCAL enable_seqscan = {sweep};
+    SET LOCAL enable_bitmapscan = {sweep}"""
+_IDS = "SELECT id FROM {} WHERE id > %(after)s AND id < %(before)s"
 # Postgres neither compresses nor moves a shorter body, so that looking into it costs nothing.
 _INLINE_BYTES = 1900
 
 
 class PostgresSearch:
-    def __init__(self, hosts: Hosts) -> None:
+    def __init__(self, hosts: Hosts, table: str = "semel_records") -> None:
         self._hosts = hosts
+        self._select = _IDS.format(table)
         self._sweeps = sweeps.Sweeps()
 
     async def search(self, after: bytes, before: bytes, limit: int, sieve: Sieve) -> Found:
@@ -40,41 +42,44 @@ class PostgresSearch:
             with cut_off_after(connection, seconds, StoreError):
                 async with connection:
                     await connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
-                    walked = await _walk(connection, after, before, limit, sieve)
-                    sweep = partial(_sweep, connection, after, before, limit, sieve)
+                    walked = await _walk(connection, self._select, after, before, limit, sieve)
+                    sweep = partial(_sweep, connection, self._select, after, before, limit, sieve)
                     return await self._sweeps.finish(walked, limit, sweep)
         except psycopg.Error as error:
             raise StoreError(f"Postgres: {describe(error)}") from None
 
 
-async def _walk(db: Connection, after: bytes, before: bytes, limit: int, sieve: Sieve) -> Found:
+async def _walk(
+    db: Connection, select: str, after: bytes, before: bytes, limit: int, sieve: Sieve
+) -> Found:
     async with db.transaction():
         await _configure(db, walk=True)
         bounds = {"after": after, "before": before, "skip": sieves.ROWS_PER_SEARCH - 1}
-        row = await (await db.execute(_EDGE, bounds)).fetchone()
+        sql = f"{select} ORDER BY id OFFSET %(skip)s LIMIT 1"
+        row = await (await db.execute(sql.encode(), bounds)).fetchone()
         edge = row[0] if row else None
-        ids = await _passing(db, after, edge + b"\0" if edge else before, limit, sieve)
+        ids = await _passing(db, select, after, edge + b"\0" if edge else before, limit, sieve)
     return found(ids, limit, edge)
 
 
 async def _sweep(
-    db: Connection, after: bytes, before: bytes, limit: int, sieve: Sieve
+    db: Connection, select: str, after: bytes, before: bytes, limit: int, sieve: Sieve
 ) -> Found | None:
     try:
         async with db.transaction():
             await _configure(db, walk=False)
-            return found(await _passing(db, after, before, limit, sieve), limit, None)
+            return found(await _passing(db, select, after, before, limit, sieve), limit, None)
     except psycopg.errors.QueryCanceled:
         return None
 
 
 async def _configure(db: Connection, *, walk: bool) -> None:
-    time = f"{sweeps.SWEEP_SECONDS * 1000:.0f}ms"
-    await db.execute(_SETTINGS, {"time": time, "walk": str(walk), "sweep": str(not walk)})
+    time = round(sweeps.SWEEP_SECONDS * 1000)
+    await db.execute(_SETTINGS.format(time=time, walk=walk, sweep=not walk).encode())
 
 
 async def _passing(
-    db: Connection, after: bytes, before: bytes, limit: int, sieve: Sieve
+    db: Connection, select: str, after: bytes, before: bytes, limit: int, sieve: Sieve
 ) -> list[bytes]:
     values: dict[str, Any] = {"after": after, "before": before, "limit": limit}
     values |= {"seals": list(sieve.seals), "tags": list(sieve.tags)}
@@ -82,7 +87,7 @@ async def _passing(
     values["tails"] = list({ending[-_tail_bytes(sieve) :] for ending in sieve.endings})
     start = f"substring(body FOR {sieve.scope_at + 3 + 4 * SCOPE_CHARACTERS})"
     sql = (
-        f"{_IDS} AND CASE WHEN octet_length(body) < {_INLINE_BYTES} THEN {_rule('body', sieve)}"
+        f"{select} AND CASE WHEN octet_length(body) < {_INLINE_BYTES} THEN {_rule('body', sieve)}"
         f" ELSE {_rule(start, sieve)} END ORDER BY id LIMIT %(limit)s"
     )
     return [record_id for (record_id,) in await (await db.execute(sql.encode(), values)).fetchall()]

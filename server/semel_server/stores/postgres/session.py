@@ -33,12 +33,18 @@ class SilenceError(StoreError):
     """The server did not answer in time. The session is closed."""
 
 
-# lock_not_available, deadlock_detected, serialization_failure, and what semel_proved raises
-_ROLLBACKS: dict[bytes | None, type[StoreError]] = {
+class NoFunctionError(StoreError):
+    """The database lacks the function that was called."""
+
+
+# lock_not_available, deadlock_detected, serialization_failure, what a failed proof raises, and a
+# Citus coordinator's connection_failure. None of them says anything against the session.
+_SESSION_IS_SOUND: dict[bytes | None, type[StoreError]] = {
     b"55P03": ContentionError,
     b"40P01": ContentionError,
     b"40001": IsolationError,
     b"SM001": ProofError,
+    b"08006": StoreError,
 }
 
 
@@ -72,7 +78,8 @@ class Session:
         formats = [1] * len(params)
         if isolate or self._pipelined:
             return await self._round_trip(self._send_isolated, sql, params, formats)
-        if not self._connection.direct:
+        # Citus would go on sending a prepared call with no parameters to where its shard once was.
+        if not (self._connection.direct and params):
             return await self._round_trip(self._pq.send_query_params, sql, params, None, formats, 1)
         if sql not in self._names:
             name = b"semel%d" % len(self._names)
@@ -114,10 +121,13 @@ class Session:
             return result
         message = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or b"connection lost"
         cause = f"Postgres: {self._warning or message.decode(errors='replace')}"
-        if rollback := _ROLLBACKS.get(result.error_field(pq.DiagnosticField.SQLSTATE)):
-            raise rollback(cause)
-        self.close()  # it may have become a standby
-        raise StoreError(cause)
+        code = result.error_field(pq.DiagnosticField.SQLSTATE)
+        if kind := _SESSION_IS_SOUND.get(code):
+            raise kind(cause)
+        # The server may have become a standby, unless it only passes on a Citus worker's error.
+        if result.error_field(pq.DiagnosticField.SOURCE_FUNCTION) != b"ReportResultError":
+            self.close()
+        raise (NoFunctionError if code == b"42883" else StoreError)(cause)
 
     def close(self, cause: str = "connection closed", kind: type[StoreError] = StoreError) -> None:
         if not self.closed:
@@ -133,8 +143,13 @@ class Session:
 
     def _on_notice(self, notice: psycopg.errors.Diagnostic) -> None:
         # Its SQLSTATE is generic. Other warnings, as of wraparound, say nothing about this commit.
-        if notice.source_function == "SyncRepWaitForLSN":
-            self._warning = notice.message_primary or "warning"
+        text, source = notice.message_primary or "warning", notice.source_function
+        # Citus passes on only a worker's words, which may be in any language. So there every
+        # warning counts, unless it is known to be the one of wraparound.
+        from_worker = source == "DefaultCitusNoticeReceiver" and "vacuum" not in text
+        is_warning = notice.severity_nonlocalized == "WARNING"
+        if source == "SyncRepWaitForLSN" or (from_worker and is_warning):
+            self._warning = text
 
     def _on_writable(self) -> None:
         try:

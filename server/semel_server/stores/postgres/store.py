@@ -1,21 +1,21 @@
 """The store interface, as calls to the functions that the migrations define."""
 
+import contextlib
 import struct
 import time
 from collections.abc import Sequence
-from functools import cache
+from typing import Protocol
 
 from psycopg.pq.abc import PGresult
 
-from semel_server.core.errors import StoreError
+from semel_server.core.errors import ConfigError, StoreError
 from semel_server.core.record import ID_BYTES
-from semel_server.core.timings import Timings
-from semel_server.stores.base import PAGE_BYTES, Mark, Opened, Page, Proof, ProofError, Row, Write
+from semel_server.stores.base import PAGE_BYTES, Mark, Opened, Page, Proof, Row, Write
 from semel_server.stores.postgres.connect import Hosts
 from semel_server.stores.postgres.pool import Pool
 from semel_server.stores.postgres.schema import migrate
 from semel_server.stores.postgres.search import PostgresSearch
-from semel_server.stores.postgres.session import ContentionError
+from semel_server.stores.postgres.session import ContentionError, NoFunctionError
 from semel_server.stores.sieve import Found, Sieve
 
 # After a locked row has stalled a write, writes pass over locked rows for this many seconds.
@@ -30,13 +30,11 @@ _sized_int8 = struct.Struct("!iq").pack
 _ROOM = _int8(PAGE_BYTES)
 
 _READ = b"SELECT * FROM semel_read($1, $2)"
-# The first row, which has the time and no id, is dropped if the database has changed. Naming `id`
-# puts that check after the read, which may have waited for a restore and then seen an empty table.
-_READ_EXPECTING = _READ + b" WHERE id IS NOT NULL OR semel_incarnation() = $3"
-_WRITE_ONE = b"semel_write_one($1, $2, $3, $4, $5, $6, $7)"
-_WRITE = b"semel_write($1, $2, $3, $4, $5, $6, $7, $8)"
-_WRITE_NOTHING = b"semel_write_nothing()"
-_PROVED = b"SELECT semel_proved(%b, $%d, $%d, $%d)"
+_READ_IN = b"SELECT * FROM semel_read_in($1, $2, $3)"
+_COMMIT = b"SELECT semel_commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)"
+_COMMIT_ONE = b"SELECT semel_commit_one($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)"
+_COMMIT_MARK = b"SELECT semel_commit_mark($1, $2, $3, $4, $5, $6)"
+_NO_PROOF = (None,) * 6
 _LATEST_MARKS = (
     b"SELECT writer, sequence, at FROM semel_marks WHERE at > 0 AND at < $1"
     b" ORDER BY at DESC LIMIT $2"
@@ -48,13 +46,25 @@ _WITHOUT_MARKS = "without marks"
 _NOTES_WITHOUT_MARKS = _ALL_NOTES % f"'{_WITHOUT_MARKS}'".encode()
 
 
+class Statements(Protocol):
+    """Runs a store's statements: a `Pool`, or a shard's part of one."""
+
+    async def run(self, sql: bytes, *params: bytes | None) -> PGresult: ...
+
+    async def commit(self, sql: bytes, *params: bytes | None) -> PGresult: ...
+
+    def close(self) -> None: ...
+
+
 class PostgresStore:
     """The store for production. Each call but a search is one statement, and one round trip."""
 
-    def __init__(self, url: str, timings: Timings) -> None:
-        self._hosts = Hosts(url, timings)
-        self._pool = Pool(self._hosts)
-        self._search = PostgresSearch(self._hosts)
+    def __init__(
+        self, hosts: Hosts, pool: Statements | None = None, search: PostgresSearch | None = None
+    ) -> None:
+        self._hosts = hosts
+        self._pool = pool or Pool(hosts)
+        self._search = search or PostgresSearch(hosts)
         self._skip_locked_until = 0.0
         self._has_marks = True
         self._expected = ""
@@ -72,10 +82,11 @@ class PostgresStore:
         params = _array(_BYTEA, ids), _ROOM
         if self._expected in ("", _WITHOUT_MARKS):
             return _page(await self._pool.run(_READ, *params))
-        result = await self._pool.run(_READ_EXPECTING, *params, self._expected.encode())
-        if not result.ntuples or _value(result, 0, 0):
-            raise ProofError
-        return _page(result)
+        try:
+            return _page(await self._pool.run(_READ_IN, *params, self._expected.encode()))
+        except NoFunctionError:
+            await self._migrate_backup()
+            raise
 
     async def write(
         self, writes: Sequence[Write], version: int, deadline: int, proof: Proof | None = None
@@ -93,7 +104,7 @@ class PostgresStore:
         return now, {write.id for write in writes}.difference(written)
 
     async def mark(self, proof: Proof) -> None:
-        await self._commit(proof, _WRITE_NOTHING)
+        await self._commit(proof, _COMMIT_MARK)
 
     async def lacking(self, marks: Sequence[Mark]) -> list[Mark]:
         if not self._has_marks:
@@ -127,12 +138,7 @@ class PostgresStore:
         return _page(await self._pool.run(b"SELECT * FROM semel_due($1, $2)", _int8(limit), _ROOM))
 
     async def notes(self) -> tuple[int, dict[str, str]]:
-        try:
-            result, self._has_marks = await self._pool.run(_NOTES), True
-        except StoreError as error:
-            if "semel_incarnation()" not in str(error):
-                raise
-            result, self._has_marks = await self._pool.run(_NOTES_WITHOUT_MARKS), False
+        result = await self._read_notes()
         return int.from_bytes(_value(result, 0, 1)), {
             _value(result, row, 0).decode(): _value(result, row, 1).decode()
             for row in range(1, result.ntuples)
@@ -145,36 +151,47 @@ class PostgresStore:
             _value(await self._pool.commit(sql, name.encode(), value.encode(), old), 0, 0) == _TRUE
         )
 
-    async def _commit(self, proof: Proof | None, call: bytes, *params: bytes) -> bytes:
-        if proof is None:
-            return _value(await self._pool.commit(b"SELECT " + call, *params), 0, 0)
-        numbers = [*proof.mark]
-        for writer, sequence, _ in proof.held:
-            numbers += writer, sequence
-        result = await self._pool.commit(
-            _proved(call, len(params)),
-            *params,
-            proof.incarnation.encode(),
-            proof.standing.encode(),
-            _int8_array(numbers),
-        )
-        return _value(result, 0, 0)
+    async def _read_notes(self) -> PGresult:
+        try:
+            result, self._has_marks = await self._pool.run(_NOTES), True
+        except StoreError as error:
+            if "semel_incarnation()" not in str(error):
+                raise
+            result, self._has_marks = await self._pool.run(_NOTES_WITHOUT_MARKS), False
+        return result
+
+    async def _commit(self, proof: Proof | None, sql: bytes, *params: bytes) -> bytes:
+        try:
+            return _value(await self._pool.commit(sql, *params, *_proof_params(proof)), 0, 0)
+        except NoFunctionError:
+            await self._migrate_backup()
+            raise
+
+    async def _migrate_backup(self) -> None:
+        """A backup made by version 0.2 may be whole, and lack only the later functions."""
+        await self._read_notes()  # this fails on an emptied database, which must stay empty
+        if self._has_marks:
+            with contextlib.suppress(ConfigError):
+                await self.open()
 
 
-@cache
-def _proved(call: bytes, taken: int) -> bytes:
-    """The statement that makes a call with `taken` parameters, if the proof in the rest holds."""
-    return _PROVED % (call, taken + 1, taken + 2, taken + 3)
+def _proof_params(proof: Proof | None) -> tuple[bytes | None, ...]:
+    if proof is None:
+        return _NO_PROOF
+    writer, sequence, at = proof.mark
+    held = _int8_array([number for mark in proof.held for number in mark[:2]])
+    texts = proof.incarnation.encode(), proof.standing.encode()
+    return *texts, _int8(writer), _int8(sequence), _int8(at), held
 
 
 def _call(
     writes: Sequence[Write], version: int, deadline: int, skip_locked: bool
 ) -> tuple[bytes, *tuple[bytes, ...]]:
-    """The SQL function call that makes a write, then its parameters."""
+    """The statement that makes a write, then its parameters."""
     first = writes[0]
     if len(writes) == 1 and first.body is not None and not skip_locked:
         return (
-            _WRITE_ONE,
+            _COMMIT_ONE,
             first.id,
             _int8(first.expected),
             first.body,
@@ -184,7 +201,7 @@ def _call(
             _int8(deadline),
         )
     return (
-        _WRITE,
+        _COMMIT,
         _array(_BYTEA, [write.id for write in writes]),
         _int8_array([write.expected for write in writes]),
         _array(_BYTEA, [write.body for write in writes]),
