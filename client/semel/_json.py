@@ -1,10 +1,13 @@
 """Encodes and decodes JSON: msgspec's types, and pydantic models without importing pydantic."""
 
 import dataclasses
+import math
 from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
+
+_SCALARS = frozenset({str, int, bool, type(None)})
 
 
 def _encode_other(by_alias: bool, value: Any) -> Any:
@@ -24,6 +27,22 @@ def _decode_other(kind: Any, value: Any) -> Any:
 encode = msgspec.json.Encoder(enc_hook=partial(_encode_other, True)).encode
 # A model that has only serialization aliases reads its fields by name.
 encode_by_name = msgspec.json.Encoder(enc_hook=partial(_encode_other, False)).encode
+
+
+def is_plain(value: Any) -> bool:
+    """Whether a value is made of exactly the types that parsing JSON gives, and no subclass."""
+    kind: type = type(value)
+    if kind is dict:
+        for name in value:
+            if type(name) is not str:
+                return False
+        value = value.values()
+    elif kind is not list:
+        return math.isfinite(value) if kind is float else kind in _SCALARS
+    for item in value:  # noqa: SIM110 - a generator is slower, and large payloads pass here.
+        if type(item) not in _SCALARS and not is_plain(item):
+            return False
+    return True
 
 
 def decoder(kind: Any) -> msgspec.json.Decoder[Any]:

@@ -4,6 +4,7 @@ The canonical form is a stored format, specified in docs/reference/fingerprint.m
 """
 
 import json
+import math
 import re
 from array import array
 from codecs import BOM_UTF8
@@ -32,10 +33,13 @@ _LONG_NUMBER = f"has a number longer than {MAX_NUMBER_LENGTH:,} characters"
 _NOT_FINITE = "has NaN or Infinity, which are not JSON numbers"
 _SURROGATE = "has a string with an unpaired surrogate"
 
+_UNCHANGED = frozenset({str, bool, type(None)})
 _POINTER = re.compile(r"/(?:[^~]|~[01])*")
 _INDEX = re.compile(r"0|[1-9][0-9]{0,17}")
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1 as signed bytes
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
+_NOT_MARKS = bytes(set(range(256)) - set(b'[{]}"'))
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_LONG_DIGITS = b"0" * _PLAIN_DIGITS
 
 
 class FingerprintError(ValueError):
@@ -74,8 +78,8 @@ def canonical_json(
 ) -> bytes:
     """Return the bytes that are hashed. Compare two of these to explain a mismatch."""
     paths = parse_pointers(ignore_fields)
-    document = _read(text, max_bytes)
-    whole = _write(document)  # Also checks the strings of the parts that are then left out.
+    data = _within_limits(text, max_bytes)
+    document, whole = _read_quickly(data) or _read(data)
     return _write(_without(document, paths)) if paths else whole
 
 
@@ -114,29 +118,55 @@ def _refuse(problem: str) -> NoReturn:
     raise FingerprintError("json_payload", problem) from None
 
 
-def _read(text: str | bytes, max_bytes: int) -> object:
+def _within_limits(text: str | bytes, max_bytes: int) -> bytes:
     try:
         data = text.encode() if isinstance(text, str) else text
-        if len(data) > max_bytes:
-            _refuse(f"is larger than {max_bytes / 2**20:g} MiB ({max_bytes:,} bytes)")
-        if data.count(b"[") + data.count(b"{") > MAX_DEPTH and _depth(data) > MAX_DEPTH:
-            _refuse(_TOO_DEEP)
-        return _decode(data.removeprefix(BOM_UTF8).decode())
     except UnicodeEncodeError:
         _refuse(_SURROGATE)
+    if len(data) > max_bytes:
+        _refuse(f"is larger than {max_bytes / 2**20:g} MiB ({max_bytes:,} bytes)")
+    if data.count(b"[") + data.count(b"{") > MAX_DEPTH and _depth(data) > MAX_DEPTH:
+        _refuse(_TOO_DEEP)
+    return data.removeprefix(BOM_UTF8)
+
+
+def _read_quickly(data: bytes) -> tuple[object, bytes] | None:
+    """`_read` with a faster parser, or None for any text on which the two might differ.
+
+    This parser keeps long whole numbers as they are, and drops a duplicate member in silence. A
+    member that is dropped takes its colon with it, and only an escape could add one.
+    """
+    if _LONG_DIGITS in data.translate(_DIGITS_AS_ZEROS):
+        return None
+    if b"\\" in data and (b"\\u003a" in data or b"\\u003A" in data):
+        return None
+    try:
+        whole = _encode(document := _decode_quickly(data))
+    except ValueError:
+        return None
+    return (document, whole) if whole.count(b":") == data.count(b":") else None
+
+
+def _read(data: bytes) -> tuple[object, bytes]:
+    """Return the document and its canonical form, which checks even the parts that are ignored."""
+    try:
+        document = _decode(data.decode())
     except UnicodeDecodeError:
         _refuse("is not UTF-8")
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at")
         _refuse(f"is not valid JSON: {cause} at line {error.lineno}, column {error.colno}")
+    return document, _write(document)
 
 
 def _depth(data: bytes) -> int:
     """Measure nesting before the parser, which recurses, sees the text."""
-    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    outside_strings = b"".join(unescaped.split(b'"')[::2])
-    steps = array("b", outside_strings.translate(_DEPTH_STEPS, _NOT_BRACKETS))
-    return max(accumulate(steps), default=0)
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    # Two quotes in a row change nothing, and most strings have no bracket between theirs.
+    marks = data.translate(_DEPTH_STEPS, _NOT_MARKS).replace(b'""', b"")
+    outside_strings = b"".join(marks.split(b'"')[::2])
+    return max(accumulate(array("b", outside_strings)), default=0)
 
 
 def _object(members: list[tuple[str, object]]) -> dict[str, object]:
@@ -154,6 +184,9 @@ def _number(literal: str) -> object:
     """Respell a number by moving digits, so nothing is rounded and no power is computed."""
     if len(literal) > MAX_NUMBER_LENGTH:
         _refuse(_LONG_NUMBER)
+    whole, _, fraction = literal.partition(".")
+    if fraction.isdigit() and fraction[-1] != "0" and whole[0] > "0":  # The usual one, as 12.5.
+        return msgspec.Raw(f"{whole}{fraction}e-{len(fraction)}".encode())
     mantissa, _, power = literal.lower().partition("e")
     exponent = int(power) if power else 0
     if abs(exponent) > MAX_EXPONENT:
@@ -176,6 +209,7 @@ _decode = json.JSONDecoder(
     parse_float=_number,
     parse_constant=lambda _: _refuse(_NOT_FINITE),
 ).decode
+_decode_quickly = msgspec.json.Decoder(float_hook=_number).decode
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -188,6 +222,8 @@ def _write(document: object) -> bytes:
 
 def _copy(value: object, depth: int) -> object:
     """Turn a Python value into the document that `_read` gives for its JSON text."""
+    if type(value) is float and math.isfinite(value):
+        return _number(repr(value))
     if isinstance(value, str):
         return str.__str__(value)
     if value is None or value is True or value is False:
@@ -198,16 +234,18 @@ def _copy(value: object, depth: int) -> object:
         if value.bit_length() > 4 * MAX_NUMBER_LENGTH:  # Too long even to print quickly.
             _refuse(_LONG_NUMBER)
         return _number(int.__repr__(value))
-    if isinstance(value, dict | list | tuple):
+    if isinstance(value, (dict, list, tuple)):
         if depth == MAX_DEPTH:
             _refuse(_TOO_DEEP)
         if not isinstance(value, dict):
-            return [_copy(item, depth + 1) for item in value]
+            return [item if type(item) in _UNCHANGED else _copy(item, depth + 1) for item in value]
         members = {}
         for name, item in value.items():
-            if not isinstance(name, str):
-                _refuse(f"has a member name of type {type(name).__name__}, not a string")
-            members[str.__str__(name)] = _copy(item, depth + 1)
+            if type(name) is not str:
+                if not isinstance(name, str):
+                    _refuse(f"has a member name of type {type(name).__name__}, not a string")
+                name = str.__str__(name)
+            members[name] = item if type(item) in _UNCHANGED else _copy(item, depth + 1)
         return members
     if isinstance(value, float | Decimal):
         literal = float.__repr__(value) if isinstance(value, float) else str(value)

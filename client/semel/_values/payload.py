@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from semel import _json
 from semel._values import basic_rule, strict_rule
 from semel._values.annotations import UNANNOTATED, Annotation
 from semel._values.fingerprints import Fingerprints
@@ -36,6 +37,8 @@ def forms(name: str, value: object, annotation: Annotation) -> tuple[Any, Any]:
     if type(value) in basic_rule.AS_THEY_ARE:
         return value, value
     try:
+        if _json.is_plain(value):
+            return value, value
         basic = basic_rule.plain(value)
         return basic, strict_rule.plain(value, annotation) if strict_rule.differs(value) else basic
     except RecursionError:

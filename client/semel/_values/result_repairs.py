@@ -5,6 +5,7 @@ name, key or position. It restores types and never data: what a model leaves out
 masks there, is not stored here either.
 """
 
+import marshal
 import types
 from contextlib import suppress
 from datetime import datetime
@@ -24,6 +25,15 @@ _UNSET = "-"  # In a pydantic model's repair, the member that lists the fields t
 
 def find(rebuilt: Any, value: Any) -> Any:
     """Returns the repair that `rebuilt` needs, or None. Raises if no repair makes it `value`."""
+    # `==` would take 1 for 1.0 and True. marshal's second format spells out each part's type.
+    if _json.is_plain(value):
+        with suppress(ValueError):
+            if marshal.dumps(rebuilt, 2) == marshal.dumps(value, 2):
+                return None
+    return _find(rebuilt, value)
+
+
+def _find(rebuilt: Any, value: Any) -> Any:
     kind = type(value)
     if type(rebuilt) is kind:
         new = None if kind in _SCALARS else _parts(value)
@@ -75,7 +85,7 @@ def _find_in_parts(old: dict[Any, Any], new: dict[Any, Any]) -> dict[str, Any]:
         wanted = new[key]
         kind = type(part)
         exact = kind in _SCALARS and kind is type(wanted) and part == wanted
-        if not exact and (repair := find(part, wanted)):
+        if not exact and (repair := _find(part, wanted)):
             found[_name(key, position)] = repair
     return found
 

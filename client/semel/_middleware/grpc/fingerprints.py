@@ -43,14 +43,14 @@ def fingerprints(
 
 def _plain(value: Any, types: DescriptorPool | None = None) -> object:
     """Turn a message into JSON values. Its bytes will not do: map entries come in any order."""
+    if isinstance(value, (str, int)):
+        return value
     if isinstance(value, Message):
         return _fields(value, types)
     if isinstance(value, bytes):
         return value.hex()
     if isinstance(value, float):
         return value if math.isfinite(value) else repr(value)
-    if isinstance(value, str | int):
-        return value
     if hasattr(value, "items"):
         return {str(name): _plain(item, types) for name, item in value.items()}
     if isinstance(value, Iterable):
@@ -59,14 +59,14 @@ def _plain(value: Any, types: DescriptorPool | None = None) -> object:
 
 
 def _fields(message: Any, types: DescriptorPool | None) -> dict[str, object]:
-    fields = {
-        descriptor.full_name if descriptor.is_extension else descriptor.name: _plain(value, types)
-        for descriptor, value in message.ListFields()
-    }
+    fields = {}
+    for descriptor, value in message.ListFields():
+        name = descriptor.full_name if descriptor.is_extension else descriptor.name
+        fields[name] = value if type(value) is str else _plain(value, types)
     if message.DESCRIPTOR.full_name == "google.protobuf.Any":
         fields["value"] = _plain(parse(message.TypeName(), message.value, types), types)
-    if unknown := _unknown(UnknownFieldSet(message)):
-        fields["?"] = unknown
+    if unknown := UnknownFieldSet(message):
+        fields["?"] = _unknown(unknown)
     return fields
 
 
