@@ -153,14 +153,14 @@ class BaseGuard:
     ) -> Any:
         return self._resolve(callback, *arguments())
 
-    async def record(self, attempt: Lifecycle, ending: Ending) -> None:
-        """Record the attempt's ending.
+    async def record(self, attempt: Lifecycle, ending: Ending, *, waits: bool = True) -> None:
+        """Record the attempt's ending, or only start to unless it `waits`.
 
         The app has acted, so its answer goes out even if this fails.
         """
         if attempt.ended:
             return
-        seconds = self._rules.timings.recording
+        seconds = self._rules.timings.recording if waits else 0
         try:
             await attempt.end_within(ending, seconds)
         except InvalidArgumentError as error:

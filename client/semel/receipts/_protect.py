@@ -112,9 +112,13 @@ class ReceiptRun:
 
         If that fails the receipt still stands, so the caller gets its result.
         """
+        attempt, enclosed = self._attempt, self._database.enclosed
         try:
-            await self._attempt.end(ending, briefly=True)
+            if self._receipt.needs_no_wait(attempt._session.timeout, enclosed=enclosed):
+                attempt.end_later(ending)
+            else:
+                await attempt.end(ending, briefly=True)
         except LeaseLostError:
             pass  # The successor completes from the same receipt.
         except SemelError as error:
-            self._attempt.warn_unrecorded(error)
+            attempt.warn_unrecorded(error)

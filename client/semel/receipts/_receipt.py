@@ -123,6 +123,18 @@ class Receipt:
         """This attempt's open receipt, with random bytes to tell it from a rival's."""
         return _format.encode(Result(body=os.urandom(16)), self._attempt.fingerprints.strict)
 
+    def needs_no_wait(self, seconds: float, *, enclosed: bool) -> bool:
+        """Whether a caller may go on while its Complete is sent, and not wait `seconds` for it.
+
+        Its receipt has committed, so no result can be lost. But a retry that overtakes the Complete
+        finds the key in progress, so retries must wait at least as long as the caller would have.
+        In a sandbox the caller always waits, so that a test's next line races with nothing.
+        """
+        if enclosed or self._found or _sandboxes:
+            return False
+        options = self._attempt.options
+        return options.after is None and options.wait >= seconds
+
     async def complete(
         self,
         result: Result,

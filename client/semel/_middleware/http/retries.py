@@ -59,13 +59,13 @@ class RetryLookup(HttpGuard):
         return self._record is not None
 
     async def begin(self, scope: str, key: str, fingerprints: Fingerprints, *_: object) -> Result:
-        session = self._client._session()
-        names = session.namespace, self.rules.attempt_options.scope(scope), key
+        session, options = self._client._session(), self.rules.attempt_options
+        names = session.namespace, options.scope(scope), key
         for strict in (fingerprints.strict, *filter(None, [fingerprints.earlier_strict])):
             request = wire.lookup_request(
                 *names, fingerprint=fingerprints.basic, strict_fingerprint=strict
             )
-            call = Call("lookup", request, wire.read_lookup, session.timeout)
+            call = Call("lookup", request, wire.read_lookup, session.timeout, options.wait)
             await self.driver.run(session.transport, call)
             if (record := call.result()).matches:
                 self._record, self._key = record, key

@@ -260,7 +260,7 @@ class ReceiptTransaction(RouteTransaction):
         if result is None:
             await self._hold()
         else:
-            await self._receipt.complete(result, self._record, enclosed=self._handle.enclosed)
+            await self._complete(result, enclosed=self._handle.enclosed)
 
     async def _write(self, result: Result | None, database: Database) -> None:
         receipt = self._receipt
@@ -283,15 +283,16 @@ class ReceiptTransaction(RouteTransaction):
         """Adds the response to a committed route's open receipt, and ends the attempt.
 
         `apart` writes it on another connection.
-
-        `apart` writes it on another connection.
         """
         self._run.recorded_by = None
         if (result := _result_of(ending)) is None:
             return await self._hold(ending.message)
 
+        joined = False
+
         async def update(database: Database) -> None:
-            await self._receipt.update_own(database, result)
+            nonlocal joined
+            joined = await self._receipt.update_own(database, result)
 
         # The route's writes stand whatever becomes of this one.
         self._attempt.collects_writes = False
@@ -300,14 +301,24 @@ class ReceiptTransaction(RouteTransaction):
                 await self._step(self._handle.commit(update))
             except Exception:  # The route may have closed its handle.
                 await self._rollback()
-                apart = True
+                apart, joined = True, False
         try:
             if apart:
                 await self._step(self._handle.commit_apart(update))
         except Exception as error:
             name = self._attempt.name
             log.warning("Only Semel has the response for %s, and not its receipt: %r", name, error)
-        await self._receipt.complete(result, self._record)
+            joined = False
+        if joined:
+            await self._complete(result, enclosed=False)
+        else:
+            await self._receipt.complete(result, self._record)
+
+    async def _complete(self, result: Result, *, enclosed: bool) -> None:
+        """Finishes the key, once this attempt's receipt has the result."""
+        waits = not self._receipt.needs_no_wait(self._run.timings.recording, enclosed=enclosed)
+        record = partial(self._guard.record, self._attempt, waits=waits)
+        await self._receipt.complete(result, record, enclosed=enclosed)
 
     async def _record(self, ending: Ending) -> None:
         await self._guard.record(self._attempt, ending)
