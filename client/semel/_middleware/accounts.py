@@ -3,6 +3,7 @@
 import json
 import re
 from base64 import urlsafe_b64decode
+from functools import lru_cache
 from typing import TypeAlias
 from uuid import UUID
 
@@ -28,6 +29,10 @@ def public_scope(key: str) -> str:
 
 def account_scope(account: object) -> str:
     """Return the scope for what `caller` returned, or refuse a request that has no account."""
+    return _remembered_scope(account) if type(account) is str else _scope(account)
+
+
+def _scope(account: object) -> str:
     if not (scope := escaped(account)):
         raise NoAccount("An idempotency key belongs to an account.")
     if any(map(_is_token, account if isinstance(account, tuple) else (account,))):
@@ -37,6 +42,9 @@ def account_scope(account: object) -> str:
         )
         raise Refusal(Problem.UNAUTHENTICATED, "A bearer token cannot name an account here.")
     return scope
+
+
+_remembered_scope = lru_cache(1024)(_scope)
 
 
 def _is_token(part: object) -> bool:

@@ -4,10 +4,11 @@ Find the account, claim the key, replay or reconcile, let the app run, and recor
 It is written as coroutines, which blocking code runs with `finish`.
 """
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from semel._api.client import AsyncClient, Client
 from semel._attempt.after import After
@@ -25,7 +26,11 @@ from semel._values.fingerprints import Fingerprints
 from semel.errors import InProgressError, InvalidArgumentError, MismatchError, SemelError
 from semel.model import Result
 
+T = TypeVar("T")
 RunAsync = Callable[[Coroutine[Any, Any, Any]], Any]
+
+WORK_ON_LOOP_BYTES = 16 * 1024
+"""A larger request is fingerprinted in a thread."""
 
 
 class BaseGuard:
@@ -65,6 +70,12 @@ class BaseGuard:
         if self._run_async is not None and inspect.isawaitable(value):
             return self._run_async(_awaited(value))
         return value
+
+    async def _compute(self, heavy: bool, function: Callable[..., T], *arguments: object) -> T:
+        """Call `function`, in a thread if it is `heavy` and would block the event loop."""
+        if heavy and self.driver.suspends:
+            return await asyncio.to_thread(function, *arguments)
+        return function(*arguments)
 
     async def scope(self, key: str, route: object, account: Callable[[], Awaitable[object]]) -> str:
         """Return the scope of the request's account, or refuse. `route` is what `public` takes."""

@@ -59,8 +59,8 @@ def key_hash(key: str) -> str:
 
 def digest(*parts: str) -> bytes:
     """SHA-256 over each part's UTF-8, prefixed by its length in four big-endian bytes."""
-    encoded = (part.encode() for part in parts)
-    return hashlib.sha256(b"".join(len(part).to_bytes(4) + part for part in encoded)).digest()
+    framed = [len(part).to_bytes(4) + part for part in map(str.encode, parts)]
+    return hashlib.sha256(b"".join(framed)).digest()
 
 
 def downstream_key(namespace: str, scope: str, key: Key, step: str) -> str:
@@ -69,4 +69,5 @@ def downstream_key(namespace: str, scope: str, key: Key, step: str) -> str:
     raw = bytearray(digest("semel.downstream.v1", namespace or "default", scope, key, step)[:16])
     raw[6] = raw[6] & 0x0F | 0x80
     raw[8] = raw[8] & 0x3F | 0x80
-    return str(uuid.UUID(bytes=bytes(raw)))
+    text = raw.hex()
+    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"

@@ -1,6 +1,7 @@
 """What a request's first line and headers must be for the gateway to pass it on (RFC 9112)."""
 
 import re
+from itertools import chain
 
 from semel_server.gateway.headers import MAX_HEAD_BYTES, MAX_HEADERS, RawHeaders, values
 from semel_server.gateway.problems import GatewayProblem, Refused
@@ -11,7 +12,7 @@ _ABSOLUTE = re.compile(rb"https?://([^/?#]+)/?(.*)", re.IGNORECASE | re.DOTALL)
 
 def check_head(method: bytes, target: bytes, version: str, headers: RawHeaders) -> bytes:
     """Refuse the request, or return its path and query. A target's own host replaces `Host`."""
-    size = sum(len(name) + len(value) + 1 for name, value in headers)
+    size = len(b"".join(chain.from_iterable(headers))) + len(headers)
     if len(target) + size > MAX_HEAD_BYTES or len(headers) > MAX_HEADERS:
         raise head_too_large()
     hosts = values(headers, b"host")

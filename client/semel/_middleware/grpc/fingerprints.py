@@ -13,6 +13,8 @@ from semel._middleware.refusals import Problem, Refusal
 from semel._values.fingerprints import Fingerprints
 from semel.fingerprint import FingerprintError, value_fingerprint
 
+_UNCHANGED = frozenset({str, int, bool})
+
 
 def fingerprints(
     method: str,
@@ -43,10 +45,10 @@ def fingerprints(
 
 def _plain(value: Any, types: DescriptorPool | None = None) -> object:
     """Turn a message into JSON values. Its bytes will not do: map entries come in any order."""
-    if isinstance(value, (str, int)):
-        return value
     if isinstance(value, Message):
         return _fields(value, types)
+    if isinstance(value, (str, int)):
+        return value
     if isinstance(value, bytes):
         return value.hex()
     if isinstance(value, float):
@@ -62,7 +64,7 @@ def _fields(message: Any, types: DescriptorPool | None) -> dict[str, object]:
     fields = {}
     for descriptor, value in message.ListFields():
         name = descriptor.full_name if descriptor.is_extension else descriptor.name
-        fields[name] = value if type(value) is str else _plain(value, types)
+        fields[name] = value if type(value) in _UNCHANGED else _plain(value, types)
     if message.DESCRIPTOR.full_name == "google.protobuf.Any":
         fields["value"] = _plain(parse(message.TypeName(), message.value, types), types)
     if unknown := UnknownFieldSet(message):

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message import Message
 
 from semel._api.client import AsyncClient, Client
 from semel._attempt import labels
@@ -18,7 +19,7 @@ from semel._middleware.grpc.fingerprints import fingerprints
 from semel._middleware.grpc.replies import Reply, refuse, replay, result_of
 from semel._middleware.grpc.rules import KEY_METADATA, GrpcRules
 from semel._middleware.refusals import Refusal, log
-from semel._middleware.sequence import BaseGuard
+from semel._middleware.sequence import WORK_ON_LOOP_BYTES, BaseGuard
 from semel.model import Result
 
 
@@ -88,18 +89,16 @@ class GrpcGuard(BaseGuard):
         rules = self.rules
         scope = await self.scope(key, method, lambda: self.call(rules.caller, context))
         metadata = context.invocation_metadata() or []
+        heavy = (
+            self.driver.suspends
+            and isinstance(request, Message)
+            and request.ByteSize() > WORK_ON_LOOP_BYTES
+        )
+        compared = rules.compare_headers, rules.ignore_fields, self.types()
         return await self.begin(
             scope,
             key,
-            fingerprints(
-                method,
-                request,
-                key,
-                metadata,
-                rules.compare_headers,
-                rules.ignore_fields,
-                self.types(),
-            ),
+            await self._compute(heavy, fingerprints, method, request, key, metadata, *compared),
             lambda: (method, request),
             lambda found: stored(result_of(Reply(found), serialize), failed=False, message="found"),
             {labels.RPC: labels.fitted(method), **labels.of_headers(dict(metadata).get)},

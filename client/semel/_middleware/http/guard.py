@@ -1,10 +1,9 @@
 """Protects an HTTP request, whichever framework received it."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, MutableMapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from semel._api.client import AsyncClient, Client
 from semel._attempt import labels
@@ -22,14 +21,11 @@ from semel._middleware.http.request import Request
 from semel._middleware.http.response import Response, ResponseBuffer
 from semel._middleware.http.rules import HttpRules, ending_of_found
 from semel._middleware.refusals import Refusal, log
-from semel._middleware.sequence import BaseGuard, RunAsync
+from semel._middleware.sequence import WORK_ON_LOOP_BYTES, BaseGuard, RunAsync
 from semel.model import Result
-
-T = TypeVar("T")
 
 ATTEMPT = "semel.attempt"
 """The key under which a protected request's scope or environ holds its attempt."""
-_WORK_ON_LOOP_BYTES = 16 * 1024
 _SECONDS_BETWEEN_WARNINGS = 60
 
 
@@ -110,8 +106,9 @@ class HttpGuard(BaseGuard):
             return None
         # Before `caller`, which may read the body too, to check its signature.
         body = await incoming.read_body(rules)
-        heavy = len(body) > _WORK_ON_LOOP_BYTES or bool(request.header("content-encoding"))
-        content = await self._compute(heavy, rules.content, request, body)
+        encoded = bool(request.header("content-encoding"))
+        heavy = encoded or len(body) > WORK_ON_LOOP_BYTES
+        content = await self._compute(True, rules.content, request, body) if encoded else body
 
         def arguments() -> tuple[object, bytes]:
             incoming.rewind()
@@ -156,12 +153,6 @@ class HttpGuard(BaseGuard):
 
     def replay(self, result: Result, request: Request) -> Awaitable[Response]:
         return self._compute(is_rewritten(result, request), replay, result, request)
-
-    async def _compute(self, heavy: bool, function: Callable[..., T], *arguments: object) -> T:
-        """Call `function`, in a thread if it is `heavy` and would block the event loop."""
-        if heavy and self.driver.suspends:
-            return await asyncio.to_thread(function, *arguments)
-        return function(*arguments)
 
 
 class HttpRun:
