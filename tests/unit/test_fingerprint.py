@@ -98,3 +98,10 @@ def test_python_values_without_json_are_refused():
     for value in [float("inf"), Decimal("sNaN"), {1: 2}, {3}, b"", 10**5000, "\ud800", cycle]:
         with pytest.raises(FingerprintError):
             value_fingerprint(value)
+
+
+@pytest.mark.parametrize("kept", ["1", '":"', r'"\u003a"', r'"\u003A"', "1" * 30])
+@pytest.mark.parametrize("name", ['"a"', r'"\u0061"'])
+def test_no_spelling_hides_a_duplicate_member(name, kept):
+    with pytest.raises(FingerprintError, match="duplicate member"):
+        canonical_json(f'[{{"a": 0, {name}: {kept}}}]')
