@@ -29,7 +29,8 @@ def public_scope(key: str) -> str:
 
 def account_scope(account: object) -> str:
     """Return the scope for what `caller` returned, or refuse a request that has no account."""
-    return _remembered_scope(account) if type(account) is str else _scope(account)
+    is_short_text = type(account) is str and len(account) < 256
+    return _remembered_scope(account) if is_short_text else _scope(account)
 
 
 def _scope(account: object) -> str:

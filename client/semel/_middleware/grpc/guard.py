@@ -92,7 +92,7 @@ class GrpcGuard(BaseGuard):
         heavy = (
             self.driver.suspends
             and isinstance(request, Message)
-            and request.ByteSize() > WORK_ON_LOOP_BYTES
+            and len(request.SerializePartialToString()) > WORK_ON_LOOP_BYTES
         )
         compared = rules.compare_headers, rules.ignore_fields, self.types()
         return await self.begin(
