@@ -142,7 +142,7 @@ def _read_quickly(data: bytes) -> tuple[object, bytes] | None:
         return None
     try:
         whole = _encode(document := _decode_quickly(data))
-    except ValueError:
+    except (ValueError, msgspec.DecodeError):  # In msgspec 0.19 that is no ValueError.
         return None
     return (document, whole) if whole.count(b":") == data.count(b":") else None
 

@@ -34,7 +34,7 @@ def request_id(content_type: str, content: bytes) -> bytes | None:
         return None
     try:
         return bytes(_read_request(content.removeprefix(BOM_UTF8)).id)
-    except (ValueError, RecursionError):
+    except (ValueError, msgspec.DecodeError, RecursionError):
         return None
 
 
@@ -58,7 +58,7 @@ def _message_with_id(message: bytes, new_id: bytes) -> bytes:
     """Replace the id of one JSON-RPC answer. Other members keep their text, so no number rounds."""
     try:
         members = _read_members(message.removeprefix(BOM_UTF8))
-    except (ValueError, RecursionError):
+    except (ValueError, msgspec.DecodeError, RecursionError):
         return message
     # A stream may also hold the server's own requests, whose ids are its own.
     is_answer = "id" in members and members.keys() & {"result", "error"}

@@ -78,7 +78,7 @@ def found_in(answer: bytes, doubt: Doubt, message_of: MessageOf | None = None) -
         raise NotKnown('the outcome is neither "happened" nor "nothing_happened"')
     try:
         happened = msgspec.json.decode(text, type=_Happened, strict=False)
-    except ValueError:
+    except (ValueError, msgspec.DecodeError):
         raise Unusable(
             "beside its outcome the answer may have only status (a number), headers (an object "
             "of strings), and body (JSON) or body_base64"
