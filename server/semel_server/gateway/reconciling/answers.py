@@ -37,7 +37,7 @@ def question(doubt: Doubt) -> bytes:
         try:
             doubt.checkpoint.data.decode()
             checkpoint = msgspec.json.decode(doubt.checkpoint.data, type=msgspec.Raw)
-        except ValueError:  # A low-level caller may save any bytes.
+        except (ValueError, msgspec.DecodeError):  # A low-level caller may save any bytes.
             checkpoint = {"base64": base64.b64encode(doubt.checkpoint.data).decode()}
     # A key that no provider saw would find no charge, and so free a key that must stay held.
     step = doubt.labels.get(labels.STEP)
