@@ -161,14 +161,15 @@ def test_the_schema_serves_a_django_migration(empty, service, key):
 
 
 @pytest.mark.parametrize("kind", [AlchemySession, Django])
-def test_pruning_takes_only_old_receipts(empty, service, key, kind):
+def test_pruning_takes_only_old_receipts(empty, service, forgetful, key, kind):
     ledger = kind(open_books(empty, kind), service.address)
     ledger.pay(key + "-old")
     committed(empty, "UPDATE semel_receipts SET created_at = '2020-01-01 00:00:00'")
     ledger.pay(key)
-    with ledger.connect() as db:
-        assert semel.receipts.prune(db, namespace="other", older_than=8 * 86400) == 0
-        assert semel.receipts.prune(db, namespace="default", older_than=8 * 86400) == 1
+    with ledger.connect() as db, semel.Client(forgetful) as client:
+        options = {"older_than": 8 * 86400, "client": client}
+        assert semel.receipts.prune(db, namespace="other", **options) == 0
+        assert semel.receipts.prune(db, namespace="default", **options) == 1
     assert committed(empty, "SELECT r.key FROM semel_receipts r") == [(key,)]
 
 

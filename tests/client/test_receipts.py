@@ -7,8 +7,9 @@ import pytest
 
 import semel
 from semel import State
-from tests.client.ledgers import LEDGERS, Psycopg
+from tests.client.ledgers import LEDGERS, Psycopg, open_books
 from tests.client.traced import ObjectProxy
+from tests.support.durability import note_durability
 from tests.support.waiting import eventually
 
 
@@ -163,21 +164,19 @@ def test_workers_can_create_the_table_together(database, postgres, threads):
     assert postgres.sql("SELECT count(*) FROM semel_receipts", url=database) == [(0,)]
 
 
-async def test_pruning_takes_only_old_receipts_of_one_namespace(database, postgres):
+async def test_pruning_takes_only_old_receipts_of_one_namespace(database, postgres, client):
     async with await psycopg.AsyncConnection.connect(database) as connection:
         await semel.receipts.acreate_table(connection)
         await connection.execute(
             """INSERT INTO semel_receipts
-               SELECT int4send(n), CASE WHEN n <= 10 THEN 'refunds' ELSE 'payments' END, '', n, '',
+               SELECT int4send(n), CASE WHEN n <= 10 THEN 'default' ELSE 'payments' END, '', n, '',
                       1, '', now() - CASE WHEN n > 12010 THEN '1 day' ELSE interval '9 days' END
                FROM generate_series(1, 12015) n"""
         )
-        age = timedelta(days=8)
-        assert (
-            await semel.receipts.aprune(connection, namespace="payments", older_than=age) == 12000
-        )
+        options = {"older_than": timedelta(days=8), "client": client}
+        assert await semel.receipts.aprune(connection, namespace="payments", **options) == 12000
     with psycopg.connect(database) as connection:
-        assert semel.receipts.prune(connection, namespace="refunds", older_than=age) == 10
+        assert semel.receipts.prune(connection, namespace="default", **options) == 10
     assert postgres.sql("SELECT count(*) FROM semel_receipts", url=database) == [(5,)]
 
 
@@ -226,9 +225,22 @@ def test_pruning_keeps_the_receipt_of_a_key_in_doubt(payments, semel_sandbox):
 def test_pruning_asks_the_client_that_it_is_given(books, service, key):
     with semel.Client(service.address, namespace="brief") as client, psycopg.connect(books) as db:
         options = {"namespace": "brief", "older_than": timedelta(days=7, hours=1)}
-        with pytest.raises(semel.InvalidArgumentError, match="8 days by default"):
-            semel.receipts.prune(db, **options)
         assert semel.receipts.prune(db, **options, client=client) == 0
+
+
+def test_pruning_with_no_client_and_no_address_still_asks(books, service, key, monkeypatch):
+    monkeypatch.delenv("SEMEL_ADDRESS", raising=False)
+    monkeypatch.setattr("semel._transport.endpoint.DEFAULT_ADDRESS", service.address)
+    Psycopg(books, service.address).pay(key)
+    with psycopg.connect(books, autocommit=True) as db:
+        db.execute("UPDATE semel_receipts SET created_at = '2020-01-01' WHERE key = %s", [key])
+        assert semel.receipts.prune(db, namespace="default", older_than=timedelta(days=9)) == 0
+
+
+def test_a_receipt_commits_durably_where_the_session_would_not(ledger, database, postgres, key):
+    note_durability(postgres, open_books(database, Psycopg))
+    ledger(url=database).pay(key)
+    assert postgres.sql("SELECT * FROM durability", url=database) == [("on",)]
 
 
 @pytest.mark.parametrize("amount", [1, 2])

@@ -62,8 +62,11 @@ def test_a_consumer_and_a_block_store_no_attributes(side, key):
         assert side.lookup(key, operation=operation).result.json()["data"] == {}
 
 
+BINARY = SimpleNamespace(dumps=pickle.dumps, loads=lambda data: pickle.loads(data))
+
+
 @pytest.mark.parametrize(
-    ("serialiser", "value"), [(json, {"é": [1]}), (json, None), (pickle, SimpleNamespace(a=1j))]
+    ("serialiser", "value"), [(json, {"é": [1]}), (json, None), (BINARY, SimpleNamespace(a=1j))]
 )
 def test_a_result_goes_through_the_users_serialiser(side, key, serialiser, value):
     values = [value]
@@ -85,7 +88,7 @@ def test_a_serialiser_that_fails_stores_nothing_in_the_clear(side, key, dumps, c
 
 
 def test_a_result_from_before_the_serialiser_replays(side, key):
-    assert protect(side, key, lambda: 1)() == protect(side, key, lambda: 2, results=pickle)()
+    assert protect(side, key, lambda: 1)() == protect(side, key, lambda: 2, results=BINARY)()
 
 
 async def _async_dumps(value): ...

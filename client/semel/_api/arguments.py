@@ -1,5 +1,6 @@
 """Reads a function's signature once, so that each call only looks its arguments up."""
 
+import dis
 import inspect
 import sys
 import typing
@@ -61,8 +62,7 @@ class Arguments:
         except ValueError:  # A builtin, such as str or an itemgetter.
             return self._with_all(function)
         own = signature.parameters.values()
-        wanted = [p for p in own if p.name in self.parameters or p.default is Parameter.empty]
-        if all(p.name in self.parameters and p.kind not in _VARIADIC for p in wanted):
+        if (wanted := self._named_by(signature)) is not None:
             first = [p.name for p in wanted if p.kind is Parameter.POSITIONAL_ONLY]
             rest = [p.name for p in wanted if p.kind is not Parameter.POSITIONAL_ONLY]
             if len(wanted) == 1 and wanted[0].kind in _POSITIONAL and wanted[0] is next(iter(own)):
@@ -100,6 +100,38 @@ class Arguments:
                 f"({', '.join(self._names)}), or accept them all"
             ) from None
         return self._with_all(function)
+
+    def _named_by(self, callback: inspect.Signature) -> list[Parameter] | None:
+        """The parameters that a callback asks for by name, or None if it takes them in order."""
+        own = callback.parameters.values()
+        wanted = [p for p in own if p.name in self.parameters or p.default is Parameter.empty]
+        by_name = all(p.name in self.parameters and p.kind not in _VARIADIC for p in wanted)
+        return wanted if by_name else None
+
+    @property
+    def is_method(self) -> bool:
+        """Whether `self` is an instance of the user's class, and not, say, a bound Celery task."""
+        enclosing = getattr(self._function, "__qualname__", "").rpartition(".")[0]
+        return self.receiver == "self" and bool(enclosing) and not enclosing.endswith("<locals>")
+
+    def reads_self(self, callback: object) -> bool:
+        """Whether a callback such as `scope=` can depend on the method's instance."""
+        if not callable(callback):
+            return False
+        try:
+            signature = signature_of(callback)
+        except ValueError:  # A builtin is given every argument.
+            return True
+        if self._named_by(signature) is None:
+            name = next(iter(signature.parameters))
+        elif (name := "self") not in signature.parameters:
+            return False
+        # `lambda self, order: order.id` is given the instance, and makes no use of it.
+        return not inspect.isfunction(plain := inspect.unwrap(callback)) or any(
+            name in (step.argval if isinstance(step.argval, tuple) else (step.argval,))
+            for step in dis.get_instructions(plain)
+            if step.opcode in dis.haslocal or step.opcode in dis.hasfree
+        )
 
     def _with_all(self, function: Callable[..., Any]) -> Callable[[Values], Any]:
         if self._all_positional:

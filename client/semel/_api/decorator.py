@@ -120,7 +120,15 @@ class Protected:
             check_supported(type(receipt))
 
         ignore = [ignore] if isinstance(ignore, str) else list(ignore)
-        if ignore and payload is not None:
+        if arguments.is_method and not (
+            "self" in ignore or arguments.reads_self(key) or arguments.reads_self(scope)
+        ):
+            raise TypeError(
+                f"neither key= nor scope= of {name} reads self, so one instance would get "
+                "another's result: give scope=lambda self: self.account_id, or "
+                'ignore="self" if all instances share their keys'
+            )
+        if payload is not None and any(each != "self" for each in ignore):
             raise TypeError("payload= replaces the arguments, so ignore= cannot go with it")
         handles = [receipt] if isinstance(receipt, str) else []
         self._identify = arguments.identifier(ignore + handles, payload)

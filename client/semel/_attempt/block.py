@@ -24,12 +24,19 @@ class _Block(Work):
         self._entered = False
         self._succeeded = False
         self._replay_read = False
+        self._previous_unknown_read = False
 
     @property
     def replay(self) -> Result | None:
         """The first result, if the operation had already finished. Then do no work."""
         self._replay_read = True
         return self._lifecycle.replay
+
+    @property
+    def previous_unknown(self) -> bool:
+        """An earlier attempt may have acted. Under "reconcile", find out before you act."""
+        self._previous_unknown_read = True
+        return self._lifecycle.previous_unknown
 
     @property
     def ended(self) -> bool:
@@ -73,10 +80,23 @@ class _Block(Work):
                 await lifecycle.succeed(Result(), None)
             else:
                 await lifecycle.raised(error)
-        if error is None and lifecycle.protected and not self._replay_read:
+        if error is None and lifecycle.protected:
+            self._refuse_if_unchecked()
+
+    def _refuse_if_unchecked(self) -> None:
+        """Raises if the block has ended without reading what says whether it may act."""
+        lifecycle = self._lifecycle
+        if not self._replay_read:
             raise RuntimeError(
                 "this block never read attempt.replay, so every retry runs its work again: "
                 "do the work only `if attempt.replay is None`"
+            )
+        must_find_out = lifecycle.previous_unknown and lifecycle.options.on_unknown == "reconcile"
+        if must_find_out and lifecycle.replay is None and not self._previous_unknown_read:
+            raise RuntimeError(
+                "an earlier attempt may have acted, and this block never read "
+                "attempt.previous_unknown, so its work may have run twice: "
+                "find out what happened `if attempt.previous_unknown`"
             )
 
     def _check_open(self) -> None:

@@ -15,6 +15,8 @@ from semel.errors import InvalidArgumentError
 from semel.model import ExceptionTypes, FailureKind, OnUnknown, Span
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+# After one of these, the other side may have acted on what it was sent.
+_LOST_ANSWERS = (TimeoutError, ConnectionResetError, ConnectionAbortedError, BrokenPipeError)
 
 
 class SharedOptions(TypedDict, total=False):
@@ -133,13 +135,17 @@ class AttemptOptions:
         """Returns an exception's kind of failure, and the exception, maybe nested, that decided it.
 
         The listed class that is nearest to the exception's own decides. A wrapper that is not
-        itself listed is judged by what it carries.
+        itself listed is judged by what it carries. `retry_on=` does not cover a timeout or a broken
+        connection by inheritance.
         """
         carried = _carried_by(error)
         listed = next((kind for kind in type(error).__mro__ if kind in self._listed), None)
         catch_all = listed in (Exception, BaseException)
         if listed is not None and not (carried and catch_all):
-            return self._listed[listed], error
+            kind, is_broad = self._listed[listed], catch_all or listed is not type(error)
+            if kind == "retryable" and is_broad and self._has_unlisted_lost_answer(error):
+                return "unknown", error
+            return kind, error
         if not carried and _is_celery_retry(error):  # Nothing failed: the task asks to run again.
             return "retryable", error
         verdicts = [self.classify(inner) for inner in carried]
@@ -150,6 +156,23 @@ class AttemptOptions:
             every_error_retries = listed is not None and self._listed[listed] == "retryable"
             return "retryable" if every_error_retries else "unknown", error
         return verdicts[0]
+
+    def _has_unlisted_lost_answer(self, error: BaseException) -> bool:
+        """Whether an error is, or wraps, a timeout or a broken connection that no option names.
+
+        Libraries wrap the socket's error in their own, as its cause or as an argument.
+        """
+        named = tuple(kind for kind in self._listed if issubclass(kind, _LOST_ANSWERS))
+        layers = [error]
+        for layer in layers:
+            if isinstance(layer, _LOST_ANSWERS):
+                return not isinstance(layer, named)
+            layers += [
+                inner
+                for inner in (layer.__cause__, *layer.args)
+                if isinstance(inner, BaseException) and not any(inner is seen for seen in layers)
+            ]
+        return False
 
 
 def _carried_by(error: BaseException) -> tuple[BaseException, ...]:

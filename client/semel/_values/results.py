@@ -36,6 +36,8 @@ REPAIRS_HEADER = "semel-repairs-1"
 _NULL = Result(body=b"null")
 _ERROR_MESSAGE_CHARACTERS = 10_000
 _ERROR_ATTRIBUTE_BYTES = 64 << 10
+# The `loads` of these modules runs code that the data names, or is unsafe on forged data.
+_UNSAFE_LOADERS = frozenset({"pickle", "_pickle", "marshal", "dill", "cloudpickle", "jsonpickle"})
 
 HANDED_OVER: Any = object()
 """The value of work that has finished, and has left it to other work to give the result."""
@@ -81,6 +83,13 @@ def check_serialiser(serialiser: Serialiser | None) -> None:
     if serialiser is not None and not all(map(_takes_one_argument, methods)):
         raise TypeError(
             "results= must be an object with dumps(value) and loads(data), neither async"
+        )
+    module = str(getattr(getattr(serialiser, "loads", None), "__module__", "")).partition(".")[0]
+    if module in _UNSAFE_LOADERS:
+        raise TypeError(
+            f"with {module.lstrip('_')} as results=, whoever can write to Semel or its stores "
+            "could run code in this process: annotate the return type and drop results=, or give "
+            "a serialiser that checks a signature before it loads"
         )
 
 

@@ -61,8 +61,8 @@ def prune(
 ) -> int:
     """Deletes a namespace's old receipts in short transactions, and returns how many.
 
-    It asks Semel, through `client` or at SEMEL_ADDRESS. An age under the namespace's retention
-    plus its tombstone is refused, and a receipt stays for as long as Semel knows its key.
+    It asks Semel, through `client` or one with the default settings. An age under the namespace's
+    retention plus its tombstone is refused, and a receipt stays for as long as Semel knows its key.
     """
     return finish(_prune.prune(database_for(handle, BLOCKING), namespace, older_than, client))
 

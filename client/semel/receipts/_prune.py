@@ -5,16 +5,13 @@ from collections.abc import Sequence
 
 from semel._transport import wire
 from semel._transport.call import Call
-from semel._transport.endpoint import setting
-from semel._transport.session import BaseClient, Session, is_redirected
+from semel._transport.session import BaseClient, Session
 from semel._transport.sync_async import BLOCKING, SUSPENDING
 from semel.errors import InvalidArgumentError
 from semel.model import Record, Span, State
-from semel.receipts import _format
 from semel.receipts._database import MANY, Database, Row
 
 _DAY = 86400
-_KEPT_BY_DEFAULT = 8 * _DAY  # The default retention and tombstone.
 
 
 async def prune(
@@ -26,10 +23,10 @@ async def prune(
             f"client must be a semel.Client or AsyncClient, not {type(client).__name__}"
         )
     own = None
-    if client is None and (setting("ADDRESS") or is_redirected()):
+    if client is None:
         client = own = BaseClient(namespace=namespace)
     try:
-        pruning = _Pruning(database, namespace, seconds, client._session() if client else None)
+        pruning = _Pruning(database, namespace, seconds, client._session())
         await pruning.check_age()
         return await pruning.delete()
     finally:
@@ -38,10 +35,10 @@ async def prune(
 
 
 class _Pruning:
-    """One call of `prune`. With no `session`, Semel cannot be asked and only age decides."""
+    """One call of `prune`. It deletes a receipt only when Semel has forgotten its key."""
 
     def __init__(
-        self, database: Database, namespace: str, seconds: float, session: Session | None
+        self, database: Database, namespace: str, seconds: float, session: Session
     ) -> None:
         self._database = database
         self._namespace = namespace
@@ -50,20 +47,14 @@ class _Pruning:
 
     async def check_age(self) -> None:
         """Refuses an age under the time for which the namespace keeps its keys."""
-        if self._session is None:
-            kept: float = _KEPT_BY_DEFAULT
-            advice = " by default. If this one does not, give client= so that Semel can be asked"
-        else:
-            # An operation may keep its keys for longer than its namespace does, and never for less.
-            records = await self._look_up(self._session, await self._select("newest"))
-            kept = min((_kept_for(each) for each in records if each.result is not None), default=0)
-            advice = ""
+        # An operation may keep its keys for longer than its namespace does, and never for less.
+        records = await self._look_up(await self._select("newest"))
+        kept = min((_kept_for(each) for each in records if each.result is not None), default=0)
         if self._seconds < kept:
             span = "ever" if kept == math.inf else f"{kept / _DAY:g} days"
             raise InvalidArgumentError(
                 f"older_than is {self._seconds / _DAY:g} days, which would delete receipts that "
-                f"a retry still needs: the namespace {self._namespace!r} keeps keys for "
-                f"{span}{advice}"
+                f"a retry still needs: the namespace {self._namespace!r} keeps keys for {span}"
             )
 
     async def delete(self) -> int:
@@ -83,9 +74,7 @@ class _Pruning:
 
         A key in doubt never expires, and only its receipt keeps it from running again.
         """
-        if self._session is None:
-            return [bytes(row[0]) for row in rows if row[3] != _format.OPEN]
-        records = zip(rows, await self._look_up(self._session, rows), strict=True)
+        records = zip(rows, await self._look_up(rows), strict=True)
         return [bytes(row[0]) for row, record in records if record.state is State.ABSENT]
 
     async def _select(self, name: str, **parameters: object) -> Sequence[Row]:
@@ -93,7 +82,8 @@ class _Pruning:
             common = {"namespace": self._namespace, "limit": MANY}
             return await self._database.query(name, common | parameters)
 
-    async def _look_up(self, session: Session, rows: Sequence[Row]) -> list[Record]:
+    async def _look_up(self, rows: Sequence[Row]) -> list[Record]:
+        session = self._session
         requests = (wire.lookup_request(self._namespace, row[1], row[2]) for row in rows)
         calls = [Call("lookup", each, wire.read_lookup, session.timeout) for each in requests]
         session.transport.start(calls)

@@ -4,4 +4,5 @@ INSERT INTO semel_receipts (id, namespace, scope, key, fingerprint, version, res
 SELECT %(id)s, %(namespace)s, %(scope)s, %(key)s, %(fingerprint)s, %(version)s, %(result)s
 WHERE txid_status(CAST(%(transaction)s AS bigint)) IS DISTINCT FROM 'aborted'
 ON CONFLICT (id) DO NOTHING
-RETURNING 1
+-- Semel is told of this commit, so it must be durable.
+RETURNING set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)
