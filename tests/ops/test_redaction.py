@@ -4,6 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from semel_server.service import survey
+from semel_server.service.admin import paging
 from tests.ops.helpers import metric, serve
 from tests.support.waiting import eventually
 
@@ -97,3 +99,20 @@ def test_not_through_another_server_once_the_command_has_returned(rig):
     rig.replace()
     rig.redis.client.mset(snapshot)
     assert replay_from_redis(other, ops) == {rig.replacement}
+
+
+@pytest.mark.parametrize("rig", ["erase"], indirect=True)
+def test_not_after_an_erasure_that_stopped_before_its_last_page(rig, monkeypatch):
+    monkeypatch.setattr(paging, "PAGE_ROWS", 1)
+    walk = survey.Scanner.walk
+
+    async def with_more_to_come(*args, **options):
+        async for chunk in walk(*args, **options):
+            yield chunk._replace(last=max(chunk.records, default=None))
+
+    monkeypatch.setattr(survey.Scanner, "walk", with_more_to_come)
+    rig.proxy.cut()
+    assert rig.replace().next_page_token
+    assert in_redis(rig.redis)
+    rig.proxy.heal()
+    assert replay_from_redis(rig.api, rig.ops) == {rig.replacement}

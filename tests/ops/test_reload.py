@@ -71,12 +71,13 @@ def test_callers_and_namespaces_change_and_a_revoked_token_loses_its_stream(depl
 
 def test_a_bad_file_keeps_the_last_good_one_and_says_why(deploy):
     site = deploy(caller("old"))
+    both = caller("old") + caller("new")
     for text, cause in [
         ("[callers", "not valid TOML"),
         ("", "is empty"),
-        (caller("new") + '[namespaces.a]\nleese = "1s"\n', "did you mean lease"),
-        ("[namespaces.a]\n", "removing the last caller"),
-        ('region = "eu"\nnamespaces.a.regional = true\n' + caller("new"), "only with a restart"),
+        (both + '[namespaces.a]\nleese = "1s"\n', "did you mean lease"),
+        (both.replace("[callers.", "[caller."), "did you mean callers"),
+        ('region = "eu"\nnamespaces.a.regional = true\n' + both, "only with a restart"),
     ]:
         assert cause in site.change(text, "settings_not_reloaded")["cause"]
         assert site.client("old").lookup("k").state is semel.State.ABSENT
@@ -84,6 +85,35 @@ def test_a_bad_file_keeps_the_last_good_one_and_says_why(deploy):
         site.client("new").lookup("k")
     with pytest.raises(semel.UnknownNamespaceError):
         site.client("old", "a").lookup("k")
+
+
+def test_a_refused_file_still_revokes_the_tokens_that_it_lacks(deploy):
+    good = caller("kept") + caller("old")
+    site = deploy(good)
+    old = site.client("old")
+    commented_out = "".join(f"# {line}\n" for line in caller("old").splitlines())
+    for text, cause in [
+        (caller("kept") + commented_out + '[namespaces.a]\nleese = "1s"\n', "did you mean lease"),
+        ('region = "eu"\nnamespaces.a.regional = true\n' + caller("kept"), "only with a restart"),
+    ]:
+        assert old.lookup("k").state is semel.State.ABSENT
+        assert cause in site.change(text, "settings_not_reloaded")["cause"]
+        site.change("[callers", "settings_not_reloaded")
+        with pytest.raises(semel.AuthError):
+            old.lookup("k")
+        assert site.client("kept").lookup("k").state is semel.State.ABSENT
+        site.change(good)
+
+
+def test_only_a_signal_revokes_the_last_token_and_that_lets_nobody_in(deploy):
+    site = deploy(caller("old"), poll=0.05)
+    refusal = site.change("[namespaces.a]\n", "settings_not_reloaded", hang_up=False)
+    assert "removing the last caller" in refusal["cause"]
+    assert site.client("old").lookup("k").state is semel.State.ABSENT
+    site.change("[namespaces.a]\n", "settings_not_reloaded")
+    for name in ("old", "stranger"):
+        with pytest.raises(semel.AuthError):
+            site.client(name).lookup("k")
 
 
 def test_a_file_that_is_cut_at_any_line_takes_nothing_from_a_namespace(deploy):
@@ -109,7 +139,7 @@ def test_a_file_that_is_cut_at_any_line_takes_nothing_from_a_namespace(deploy):
     assert site.change(caller("app"))["namespaces"] == ["default"]
 
 
-def test_a_revocation_that_a_typo_holds_up_shows_in_a_metric_until_it_is_in_force(deploy):
+def test_a_change_that_a_typo_holds_up_shows_in_a_metric_until_it_is_in_force(deploy):
     site = deploy(caller("old"), poll=0.05)
 
     def refused():

@@ -116,6 +116,21 @@ def test_erase_covers_every_operation_and_state_and_no_other_account(api, semel,
     assert "in 1 of 1" in semel("erase", "--scope", "ana b", *WHY).out
 
 
+def test_erase_fails_while_another_namespace_has_the_account(tmp_path, closing, connect, semel):
+    namespaces = {"default": {}, "orders": {}, "unused": {}}
+    server = closing(serve(store=f"sqlite:///{tmp_path}/semel.db", namespaces=namespaces))
+    orders = connect(server, "orders")
+    orders.finish("k", b"secret", "ship:ana")
+    erase = ["erase", "--account", "ana", "--address", server.address, *WHY]
+
+    left = semel(*erase)
+    assert (left.status, "--namespace orders" in left.err, "unused" in left.err) == (1, True, False)
+    assert orders.lookup(key="k", scope="ship:ana").result.body == b"secret"
+    assert semel(*erase, "--namespace", "orders").status == 0
+    done = semel(*erase)
+    assert (done.status, done.err) == (0, "")
+
+
 def test_a_record_that_lost_its_checkpoint_waits_for_an_operator(api, semel):
     named = {"key": "k", "scope": "ship:ana"}
     api.fail(**named, token=with_checkpoint(api, **named), kind=pb.FAILURE_KIND_RETRYABLE)

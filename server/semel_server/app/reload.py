@@ -8,6 +8,7 @@ from pathlib import Path
 
 from semel_server.app.server import Server
 from semel_server.config import Config
+from semel_server.config.load import token_digests_in
 from semel_server.core.errors import ConfigError
 from semel_server.service.access import Access
 from semel_server.telemetry.recorder import NamespaceCounts
@@ -64,6 +65,7 @@ class Reloader:
                 _refuse_if_cut(running, wanted)
             await self._apply(running, wanted)
         except ConfigError as error:
+            self._revoke_missing_tokens(asked)
             if asked or str(error) != self._failure:
                 log.error("settings_not_reloaded", extra={"cause": str(error)})
             self._failure = str(error)
@@ -76,6 +78,16 @@ class Reloader:
         self._failure = ""
         self._server.recorder.settings_refused = False
 
+    def _revoke_missing_tokens(self, asked: bool) -> None:
+        """Revoke the tokens that a refused file no longer has, if it is TOML at all."""
+        if self._path is None:
+            return
+        with contextlib.suppress(ConfigError):
+            digests = token_digests_in(self._path)
+            # A file with no token left may be cut short, and it would lock every caller out.
+            if digests or asked:
+                self._server.access.revoke_all_but(digests)
+
     async def _apply(self, running: Config, wanted: Config) -> None:
         """Apply all of the reloadable settings, or none of them."""
         server = self._server
@@ -84,6 +96,7 @@ class Reloader:
             raise ConfigError("region and regions change only with a restart")
         config = running.model_copy(update={name: getattr(wanted, name) for name in _RELOADED})
         if config == running:
+            server.access.replace(config.callers)  # A refused file may have revoked some.
             return
         Access(running.callers).replace(config.callers)  # a dry run: routes cannot be put back
         counts = {name: NamespaceCounts() for name in config.served_namespaces}

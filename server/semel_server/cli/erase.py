@@ -1,5 +1,6 @@
 """`semel erase`: removes what one account's records hold."""
 
+from copy import copy
 from typing import Annotated
 
 from semel.v1 import admin_pb2 as pb
@@ -55,20 +56,41 @@ def erase(
         admin.incomplete = bool(corrupt_ids)
         if counts["with_receipt"]:
             _point_to_receipts(request, counts["with_receipt"])
-        if not request.namespace:
-            known = admin.call("Namespaces", pb.NamespacesRequest()).namespaces
-            if others := [it.name for it in known if it.name != "default"]:
-                note(f"That covered the namespace default, and not {', '.join(others)}.")
+        if not namespace:
+            _look_in_other_namespaces(admin, request)
+
+
+def _look_in_other_namespaces(admin: AdminConnection, done: pb.EraseRequest) -> None:
+    """Name each other namespace that has, or may have, the account's data, and exit with 1.
+
+    They are not erased unasked, since the same id may be another account there.
+    """
+    known = admin.call("Namespaces", pb.NamespacesRequest()).namespaces
+    for other in known:
+        if other.name == (done.namespace or "default"):
+            continue
+        request = copy(done)
+        request.namespace, request.dry_run, request.page_token = other.name, True, ""
+        try:
+            left = sum(page.erased for page in _walk(admin, request))
+        except CommandError as error:
+            note(f"Namespace {other.name} could not be checked: {error}")
+        else:
+            if not left:
+                continue
+            note(f"Records with data in another namespace: {left:,}. Add --namespace {other.name}.")
+        admin.incomplete |= not done.dry_run
 
 
 def _walk(admin: AdminConnection, request: pb.EraseRequest) -> list[pb.EraseResponse]:
     pages: list[pb.EraseResponse] = []
-    with progress("Erasing") as advance:
+    with progress("Searching" if request.dry_run else "Erasing") as advance:
         while not pages or request.page_token:
             try:
                 pages.append(admin.call("Erase", request))
             except CommandError as error:
-                again = "; some records may be erased, so run it again" if pages else ""
+                began = pages and not request.dry_run
+                again = "; some records may be erased, so run it again" if began else ""
                 raise CommandError(f"{error}{again}") from None
             request.page_token = pages[-1].next_page_token
             advance(pages[-1].progress, 1)

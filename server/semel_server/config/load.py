@@ -43,6 +43,11 @@ def load_as(model: type[M], flags: Mapping[str, object], environ: Mapping[str, s
         raise ConfigError(_explain(model, first)) from None
 
 
+def token_digests_in(path: Path) -> set[str]:
+    """Every token digest that a TOML file has, wherever it stands, so that a typo hides none."""
+    return set(re.findall("[0-9a-f]{64}", str(_file(path)).lower()))
+
+
 def _tables(model: type[BaseModel]) -> dict[str | int, type[BaseModel]]:
     """The fields that are written as [table.NAME], each with the model of one entry."""
     return {

@@ -15,8 +15,7 @@ log = logging.getLogger(__name__)
 class Erasure:
     """Sends Erase page by page, in a task that outlives the browser's tab.
 
-    Only the last page voids the copies in Redis, so a walk must not end because someone looked
-    away. The erase page starts one, and reads its progress.
+    The erase page starts one, and reads its progress.
     """
 
     def __init__(self, admin: AdminClient, request: pb.EraseRequest) -> None:

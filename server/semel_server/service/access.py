@@ -1,6 +1,6 @@
 """Who is calling, and what they may do."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from enum import StrEnum
 from hashlib import sha256
 from typing import NamedTuple
@@ -68,6 +68,7 @@ class Access:
 
     def __init__(self, callers: Mapping[str, CallerConfig]) -> None:
         self._by_digest: dict[str, Caller] = {}
+        self._revoked: set[str] = set()
         self.replace(callers)
 
     def replace(self, callers: Mapping[str, CallerConfig]) -> None:
@@ -79,6 +80,11 @@ class Access:
             for name, caller in callers.items()
             for digest in caller.token_sha256
         }
+        self._revoked = set()
+
+    def revoke_all_but(self, digests: Collection[str]) -> None:
+        """Refuse the table's other tokens, until the next call of this or of `replace`."""
+        self._revoked = self._by_digest.keys() - digests
 
     def admit(self, authorization: str, role: Role) -> Caller:
         """The caller behind an `authorization` header, if it has at least this role."""
@@ -89,8 +95,8 @@ class Access:
         scheme, _, token = authorization.strip().partition(" ")
         if scheme.lower() != "bearer" or not token:
             raise Refusal(Reason.UNAUTHENTICATED, "send `authorization: Bearer <token>`")
-        caller = self._by_digest.get(token_digest(token.strip()))
-        if caller is None:
+        caller = self._by_digest.get(digest := token_digest(token.strip()))
+        if caller is None or digest in self._revoked:
             raise Refusal(Reason.UNAUTHENTICATED, "the bearer token is not known")
         caller.require(role)
         return caller

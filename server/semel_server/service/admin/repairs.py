@@ -121,7 +121,7 @@ class Repairs:
             ]
             _count(page, commands, chunk)
             if commands and not request.dry_run:
-                for outcome in await self._execute(route, commands, call):
+                for outcome in await self._to_the_end(self._erase(route, commands, call)):
                     if isinstance(outcome, Refusal):
                         return outcome
             rows, size = rows + chunk.rows, size + chunk.size
@@ -132,6 +132,16 @@ class Repairs:
             await self._to_the_end(_void_copies(route))
         page.progress = paging.progress(page.next_page_token)
         return page
+
+    async def _erase(self, route: Route, commands: Sequence[Erase], call: Call) -> list[Outcome]:
+        """Erase some records and void their copies, since the last page may never be asked for.
+
+        The first voiding covers a server that dies just after the write.
+        """
+        await _announce_void(route)
+        outcomes = await self._execute(route, commands, call)
+        await _announce_void(route)
+        return outcomes
 
     async def _replace_result(self, route: Route, command: Command, call: Call) -> Outcome:
         (outcome,) = await self._execute(route, [command], call)
@@ -168,14 +178,20 @@ class Repairs:
         return await asyncio.shield(task)
 
 
+async def _announce_void(route: Route) -> None:
+    """Invalidate the namespace's copies in Redis. Other servers hear at their next heartbeat."""
+    engine = route.engine
+    engine.hear_of_redaction(route.policy.namespace, engine.link.now() + limits.SECOND)
+    await engine.share_redactions()
+
+
 async def _void_copies(route: Route) -> None:
     """Invalidate the namespace's copies in Redis, and wait until every server knows.
 
     Overwriting a copy is not enough: Redis may be unreachable, or bring the old one back.
     """
+    await _announce_void(route)
     engine = route.engine
-    engine.hear_of_redaction(route.policy.namespace, engine.link.now() + limits.SECOND)
-    await engine.share_redactions()
     # Another region may have a Redis where this one has none.
     if engine.has_front or not isinstance(route.placement, Regional):
         await asyncio.sleep(2 * engine.link.timings.heartbeat)
