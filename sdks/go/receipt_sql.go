@@ -34,8 +34,12 @@ var postgres = &dialect{
 		created_at  timestamptz NOT NULL DEFAULT clock_timestamp()
 	)`, `CREATE INDEX IF NOT EXISTS semel_receipts_by_age ON semel_receipts (namespace, created_at)`},
 	read: `SELECT fingerprint, version, result FROM semel_receipts WHERE id = $1`,
+	// Semel is told of the receipt's commit, so the insert makes that commit durable.
 	insert: `INSERT INTO semel_receipts (id, namespace, scope, key, fingerprint, version, result)
-		VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (id) DO NOTHING`,
+		SELECT $1, $2, $3, $4, $5, $6, $7
+		WHERE set_config('synchronous_commit',
+			replace(current_setting('synchronous_commit'), 'off', 'on'), true) IS NOT NULL
+		ON CONFLICT (id) DO NOTHING`,
 }
 
 var mysql = &dialect{

@@ -145,19 +145,31 @@ def test_an_exit_tells_of_a_result_that_it_abandons(start, proxy, key, how):
     assert key not in log
 
 
-def test_with_no_file_for_its_thread_it_warns_and_still_records(start, proxy, record, tmp_path):
+@pytest.fixture
+def bundled(tmp_path):
     """A bundler leaves the module's code in place, and no file of its name."""
     package = shutil.copytree(SDKS / "typescript/build/src", tmp_path / "semel")
     (tmp_path / "node_modules").symlink_to(SDKS / "typescript/node_modules")
     (package / "keeper-thread.js").rename(package / "inlined.js")
     for module in package.glob("*.js"):
         module.write_text(module.read_text().replace('("./keeper-thread.js")', '("./inlined.js")'))
-    node = start(UNRECORDED % 500, package)
+    return package
+
+
+def test_with_no_file_for_its_thread_a_client_is_refused(start, bundled):
+    status, log = start("new Client();", bundled).end()
+    assert status == 1
+    assert "mark semel as external" in log
+
+
+def test_with_a_thread_that_cannot_start_it_warns_and_still_records(start, proxy, record, bundled):
+    (bundled / "keeper-thread.js").write_text("throw new Error('no thread');")
+    node = start(UNRECORDED % 500, bundled)
     finish_in_an_outage(node, proxy)
     proxy.heal()
     status, log = node.end()
     assert status == 0
-    assert "inside a bundle" in log
+    assert "thread is not running" in log
     assert record().result.body == b'"paid"'
 
 

@@ -9,6 +9,7 @@ import sqlalchemy
 import semel
 import semel.receipts
 from sdks.conformance.driver import Driver, command_for
+from tests.support.durability import note_durability
 from tests.support.server import SemelServer
 from tests.support.waiting import eventually
 
@@ -201,6 +202,16 @@ def test_a_connection_that_breaks_leaves_nothing_and_is_run_again(language, shop
     assert first.ask("return", value="1")["event"] == "raised"
     first.pay("second")
     assert shop.rows() == ["second"]
+
+
+@pytest.mark.parametrize("shop", ["postgres"], indirect=True)
+@pytest.mark.parametrize("language", ["typescript", "go", "java"])
+def test_a_receipt_commits_durably_where_the_session_would_not(language, shop, worker, postgres):
+    with shop.engine.connect() as connection:
+        semel.receipts.create_table(connection)
+    note_durability(postgres, shop.url)
+    worker(language).pay("first")
+    assert shop.sql("SELECT * FROM durability") == ["on"]
 
 
 @every_client

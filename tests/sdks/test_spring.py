@@ -202,11 +202,23 @@ def test_a_call_that_validation_refuses_leaves_the_key_free(shop, receipt):
         ("Private", "private"),
         ("Unfinished", "not finished"),
         ("Envelope", "give a payload"),
+        ("CallsItself", "start calls its own @Idempotent method run"),
+        ("RefersToItself", "start calls its own @Idempotent method run"),
     ],
 )
 def test_a_mistake_in_the_annotation_stops_the_bean(shop, bean, complaint):
     assert shop.ask("create", bean=bean) == "BeanCreationException"
     assert complaint in shop.detail
+
+
+def test_a_bean_may_call_itself_through_its_proxy(shop):
+    assert shop.ask("create", bean="CallsItsProxy") == "created"
+
+
+def test_once_is_refused_inside_a_transaction_that_can_write(shop):
+    assert shop.ask("once") == "InvalidArgumentException"
+    assert "use @Idempotent" in shop.detail
+    assert shop.ask("once", readOnly=True) == 1
 
 
 def test_health_follows_semel(shop, proxy):

@@ -19,6 +19,12 @@ interface Lists {
 // A minifier gives shorter names to many classes.
 const SHORTEST_NAME = 3;
 
+// The names and codes of errors after which the other side may have acted on what it was sent.
+const LOST_ANSWERS = new Set<unknown>([
+  ...["TimeoutError", "AbortError", "ETIMEDOUT", "ECONNRESET", "ECONNABORTED", "EPIPE"],
+  ...["UND_ERR_SOCKET", "UND_ERR_HEADERS_TIMEOUT", "UND_ERR_BODY_TIMEOUT"],
+]);
+
 /** Returns what is wrong with the two options, if anything is. */
 export function problemWith({ finalOn = [], retryOn = [] }: Lists): string | undefined {
   const isValid = (errors: Errors) =>
@@ -48,12 +54,30 @@ export function classify({ finalOn = [], retryOn = [] }: Lists, error: unknown):
   }
   for (let level = Object(error); level !== null; level = Object.getPrototypeOf(level)) {
     if (final.some((kind) => kind.prototype === level)) return "final";
-    if (retryable.some((kind) => kind.prototype === level)) return "retryable";
+    if (retryable.some((kind) => kind.prototype === level)) {
+      return isLostAnswer(error) && !isOwnClass(level, error) ? "unknown" : "retryable";
+    }
     // A likeness is not proof enough that nothing happened.
     if (retryable.some((kind) => isTwin(kind.prototype, level))) return "unknown";
     if (final.some((kind) => isTwin(kind.prototype, level))) return "final";
   }
   return "unknown";
+}
+
+/** Whether an error is, or was caused by, a timeout or a broken connection. */
+function isLostAnswer(error: unknown): boolean {
+  const layers = new Set([Object(error)]);
+  for (const layer of layers) {
+    if (LOST_ANSWERS.has(layer.name) || LOST_ANSWERS.has(layer.code)) return true;
+    if (layer.cause) layers.add(Object(layer.cause));
+  }
+  return false;
+}
+
+/** Node's network errors are plain Errors, and those of fetch TypeErrors, so those say nothing. */
+function isOwnClass(prototype: object, error: unknown): boolean {
+  const isGeneral = [Error, TypeError, DOMException].some((kind) => kind.prototype === prototype);
+  return !isGeneral && Object.getPrototypeOf(error) === prototype;
 }
 
 function isClass(item: unknown): boolean {

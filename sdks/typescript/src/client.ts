@@ -1,5 +1,6 @@
 import { Endpoint, type EndpointOptions, setting } from "./endpoint.js";
 import { InvalidArgumentError } from "./errors.js";
+import { threadFile } from "./keeper.js";
 import { checkText, truncate } from "./keys.js";
 import type * as model from "./model.js";
 import { type OnceOptions, once, type Work } from "./once.js";
@@ -38,6 +39,7 @@ export class Client {
 
   constructor(options: ClientOptions = {}) {
     wire.checkNames("Client", options, CLIENT_NAMES);
+    threadFile();
     const timeoutMs = wire.milliseconds("timeoutMs", options.timeoutMs ?? 10_000, DAY_MS);
     const recordMs = wire.milliseconds(
       "recordTimeoutMs",

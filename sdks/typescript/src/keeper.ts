@@ -1,5 +1,6 @@
 /** The main thread's end of the keeper, of which a process has one. keeper-thread.ts is the other. */
 
+import { existsSync } from "node:fs";
 import { join } from "node:path";
 import {
   MessageChannel,
@@ -7,7 +8,7 @@ import {
   receiveMessageOnPort,
   Worker,
 } from "node:worker_threads";
-import { messageOf } from "./errors.js";
+import { InvalidArgumentError, messageOf } from "./errors.js";
 import type * as pb from "./gen/semel/v1/idempotency.js";
 import { type Job, Jobs, type Order, type Report } from "./keeper-thread.js";
 
@@ -16,6 +17,17 @@ export interface Employer {
   /** The JSON of its endpoint's options. */
   endpoint: string;
   warn(message: string): void;
+}
+
+/** Returns the path of the thread's file, or throws if a bundler has left that file out. */
+export function threadFile(): string {
+  // An ES module bundle has no __dirname.
+  const file = typeof __dirname === "string" && join(__dirname, "keeper-thread.js");
+  if (file && existsSync(file)) return file;
+  throw new InvalidArgumentError(
+    "semel's keeper-thread.js is missing, so work that blocks the event loop would lose its " +
+      "lease: mark semel as external in your bundler",
+  );
 }
 
 class Keeper {
@@ -70,7 +82,7 @@ class Keeper {
       this.hasThread = false;
       employer.warn(
         "Semel's thread is not running, so work that blocks the event loop can lose its lease, " +
-          `and process.exit cannot wait for results. Is semel inside a bundle? ${messageOf(error)}`,
+          `and process.exit cannot wait for results: ${messageOf(error)}`,
       );
       const port = this.#connect();
       new Jobs(port);
@@ -79,7 +91,7 @@ class Keeper {
     };
     try {
       const options = { workerData: { semelKeeper }, transferList: [semelKeeper], execArgv: [] };
-      new Worker(join(__dirname, "keeper-thread.js"), options).once("error", doWithout).unref();
+      new Worker(threadFile(), options).once("error", doWithout).unref();
     } catch (error) {
       doWithout(error);
     }

@@ -49,9 +49,13 @@ const CREATE_TABLE = `
 const READ = `
   SELECT fingerprint, version::text, encode(result, 'hex') AS result
   FROM semel_receipts WHERE id = $1`;
+// Semel is told of the receipt's commit, so the insert makes that commit durable.
 const INSERT = `
   INSERT INTO semel_receipts (id, namespace, scope, key, fingerprint, version, result)
-  VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (id) DO NOTHING`;
+  SELECT $1, $2, $3, $4, $5, $6, $7
+  WHERE set_config('synchronous_commit',
+    replace(current_setting('synchronous_commit'), 'off', 'on'), true) IS NOT NULL
+  ON CONFLICT (id) DO NOTHING`;
 
 /** Makes the table `semel_receipts` if it is missing. Many workers may call it at once. */
 export async function createReceiptTable(pool: Pool): Promise<void> {

@@ -233,3 +233,21 @@ test("more calls at once than one request holds", async () => {
   });
   await Promise.all(calls);
 });
+
+test("a base class in retryOn does not cover a timeout or a broken connection", async () => {
+  class NotSent extends Error {}
+  const failure = (code: string) => Object.assign(new Error(code), { code });
+  const cases = [
+    [failure("ECONNRESET"), Error, "unknown"],
+    [new DOMException("late", "TimeoutError"), Error, "unknown"],
+    [new TypeError("fetch failed", { cause: failure("UND_ERR_SOCKET") }), TypeError, "unknown"],
+    [failure("ECONNREFUSED"), Error, "failed"],
+    [new NotSent("connecting", { cause: failure("ETIMEDOUT") }), NotSent, "failed"],
+  ] as const;
+  for (const [error, kind, state] of cases) {
+    const options = fresh();
+    await assert.rejects(client.once({ ...options, retryOn: [kind] }, raise(error)));
+    const { operation, key } = options;
+    assert.equal((await client.lookup({ operation, key })).state, state, error.message);
+  }
+});

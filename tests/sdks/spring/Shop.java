@@ -3,15 +3,19 @@ package shop;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import dev.semel.OnUnknown;
+import dev.semel.Request;
+import dev.semel.Semel;
 import dev.semel.spring.Idempotent;
 import jakarta.jms.Message;
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
 import java.io.UncheckedIOException;
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
+import org.springframework.beans.factory.ObjectProvider;
 import org.springframework.boot.SpringApplication;
 import org.springframework.boot.actuate.health.HealthIndicator;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
@@ -49,6 +53,7 @@ public class Shop {
     return switch (command.path("do").asText()) {
       case "pay" -> context.getBean(Payments.class).pay(command.path("account").asText(), key, cents);
       case "order" -> order(context, command, key, cents);
+      case "once" -> once(context, key, command.path("readOnly").asBoolean());
       case "publish" -> {
         context.getBean(JmsTemplate.class).convertAndSend("credits", cents, message -> {
           message.setStringProperty("eventId", key);
@@ -59,6 +64,13 @@ public class Shop {
       case "health" -> context.getBean("semelHealthIndicator", HealthIndicator.class).health().getStatus().getCode();
       default -> context.getAutowireCapableBeanFactory().createBean(Class.forName("shop.Shop$" + command.path("bean").asText())).toString();
     };
+  }
+
+  private static Object once(ApplicationContext context, String key, boolean readOnly) {
+    Request request = Request.builder("once").scope("").key(key).payload(1).onUnknown(OnUnknown.HOLD).build();
+    var template = new TransactionTemplate(context.getBean(TransactionTemplate.class).getTransactionManager());
+    template.setReadOnly(readOnly);
+    return template.execute(transaction -> context.getBean(Semel.class).once(request, Integer.class, attempt -> 1));
   }
 
   private static Object order(ApplicationContext context, JsonNode command, String key, long cents) {
@@ -112,6 +124,41 @@ public class Shop {
     @Idempotent(operation = "o", scope = "", key = "#key", onUnknown = OnUnknown.HOLD)
     public CompletableFuture<String> run(String key) {
       return new CompletableFuture<>();
+    }
+  }
+
+  public static class Runner {
+    @Idempotent(operation = "o", scope = "", key = "#key", onUnknown = OnUnknown.HOLD)
+    public void run(String key) {}
+
+    @Override
+    public String toString() {
+      return "created";
+    }
+  }
+
+  public static class CallsItself extends Runner {
+    public void start(String key) {
+      run(key);
+    }
+  }
+
+  public static class RefersToItself extends Runner {
+    public void start(List<String> keys) {
+      keys.forEach(this::run);
+    }
+  }
+
+  public static class CallsItsProxy extends Runner {
+    ObjectProvider<CallsItsProxy> provider;
+    CallsItsProxy self;
+
+    public void start(String key) {
+      provider.getObject().run(key);
+    }
+
+    public void start(List<String> keys) {
+      keys.forEach(self::run);
     }
   }
 

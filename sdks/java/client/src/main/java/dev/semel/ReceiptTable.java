@@ -11,9 +11,13 @@ import javax.sql.DataSource;
 enum ReceiptTable {
   POSTGRES(
       "SELECT to_regclass('semel_receipts') IS NOT NULL",
+      // Semel is told of the receipt's commit, so the insert makes that commit durable.
       """
       INSERT INTO semel_receipts (id, namespace, scope, key, fingerprint, version, result)
-      VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING""",
+      SELECT ?, ?, ?, ?, ?, ?, ?
+      WHERE set_config('synchronous_commit',
+        replace(current_setting('synchronous_commit'), 'off', 'on'), true) IS NOT NULL
+      ON CONFLICT (id) DO NOTHING""",
       "SELECT pg_advisory_xact_lock(hashtext('semel_receipts'))",
       """
       CREATE TABLE IF NOT EXISTS semel_receipts (

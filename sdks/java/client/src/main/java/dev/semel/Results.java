@@ -84,7 +84,8 @@ final class Results<T> {
               .setResult(storeError(error.getClass().getSimpleName(), message, Map.of()));
         }
         if (request.retryOn.contains(kind)) {
-          return failure.setKind(FailureKind.FAILURE_KIND_RETRYABLE);
+          boolean inDoubt = kind != error.getClass() && LostAnswers.hasUnlisted(error, request);
+          return inDoubt ? failure : failure.setKind(FailureKind.FAILURE_KIND_RETRYABLE);
         }
       }
     }

@@ -74,6 +74,7 @@ public final class Semel implements AutoCloseable {
    */
   public <T, E extends Exception> T onceReconciled(
       Request request, Class<T> type, Reconciler<T, E> reconciler, Work<T, E> work) throws E {
+    SpringTransactions.refuseIfOpen();
     Execution<T> execution = prepare(request, type);
     if (!execution.claimToReconcile(false)) {
       return execution.replay();
@@ -156,6 +157,7 @@ public final class Semel implements AutoCloseable {
   }
 
   private static <T, E extends Exception> T run(Execution<T> execution, Work<T, E> work) throws E {
+    SpringTransactions.refuseIfOpen();
     return execution.claim() ? runGranted(execution, work) : execution.replay();
   }
 

@@ -7,13 +7,18 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import dev.semel.v1.CompleteRequest;
 import io.grpc.Context;
 import java.io.IOException;
+import java.net.ConnectException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
+import java.net.SocketException;
+import java.net.SocketTimeoutException;
+import java.net.http.HttpTimeoutException;
 import java.time.Duration;
 import java.util.List;
 import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Future;
+import java.util.concurrent.atomic.AtomicInteger;
 import org.junit.jupiter.api.Test;
 
 /** What the conformance suite cannot ask for. It needs a server at SEMEL_ADDRESS. */
@@ -37,6 +42,32 @@ class SemelTest {
           InvalidArgumentException.class,
           () -> semel.once(request().scope("").build(), Future.class, attempt -> null));
     }
+  }
+
+  @Test
+  void aBaseClassInRetryOnDoesNotCoverATimeoutOrABrokenConnection() {
+    try (Semel semel = Semel.builder().timeout(Duration.ofMinutes(1)).build()) {
+      assertEquals(1, runs(semel, new SocketTimeoutException(), IOException.class));
+      assertEquals(1, runs(semel, new HttpTimeoutException("late"), Exception.class));
+      assertEquals(1, runs(semel, new IOException(new SocketException("reset")), Exception.class));
+      assertEquals(2, runs(semel, new ConnectException(), IOException.class));
+      assertEquals(2, runs(semel, new SocketTimeoutException(), SocketTimeoutException.class));
+    }
+  }
+
+  /** How often two calls run work that throws. */
+  private static int runs(Semel semel, Exception error, Class<? extends Exception> retryOn) {
+    Request request = request().scope("").retryOn(retryOn).build();
+    var runs = new AtomicInteger();
+    Work<String, Exception> work =
+        attempt -> {
+          runs.incrementAndGet();
+          throw error;
+        };
+    for (int call = 0; call < 2; call++) {
+      assertThrows(Exception.class, () -> semel.once(request, String.class, work));
+    }
+    return runs.get();
   }
 
   @Test

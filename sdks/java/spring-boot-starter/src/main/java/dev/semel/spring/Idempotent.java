@@ -9,8 +9,8 @@ import java.lang.annotation.Target;
 
 /**
  * Runs a bean's method once for each key, and gives every retry the first result. Under a Spring
- * transaction the result is recorded only after the commit. As with {@code @Transactional}, a call
- * from the same object does not pass through Spring, and is not protected.
+ * transaction the result is recorded only after the commit. A bean that calls such a method on
+ * {@code this}, which would skip Spring's proxy, is refused at start.
  *
  * <p>The scope, key, payload and labels are SpEL expressions over the method's parameters.
  */

@@ -8,6 +8,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Supplier;
 import javax.sql.DataSource;
@@ -79,10 +80,12 @@ final class IdempotentPostProcessor extends AbstractBeanFactoryAwareAdvisingPost
     Object result = super.postProcessAfterInitialization(bean, name);
     if (result instanceof Advised proxy && proxy.indexOf(inner) >= 0 && proxy.indexOf(outer) < 0) {
       Class<?> type = ClassUtils.getUserClass(AopProxyUtils.ultimateTargetClass(result));
-      MethodIntrospector.selectMethods(
+      Set<Method> annotated =
+          MethodIntrospector.selectMethods(
               type,
-              (Method method) -> AnnotatedElementUtils.hasAnnotation(method, Idempotent.class))
-          .forEach(method -> describe(method, type));
+              (Method method) -> AnnotatedElementUtils.hasAnnotation(method, Idempotent.class));
+      annotated.forEach(method -> describe(method, type));
+      SelfCalls.refuse(type, annotated);
       Advisor[] chain = proxy.getAdvisors();
       int position = 0;
       while (chain[position] != inner
