@@ -3,6 +3,9 @@ PYTHON ?= python3
 # The tests start Python hundreds of times, and would compile every library anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
+VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' client/semel/__init__.py)
+# What builds the image: docker, podman or buildah.
+BUILDER ?= docker
 # Tests mostly wait for servers, so more workers than cores still helps. 0 runs them in turn.
 WORKERS ?= 4
 PYTEST := $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile
@@ -18,6 +21,7 @@ protoc = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
 .PHONY: help serve gateway console demo install tools all-tools test-fast test test-all test-citus \
 	lint format generate check-generated lint-sdks conformance chaos ledger simulate soak bench \
 	constraints
+.PHONY: dist image version
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
@@ -95,6 +99,17 @@ soak: install tools ## Watch memory and table size under a long load
 bench: install all-tools ## Run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
 
+dist: .tools/build/bin/pyproject-build ## Build the Python, npm, Maven and Go packages into dist/
+	rm -rf dist
+	$< --outdir dist
+	$(MAKE) -C sdks dist VERSION=$(VERSION)
+
+image: ## Build the image semel:VERSION; BUILDER=podman or BUILDER=buildah replaces docker
+	$(BUILDER) build --tag semel:$(VERSION) $(ARGS) .
+
+version: ## Copy the version from client/semel/__init__.py to the other clients and the manifests
+	$(PYTHON) scripts/version.py
+
 constraints: .tools/uv/bin/uv ## Pin new dependencies in constraints.txt; ARGS=--upgrade moves all
 	$< pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \
 		--no-annotate --custom-compile-command 'make constraints' -o constraints.txt $(ARGS)
@@ -102,6 +117,7 @@ constraints: .tools/uv/bin/uv ## Pin new dependencies in constraints.txt; ARGS=-
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { echo \
 		'Semel needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12' >&2; exit 1; }
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/install-tools.sh --venv
 	$(PYTHON) -m venv .venv
 
 .venv/.server .venv/.gateway .venv/.console .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
@@ -112,6 +128,10 @@ $(GENERATOR)/.installed:
 	$(PYTHON) -m venv $(GENERATOR)
 	$(GENERATOR)/bin/python $(INSTALL) grpcio-tools==$(GENERATOR_VERSION)
 	@touch $@
+
+.tools/build/bin/pyproject-build:
+	$(PYTHON) -m venv .tools/build
+	.tools/build/bin/python $(INSTALL) --constraint constraints.txt build
 
 .tools/uv/bin/uv:
 	$(PYTHON) -m venv .tools/uv

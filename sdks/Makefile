@@ -16,7 +16,7 @@ GO_TOOL = $$($(GO) -C $(ROOT)/sdks/go/tools tool -n $(1))
 MVN := MAVEN_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC $$MAVEN_OPTS" mvn -B -q -f java/pom.xml
 JARS := java/drivers/target/.built
 
-.PHONY: lint format generate check-generated typescript go java install-java test-go test-java
+.PHONY: lint format generate check-generated typescript go java install-java dist test-go test-java
 
 lint: $(NODE_MODULES)
 	$(NPM) run --silent lint
@@ -53,6 +53,15 @@ java: $(JARS)
 # Puts the jars in your local Maven repository.
 install-java:
 	$(MVN) install -Dmaven.test.skip -pl spring-boot-starter -am
+
+# The top Makefile's `dist` calls this, and gives it VERSION. dist/maven is a Maven repository.
+dist: $(NODE_MODULES)
+	$(NPM) pack --silent --pack-destination $(ROOT)/dist
+	$(MVN) deploy -Dmaven.test.skip -Dmaven.install.skip -pl spring-boot-starter -am \
+		-DaltDeploymentRepository=dist::file:$(ROOT)/dist/maven
+	rm -rf $(BUILD)/semel-go-$(VERSION) && mkdir -p $(BUILD)/semel-go-$(VERSION)
+	cp -R go/*.go go/go.mod go/go.sum go/README.md go/gen $(BUILD)/semel-go-$(VERSION)
+	tar -C $(BUILD) --exclude '*_test.go' -czf $(ROOT)/dist/semel-go-$(VERSION).tar.gz semel-go-$(VERSION)
 
 # It needs a server at SEMEL_ADDRESS, and empty databases at POSTGRES_URL and MYSQL_DSN.
 test-go:

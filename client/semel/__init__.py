@@ -29,6 +29,9 @@ from semel.errors import (
 )
 from semel.model import Checkpoint, Claim, Findings, Outcome, Record, Result, State, Unrecorded
 
+# The only source of the version. After changing it, run `make version`.
+__version__ = "0.3.0"
+
 __all__ = [
     "NOTHING_HAPPENED",
     "AlreadyFinishedError",

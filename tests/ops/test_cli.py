@@ -9,12 +9,12 @@ from hashlib import sha256
 
 import pytest
 
+from semel import __version__
 from semel.v1 import idempotency_pb2 as pb
 from semel_server.cli import read
 from semel_server.config import Config
 from semel_server.service.admin import paging
 from tests.ops.helpers import Api, bearer, serve
-from tests.support.programs import ROOT
 
 NASTY = "\x1b[2J\x1b]0;title\x07\x9b31m\r\nforged line\u202e"
 
@@ -191,5 +191,4 @@ def test_token_prints_configuration_that_loads(semel):
 
 
 def test_the_version_is_the_packages(semel):
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert semel("--version").out == f"semel {project['version']}\n"
+    assert semel("--version").out == f"semel {__version__}\n"

@@ -18,6 +18,13 @@ def repository(tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="module")
+def clone(repository, tmp_path_factory):
+    path = tmp_path_factory.mktemp("clone")
+    run(program("git"), "clone", repository, path)
+    return path
+
+
 @pytest.fixture(scope="session")
 def wheel(tmp_path_factory):
     """Built by way of the source distribution, so a file missing from either one shows."""

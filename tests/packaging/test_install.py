@@ -7,8 +7,11 @@ import tomllib
 import pytest
 from packaging.requirements import Requirement
 
+import semel
+from semel_server.rpc.core_memory import THRESHOLD
 from tests.support.daemon import run
-from tests.support.programs import ROOT
+from tests.support.programs import ROOT, program
+from tests.support.release import FIRST
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PINNED = ["--constraint", ROOT / "constraints.txt"]
@@ -69,6 +72,22 @@ def test_an_installed_server_serves_on_each_store(
     launcher = [installed / "semel"]
     assert_claims_and_replays(installed, make_server(launcher=launcher))
     assert_claims_and_replays(installed, make_server(database, redis.url, launcher=launcher))
+    assert run(*launcher, "--version") == f"semel {semel.__version__}\n"
+    # `memory_limit` works through this setting, which an older gRPC does not have.
+    [core] = tmp_path.rglob("cygrpc.*.so")
+    assert THRESHOLD.lower().encode() in core.read_bytes().lower()
+
+
+def test_pip_upgrades_the_first_release(wheel, tmp_path, make_server):
+    first = tmp_path / "first.tar.gz"
+    run(program("git"), "archive", "--prefix=semel/", "--output", first, FIRST.commit, cwd=ROOT)
+    installed = install(tmp_path / "venv", *PINNED, first)
+    show = [installed / "python", "-I", "-c"]
+    show.append("import importlib.metadata as m; print(m.version('semel'))")
+    assert run(*show).strip() == FIRST.version
+    install(tmp_path / "venv", *PINNED, "--upgrade", wheel)
+    assert run(*show).strip() == semel.__version__
+    assert_claims_and_replays(installed, make_server())
 
 
 def test_the_client_alone_works_at_its_floors(wheel, tmp_path, make_server):

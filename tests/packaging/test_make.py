@@ -1,30 +1,21 @@
 """The commands that a newcomer types, in a fresh clone."""
 
-import os
+import contextlib
+import json
 import re
+import shlex
 import subprocess
 import sys
 
-import pytest
-
 import semel
+from tests.gateway.daemons import Listener
+from tests.packaging.clone import ENV, make
 from tests.support.daemon import run
+from tests.support.gateway import GatewayProcess
+from tests.support.ports import HOST, free_port
 from tests.support.programs import program
 from tests.support.server import SemelServer
-
-# Without what `make test ARGS=…` hands down to the commands that it runs.
-ENV = {k: v for k, v in os.environ.items() if k not in ("ARGS", "MAKEFLAGS", "MAKELEVEL")}
-
-
-@pytest.fixture(scope="module")
-def clone(repository, tmp_path_factory):
-    path = tmp_path_factory.mktemp("clone")
-    run(program("git"), "clone", repository, path)
-    return path
-
-
-def make(clone, *arguments):
-    return [program("make"), "-C", clone, f"PYTHON={sys.executable}", *arguments]
+from tests.support.waiting import eventually
 
 
 class MakeServe(SemelServer):
@@ -35,6 +26,40 @@ class MakeServe(SemelServer):
     def command(self):
         flags = f"ARGS=--listen {self.address} --ops-listen {self.ops_address}"
         return make(self.clone, "serve", flags)
+
+
+class MakeGateway(GatewayProcess):
+    """The README's command, with free ports in place of its own."""
+
+    def __init__(self, clone, words, upstream):
+        super().__init__()
+        _, target, flags = words
+        ports = f"--listen {self.address} --ops-listen {self.ops_address}"
+        flags = (
+            f"{flags.replace('127.0.0.1:3000', upstream)} {ports} --embedded {HOST}:{free_port()}"
+        )
+        self._command = make(clone, target, flags)
+
+    def command(self):
+        return self._command
+
+
+def test_the_readmes_first_command_installs_all_it_needs_and_protects_a_service(clone, closing):
+    blocks = re.findall(r"```sh\n(.*?)```", (clone / "README.md").read_text(), re.DOTALL)
+    first, curl = (shlex.split(block.replace("\\\n", "")) for block in blocks[:2])
+    assert (first[:2], curl[0]) == (["make", "gateway"], "curl")
+    script = clone / "examples/plain_shop.py"
+    shop = closing(Listener("shop", lambda port: [sys.executable, script, f"{HOST}:{port}"]))
+    gateway = closing(contextlib.closing(MakeGateway(clone, first, shop.address)))
+    gateway.start(wait=False)
+    eventually(lambda: gateway.ready() or not gateway.running, 900, what="the installation")
+    gateway.wait_until_ready()
+
+    words = [word.replace("127.0.0.1:8080", gateway.address) for word in curl[1:]]
+    answers = [run(program("curl"), "--noproxy", HOST, *words) for _ in range(2)]
+    assert [json.loads(answer.splitlines()[-1]) for answer in answers] == [{"charge": 1}] * 2
+    assert ["idempotent-replayed: true" in answer.lower() for answer in answers] == [False, True]
+    assert gateway.stop() == 0
 
 
 def test_make_demo_shows_the_charges_with_and_without_semel(clone):

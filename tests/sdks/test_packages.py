@@ -6,6 +6,7 @@ import re
 import pytest
 
 from sdks.builds import SDKS, make
+from semel import __version__
 from tests.support.daemon import run
 from tests.support.programs import program
 
@@ -36,7 +37,7 @@ def node_project(tmp_path_factory, env):
     run(npm, "pack", "--pack-destination", project, cwd=SDKS / "typescript", env=env)
     (project / "package.json").write_text("{}")
     quietly = ["--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund"]
-    run(npm, "install", *quietly, "./semel-0.3.0.tgz", "pg@8.23.1", cwd=project, env=env)
+    run(npm, "install", *quietly, f"./semel-{__version__}.tgz", "pg@8.23.1", cwd=project, env=env)
     return project
 
 

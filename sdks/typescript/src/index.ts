@@ -23,3 +23,6 @@ export { NOTHING_HAPPENED, type NothingHappened, type OnceOptions } from "./once
 export { createReceiptTable } from "./receipts.js";
 export type { Serializer } from "./results.js";
 export type { TransactionOptions } from "./transaction.js";
+
+/** The release of Semel that this client belongs to. */
+export const VERSION: string = "0.3.0";

@@ -3,11 +3,11 @@
 import io
 import re
 import sys
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
+import semel
 from semel_server.cli import (
     bench,
     console,
@@ -60,7 +60,7 @@ app.command()(bench.bench)
 
 def _print_version(asked: bool) -> None:
     if asked:
-        say(f"semel {version('semel')}")
+        say(f"semel {semel.__version__}")
         raise typer.Exit
 
 

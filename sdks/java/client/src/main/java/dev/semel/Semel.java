@@ -20,6 +20,9 @@ import javax.sql.DataSource;
  * client and share it: calls that overlap travel together.
  */
 public final class Semel implements AutoCloseable {
+  /** The release of Semel that this client belongs to. */
+  public static final String VERSION = "0.3.0";
+
   final String namespace;
   final long timeout;
   final long recordTimeout;

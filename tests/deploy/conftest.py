@@ -1,8 +1,0 @@
-import pytest
-
-from tests.deploy.image import Image
-
-
-@pytest.fixture(scope="session")
-def image():
-    return Image()
