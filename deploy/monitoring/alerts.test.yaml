@@ -294,3 +294,82 @@ tests:
           - exp_labels: {severity: ticket}
             exp_annotations:
               summary: Log lines are lost because standard error does not take them.
+
+  - interval: 1m
+    input_series:
+      - series: semel_gateway_requests_total{route="charges", decision="ran", status="2xx"}
+        values: 0+100x30
+      - series: semel_gateway_requests_total{route="charges", decision="refused", status="5xx"}
+        values: 0+1x15 35+20x14
+      - series: semel_gateway_buffered_bytes{instance="a"}
+        values: 70x15 90x14
+      - series: semel_gateway_max_buffered_bytes{instance="a"}
+        values: 100x30
+    alert_rule_test:
+      - {alertname: SemelGatewayFailing, eval_time: 15m}
+      - {alertname: SemelGatewayBudgetFull, eval_time: 15m}
+      - alertname: SemelGatewayFailing
+        eval_time: 28m
+        exp_alerts:
+          - exp_labels: {severity: page, route: charges}
+            exp_annotations:
+              summary: Over 5% of requests to route charges fail at the gateway or behind it.
+      - alertname: SemelGatewayBudgetFull
+        eval_time: 28m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: A gateway's bodies fill over 80% of its memory budget.
+
+  # The certificate expires 14 days and 20 minutes after the start.
+  - interval: 1m
+    input_series:
+      - series: semel_certificate_expiry_timestamp_seconds{job="semel", file="/tls.crt"}
+        values: 1210800x40
+      - series: semel_certificates_refused{job="semel"}
+        values: 0 1 0x20 1x18
+    alert_rule_test:
+      - {alertname: SemelCertificateExpiring, eval_time: 19m}
+      - {alertname: SemelCertificatesRefused, eval_time: 1m}
+      - alertname: SemelCertificateExpiring
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: semel, file: /tls.crt}
+            exp_annotations:
+              summary: The certificate loaded from /tls.crt expires within 14 days.
+      - alertname: SemelCertificatesRefused
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: semel}
+            exp_annotations:
+              summary: New TLS files were refused, so the earlier ones are in use and a restart would fail.
+
+  - interval: 5m
+    input_series:
+      - series: idempotency_stored_bytes{namespace="payments"}
+        values: 2000000000x310 5000000000x30
+      - series: idempotency_stored_bytes{namespace="small"}
+        values: 1000x310 900000x30
+    alert_rule_test:
+      - {alertname: SemelStoredBytesGrowing, eval_time: 1540m}
+      - alertname: SemelStoredBytesGrowing
+        eval_time: 28h
+        exp_alerts:
+          - exp_labels: {severity: ticket, namespace: payments}
+            exp_annotations:
+              summary: Records in payments take over 1 GiB, and have doubled in a day.
+
+  - interval: 1m
+    input_series:
+      - series: idempotency_calls_total{namespace="payments", caller="checkout"}
+        values: 0+3600x90 360000+36000x15
+      - series: idempotency_calls_total{namespace="payments", caller="billing"}
+        values: 0+36000x106
+    alert_rule_test:
+      - {alertname: SemelCallerSurge, eval_time: 90m}
+      - alertname: SemelCallerSurge
+        eval_time: 102m
+        exp_alerts:
+          - exp_labels: {severity: ticket, namespace: payments, caller: checkout}
+            exp_annotations:
+              summary: Calls from checkout to payments have risen fivefold.

@@ -145,3 +145,51 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: Log lines are lost because standard error does not take them.
+
+      - alert: SemelGatewayFailing
+        expr: >
+          sum by (route) (rate(semel_gateway_requests_total{status=~"5xx|UNAVAILABLE"}[5m]))
+          / sum by (route) (rate(semel_gateway_requests_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: Over 5% of requests to route {{ $labels.route }} fail at the gateway or behind it.
+
+      - alert: SemelGatewayBudgetFull
+        expr: max(semel_gateway_buffered_bytes / semel_gateway_max_buffered_bytes) > 0.8
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: A gateway's bodies fill over 80% of its memory budget.
+
+      - alert: SemelCertificateExpiring
+        expr: min by (job, file) (semel_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: The certificate loaded from {{ $labels.file }} expires within 14 days.
+
+      - alert: SemelCertificatesRefused
+        expr: max by (job) (semel_certificates_refused) == 1
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: New TLS files were refused, so the earlier ones are in use and a restart would fail.
+
+      - alert: SemelStoredBytesGrowing
+        expr: >
+          avg by (namespace) (idempotency_stored_bytes) > 2^30
+          > 2 * avg by (namespace) (idempotency_stored_bytes offset 1d)
+        for: 1h
+        labels: {severity: ticket}
+        annotations:
+          summary: Records in {{ $labels.namespace }} take over 1 GiB, and have doubled in a day.
+
+      - alert: SemelCallerSurge
+        expr: >
+          sum by (namespace, caller) (rate(idempotency_calls_total[5m])) > 50
+          > 5 * sum by (namespace, caller) (rate(idempotency_calls_total[1h] offset 15m))
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: Calls from {{ $labels.caller }} to {{ $labels.namespace }} have risen fivefold.

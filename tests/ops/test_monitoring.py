@@ -3,13 +3,16 @@
 import json
 import math
 import re
+import ssl
 from urllib.parse import urlencode
 
+import httpx
 import pytest
 import yaml
 
 from tests.ops.helpers import new_key, refusal
 from tests.support.daemon import Daemon, run
+from tests.support.gateway import GatewayProcess
 from tests.support.ports import HOST, free_port
 from tests.support.programs import ROOT, program
 from tests.support.server import http_get
@@ -21,13 +24,15 @@ DASHBOARD = json.loads((MONITORING / "dashboard.json").read_text())
 
 
 class Prometheus(Daemon):
-    def __init__(self, target):
+    def __init__(self, *targets):
         super().__init__("prometheus")
         self.address = f"{HOST}:{free_port()}"
         config = {
             "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
             "rule_files": [str(MONITORING / "alerts.yaml")],
-            "scrape_configs": [{"job_name": "semel", "static_configs": [{"targets": [target]}]}],
+            "scrape_configs": [
+                {"job_name": "semel", "static_configs": [{"targets": list(targets)}]}
+            ],
         }
         (self.directory / "prometheus.yaml").write_text(yaml.safe_dump(config))
 
@@ -67,9 +72,20 @@ def test_the_runbook_covers_each_alert():
 
 
 @pytest.mark.extended
-def test_every_query_has_data_from_a_loaded_server(database, redis, make_server, closing, connect):
+def test_every_query_has_data_from_a_loaded_server_and_gateway(
+    database, redis, make_server, closing, connect, certificates
+):
     server = make_server(database, redis.url)
-    prometheus = closing(Prometheus(server.ops_address))
+    # Its service is down, so it answers with a problem.
+    gateway = GatewayProcess(
+        *("--address", server.address, "--upstream", f"{HOST}:{free_port()}"),
+        *("--operation", "shop", "--single-tenant", "--on-unknown", "hold"),
+        *("--listen-cert", certificates.server.cert, "--listen-key", certificates.server.key),
+    )
+    closing(gateway)
+    trust = ssl.create_default_context(cafile=certificates.ca)
+    customer = closing(httpx.Client(verify=trust, timeout=60, trust_env=False))
+    prometheus = closing(Prometheus(server.ops_address, gateway.ops_address))
     api = connect(server)
     waiting = {
         target["expr"].replace("$namespace", ".*").replace("$__rate_interval", "1m")
@@ -79,8 +95,6 @@ def test_every_query_has_data_from_a_loaded_server(database, redis, make_server,
     # promtool makes up its own series. These are the ones that the rules really select.
     selector = r"\b(?:semel|idempotency)_\w+(?:\{[^}]*\})?"
     waiting |= {found for rule in RULES for found in re.findall(selector, rule["expr"])}
-    # The gateway's own tests show that it has these.
-    waiting = {query for query in waiting if not query.startswith("semel_gateway_")}
     waiting.add(re.search(selector, DASHBOARD["templating"]["list"][1]["query"])[0])
     waiting.add('ALERTS{alertname="SemelWorkRanTwice", alertstate="firing"}')
 
@@ -93,8 +107,10 @@ def test_every_query_has_data_from_a_loaded_server(database, redis, make_server,
         api.list(in_doubt=True, with_checkpoints=True)
         api.run_twice(new_key())
         refusal(api.claim, key="")
+        customer.post(f"https://{gateway.address}/", headers={"Idempotency-Key": new_key()})
         waiting.difference_update([query for query in waiting if prometheus.has_data(query)])
         return not waiting
 
     eventually(load_and_ask, 90, what=waiting)
-    run(program("promtool"), "check", "metrics", input=server.get("/metrics")[1])
+    for process in (server, gateway):
+        run(program("promtool"), "check", "metrics", input=process.get("/metrics")[1])

@@ -88,6 +88,7 @@ def test_callers_cannot_add_series_and_every_metric_is_documented(
 
     eventually(lambda: metric(server.ops_address, "idempotency_open_records") == 0)
     eventually(lambda: metric(server.ops_address, "semel_reaper_lag_seconds") == 0)
+    eventually(lambda: metric(server.ops_address, "idempotency_stored_bytes") == 0)
     assert series_after("first") == series_after("second")
     served = set(
         re.findall(r"^# TYPE ((?:semel|idempotency)_\w+)", server.get("/metrics")[1], re.M)

@@ -15,6 +15,11 @@ OpsPage = Callable[[], tuple[int, str, bytes]]
 PLAIN = "text/plain; charset=utf-8"
 
 
+def ok() -> tuple[int, str, bytes]:
+    """The page of a probe that passes whenever the process runs."""
+    return 200, PLAIN, b"ok\n"
+
+
 class _OpsHttpServer(ThreadingHTTPServer):
     def handle_error(self, request: object, client_address: object) -> None:
         if not isinstance(sys.exception(), ConnectionError):

@@ -9,7 +9,7 @@ from grpc_reflection.v1alpha import reflection
 
 from semel.v1 import admin_pb2
 from semel_server.app.lifetime import Lifetime
-from semel_server.app.ops_port import PLAIN, OpsPage, OpsServer
+from semel_server.app.ops_port import PLAIN, OpsPage, OpsServer, ok
 from semel_server.app.routing import Routing
 from semel_server.config import Config
 from semel_server.core.timings import Timings
@@ -27,8 +27,9 @@ from semel_server.service.regions import Regions
 from semel_server.service.survey import Scanner
 from semel_server.stores.base import Store
 from semel_server.stores.sealed import Keyring, SealedFront
-from semel_server.telemetry.gauges import OpenRecords
+from semel_server.telemetry.gauges import StoreGauges
 from semel_server.telemetry.metrics import Load, Metrics
+from semel_server.telemetry.process import MetricsPage
 from semel_server.telemetry.recorder import TelemetryRecorder
 
 log = logging.getLogger(__name__)
@@ -61,7 +62,7 @@ class Server(Lifetime):
         observer = self.recorder
         # Taken ports are reported before anything is created.
         transport.bind("listen", config.listen).close()
-        pages: dict[str, OpsPage] = {"/healthz": self._liveness, "/readyz": self._readiness}
+        pages: dict[str, OpsPage] = {"/healthz": ok, "/readyz": self._readiness}
         ops = OpsServer(transport.bind("ops_listen", config.ops_listen), pages)
         cleanup.callback(ops.close)
         self.ops_address = ops.address
@@ -84,8 +85,8 @@ class Server(Lifetime):
         cleanup.push_async_callback(self.dispatcher.kept.close)
 
         scanner = Scanner()
-        open_records = OpenRecords(scanner, self.routes)
-        cleanup.push_async_callback(open_records.close)
+        gauges = StoreGauges(scanner, self.routes)
+        cleanup.push_async_callback(gauges.close)
         links = self.routing.links
 
         self._grpc = transport.new_server()
@@ -97,7 +98,7 @@ class Server(Lifetime):
         load = Load(
             self.dispatcher.admission, self.streams, methods.reply_budget, self.dispatcher.kept
         )
-        pages["/metrics"] = Metrics(observer, open_records, links, self.front, load).page
+        pages["/metrics"] = MetricsPage(Metrics(observer, gauges, links, self.front, load))
         admin = AdminService(self.routes, scanner, self.dispatcher.kept, observer)
         methods.add(admin_pb2.DESCRIPTOR.services_by_name["AdminService"], admin.methods())
         add_peer_service(methods, self.dispatcher, self.routes, links[0], config)
@@ -136,9 +137,6 @@ class Server(Lifetime):
             engine.waiters.release()
         self.streams.drain()
         await self._grpc.stop(DRAIN)
-
-    def _liveness(self) -> tuple[int, str, bytes]:
-        return 200, PLAIN, b"ok\n"
 
     def _readiness(self) -> tuple[int, str, bytes]:
         """The `/readyz` page. It lists stores in trouble, but is ready while any can serve."""

@@ -13,6 +13,9 @@ from semel_server.core.errors import ConfigError
 def console(
     context: typer.Context,
     listen: Annotated[str | None, option("HOST:PORT", "[default: 127.0.0.1:8090]")] = None,
+    ops_listen: Annotated[
+        str | None, option("HOST:PORT", "Serve /metrics and the probes here.")
+    ] = None,
     address: Address = None,
     hosts: Annotated[
         str | None, option("NAME,…", "The names that people open it by, besides localhost.")

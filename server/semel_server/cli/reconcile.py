@@ -32,7 +32,7 @@ def reconcile(
         str | None, option("NAME", "[default: SEMEL_NAMESPACE, or default]")
     ] = None,
     ops_listen: Annotated[
-        str | None, option("HOST:PORT", "Serve /metrics and /healthz here.")
+        str | None, option("HOST:PORT", "Serve /metrics and the probes here.")
     ] = None,
     log_level: Annotated[str | None, option("LEVEL", "debug, info, warning or error.")] = None,
 ) -> None:

@@ -6,12 +6,15 @@ import logging
 import ssl
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from semel_server.core.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
 Contents = list[bytes | None]
+
+_watchers: "WeakValueDictionary[int, CertificateWatcher]" = WeakValueDictionary()
 
 
 class CertificateWatcher:
@@ -27,7 +30,8 @@ class CertificateWatcher:
     ) -> None:
         self._setting, self._paths, self._load = setting, paths, load
         self._seen = self._read()
-        load(self._seen)
+        self._use(self._seen)
+        _watchers[id(self)] = self
 
     def reload(self) -> bool:
         """Return whether changed files were loaded. Each change is logged once."""
@@ -36,8 +40,9 @@ class CertificateWatcher:
             self._seen = self._read()
             if self._seen == before:
                 return False
-            self._load(self._seen)
+            self._use(self._seen)
         except ConfigError as error:
+            self.refused = True
             if self._seen != before:
                 log.warning("certificates_not_reloaded", extra={"cause": str(error)})
             return False
@@ -50,6 +55,13 @@ class CertificateWatcher:
             await asyncio.sleep(seconds)
             self.reload()
 
+    def _use(self, contents: Contents) -> None:
+        self._load(contents)
+        files = zip(self._paths, contents, strict=True)
+        self.in_use = {path: data for path, data in files if path and data}
+        # Whether the files have since changed into ones that cannot be used.
+        self.refused = False
+
     def _read(self) -> Contents:
         try:
             return [
@@ -59,6 +71,11 @@ class CertificateWatcher:
         except OSError as error:
             cause = f"cannot read {error.filename}: {error.strerror}"
             raise ConfigError(f"{self._setting}: {cause}") from None
+
+
+def live_watchers() -> list[CertificateWatcher]:
+    """Every watcher that this process still has. Any thread may call it."""
+    return [watcher for reference in _watchers.valuerefs() if (watcher := reference())]
 
 
 def keep_loaded(side: str, context: ssl.SSLContext, cert: Path, key: Path) -> CertificateWatcher:

@@ -13,6 +13,7 @@ from semel._for_server import Endpoint
 from semel.errors import AuthError, SemelError
 from semel.v1.admin_pb2_grpc import AdminServiceStub
 from semel_server.app.lifetime import Lifetime
+from semel_server.app.ops_port import OpsPage, OpsServer, ok
 from semel_server.config.certificates import keep_loaded
 from semel_server.console.admin import AdminClient
 from semel_server.console.app import make_app
@@ -22,6 +23,7 @@ from semel_server.console.visit import Site
 from semel_server.core.errors import ConfigError
 from semel_server.rpc.transport import bind
 from semel_server.telemetry.logs import configure_logging
+from semel_server.telemetry.process import MetricsPage
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +76,13 @@ class WebConsole(Lifetime):
         self._server = _UvicornServer(config)
         self._serving = asyncio.create_task(self._server.serve([listener]))
         self._cleanup.push_async_callback(self._drain)
-        log.info("console_serving", extra={"url": self.url})
+        started = {"url": self.url}
+        if settings.ops_listen:
+            pages: dict[str, OpsPage] = {"/healthz": ok, "/readyz": ok, "/metrics": MetricsPage()}
+            ops = OpsServer(bind("ops_listen", settings.ops_listen), pages)
+            self._cleanup.callback(ops.close)
+            started["ops_listen"] = ops.address
+        log.info("console_serving", extra=started)
 
     async def _connect(self) -> AdminClient:
         try:

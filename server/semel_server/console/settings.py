@@ -32,6 +32,7 @@ class ConsoleSettings(BaseModel):
     )
 
     listen: Address = "127.0.0.1:8090"
+    ops_listen: Address | None = None
     address: str | None = None
     hosts: Annotated[list[Annotated[str, AfterValidator(_host)]], CommaSeparated] = []
     listen_cert: Path | None = None

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import semel
 from semel_server.app.lifetime import Lifetime
-from semel_server.app.ops_port import PLAIN, OpsPage, OpsServer
+from semel_server.app.ops_port import PLAIN, OpsPage, OpsServer, ok
 from semel_server.core.errors import ConfigError
 from semel_server.gateway import callers
 from semel_server.gateway.budget import Budget
@@ -64,7 +64,7 @@ class Gateway(Lifetime):
     async def _start(self) -> None:
         settings, cleanup = self.settings, self._cleanup
         pages: dict[str, OpsPage] = {
-            "/healthz": lambda: (200, PLAIN, b"ok\n"),
+            "/healthz": ok,
             "/readyz": self._readiness,
             "/metrics": self._telemetry.page,
         }

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Sized
 from datetime import UTC, datetime
 
 from msgspec import Struct
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
@@ -17,8 +16,9 @@ from semel_server.gateway.exchange import Exchange, Traffic
 from semel_server.gateway.headers import values
 from semel_server.gateway.problems import GatewayProblem
 from semel_server.gateway.reconciling.reporting import ReconcilerMetrics
-from semel_server.telemetry.families import CONTENT_TYPE, counter, gauge, histogram
+from semel_server.telemetry.families import counter, gauge, histogram
 from semel_server.telemetry.logs import LogWriter
+from semel_server.telemetry.process import MetricsPage
 from semel_server.telemetry.recorder import SECONDS, Histogram
 
 log = logging.getLogger(__name__)
@@ -63,11 +63,8 @@ class Telemetry(Collector):
         self._requests: Counter[tuple[str, str, str]] = Counter()
         self._problems: Counter[tuple[str, str]] = Counter()
         self._seconds: dict[tuple[str, str], Histogram] = defaultdict(lambda: Histogram(SECONDS))
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
         self.reconcilers = ReconcilerMetrics()
-        self._registry.register(self.reconcilers)
-        ProcessCollector(registry=self._registry)
+        self.page = MetricsPage(self, self.reconcilers)
 
     def request(self, route: str, exchange: Exchange) -> None:
         """Count and log a request whose client has had its answer, or has left."""
@@ -118,9 +115,6 @@ class Telemetry(Collector):
         self._requests[route, decision, kind if status else "none"] += 1
         if problem:
             self._problems[route, problem] += 1
-
-    def page(self) -> tuple[int, str, bytes]:
-        return 200, CONTENT_TYPE, generate_latest(self._registry)
 
     def collect(self) -> Iterable[Metric]:
         yield counter(

@@ -13,8 +13,6 @@ from prometheus_client.core import (
 
 from semel_server.telemetry.recorder import Histogram
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-
 Labels = TypeVar("Labels", bound=str | tuple[str, ...])
 
 

@@ -1,9 +1,8 @@
-"""The `/metrics` page. Every label's values come from the configuration or from a fixed list."""
+"""The server's metrics. Every label's values come from the configuration or from a fixed list."""
 
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import NamedTuple
 
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -18,8 +17,8 @@ from semel_server.service.admission import Admission
 from semel_server.service.kept_endings import KeptEndings
 from semel_server.service.reply_budget import ReplyBudget
 from semel_server.stores.redis.front import RedisFront
-from semel_server.telemetry.families import CONTENT_TYPE, counter, gauge, histogram
-from semel_server.telemetry.gauges import OpenRecords
+from semel_server.telemetry.families import counter, gauge, histogram
+from semel_server.telemetry.gauges import StoreGauges
 from semel_server.telemetry.recorder import TelemetryRecorder
 
 # The decisions that have a counter of their own.
@@ -50,22 +49,16 @@ class Metrics(Collector):
     def __init__(
         self,
         recorder: TelemetryRecorder,
-        open_records: OpenRecords,
+        store_gauges: StoreGauges,
         links: Sequence[StoreLink],
         front: RedisFront | None,
         load: Load,
     ) -> None:
         self._recorder = recorder
-        self._open_records = open_records
+        self._store_gauges = store_gauges
         self._links = links
         self._front = front
         self._load = load
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
-        ProcessCollector(registry=self._registry)
-
-    def page(self) -> tuple[int, str, bytes]:
-        return 200, CONTENT_TYPE, generate_latest(self._registry)
 
     def collect(self) -> Iterable[Metric]:
         return [*self._records(), *self._decisions(), *self._server(), *self._stores()]
@@ -77,6 +70,12 @@ class Metrics(Collector):
             "Decisions, by the word that the log uses.",
             "namespace decision",
             {(name, v.value): n for name, it in namespaces for v, n in it.decisions.items()},
+        )
+        yield counter(
+            "idempotency_calls",
+            "Operations that got a decision, by who sent them.",
+            "namespace caller",
+            {(name, who): n for name, it in namespaces for who, n in list(it.callers.items())},
         )
         yield counter(
             "idempotency_cache_hit",
@@ -96,7 +95,7 @@ class Metrics(Collector):
         )
 
     def _records(self) -> Iterator[Metric]:
-        counted = self._open_records.by_namespace().items()
+        counted = self._store_gauges.open_records.by_namespace().items()
         yield gauge(
             "idempotency_open_records",
             "Records in progress, in doubt, or held, in the whole store.",
@@ -114,6 +113,12 @@ class Metrics(Collector):
             "1 if there were too many open records to count them all.",
             "namespace",
             {name: it.partial for name, it in counted},
+        )
+        yield gauge(
+            "idempotency_stored_bytes",
+            "The size of the namespace's records in the whole store, estimated from a sample.",
+            "namespace",
+            self._store_gauges.stored_bytes.by_namespace(),
         )
 
     def _server(self) -> Iterator[Metric]:

@@ -40,9 +40,10 @@ class Histogram:
 
 
 class NamespaceCounts:
-    __slots__ = ("decisions", "redis_hits", "retention_left", "store_hits")
+    __slots__ = ("callers", "decisions", "redis_hits", "retention_left", "store_hits")
 
     def __init__(self) -> None:
+        self.callers: dict[str, int] = {}
         self.decisions = dict.fromkeys(Verdict, 0)
         self.redis_hits = 0
         self.store_hits = 0
@@ -92,6 +93,12 @@ class TelemetryRecorder(Observer):
         namespace = command.policy.namespace
         counts = self.namespaces[namespace]
         counts.decisions[verdict] += 1
+        try:
+            counts.callers[command.actor.who] += 1
+        except KeyError:
+            # A repair adds its operator's name after a space. That is free text, so it is no label.
+            caller = command.actor.who.partition(" ")[0]
+            counts.callers[caller] = counts.callers.get(caller, 0) + 1
         put, level, kind = self._info, "info", ""
         attempt = record.attempt if record else 0
         if verdict is _HIT and record:

@@ -5,17 +5,15 @@ import logging
 import signal
 from contextlib import AsyncExitStack
 
-from prometheus_client import CollectorRegistry, generate_latest
-
 import semel
-from semel_server.app.ops_port import PLAIN, OpsPage, OpsServer
+from semel_server.app.ops_port import OpsPage, OpsServer, ok
 from semel_server.core.errors import ConfigError
 from semel_server.gateway.reconciling.finder import HttpFinder
 from semel_server.gateway.reconciling.reporting import LoggedReconciler, ReconcilerMetrics
 from semel_server.gateway.reconciling.settings import NO_SECRET, ReconcileSettings
 from semel_server.rpc.transport import bind
-from semel_server.telemetry.families import CONTENT_TYPE
 from semel_server.telemetry.logs import configure_logging
+from semel_server.telemetry.process import MetricsPage
 
 log = logging.getLogger(__name__)
 
@@ -53,11 +51,7 @@ async def run(settings: ReconcileSettings) -> semel.Findings:
 
 
 def _ops_server(address: str, namespace: str, reconciler: LoggedReconciler) -> OpsServer:
-    metrics, registry = ReconcilerMetrics(), CollectorRegistry()
+    metrics = ReconcilerMetrics()
     metrics.reconcilers[namespace, reconciler.operation] = reconciler
-    registry.register(metrics)
-    pages: dict[str, OpsPage] = {
-        "/healthz": lambda: (200, PLAIN, b"ok\n"),
-        "/metrics": lambda: (200, CONTENT_TYPE, generate_latest(registry)),
-    }
+    pages: dict[str, OpsPage] = {"/healthz": ok, "/readyz": ok, "/metrics": MetricsPage(metrics)}
     return OpsServer(bind("ops_listen", address), pages)
