@@ -1,3 +1,4 @@
+# `make image` builds this, and tags it with the version.
 FROM python:3.13-slim AS build
 WORKDIR /src
 COPY pyproject.toml README.md constraints.txt ./

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Installs whichever of the programs that the tests run are missing, from Debian's packages or
 # conda-forge's. It starts no service: each test runs its own servers.
-# Without --all, it installs only Redis and Postgres.
+# Without --all, it installs only Redis and Postgres. With --venv, it installs only Debian's
+# python3-venv, without which Debian's Python makes no environment.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -22,7 +23,6 @@ OTHER_TOOLS='
   chromium           chromium            chromium            chromium
   curl               curl                curl                curl
   git                git                 git                 git
-  kubectl            kubernetes-client   kubernetes-client   kubernetes-cli
   python3.14         -                   python=3.14         python@3.14
   node               nodejs              nodejs              node
   npm                npm                 nodejs              node
@@ -30,15 +30,26 @@ OTHER_TOOLS='
   mvn                maven               maven               maven
   go                 -                   go                  go
 '
-
-DEBIAN_LIBRARIES=()
-if [[ ${1:-} == --all ]]; then
-  TOOLS+=$OTHER_TOOLS
-  DEBIAN_LIBRARIES=(python3-venv) # The Dockerfile's test needs it when run as root.
-fi
-POLICY=/usr/sbin/policy-rc.d
+# Debian has no API server, so the manifests meet one only where conda-forge's is known to install.
+KUBERNETES_TOOLS='
+  kube-apiserver     -                   kubernetes-server=1.34,kubernetes-client=1.34 -
+  etcd               -                   etcd                -
+'
 
 have() { command -v "$1" >/dev/null; }
+
+DEBIAN_ONLY=()
+case ${1:-} in
+  --venv) TOOLS='' DEBIAN_ONLY=(python3-venv) ;;
+  --all)
+    TOOLS+=$OTHER_TOOLS
+    DEBIAN_ONLY=(buildah debootstrap) # These build the image, and its base.
+    if [[ $(uname -sm) == 'Linux x86_64' ]] && { have micromamba || have mamba || have conda; }; then
+      TOOLS+=$KUBERNETES_TOOLS
+    fi
+    ;;
+esac
+POLICY=/usr/sbin/policy-rc.d
 
 # Lists what is missing, by each registry's names. It looks where tests/support/programs.py does.
 survey() {
@@ -47,7 +58,8 @@ survey() {
   missing=() debian=() conda=() brew=()
   while read -r program from_debian from_conda from_brew; do
     if [[ -n $program ]] && ! PATH=$places have "$program"; then
-      missing+=("$program") conda+=("$from_conda") brew+=("$from_brew")
+      IFS=, read -ra packages <<<"$from_conda"
+      missing+=("$program") conda+=("${packages[@]}") brew+=("$from_brew")
       [[ $from_debian == - ]] || debian+=("$from_debian")
     fi
   done <<<"$TOOLS"
@@ -55,7 +67,7 @@ survey() {
 
 install_from_debian() {
   local package known=()
-  for package in "${DEBIAN_LIBRARIES[@]}"; do
+  for package in "${DEBIAN_ONLY[@]}"; do
     [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>&1) == installed ]] || debian+=("$package")
   done
   [[ ${#debian[@]} == 0 ]] && return
@@ -68,7 +80,7 @@ install_from_debian() {
     $as_root chmod 755 $POLICY
   fi
   $as_root apt-get update -qq
-  # Not every release has them all: Ubuntu has no kubectl.
+  # Not every release has them all.
   for package in "${debian[@]}"; do
     [[ -z $(apt-cache madison "$package") ]] || known+=("$package")
   done

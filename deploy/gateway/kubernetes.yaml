@@ -1,5 +1,7 @@
 # A service and the gateway in one pod, for Kubernetes 1.29 or later. It needs the server of
 # ../kubernetes, and the Secret `shop-semel` with a caller's `token` and the server's `ca.crt`.
+#
+#   kubectl apply -k deploy/gateway
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -60,7 +62,7 @@ spec:
             tcpSocket: {port: 3000}
       containers:
         - name: gateway
-          image: registry.example.com/semel:0.3.0
+          image: semel
           args: [gateway, --config=/etc/semel/config/gateway.toml]
           env:
             - {name: SEMEL_LISTEN, value: "0.0.0.0:8080"}

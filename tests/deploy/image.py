@@ -1,135 +1,101 @@
-"""Follows the Dockerfile without a container engine.
+"""Builds the Dockerfile with buildah, on a base that debootstrap makes.
 
-A directory stands in for the image's root, and this machine's Python for the base image.
+The base stands in for the Dockerfile's own, so no container registry is needed. It is the same
+release of Debian, with Debian's build of the same Python.
 """
 
+import ast
 import json
 import os
 import re
-import shlex
 import shutil
 import sys
 from pathlib import Path
 
-from tests.support.daemon import as_user, run
+import semel
+from tests.support.daemon import run
 from tests.support.janitor import scratch_directory
-from tests.support.programs import ROOT
-from tests.support.server import SemelServer
+from tests.support.programs import ROOT, program
 
-SYSTEM_PATH = "/usr/bin:/bin"
+DEBIAN = "trixie"
+[BASE] = set(re.findall(r"^FROM (\S+)", (ROOT / "Dockerfile").read_text(), re.MULTILINE))
+TAG = f"semel:{semel.__version__}"
+_PIP_SETTINGS = ("index-url", "extra-index-url", "trusted-host", "proxy", "default-timeout", "cert")
 
 
-def instructions():
-    text = (ROOT / "Dockerfile").read_text().replace("\\\n", "")
-    return [line.split(" ", 1) for line in text.splitlines() if line and not line.startswith("#")]
+def with_private_mounts(*command):
+    """What this command mounts is seen only by it, and goes when it ends, however it ends."""
+    return [program("unshare"), "--mount", "--propagation", "private", *command]
 
 
 class Image:
+    """`make image`'s result: its files in `root`, and its settings in the other attributes."""
+
     def __init__(self):
+        assert os.geteuid() == 0, "building and running the image needs root"
         self.directory = scratch_directory("image")
-        self.directory.chmod(0o755)
-        self.root = self.directory / "root"
-        self._stage = None
-        # Root's own Python may lie in a home directory that the image's user cannot enter.
-        python = "/usr/bin/python3" if os.geteuid() == 0 else sys.executable
-        (self.directory / "python").symlink_to(Path(python).resolve())
-        for name, argument in instructions():
-            getattr(self, f"_{name.lower()}")(argument)
-
-    def relocate(self, text):
-        return re.sub(r"(?<![\w/])/(opt|src)\b", rf"{self.root}/\1", text)
-
-    def _from(self, argument):
-        assert argument.startswith("python:")
-        if self._stage:
-            self.root.rename(self.directory / self._stage)
-        self._stage = argument.partition(" AS ")[2]
-        self.root.mkdir()
-        self.workdir = self.root
-        self.env = {"PATH": SYSTEM_PATH}
-
-    def _workdir(self, argument):
-        self.workdir = Path(self.relocate(argument))
-        self.workdir.mkdir()
-
-    def _copy(self, argument):
-        *sources, target = argument.split()
-        if sources[0].startswith("--from="):
-            origin = self.directory / sources.pop(0).removeprefix("--from=")
-        else:
-            origin = ROOT
-            sent_to_the_engine = (ROOT / ".dockerignore").read_text().split()
-            assert all(f"!{source}" in sent_to_the_engine for source in sources)
-        destination = self.workdir / self.relocate(target)
-        for source in (origin / name.lstrip("/") for name in sources):
-            if source.is_dir():
-                shutil.copytree(source, destination, symlinks=True)
-            else:
-                shutil.copy(source, destination)
-
-    def _run(self, argument):
-        env = os.environ | {"PATH": f"{self.directory}:{SYSTEM_PATH}"}
-        run("sh", "-c", self.relocate(argument), cwd=self.workdir, env=env, umask=0o022)
-
-    def _env(self, argument):
-        for pair in shlex.split(self.relocate(argument).replace("$PATH", self.env["PATH"])):
-            name, value = pair.split("=", 1)
-            self.env[name] = value
-
-    def _user(self, argument):
-        self.uid, self.gid = map(int, argument.split(":"))
-
-    def _expose(self, argument):
-        self.ports = set(map(int, argument.split()))
-
-    def _healthcheck(self, argument):
-        self.healthcheck = json.loads(argument.partition("CMD")[2])
-
-    def _entrypoint(self, argument):
-        self.entrypoint = json.loads(argument)
-
-    def _cmd(self, argument):
-        self.cmd = json.loads(argument)
-
-
-class Container(SemelServer):
-    """The image's entry point, as the image's user, in a directory that it cannot write to.
-
-    `files` maps paths under /etc/semel to their text. Only the two listen addresses are changed,
-    to free ports on loopback.
-    """
-
-    def __init__(self, image, args, env, files=None):
-        super().__init__()
-        self.image = image
-        self.args = [self.relocate(argument) for argument in args]
-        self.deployed_env = image.env | {name: self.relocate(value) for name, value in env.items()}
-        self.env = self.deployed_env | {
-            "SEMEL_LISTEN": self.address,
-            "SEMEL_OPS_LISTEN": self.ops_address,
+        self._buildah = [
+            program("buildah"),
+            f"--root={self.directory}/storage",
+            f"--runroot={self.directory}/run",
+            "--storage-driver=vfs",
+        ]
+        # Docker's format keeps the HEALTHCHECK.
+        self._env = os.environ | {
+            "BUILDAH_ISOLATION": "chroot",
+            "BUILDAH_FORMAT": "docker",
+            "TMPDIR": str(self.directory),
+            "MAKEFLAGS": "",
         }
-        if os.geteuid() == 0:
-            self.as_user = as_user(image.uid, image.gid)
-        self.mount(files or {})
-        self.log_file.touch()
-        self.directory.chmod(0o555)
 
-    def relocate(self, text):
-        return text.replace("/etc/semel/", f"{self.directory}/etc/semel/")
-
-    def mount(self, files):
-        for name, text in files.items():
-            path = Path(self.relocate(name))
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(self.relocate(text))
-
-    def command(self):
-        return [*self.image.entrypoint, *self.args]
-
-    def execute(self, *command):
-        """Run another program in the same surroundings."""
-        return run(*self.as_user, *command, cwd=self.directory, env=self.env)
+    def build(self):
+        self._make_base()
+        builder = f"BUILDER={' '.join(self._buildah)}"
+        make = [program("make"), "-C", ROOT, "image", builder, "ARGS=--pull-never --network=host"]
+        run(*with_private_mounts(*make), env=self._env)
+        self.root = Path(self._run("mount", self._run("from", "--pull-never", TAG)))
+        config = json.loads(self._run("inspect", "--type=image", TAG))["Docker"]["config"]
+        self.env = dict(pair.split("=", 1) for pair in config["Env"])
+        self.uid, self.gid = map(int, config["User"].split(":"))
+        self.ports = {int(port.removesuffix("/tcp")) for port in config["ExposedPorts"]}
+        self.entrypoint, self.cmd = config["Entrypoint"], config["Cmd"]
+        _, *self.healthcheck = config["Healthcheck"]["Test"]
 
     def close(self):
-        self.directory.chmod(0o700)
-        super().close()
+        shutil.rmtree(self.directory, ignore_errors=True)
+
+    def _run(self, *arguments):
+        return run(*with_private_mounts(*self._buildah, *arguments), env=self._env).strip()
+
+    def _make_base(self):
+        container = self._run("from", "scratch")
+        # With the vfs driver this is a plain directory.
+        root = Path(self._run("mount", container))
+        packages = "--include=python3-venv,python-is-python3,ca-certificates"
+        debootstrap = [program("debootstrap"), "--variant=minbase", packages, DEBIAN, root]
+        run(*with_private_mounts(*debootstrap, *_debian_mirror()))
+        shutil.rmtree(root / "var/cache/apt/archives")
+        python = run(program("chroot"), root, "/usr/bin/python", "--version")
+        assert f"python:{re.search(r'3[.][0-9]+', python)[0]}-slim" == BASE, "change DEBIAN too"
+        _configure_pip(root)
+        self._run("config", "--env=PATH=/usr/local/bin:/usr/sbin:/usr/bin", container)
+        self._run("commit", "--rm", container, BASE)
+
+
+def _debian_mirror():
+    """The mirror that this machine's apt uses. With none, debootstrap takes its default."""
+    listed = run(program("apt-get"), "indextargets", "--no-release-info", "--format=$(REPO_URI)")
+    return re.findall(r"^(https?://\S+/debian)/?$", listed, re.MULTILINE)[:1]
+
+
+def _configure_pip(root):
+    """Make pip in the base reach the index as this machine's pip does."""
+    listed = run(sys.executable, "-m", "pip", "config", "list")
+    found = re.findall(r"^(global|install|:env:)\.([\w-]+)=(.*)$", listed, re.MULTILINE)
+    found.sort(key=lambda setting: setting[0] == ":env:")  # variables outrank files
+    settings = {name: ast.literal_eval(value) for _, name, value in found if name in _PIP_SETTINGS}
+    if authorities := settings.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE"):
+        shutil.copy(authorities, root / "etc/pip.crt")
+        settings["cert"] = "/etc/pip.crt"
+    lines = [f"{name} = {' '.join(value.split())}\n" for name, value in settings.items()]
+    (root / "etc/pip.conf").write_text("".join(["[global]\n", *lines]))

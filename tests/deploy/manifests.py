@@ -1,56 +1,73 @@
-"""Renders the Kustomize manifests, and starts their pod's containers as processes."""
+"""Renders the manifests with kustomize, and makes containers from what they say."""
 
-import shutil
+from functools import cache
 
 import yaml
 
-from tests.deploy.image import Container
+from tests.deploy.container import Container
+from tests.deploy.image import TAG
 from tests.support.daemon import run
-from tests.support.janitor import scratch_directory
-from tests.support.programs import ROOT, program
+from tests.support.programs import ROOT, go_tool
+
+DEPLOY = ROOT / "deploy"
+# Each directory that `kubectl apply -k` may be given.
+KUSTOMIZATIONS = sorted(
+    str(path.parent.relative_to(DEPLOY))
+    for path in DEPLOY.rglob("kustomization.yaml")
+    if path.parent.name not in ("common", "image")
+)
+IMAGE = f"registry.example.com/{TAG}"
+
+
+@cache
+def _rendered(name):
+    return run(go_tool("kustomize"), "build", DEPLOY / name)
 
 
 def render(name):
-    """The objects that `kubectl apply -k deploy/kubernetes/NAME` would send."""
-    tree = scratch_directory("manifests") / "kubernetes"
-    shutil.copytree(ROOT / "deploy/kubernetes", tree)
-    for path in tree.rglob("kustomization.yaml"):
-        path.write_text(yaml.safe_dump(_for_kubectl_1_20(yaml.safe_load(path.read_text()))))
-    return list(yaml.safe_load_all(run(program("kubectl"), "kustomize", tree / name)))
+    """The objects that `kubectl apply -k deploy/NAME` would send."""
+    return list(yaml.safe_load_all(_rendered(name)))
 
 
-def _for_kubectl_1_20(kustomization):
-    """Debian 12's kubectl knows two fields only by their old names, which later ones accept."""
-    resources = kustomization["resources"]
-    kustomization["resources"] = [name for name in resources if name.endswith(".yaml")]
-    kustomization["bases"] = [name for name in resources if not name.endswith(".yaml")]
-    patches = kustomization.pop("patches", [])
-    kustomization["patchesStrategicMerge"] = [patch["path"] for patch in patches]
-    return kustomization
-
-
-def find(objects, kind, name):
-    [found] = [o for o in objects if (o["kind"], o["metadata"]["name"]) == (kind, name)]
+def find(objects, kind, name=None):
+    [found] = [o for o in objects if o["kind"] == kind and name in (None, o["metadata"]["name"])]
     return found
 
 
 def pod_of(objects):
-    return find(objects, "Deployment", "semel")["spec"]["template"]["spec"]
+    return find(objects, "Deployment")["spec"]["template"]["spec"]
 
 
-def container(image, objects, spec, secrets):
-    """A container of the pod, with its arguments, variables and mounted files. Not started."""
+def container_of(image, objects, secrets, **options):
+    """The pod's container, with its arguments, variables and mounted files. Not started."""
+    pod = pod_of(objects)
+    [spec] = pod["containers"]
+    assert spec["image"] == IMAGE and "command" not in spec
+    context = pod.get("securityContext", {})
+    assert context.get("runAsUser", image.uid) == image.uid
+    assert context.get("runAsGroup", image.gid) == context.get("fsGroup", image.gid) == image.gid
+
     env = {}
-    for source in spec["envFrom"]:
+    for source in spec.get("envFrom", []):
         env |= secrets[source["secretRef"]["name"]]
-    env |= {variable["name"]: variable["value"] for variable in spec.get("env", [])}
-    volumes = {volume["name"]: volume for volume in pod_of(objects)["volumes"]}
-    files = {}
+    for variable in spec.get("env", []):
+        secret = variable.get("valueFrom", {}).get("secretKeyRef")
+        env[variable["name"]] = (
+            secrets[secret["name"]][secret["key"]] if secret else variable["value"]
+        )
+    container = Container(image, spec["args"], env, **options)
+
+    volumes = {volume["name"]: volume for volume in pod["volumes"]}
     for mount in spec["volumeMounts"]:
         volume = volumes[mount["name"]]
-        if "secret" in volume:
-            data = secrets[volume["secret"]["secretName"]]
+        if source := volume.get("secret"):
+            data = secrets[source["secretName"]]
         else:
-            data = find(objects, "ConfigMap", volume["configMap"]["name"])["data"]
-        files |= {f"{mount['mountPath']}/{name}": text for name, text in data.items()}
-    return Container(image, spec["args"], env, files)
+            source = volume["configMap"]
+            data = find(objects, "ConfigMap", source["name"])["data"]
+        if "items" in source:
+            data = {item["path"]: data[item["key"]] for item in source["items"]}
+        mode, group = source.get("defaultMode", 0o644), context.get("fsGroup", 0)
+        for name, text in data.items():
+            container.mount(f"{mount['mountPath']}/{name}", text, mode, group)
+    return container

@@ -1,162 +1,76 @@
-import contextlib
-import hashlib
-import uuid
+"""What the manifests say, and what Kubernetes makes of them. test_image.py runs them."""
 
 import kubernetes_validate
-import psutil
 import pytest
+import yaml
 
-import semel
 from semel_server.app.server import DRAIN
-from semel_server.config import load
-from tests.deploy.manifests import container, find, pod_of, render
-from tests.support.waiting import eventually
+from tests.deploy.api_server import ApiServer, Etcd
+from tests.deploy.manifests import DEPLOY, IMAGE, KUSTOMIZATIONS, find, pod_of, render
+from tests.support.certificates import Certificates
+from tests.support.programs import find_program
 
-pytestmark = pytest.mark.extended
-
-TOKEN = "a-token-for-checkout"
-KUSTOMIZATIONS = ["base", "two-regions/us", "two-regions/eu"]
+# The first of them compiles kustomize.
+pytestmark = [pytest.mark.extended, pytest.mark.timeout(1200)]
 
 
-@pytest.fixture(scope="module", params=KUSTOMIZATIONS)
+@pytest.fixture(params=KUSTOMIZATIONS)
 def objects(request):
     return render(request.param)
 
 
 @pytest.mark.parametrize("version", ["1.30", "1.37"])
 def test_the_objects_fit_the_schemas(objects, version):
-    assert len(objects) >= 7
+    assert len(objects) >= 2
     for manifest in objects:
         kubernetes_validate.validate(manifest, version, strict=True)
 
 
-def test_every_selector_and_port_finds_the_pod(objects, image):
-    template = find(objects, "Deployment", "semel")["spec"]["template"]
-    [server] = template["spec"]["containers"]
-    ports = {port["name"]: port["containerPort"] for port in server["ports"]}
-    assert image.env["SEMEL_LISTEN"] == f"0.0.0.0:{ports['grpc']}"
-    assert image.env["SEMEL_OPS_LISTEN"] == f"0.0.0.0:{ports['ops']}"
-    for manifest in objects:
-        assert manifest["metadata"]["namespace"] == "semel"
-        spec = manifest.get("spec", {})
-        if selector := spec.get("selector") or spec.get("podSelector"):
-            assert selector.get("matchLabels", selector) == template["metadata"]["labels"]
-        for port in spec.get("ports", []):
-            assert ports[port["targetPort"]] == port["port"]
-
-
-def test_the_pod_is_confined_and_has_time_to_drain(objects, image):
+def test_every_container_has_an_image_and_semels_is_confined(objects):
     pod = pod_of(objects)
-    assert pod["securityContext"]["runAsUser"] == image.uid != 0
-    for spec in pod["containers"]:
-        assert spec["securityContext"]["readOnlyRootFilesystem"]
-        assert spec["resources"]["limits"]["memory"]
+    assert all(spec.get("image") for spec in pod.get("initContainers", []))
+    [spec] = pod["containers"]
+    assert spec["image"] == IMAGE
+    assert spec["securityContext"]["readOnlyRootFilesystem"]
+    assert spec["resources"]["limits"]["memory"]
+
+
+def test_every_selector_and_port_finds_the_pod(objects):
+    template = find(objects, "Deployment")["spec"]["template"]
+    [container] = template["spec"]["containers"]
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    assert template["metadata"]["annotations"]["prometheus.io/port"] == str(ports["ops"])
+    assert len({manifest["metadata"].get("namespace") for manifest in objects}) == 1
+    for spec in (manifest.get("spec", {}) for manifest in objects):
+        if selector := spec.get("selector") or spec.get("podSelector"):
+            labels = selector.get("matchLabels", selector)
+            assert labels.items() <= template["metadata"]["labels"].items()
+        assert {port["targetPort"] for port in spec.get("ports", [])} <= ports.keys()
+        for rule in spec.get("ingress", []):
+            assert {port["port"] for port in rule["ports"]} <= ports.keys()
+
+
+def test_the_server_has_time_to_drain():
+    pod = pod_of(render("kubernetes/base"))
     _, pause = pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
     assert pod["terminationGracePeriodSeconds"] > int(pause) + DRAIN
 
 
-@pytest.fixture
-def make_pod(image, certificates, closing):
-    """Returns a kustomization's server, not yet started."""
+@pytest.mark.skipif(
+    not find_program("kube-apiserver"), reason="`make all-tools` gets one only on x86-64 Linux"
+)
+def test_a_real_api_server_accepts_every_manifest(closing):
+    api = closing(ApiServer(closing(Etcd()), Certificates()))
+    api.kubectl("create", "namespace", "semel")
+    api.kubectl("label", "namespace", "semel", "pod-security.kubernetes.io/warn=restricted")
+    for name in KUSTOMIZATIONS:
+        api.kubectl("apply", "--warnings-as-errors", "--validate=strict", "-k", DEPLOY / name)
+    deployments = api.kubectl("get", "deployments", "--all-namespaces", "--output=name").split()
+    names = {name.partition("/")[2] for name in deployments}
+    assert names == {"semel", "semel-console", "semel-reconciler", "shop"}
 
-    def make(name, store, redis):
-        objects = render(name)
-        [config] = [manifest["data"] for manifest in objects if manifest["kind"] == "ConfigMap"]
-        digest = hashlib.sha256(TOKEN.encode()).hexdigest()
-        config["semel.toml"] = config["semel.toml"].replace("CHECKOUT_TOKEN_SHA256", digest)
-        secrets = {
-            "semel-stores": {"SEMEL_STORE": store, "SEMEL_REDIS": redis},
-            "semel-tls": {
-                "tls.crt": certificates.server.cert.read_text(),
-                "tls.key": certificates.server.key.read_text(),
-                "ca.crt": certificates.ca.read_text(),
-            },
-        }
-        [spec] = pod_of(objects)["containers"]
-        server = closing(contextlib.closing(container(image, objects, spec, secrets)))
-        # The process will listen on loopback. Its settings must also pass the rules beyond it.
-        flags = (argument.removeprefix("--").split("=") for argument in server.args[1:])
-        load({flag.replace("-", "_"): value for flag, value in flags}, server.deployed_env)
-        return server
-
-    return make
-
-
-@pytest.fixture
-def connect(certificates, closing):
-    def connect(server, namespace="payments", token=TOKEN, **options):
-        return closing(
-            semel.Client(
-                server.address, namespace=namespace, token=token, tls_ca=certificates.ca, **options
-            )
-        )
-
-    return connect
-
-
-def pay(client):
-    key = uuid.uuid4().hex
-    grant = client.claim(key, scope="", fingerprint="f")
-    client.complete(key, grant.token, semel.Result(body=b"paid"))
-    return key
-
-
-def test_the_pod_serves_and_stays_ready_without_either_store(
-    make_pod, make_postgres, make_redis, connect
-):
-    postgres, redis = make_postgres(), make_redis()
-    server = make_pod("base", postgres.create_database(), redis.url).start()
-    assert psutil.Process(server.pid).uids().effective != 0
-    [spec] = pod_of(render("base"))["containers"]
-    paths = [
-        spec[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "liveness", "readiness")
-    ]
-
-    def probes():
-        return [server.get(path)[0] for path in paths]
-
-    client = connect(server)
-    with pytest.raises(semel.AuthError):
-        pay(connect(server, token="another"))
-    key = pay(client)
-    eventually(lambda: client.claim(key, scope="", fingerprint="f") and redis.client.dbsize())
-    assert probes() == [200] * 3
-
-    postgres.stop()
-    with pytest.raises(semel.UnavailableError):
-        pay(connect(server, timeout=1))
-    assert client.claim(key, scope="", fingerprint="f").result.body == b"paid"
-    assert probes() == [200] * 3
-
-    postgres.start()
-    redis.stop()
-    key = eventually(lambda: pay(client), ignoring=semel.UnavailableError)
-    assert client.claim(key, scope="", fingerprint="f").result.body == b"paid"
-    assert probes() == [200] * 3
-    assert server.stop() == 0
-
-
-def test_the_two_regions_find_each_other(make_pod, postgres, redis, connect):
-    pods = {
-        region: make_pod(f"two-regions/{region}", postgres.create_database(), redis.url)
-        for region in ("us", "eu")
-    }
-    for pod in pods.values():
-        config = pod.directory / "etc/semel/config/semel.toml"
-        for region, peer in pods.items():
-            name = f"semel.{region}.internal:50051"
-            config.write_text(config.read_text().replace(name, peer.address))
-        assert ".internal" not in config.read_text()
-        pod.start()
-
-    def claim(region, namespace, key):
-        return (
-            connect(pods[region], namespace, timeout=30)
-            .claim(key, scope="", fingerprint="f")
-            .outcome
-        )
-
-    sticky = pay(connect(pods["us"], timeout=30))
-    assert claim("eu", "payments", sticky) is semel.Outcome.REPLAY
-    regional = pay(connect(pods["us"], "emails"))
-    assert claim("eu", "emails", regional) is semel.Outcome.ACQUIRED
+    # The schemas accept this one.
+    broken = find(render("kubernetes/base"), "Deployment")
+    broken["spec"]["template"]["spec"]["initContainers"] = [{"name": "migrate"}]
+    with pytest.raises(AssertionError, match="image: Required value"):
+        api.kubectl("apply", "--filename=-", input=yaml.safe_dump(broken))

@@ -53,7 +53,7 @@ class Certificates:
     ) -> KeyPair:
         """Sign a pair for 127.0.0.1 and `hosts`, good for either end. It replaces any of `name`."""
         key = ec.generate_private_key(ec.SECP256R1())
-        names = [x509.IPAddress(ipaddress.ip_address(HOST)), *map(x509.DNSName, hosts)]
+        names = [_alternative_name(host) for host in (HOST, *hosts)]
         uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         draft = (
@@ -88,6 +88,13 @@ class Certificates:
             key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
         )
         return pair
+
+
+def _alternative_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
 
 
 def _name(common_name: str) -> x509.Name:

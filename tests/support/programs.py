@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -32,3 +34,13 @@ def program(name: str) -> str:
     if allowed is not None and name not in allowed and not path.startswith(sys.prefix):
         raise AssertionError(f"this test's tier may not run {name}: see docs/development.md")
     return path
+
+
+@cache
+def go_tool(name: str) -> str:
+    """Build a program that sdks/go/tools/go.mod pins, and return its path."""
+    command = [program("go"), "-C", str(ROOT / "sdks/go/tools"), "tool", "-n", name]
+    env = os.environ | {"CGO_ENABLED": "0"}
+    return subprocess.run(
+        command, env=env, stdout=subprocess.PIPE, text=True, check=True
+    ).stdout.strip()

@@ -12,7 +12,5 @@ configMapGenerator:
   - name: semel
     files:
       - semel.toml
-images:
-  - name: semel
-    newName: registry.example.com/semel
-    newTag: 0.3.0
+components:
+  - ../image

@@ -8,10 +8,9 @@ import shlex
 import pytest
 
 from tests.support.daemon import run
-from tests.support.programs import ROOT, find_program, program
+from tests.support.programs import ROOT, go_tool
 
 README_ADDRESS = "127.0.0.1:50051"
-TOOLS = ["buf", *(["grpcurl"] if find_program("grpcurl") else [])]
 
 
 def readme_commands():
@@ -19,29 +18,24 @@ def readme_commands():
     return [shlex.split(block.replace("\\\n", "")) for block in blocks]
 
 
-def call(tool, words, address):
-    _, *options, target, method = words
+def call(words, address):
+    name, *options, target, method = words
     assert target == README_ADDRESS
-    if tool == "grpcurl":
-        command = [*options, address, method]
-    else:
-        plaintext, flag, data = options
-        assert (plaintext, flag) == ("-plaintext", "-d")
-        url = f"http://{address}/{method}"
-        command = ["curl", "--protocol", "grpc", "--http2-prior-knowledge", "-d", data, url]
-    return json.loads(run(program(tool), *command, env=os.environ | {"NO_PROXY": "127.0.0.1"}))
+    env = os.environ | {"NO_PROXY": "127.0.0.1"}
+    return json.loads(run(go_tool(name), *options, address, method, env=env))
 
 
-@pytest.mark.parametrize("tool", TOOLS)
-def test_the_readme_claims_completes_and_replays(tool, make_server):
+@pytest.mark.extended
+@pytest.mark.timeout(1200)  # it compiles grpcurl
+def test_the_readme_claims_completes_and_replays(make_server):
     address = make_server().address
-    claim, complete, claim_again = readme_commands()[:3]
+    claim, complete, claim_again = readme_commands()
 
-    grant = call(tool, claim, address)
+    grant = call(claim, address)
     assert grant["outcome"] == "OUTCOME_ACQUIRED"
-    done = call(tool, [word.replace("TOKEN", grant["token"]) for word in complete], address)
-    replay = call(tool, claim_again, address)
-    assert (replay["outcome"], replay["expiresAt"]) == ("OUTCOME_REPLAY", done["expiresAt"])
+    done = call([word.replace("TOKEN", grant["token"]) for word in complete], address)
+    replay = call(claim_again, address)
+    assert (replay["outcome"], replay["expires_at"]) == ("OUTCOME_REPLAY", done["expires_at"])
     assert replay["result"] == json.loads(complete[complete.index("-d") + 1])["result"]
 
 

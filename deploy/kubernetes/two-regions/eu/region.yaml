@@ -6,9 +6,6 @@ metadata:
 spec:
   template:
     spec:
-      initContainers:
-        - name: migrate
-          env: [{name: SEMEL_REGION, value: eu}]
       containers:
         - name: semel
           env: [{name: SEMEL_REGION, value: eu}]

@@ -1,0 +1,9 @@
+# Needs the server, and the Secret `semel-reconciler`. See docs/how-to/kubernetes.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: semel
+resources:
+  - deployment.yaml
+  - network-policy.yaml
+components:
+  - ../image
