@@ -26,7 +26,7 @@ def test_calls_count_by_caller_and_an_operators_name_adds_no_series(make_server,
     assert metric(server.ops_address, "semel_build_info", version=semel.__version__) == 1
 
 
-@pytest.mark.parametrize("records", [40, 2000])
+@pytest.mark.parametrize("records", [40, 6000])
 def test_stored_bytes_are_near_what_postgres_holds(
     records, postgres, database, make_server, connect
 ):

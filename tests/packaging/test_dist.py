@@ -120,7 +120,8 @@ def test_maven(dist, shell, tmp_path):
     (tmp_path / "pom.xml").write_text(pom)
     # An empty local repository, since the user's own may have Semel's jars from a checkout.
     maven = [program("mvn"), "-B", "-q", f"-Dmaven.repo.local={tmp_path}/repository"]
-    shell(*maven, "dependency:3.8.1:build-classpath", "-Dmdep.outputFile=classpath")
+    plugin = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1"
+    shell(*maven, f"{plugin}:build-classpath", "-Dmdep.outputFile=classpath")
     java = [program("java"), "-XX:TieredStopAtLevel=1", "-cp", (tmp_path / "classpath").read_text()]
     (tmp_path / "First.java").write_text(first_snippet("java", "java"))
     assert_charges_once(shell, *java, "First.java")

@@ -36,8 +36,6 @@ CENSUS_BYTES = 64 * MIB
 # The index of open records keeps dead entries until a vacuum, and a limit on rows does not bound
 # the walk over those. Reading a namespace in slices does. The slices also spread out a sample.
 SLICES = 16
-# The sample of each slice from which a namespace's size is estimated.
-SIZE_SAMPLE_ROWS = 32
 
 OPEN_STATES = ("in_progress", "in_doubt", "held")
 
@@ -114,15 +112,6 @@ class Scanner:
             return _decoded(page, namespace, max(page.rows) if more else None)
 
         return await self._reads.run(link, read)
-
-    async def sizes(self, link: StoreLink, span: IdRange) -> tuple[dict[bytes, int], bytes | None]:
-        """The bytes of the span's first rows by id, and the last id if there may be more."""
-        page = await self._reads.run(
-            link, partial(link.scan, *span, SIZE_SAMPLE_ROWS, open_only=False)
-        )
-        more = page.cut or len(page.rows) == SIZE_SAMPLE_ROWS
-        sizes = {record_id: len(row.body) for record_id, row in page.rows.items()}
-        return sizes, max(sizes) if more else None
 
     async def walk(
         self,
@@ -242,35 +231,24 @@ async def estimate(
     namespace: str,
     classify: Callable[[Record | None, int], Kind],
 ) -> tuple[Counter[Kind], bool]:
-    """How many records there are of each kind, and whether the counts are exact."""
+    """How many records there are of each kind, and whether the counts are exact.
+
+    Ids are hashes, so the start of each slice is a fair sample, and how far into the slice it
+    reaches says how many rows the slice has.
+    """
     totals: dict[Kind, float] = {}
     exact = True
     for span in slices(namespace):
         chunk = await scanner.read(link, namespace, span, open_only=False)
-        exact = exact and chunk.last is None
+        last_key, weight = b"", 1.0
+        if chunk.last is not None:
+            exact = False
+            last_key = chunk.last[KEY_HASH]
+            start = span.after.ljust(ID_BYTES, b"\0")[KEY_HASH]
+            reach = int.from_bytes(last_key) - int.from_bytes(start) + 1
+            weight = 2**64 / SLICES / reach
         for record_id, record in chunk.records.items():
             kind = classify(record, chunk.now)
-            totals[kind] = totals.get(kind, 0) + _weight(record_id, span, chunk.last)
+            # The last key ended the sample, perhaps with very many scopes. It stands for itself.
+            totals[kind] = totals.get(kind, 0) + (1 if record_id[KEY_HASH] == last_key else weight)
     return Counter({kind: round(total) for kind, total in totals.items()}), exact
-
-
-async def estimate_bytes(scanner: Scanner, link: StoreLink, policy: Policy) -> int:
-    """The size of a namespace's rows, without the store's own overhead."""
-    total = 0.0
-    for span in slices(policy.namespace):
-        sizes, last = await scanner.sizes(link, span)
-        total += sum(size * _weight(record_id, span, last) for record_id, size in sizes.items())
-    return round(total)
-
-
-def _weight(record_id: bytes, span: IdRange, last: bytes | None) -> float:
-    """How many rows a sampled row stands for. The sample is the start of a slice, up to `last`.
-
-    Ids are hashes, so that is a fair sample, and how far into the slice it reaches says how many
-    rows the slice has.
-    """
-    # The last key ended the sample, perhaps with very many scopes. It stands for itself.
-    if last is None or record_id[KEY_HASH] == last[KEY_HASH]:
-        return 1.0
-    start = span.after.ljust(ID_BYTES, b"\0")[KEY_HASH]
-    return 2**64 / SLICES / (int.from_bytes(last[KEY_HASH]) - int.from_bytes(start) + 1)

@@ -6,11 +6,11 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Generic, TypeVar
 
-from semel_server.core.commands import Policy
+from semel_server.core import codec
 from semel_server.core.errors import StoreError
-from semel_server.engine.store_link import StoreLink
+from semel_server.core.record import Record
 from semel_server.service.routes import Route
-from semel_server.service.survey import Scanner, estimate_bytes, take_census
+from semel_server.service.survey import Census, Scanner, estimate, take_census
 
 T = TypeVar("T")
 
@@ -20,18 +20,30 @@ _PATIENCE = 1.0
 _REUSE = 10
 _MAX_REUSE = 60.0
 # A namespace's size changes slowly, so it is reused for this many seconds.
-_SIZE_REUSE = 300.0
+_SIZE_REUSE = 600.0
 
 
 class StoreGauges:
     """The sources of the gauges that describe the whole store."""
 
     def __init__(self, scanner: Scanner, routes: Mapping[str, Route]) -> None:
-        self.open_records = _Measurement(scanner, routes, take_census, 0.0)
-        self.stored_bytes = _Measurement(scanner, routes, estimate_bytes, _SIZE_REUSE)
+        self.open_records = _Measurement(scanner, routes, _count_open, 0.0)
+        self.stored_bytes = _Measurement(scanner, routes, _estimate_bytes, _SIZE_REUSE)
 
     async def close(self) -> None:
         await asyncio.gather(self.open_records.close(), self.stored_bytes.close())
+
+
+async def _count_open(scanner: Scanner, route: Route) -> Census:
+    return await take_census(scanner, route.engine.link, route.policy)
+
+
+async def _estimate_bytes(scanner: Scanner, route: Route) -> int:
+    def size_of(record: Record | None, now: int) -> int:
+        return len(codec.encode(b"", record)) if record else 0
+
+    by_size, _ = await estimate(scanner, route.engine.link, route.policy.namespace, size_of)
+    return sum(size * records for size, records in by_size.items())
 
 
 class _Measurement(Generic[T]):
@@ -41,7 +53,7 @@ class _Measurement(Generic[T]):
         self,
         scanner: Scanner,
         routes: Mapping[str, Route],
-        measure: Callable[[Scanner, StoreLink, Policy], Awaitable[T]],
+        measure: Callable[[Scanner, Route], Awaitable[T]],
         min_reuse: float,
     ) -> None:
         self._scanner = scanner
@@ -85,9 +97,7 @@ class _Measurement(Generic[T]):
         min_reuse = self._min_reuse
         for name, route in local.items():
             try:
-                self._latest[name] = await self._measure(
-                    self._scanner, route.engine.link, route.policy
-                )
+                self._latest[name] = await self._measure(self._scanner, route)
             except StoreError:
                 self._latest.pop(name, None)
                 min_reuse = 0.0

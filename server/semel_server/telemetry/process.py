@@ -32,7 +32,7 @@ class MetricsPage(Collector):
         expiries = {}
         for watcher in watchers:
             for path, pem in watcher.in_use.items():
-                with suppress(ValueError):  # a private key
+                with suppress(ValueError, x509.InvalidVersion):  # such as a private key
                     expiries[str(path)] = _expiry(pem)
         yield gauge("semel_build_info", "Always 1.", "version", {semel.__version__: 1})
         yield gauge(
