@@ -42,3 +42,8 @@ async def test_a_named_authority_needs_no_key_usage_or_key_id(url, sparse, open_
 async def test_another_authority_is_still_refused(url, certificates, open_front):
     with pytest.raises(ConfigError, match="not trusted"):
         await open_front(f"{url}?ssl_ca_certs={certificates.ca}")
+
+
+async def test_a_url_without_the_tls_that_redis_wants_is_refused(url, open_front):
+    with pytest.raises(ConfigError, match="wants TLS"):
+        await open_front(url.replace("rediss:", "redis:"))

@@ -65,6 +65,7 @@ class Node:
         self._options = options
         self._idle: list[Connection] = []
         self._generation = 0
+        self._has_answered = False
 
     async def call(self, commands: Sequence[Command], seconds: float) -> list[Any]:
         """A reply to each command, an error reply as a ResponseError. Or else StoreError."""
@@ -97,8 +98,12 @@ class Node:
             else:
                 raise
             await self.disconnect()
+            # Its subclasses, such as a wrong login, are answers.
+            if type(error) is exceptions.ConnectionError and await self._wants_tls(seconds):
+                failure = MisconfiguredError(f"{self.name}: it wants TLS; write rediss for redis")
             raise failure from None
         watchdog.cancel()
+        self._has_answered = True
         if generation == self._generation:
             self._idle.append(connection)
         else:
@@ -139,6 +144,21 @@ class Node:
             if code not in _PASSING:
                 return MisconfiguredError(message)
         return StoreError(message)
+
+    async def _wants_tls(self, seconds: float) -> bool:
+        """Whether a Redis that has never answered a plain connection offers a certificate.
+
+        Such a Redis only hangs up, which looks like an outage.
+        """
+        if self._has_answered or "ssl_check_hostname" in self._options:
+            return False
+        trusts_nobody = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # So no handshake succeeds.
+        try:
+            async with asyncio.timeout(seconds):
+                await asyncio.open_connection(*self.address, ssl=trusts_nobody)
+        except OSError as error:
+            return isinstance(error, ssl.SSLCertVerificationError)
+        return False
 
     def _new_connection(self) -> Connection:
         kind = SSLConnection if "ssl_check_hostname" in self._options else Connection
