@@ -20,8 +20,7 @@ protoc = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
 
 .PHONY: help serve gateway console demo install tools all-tools test-fast test test-all test-citus \
 	lint format generate check-generated lint-sdks conformance chaos ledger simulate soak bench \
-	constraints
-.PHONY: dist image version
+	constraints dist image version
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile

@@ -3,6 +3,8 @@
 import fcntl
 import os
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -12,11 +14,18 @@ SDKS = ROOT / "sdks"
 BUILD = ROOT / "build" / "sdks"
 
 
-def make(*arguments: str, env: dict[str, str] | None = None) -> None:
-    """Runs a target of sdks/Makefile. Test workers take turns, since they share what it builds."""
+@contextmanager
+def build_lock() -> Iterator[None]:
+    """Makes test workers take turns, since they share the output and Maven's local repository."""
     BUILD.mkdir(parents=True, exist_ok=True)
     with (BUILD / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def make(*arguments: str, env: dict[str, str] | None = None) -> None:
+    """Runs a target of sdks/Makefile."""
+    with build_lock():
         done = subprocess.run(
             [program("make"), "--silent", "-C", SDKS, *arguments],
             # The flags of a make that is running the tests are not meant for this one.

@@ -194,7 +194,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: page}
             exp_annotations:
-              summary: The settings file was refused, so a token that it revokes still works.
+              summary: The settings file was refused, so a token that it revokes may still work.
 
   - interval: 1m
     input_series:

@@ -90,7 +90,7 @@ groups:
         for: 1m
         labels: {severity: page}
         annotations:
-          summary: The settings file was refused, so a token that it revokes still works.
+          summary: The settings file was refused, so a token that it revokes may still work.
 
       - alert: SemelRecordsStuck
         expr: max by (namespace) (idempotency_open_record_age_seconds{state="in_progress"}) > 900

@@ -10,6 +10,7 @@ import pytest
 
 import semel
 from scripts.version import COPIES, SOURCE
+from sdks.builds import build_lock
 from tests.packaging.clone import ENV, make
 from tests.support.daemon import run
 from tests.support.programs import ROOT, program
@@ -38,7 +39,8 @@ def tools_env():
 @pytest.fixture(scope="module")
 def dist(clone, tmp_path_factory):
     """The packages, once the clone that built them has gone."""
-    run(*make(clone, "dist"), env=tools_env())
+    with build_lock():
+        run(*make(clone, "dist"), env=tools_env())
     assert run(program("git"), "-C", clone, "status", "--porcelain") == ""
     moved = (clone / "dist").rename(tmp_path_factory.mktemp("packages") / "dist")
     shutil.rmtree(clone)

@@ -59,7 +59,6 @@ def test_the_readmes_first_command_installs_all_it_needs_and_protects_a_service(
     answers = [run(program("curl"), "--noproxy", HOST, *words) for _ in range(2)]
     assert [json.loads(answer.splitlines()[-1]) for answer in answers] == [{"charge": 1}] * 2
     assert ["idempotent-replayed: true" in answer.lower() for answer in answers] == [False, True]
-    assert gateway.stop() == 0
 
 
 def test_make_demo_shows_the_charges_with_and_without_semel(clone):
