@@ -9,6 +9,7 @@ import uuid
 from typing import LiteralString
 
 import semel
+from benchmarks.fill import filled
 from semel.fingerprint import value_fingerprint
 from tests.support.postgres import Postgres
 from tests.support.redis import Redis
@@ -24,6 +25,7 @@ POSTGRES = {"autovacuum": "off", "checkpoint_timeout": "1h", "max_wal_size": "10
 QUIET = ["--log-level", "warning"]
 
 _FIRST_CALL = "WAL of a first call, pages already changed"
+_AFTER_A_CHECKPOINT = "WAL of a first call, just after a checkpoint"
 _WHOLE_LIFE = "WAL of a first call and its tombstone"
 
 
@@ -43,8 +45,8 @@ def first_calls(client: semel.Client, count: int) -> None:
 
 
 class Database:
-    def __init__(self, postgres: Postgres) -> None:
-        self.url = postgres.create_database()
+    def __init__(self, postgres: Postgres, url: str = "") -> None:
+        self.url = url or postgres.create_database()
         self._postgres = postgres
 
     def run(self, sql: LiteralString) -> None:
@@ -77,12 +79,26 @@ def records(postgres: Postgres, count: int) -> dict[str, float]:
         sizes = database.sizes("Postgres record")
         sizes[_FIRST_CALL] = (database.wal() - wal) / count
         sizes["Redis copy"] = (_memory(redis) - memory) / _keys(redis)
-        # So few keys seldom share a page of the primary key, as in a table far larger than this.
-        database.run("CHECKPOINT")
-        wal = database.wal()
-        first_calls(client, BATCH)
-        sizes["WAL of a first call, just after a checkpoint"] = (database.wal() - wal) / BATCH
+        sizes[_AFTER_A_CHECKPOINT] = _wal_after_a_checkpoint(database, client)
     return sizes
+
+
+def large_table(count: int) -> dict[str, float]:
+    """In a large table, new keys seldom share a page of any index."""
+    with (
+        filled(count) as postgres,
+        SemelServer(postgres.start().url(), flags=QUIET) as server,
+        semel.Client(server.address) as client,
+    ):
+        wal = _wal_after_a_checkpoint(Database(postgres, postgres.url()), client)
+    return {f"{_AFTER_A_CHECKPOINT}, among {count:,} records": wal}
+
+
+def _wal_after_a_checkpoint(database: Database, client: semel.Client) -> float:
+    database.run("CHECKPOINT")
+    wal = database.wal()
+    first_calls(client, BATCH)
+    return (database.wal() - wal) / BATCH
 
 
 def tombstones(postgres: Postgres, count: int) -> dict[str, float]:
@@ -127,6 +143,7 @@ def main() -> None:
     count = max(parser.parse_args().records // ROUNDS, 1) * ROUNDS
     with Postgres(POSTGRES) as postgres:
         sizes = records(postgres, count) | tombstones(postgres, count) | redis_store(count)
+    sizes |= large_table(20 * count)
     sizes["WAL of a tombstone"] = sizes.pop(_WHOLE_LIFE) - sizes[_FIRST_CALL]
     print(f"| Of {count:,} keys, each | Bytes |\n|---|---:|")
     for name, size in sorted(sizes.items()):

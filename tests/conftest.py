@@ -1,6 +1,7 @@
 """Fixtures for real servers. Shared ones last the whole run; break only those from a factory."""
 
 from contextlib import ExitStack
+from unittest.mock import patch
 
 import pytest
 
@@ -8,7 +9,7 @@ from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
 from semel_server.app.background import BackgroundServer
 from semel_server.config import Config
 from tests.support.certificates import Certificates
-from tests.support.citus import Citus
+from tests.support.citus import Citus, shared_shard_urls
 from tests.support.patient import patient_timings
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
@@ -28,6 +29,14 @@ BACKENDS = {
     },
     "redis-store": lambda get: {"store": get("new_redis")().url},
 }
+
+# The same with every namespace in shards, for the modules that ask for EVERY_BACKEND.
+SHARDED = {
+    "shards": lambda get: get("same_shards_for_all") or BACKENDS["postgres+redis"](get),
+    "citus": lambda get: {"store": get("closing")(Citus()).url},
+}
+EVERY_BACKEND = [*BACKENDS, pytest.param("shards", marks=pytest.mark.extended)]
+ON_CITUS = pytest.param("citus", marks=pytest.mark.citus)
 
 # A busy disk can hold a commit past the server's timeout. Only a power cut would need the flush.
 NO_FLUSH = {"fsync": "off"}
@@ -82,6 +91,13 @@ def closing():
         yield stack.enter_context
 
 
+@pytest.fixture(scope="module")
+def same_shards_for_all():
+    """Namespaces share their shards, as on other backends they share a store. It saves CPU."""
+    with patch("semel_server.app.stores.shard_urls", shared_shard_urls):
+        yield
+
+
 @pytest.fixture
 def make_postgres(closing):
     return lambda settings=None: closing(Postgres(NO_FLUSH | (settings or {})))
@@ -111,7 +127,7 @@ def backend(request):
 @pytest.fixture(scope="module")
 def storage(request, backend):
     """The `store` and `redis` settings of a fresh backend."""
-    return BACKENDS[backend](request.getfixturevalue)
+    return (BACKENDS | SHARDED)[backend](request.getfixturevalue)
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from tests.faults import checker, history
+from tests.faults import checker, citus_faults, history  # noqa: F401 (it registers faults)
 from tests.faults.cluster import Cluster
 from tests.faults.faults import FAULTS, Fault
 from tests.faults.history import Status
@@ -94,7 +94,11 @@ def run(plan: Plan, say: Callable[[str], None]) -> Report:
 def _inject(plan: Plan, cluster: Cluster, report: Report, say: Callable[[str], None]) -> None:
     dice = Random(plan.seed)
     probe = Probe(cluster.addresses, cluster.cleanup)
-    probe.time_to_service()
+
+    def every_shard_serves() -> bool:
+        return cluster.store.shards == 1 or cluster.all_stores_serve()
+
+    probe.time_to_service(every_shard_serves)
     started = time.monotonic()
 
     def complain(problem: str) -> None:
@@ -113,11 +117,12 @@ def _inject(plan: Plan, cluster: Cluster, report: Report, say: Callable[[str], N
         names = " + ".join(fault.name for fault in faults)
         say(f"{report.seconds:4.0f} s {answered:>10,} operations  {names}")
         struck, alarms = time.monotonic(), _alarms(cluster)
+        cluster.one_fault = len(faults) == 1
         with ExitStack() as active:
             for fault in faults:
                 active.enter_context(fault.inject(cluster, dice))
             time.sleep(dice.choice(_FAULT_LENGTHS))
-        back_in = probe.time_to_service()
+        back_in = probe.time_to_service(every_shard_serves)
         if any(fault.target in ("server", "store", "regions") for fault in faults):
             cluster.known.cut_off.append(Period(struck, time.monotonic()))
         for fault in faults:

@@ -46,6 +46,8 @@ class Cluster:
         self.cleanup = cleanup
         self.mutant = mutant
         self.known = Circumstances()
+        # Whether the fault that is striking has no other beside it.
+        self.one_fault = False
         self.store = SETUPS[setup](cleanup)
         self.redis = cleanup.enter_context(Redis())
         self.callers: list[Caller] = []
@@ -79,17 +81,29 @@ class Cluster:
         self._clock.set(offset)
         eventually(lambda: abs(_clock_error(self._skewed) - offset) < 30, what="the clock to step")
 
-    def finding(self) -> object:
-        """What `semel recover` finds that the store has lost, if anything."""
+    def stores_with_losses(self) -> list[str]:
+        """Those in which `semel recover` finds that writes were lost."""
         shown = subprocess.run(self._recover("--json"), capture_output=True, check=False).stdout
-        return json.loads(shown)["main"].get("finding")
+        return [name for name, report in json.loads(shown).items() if report.get("finding")]
 
-    def recover(self, *flags: str) -> None:
-        run(*self._recover(*flags))
+    def accept_losses(self) -> None:
+        """Shards find their losses one by one, so there it goes on until all of them serve."""
 
-    def _recover(self, *flags: str) -> list[str]:
-        stores = "--store", self.store.url, "--redis", self.redis.url
-        return [sys.executable, "-m", "semel_server", "recover", *stores, *flags]
+        def accept() -> bool:
+            for name in {name.partition("/")[0] for name in self.stores_with_losses()}:
+                run(*self._recover("--accept-loss", "--only", name, "--reason", "a drill"))
+            return self.store.shards == 1 or not self.one_fault or self.all_stores_serve()
+
+        eventually(accept, 90, what="every shard's loss to be accepted")
+
+    def all_stores_serve(self) -> bool:
+        return all(node.server.get("/readyz")[1] == "ready\n" for node in self.nodes)
+
+    def _recover(self, *flags: str) -> list[str | Path]:
+        settings: list[str | Path] = ["--store", self.store.url, "--redis", self.redis.url]
+        if self.store.shards > 1:
+            settings += ["--config", self.nodes[0].server.directory / "semel.toml"]
+        return [sys.executable, "-m", "semel_server", "recover", *settings, *flags]
 
     def last_words(self) -> str:
         """The end of each log, to explain a run that could not go on."""
@@ -97,13 +111,13 @@ class Cluster:
         return "".join(f"\n--- {d.name}\n{d.log()[-1500:]}" for d in daemons + self.callers if d)
 
     def _node(self, mutant: str | None, store: str | None) -> Node:
-        enter = self.cleanup.enter_context
+        enter, shards = self.cleanup.enter_context, self.store.shards
         to_redis = enter(Proxy(self.redis.address))
         module = ["tests.faults.mutants", mutant] if mutant else ["semel_server"]
         server = SemelServer(
             store,
             to_redis.reroute(self.redis.url),
-            config=_namespaces(""),
+            config=_namespaces(f"shards = {shards}\n" if shards > 1 else ""),
             flags=["--log-level", "error"],
             env=self._env,
             launcher=[sys.executable, "-m", *module],

@@ -32,7 +32,7 @@ class Fault(NamedTuple):
 FAULTS: dict[str, Fault] = {}
 
 POSTGRES = ("postgres", "pgbouncer", "regions")
-_NETWORKED = (*POSTGRES, "redis")
+_NETWORKED = (*POSTGRES, "redis", "citus")
 
 
 def fault(

@@ -34,7 +34,7 @@ def loss(setups: Collection[str]) -> Callable[[Steps], Steps]:
     return register
 
 
-def _gone_back(cluster: Cluster, since: float, go_back: Callable[[], None]) -> Iterator[None]:
+def gone_back(cluster: Cluster, since: float, go_back: Callable[[], None]) -> Iterator[None]:
     """Loses the writes made `since`, and has an operator accept that once the fault ends."""
     time.sleep(_DOOMED)
     intact_until = time.monotonic()
@@ -45,9 +45,9 @@ def _gone_back(cluster: Cluster, since: float, go_back: Callable[[], None]) -> I
         time.sleep(_UNNOTICED)
         cluster.known.losses.append(Loss(lost, intact_until, time.monotonic()))
         return
-    eventually(cluster.finding, 60, what="the loss to be noted in the store")
+    eventually(cluster.stores_with_losses, 60, what="the loss to be noted in the store")
     cluster.known.losses.append(Loss(lost, intact_until, time.monotonic()))
-    cluster.recover("--accept-loss", "--reason", "a drill")
+    cluster.accept_losses()
 
 
 @loss(setups=POSTGRES)
@@ -56,7 +56,7 @@ def stale_standby_promoted(cluster: Cluster, dice: Random) -> Iterator[None]:
     store.standby.kill()
     store.primary.sql("ALTER SYSTEM RESET synchronous_standby_names")
     store.primary.sql("SELECT pg_reload_conf()")
-    yield from _gone_back(cluster, since, store.fail_over)
+    yield from gone_back(cluster, since, store.fail_over)
 
 
 @loss(setups=POSTGRES)
@@ -65,7 +65,7 @@ def backup_restored(cluster: Cluster, dice: Random) -> Iterator[None]:
     postgres, since = cluster.store.primary, time.monotonic()
     url = postgres.url(DATABASE)
     dump = postgres.dump(url)
-    yield from _gone_back(cluster, since, lambda: postgres.restore(dump, url))
+    yield from gone_back(cluster, since, lambda: postgres.restore(dump, url))
     dump.unlink()
 
 
@@ -104,7 +104,7 @@ def snapshot_restored(cluster: Cluster, dice: Random) -> Iterator[None]:
         saved.rename(log)
         redis.start()
 
-    yield from _gone_back(cluster, since, go_back)
+    yield from gone_back(cluster, since, go_back)
 
 
 @loss(setups=["sqlite"])
@@ -113,7 +113,7 @@ def file_replaced(cluster: Cluster, dice: Random) -> Iterator[None]:
     backup = path.with_name("backup")
     with closing(sqlite3.connect(path)) as live, closing(sqlite3.connect(backup)) as copy:
         live.backup(copy)
-    yield from _gone_back(cluster, since, lambda: shutil.move(backup, path))
+    yield from gone_back(cluster, since, lambda: shutil.move(backup, path))
 
 
 def _stepped(offset: int, cluster: Cluster, dice: Random) -> Iterator[None]:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -31,26 +31,28 @@ class Probe:
         channels = [grpc.insecure_channel(address, CHANNEL_OPTIONS) for address in addresses]
         self._stubs = [IdempotencyServiceStub(cleanup.enter_context(c)) for c in channels]
 
-    def time_to_service(self) -> float:
-        """Seconds until every server has granted a new key and stored its result."""
+    def time_to_service(self, also: Callable[[], bool] = lambda: True) -> float:
+        """Seconds until every server has granted a new key and stored its result, and `also`."""
         started = time.monotonic()
         waiting = list(self._stubs)
 
         def all_serve() -> bool:
-            while waiting and _serves(waiting[-1]):
+            while waiting and serves(waiting[-1]):
                 waiting.pop()
-            return not waiting
+            return not waiting and also()
 
         eventually(all_serve, PATIENCE, ignoring=grpc.RpcError, what="service to come back")
         return time.monotonic() - started
 
 
-def _serves(stub: IdempotencyServiceStub) -> bool:
-    key = uuid.uuid4().hex
-    grant = stub.Claim(pb.ClaimRequest(key=key, fingerprint="probe"), timeout=_PROBE_TIMEOUT)
+def serves(stub: IdempotencyServiceStub, namespace: str = "", key: str = "") -> bool:
+    key = key or uuid.uuid4().hex
+    claim = pb.ClaimRequest(namespace=namespace, key=key, fingerprint="probe")
+    grant = stub.Claim(claim, timeout=_PROBE_TIMEOUT)
     if grant.outcome != pb.OUTCOME_ACQUIRED:
         return False
-    stub.Complete(pb.CompleteRequest(key=key, token=grant.token), timeout=_PROBE_TIMEOUT)
+    complete = pb.CompleteRequest(namespace=namespace, key=key, token=grant.token)
+    stub.Complete(complete, timeout=_PROBE_TIMEOUT)
     return True
 
 

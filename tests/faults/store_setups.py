@@ -5,6 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from tests.support import janitor
+from tests.support.citus import Citus
 from tests.support.daemon import run
 from tests.support.faketime import SteppingClock
 from tests.support.pgbouncer import PgBouncer
@@ -30,6 +31,8 @@ class StoreSetup:
 
     url: str
     address = ""
+    # How many each namespace has.
+    shards = 1
 
     def __init__(self, cleanup: ExitStack) -> None:
         self.cleanup = cleanup
@@ -125,6 +128,18 @@ class BehindPgBouncer(OnPostgres):
         self._behind.target = address
 
 
+class OnCitus(StoreSetup):
+    """A coordinator, which has the main store, and two workers."""
+
+    shards = 2
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        super().__init__(cleanup)
+        self.citus = cleanup.enter_context(Citus(2, {"checkpoint_timeout": "30s"}))
+        self.primary = self.citus.coordinator
+        self.url, self.address = f"{self.citus.url}?sslmode=disable", self.primary.address
+
+
 def postgres_program(name: str) -> Path:
     return Path(program("postgres")).resolve().with_name(name)
 
@@ -136,4 +151,5 @@ SETUPS: dict[str, type[StoreSetup]] = {
     "sqlite": OnSqlite,
     "redis": OnRedis,
     "regions": OnPostgres,
+    "citus": OnCitus,
 }

@@ -9,7 +9,7 @@ from semel_server.stores import sieve, sweeps
 from semel_server.stores.postgres import search as postgres_search
 from semel_server.stores.sealed import Keyring
 from semel_server.stores.sqlite import search as sqlite_search
-from tests.conftest import BACKENDS
+from tests.conftest import BACKENDS, EVERY_BACKEND, ON_CITUS, SHARDED
 from tests.ops.helpers import serve
 from tests.support import release
 
@@ -37,7 +37,7 @@ def listed(api, **wanted):
 
 
 @pytest.mark.parametrize("keys", [[], [NEW]], ids=["unsealed", "sealed"])
-@pytest.mark.parametrize("kind", ["sqlite", "postgres+redis", "redis-store"])
+@pytest.mark.parametrize("kind", [*(it for it in EVERY_BACKEND if it != "postgres"), ON_CITUS])
 def test_only_the_accounts_records_are_read(
     request, kind, keys, closing, connect, semel, monkeypatch
 ):
@@ -45,8 +45,9 @@ def test_only_the_accounts_records_are_read(
     monkeypatch.setattr(survey, "ROWS_PER_READ", 2)
     monkeypatch.setattr(survey, "IDS_PER_SEARCH", 3)
     monkeypatch.setattr(survey, "SEARCH_SECONDS", 0)
-    store = BACKENDS[kind](request.getfixturevalue)["store"]
-    server = closing(serve(store=store, encryption_keys=keys))
+    store = (BACKENDS | SHARDED)[kind](request.getfixturevalue)["store"]
+    namespaces = {"default": {"shards": 3}} if kind in SHARDED else {}
+    server = closing(serve(store=store, encryption_keys=keys, namespaces=namespaces))
     api = connect(server)
     ours = fill(api)
 

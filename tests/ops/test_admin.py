@@ -12,15 +12,23 @@ from semel.v1 import idempotency_pb2 as pb
 from semel_server.core.record import record_id
 from semel_server.service.admin import paging
 from semel_server.stores.base import Write
+from tests.conftest import EVERY_BACKEND, SHARDED
 from tests.ops.helpers import SHORT_LEASE, Api, metric, refusal, serve
 from tests.support.waiting import eventually
 
 NAMES = [f"n{number}" for number in range(24)]
 
 
+@pytest.fixture(scope="module", params=EVERY_BACKEND)
+def backend(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def server_settings():
-    return {"namespaces": {name: {} for name in NAMES} | {"brief": {"retention": "1s"}}}
+def server_settings(backend):
+    # Three shards do not meet where the slices of a scan do.
+    each = {"shards": 3} if backend in SHARDED else {}
+    return {"namespaces": dict.fromkeys(NAMES, each) | {"brief": each | {"retention": "1s"}}}
 
 
 @pytest.fixture(scope="module")
@@ -140,7 +148,7 @@ def test_a_large_namespace_is_read_in_bounded_pages_and_sampled(api, monkeypatch
 
 
 def test_scans_never_overlap(api, grpc_server, monkeypatch):
-    link = grpc_server.server.engines[0].link
+    link = grpc_server.server.routes[api.namespace].links[0]
     scan, running, seen = link.scan, [], []
 
     async def watched(*args, **options):
@@ -174,8 +182,8 @@ def test_replies_hold_no_secrets_and_listings_no_payloads(api):
 
 def test_a_corrupt_record_does_not_break_a_listing(api, grpc_server):
     api.finish("good")
-    link = grpc_server.server.engines[0].link
     bad = record_id(api.namespace, "", "bad")
+    link = grpc_server.server.routes[api.namespace].shard_of(bad).engine.link
     grpc_server.call(link.write([Write(bad, 0, b"rubbish", 2**52, True)], link.now()))
     page = api.list()
     assert ([entry.key for entry in page.entries], page.corrupt_ids) == (["good"], [bad.hex()])

@@ -26,11 +26,12 @@ def _seeds(text):
     return seeds
 
 
-def _one(mutant, rounds, seed, *, tracing=False):
+def _one(mutant, rounds, sharded, seed, *, tracing=False):
     began = time.process_time()
     try:
         with mutated(mutant):
-            return simulate(seed, rounds=rounds, tracing=tracing), time.process_time() - began
+            outcome = simulate(seed, rounds=rounds, tracing=tracing, sharded=sharded)
+            return outcome, time.process_time() - began
     except Exception as error:
         error.add_note(f"in seed {seed}")
         raise
@@ -43,9 +44,10 @@ def main():
     option("--jobs", type=int, default=1, help="processes to share the seeds among")
     option("--rounds", type=int, default=ROUNDS, help="rounds of faults in each seed")
     option("--mutant", choices=MUTANTS, help="take a safeguard out of the servers")
+    option("--sharded", action="store_true", help="strike one of a namespace's two shards")
     option("--trace", action="store_true", help="print the first seed's trace, even if it passes")
     given = parser.parse_args()
-    one = partial(_one, given.mutant, given.rounds)
+    one = partial(_one, given.mutant, given.rounds, given.sharded)
     # The collector would otherwise spend much of the run on the imported modules.
     gc.freeze()
     gc.set_threshold(50_000)

@@ -28,6 +28,7 @@ class Sender:
     """Stands in for gRPC, and records every request."""
 
     def __init__(self, deployment):
+        self.sharded = deployment.world.sharded
         self.operations = []
         # Whether the network between callers and servers loses and delays messages.
         self.lossy = False
@@ -160,6 +161,8 @@ class Callers(Workload):
     def _pick_key(self):
         dice, keys = self._random, self._keys
         if not keys or self._chance(0.35):
-            keys.append(Key(dice.choice(list(NAMESPACES)), f"pay:account-{len(keys)}", "order"))
+            # Of two shards, "charge" is in the one that faults strike, and "order" in the other.
+            name = "charge" if self.sender.sharded and len(keys) % 4 else "order"
+            keys.append(Key(dice.choice(list(NAMESPACES)), f"pay:account-{len(keys)}", name))
             return keys[-1]
         return dice.choice(keys[-2:] if self._chance(0.6) else keys)

@@ -9,8 +9,8 @@ from functools import partial
 from typing import NamedTuple
 
 from semel_server.app.recovery import OperatorDecision, decide
-from semel_server.app.transfer.exporting import export_store
-from semel_server.app.transfer.importing import Importer
+from semel_server.app.transfer.exporting import export_stores
+from semel_server.app.transfer.importing import Export, Importer
 from semel_server.app.transfer.rows import TransferError
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.stores.sealed import Keyring
@@ -250,11 +250,12 @@ async def old_export_imported(run):
     database.clock = exported.clock
     database.create()
     with suppress(TransferError):  # its clock is out
-        await export_store(store_of(exported), file, lambda *_: None)
+        await export_stores([store_of(exported)], file, lambda *_: None)
     yield
     if file.getvalue():
         file.seek(0)
-        await Importer(store_of(database), Keyring([]), lambda *_: None, print).run(file)
+        importer = Importer([store_of(database)], Keyring([]), lambda *_: None, print)
+        await importer.run(Export.of(file))
         database.commits = exported.commits
         _readdress(run, database)
 

@@ -136,6 +136,10 @@ class Oracle:
         world, status, key = self._world, operation.answer.status, operation.request.key
         if server.deployment is not self.production or self.time_lost_at < math.inf:
             return
+        if not self.production.holds(key):
+            if any(link.finding for link in server.routing.links[:-1]):
+                world.complain("a_loss_stops_one_shard", f"{server.name} stopped a sound store")
+            return
         true_time = self.production.database.clock() - self.production.clock_error * 1e6
         if server.link.up and abs(error := (server.link.now() - true_time) / 1e6) > 60:
             world.complain("time_is_steady", f"{server.name} is {error:.0f} s ahead")

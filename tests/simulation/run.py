@@ -5,6 +5,7 @@ import logging
 import math
 from collections import Counter
 from typing import NamedTuple
+from unittest.mock import patch
 
 from semel_server.app.recovery import OperatorDecision, RecoveryError, decide
 from semel_server.trust.notes import Standing
@@ -16,6 +17,7 @@ from tests.faults.workload import NAMESPACES
 from tests.simulation.callers import Callers
 from tests.simulation.faults import FAULTS
 from tests.simulation.world import Deployment, World
+from tests.support.citus import shared_shard_urls
 
 ROUNDS = 3
 # In seconds: how long after the faults every server must serve again, the operator's turn included.
@@ -32,14 +34,15 @@ class Outcome(NamedTuple):
     trace: list[str]
 
 
-def simulate(seed, *, rounds=ROUNDS, tracing=False):
-    world = World(seed, tracing=tracing)
+def simulate(seed, *, rounds=ROUNDS, tracing=False, sharded=False):
+    world = World(seed, tracing=tracing, sharded=sharded)
     run, logger = Run(world), logging.getLogger("semel_server")
     before = logger.handlers, logger.propagate, logger.level
     logger.handlers, logger.propagate = [_Listener(world)], False
     logger.setLevel(logging.INFO if tracing else logging.ERROR)
     try:
-        world.scheduler.run(world.loop.create_task(run.play(rounds)))
+        with patch("semel_server.app.stores.shard_urls", shared_shard_urls):
+            world.scheduler.run(world.loop.create_task(run.play(rounds)))
     finally:
         logger.handlers = [logging.NullHandler()]
         problems = world.problems + [("no_crash", error) for error in world.scheduler.errors]
@@ -69,6 +72,11 @@ class Run:
         self.backups = []
         needs_redis = () if world.redis else ("redis", "other")
         self._faults = [fault for fault in FAULTS if fault.target not in needs_redis]
+        if world.sharded:
+            # The other deployments have no shards, and a start on an emptied shard is refused.
+            self._faults = [
+                it for it in self._faults if it.target != "other" and it.name != "store_emptied"
+            ]
         # Each run leans towards a few kinds of fault, so that they meet and recur.
         self._weights = [it.weight * world.dice.choice((0.2, 1, 1, 6)) for it in self._faults]
 

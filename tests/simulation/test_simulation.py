@@ -8,12 +8,14 @@ import sys
 
 import pytest
 
+from semel_server.app.recovery import OperatorDecision, decide
+from semel_server.trust.recovery import Choice
 from tests.faults.history import Key, Kind, Request, Status
 from tests.simulation.callers import Sender
 from tests.simulation.mutants import MUTANTS, mutated
 from tests.simulation.oracle import Excuse
 from tests.simulation.run import simulate
-from tests.simulation.world import Deployment, World
+from tests.simulation.world import Deployment, Server, World
 from tests.support.daemon import run
 from tests.support.programs import ROOT
 
@@ -46,6 +48,52 @@ RARE_SEEDS = {"always_alone": [955]}
 )
 def test_fixed_seeds_break_no_rule(seeds):
     assert {seed: found for seed in seeds if (found := simulate(seed).problems)} == {}
+
+
+@pytest.mark.parametrize(
+    "seeds",
+    [
+        pytest.param(range(10), marks=pytest.mark.fast),
+        pytest.param(range(10, 110), marks=pytest.mark.extended),
+    ],
+    ids=str,
+)
+def test_fixed_seeds_break_no_rule_on_shards(seeds):
+    assert {n: found for n in seeds if (found := simulate(n, sharded=True).problems)} == {}
+
+
+@pytest.mark.extended
+def test_a_shards_unnoticed_loss_is_caught():
+    with mutated("no_check_for_lost_writes"):
+        found = (rule for seed in range(200) for rule, _ in simulate(seed, sharded=True).problems)
+        assert "no_grant_from_a_store_that_went_back" in found
+
+
+@pytest.mark.fast
+def test_a_server_may_start_at_any_moment_of_a_clones_renaming():
+    world = World(0)
+    deployment = Deployment(world, "clone", 1)
+
+    async def play():
+        await asyncio.sleep(10)
+        lookout = deployment.lookout()
+        put_note = lookout.store.put_note
+
+        async def start_a_server_after(*note):
+            written = await put_note(*note)
+            deployment.servers.append(Server(deployment, "latecomer"))
+            await asyncio.sleep(8)
+            return written
+
+        lookout.store.put_note = start_a_server_after
+        await decide(lookout, OperatorDecision(Choice.AS_NEW_STORE, "ops", "staging"))
+        await asyncio.sleep(10)
+
+    world.scheduler.run(world.loop.create_task(play()))
+    troubles = [it.routing.troubles() for it in deployment.servers if it.ready]
+    world.scheduler.close()
+    assert troubles == [[]] * len(deployment.servers)
+    assert len(troubles) > 5
 
 
 @pytest.mark.extended

@@ -12,24 +12,29 @@ from semel_server.config import Config
 from semel_server.core.errors import StoreError
 from semel_server.core.machine import Machine
 from semel_server.core.observer import Observer
+from semel_server.core.record import record_id
 from semel_server.core.timings import Timings
 from semel_server.service.admin import AdminService
 from semel_server.service.dispatch import Dispatcher
 from semel_server.service.regions import Regions
 from semel_server.service.survey import Scanner
 from semel_server.stores.sealed import Keyring
+from semel_server.stores.shards import shard_of
 from semel_server.trust.observe import Lookout
 from tests.faults.workload import NAMESPACES
 from tests.simulation.memory import Cache, Database, MemoryFront, MemoryStore
 from tests.simulation.oracle import Oracle
 from tests.simulation.scheduler import Loop, Scheduler
+from tests.support.citus import shared_shard_urls
 
 # The time of day at which every run begins.
 EPOCH = 1_800_000_000
 
 
 class World:
-    def __init__(self, seed, *, tracing=False):
+    def __init__(self, seed, *, tracing=False, sharded=False):
+        # Faults then strike the second of two shards. The first and the main store stay sound.
+        self.sharded = sharded
         self.dice = dice = Random(seed)
         self.scheduler = Scheduler()
         # Callers, operators and the network run here.
@@ -179,10 +184,25 @@ class Deployment(Troubled):
         self.copies = set()
         self._committed = None
         self.put_in_place(database or self.empty_database())
+        self.bystanders = [self._bystander() for _ in range(2 * world.sharded)]
         self.servers = [Server(self, f"{name} {number}") for number in range(size)]
 
     def empty_database(self):
         return Database(None, self.world.draw)
+
+    def _bystander(self):
+        database = self.empty_database()
+        database.clock = lambda: int((EPOCH + self.world.now) * 1e6)
+        return database
+
+    @property
+    def urls(self):
+        """Those of its stores. The last is the one that faults strike."""
+        return [self.url, *(shared_shard_urls(self.url, "", 2) if self.world.sharded else ())]
+
+    def holds(self, key):
+        """Whether a key is in that store."""
+        return not self.world.sharded or shard_of(record_id(key.namespace, "", key.key), 2) == 1
 
     def put_in_place(self, database):
         self.database = database
@@ -224,7 +244,7 @@ class Deployment(Troubled):
         """What `semel recover` has of the store."""
         machine = self.machine("an operator's", lambda: EPOCH + self.world.now)
         store, front = MemoryStore(partial(self.reach, None)), self.redis and self.redis.front()
-        return Lookout(store, self.url, front, self.world.timings, machine)
+        return Lookout(store, self.urls[-1], front, self.world.timings, machine)
 
 
 class Server(Troubled):
@@ -270,12 +290,15 @@ class Server(Troubled):
             await self.routing.close()
 
     def config(self):
-        return _config(self.deployment.url, reloaded=self.deployment.reloaded)
+        return _config(
+            self.deployment.url, self.deployment.reloaded, 2 if self.world.sharded else 1
+        )
 
     async def _start(self):
         deployment, timings, observer = self.deployment, self.world.timings, Observer()
         front = deployment.redis and deployment.redis.front(deployment.copies)
-        given = {deployment.url: self.store}
+        stores = [MemoryStore(partial(self._reach_bystander, it)) for it in deployment.bystanders]
+        given = dict(zip(deployment.urls, [*stores, self.store], strict=True))
         self.routing = routing = Routing(front, Keyring([]), observer, timings, given, self.machine)
         await routing.apply(self.config())
         regions = Regions("", [], routing.engines[0], routing.routes)
@@ -284,8 +307,11 @@ class Server(Troubled):
         self.admin = AdminService(
             routing.routes, Scanner(), self.dispatcher.kept, observer
         ).methods()
-        self.link = routing.links[0]
+        self.link = routing.links[-1]
         self.ready = self.alive
+
+    def _reach_bystander(self, database, work):
+        return self.world.carry(partial(work, database), self.world.timings.store_call, lossy=False)
 
     def _time_of_day(self):
         deployment = self.deployment
@@ -294,13 +320,14 @@ class Server(Troubled):
 
 
 @cache
-def _config(url, *, reloaded):
+def _config(url, reloaded, shards):
     namespaces = {
         name: {
             "retention": "forever" if math.isinf(retention) else f"{retention}s",
             "tombstone": "0s" if forgets else "7d",
             "on_unknown": "hold" if hold else "retry",
             "cache": "2h" if reloaded else "1h",
+            "shards": shards,
         }
         for name, (retention, hold, forgets) in NAMESPACES.items()
     }

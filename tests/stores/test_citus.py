@@ -196,3 +196,12 @@ async def test_a_pooler_may_stand_before_the_coordinator(citus, url, closing, op
     assert await write(store, insert(1), insert(2)) == set()
     assert await write(store, replace(1, 1)) == set()
     assert await read(store, 1) == {1: (1, b"new")}
+
+
+async def test_a_role_that_may_only_create_schemas_makes_and_serves_a_shard(citus, url, open_store):
+    role = new_namespace()
+    citus.coordinator.sql(f"CREATE ROLE {role} LOGIN")
+    citus.coordinator.sql(f"GRANT CREATE ON DATABASE postgres TO {role}")
+    store = await open_store(url.replace("postgres@", f"{role}@"))
+    assert citus.worker_of(url) in citus.workers
+    assert await write(store, insert(1), insert(2)) == set()

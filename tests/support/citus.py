@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Self
 
+from semel_server.stores.shards import shard_urls
 from tests.support.ports import HOST
 from tests.support.postgres import Postgres
 
@@ -94,3 +95,8 @@ def schema_of(url: str) -> str:
 def new_namespace() -> str:
     """A name whose shards no other test has made."""
     return f"n{uuid.uuid4().hex[:12]}"
+
+
+def shared_shard_urls(url: str, namespace: str, count: int) -> list[str]:
+    """Stands in for `shard_urls`, so that all namespaces have the same shards."""
+    return shard_urls(url, "all", count)

@@ -26,6 +26,7 @@ from semel_server.core.record import (
     record_id,
 )
 from semel_server.engine.copies import Copies
+from semel_server.engine.front_calls import FrontCalls
 from semel_server.trust.state import CopyAccess
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
@@ -110,7 +111,7 @@ async def test_redis_copies_and_their_key():
     front, access = Front(), CopyAccess("0123456789abcdef" * 2, branch="its branch")
     trust = SimpleNamespace(writes_copies=True, copies=access)
     link = SimpleNamespace(trust=trust, machine=THIS_MACHINE)
-    cache = Copies(front, link, "", lambda namespace: 0)
+    cache = Copies(FrontCalls(front, THIS_MACHINE.monotonic), link, "", lambda namespace: 0)
     lookup = Lookup(ID, Policy("default"), "scope", "order-42", Actor("ana", "us"))
     cache.keep([(lookup, Answer(Verdict.LOOKUP, RECORD, NOW))])
     await cache.write()

@@ -6,18 +6,20 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from semel_server.app.recovery import reach
-from semel_server.app.routing import store_urls
 from semel_server.app.sealing_check import check_sealing
+from semel_server.app.stores import store_urls
 from semel_server.config import Config
 from semel_server.config.model import is_loopback
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.core.timings import Timings
 from semel_server.rpc.tls import Certificates
-from semel_server.stores import store_for
+from semel_server.stores import is_postgres, store_for
 from semel_server.stores.postgres.checkup import Checkup, Facts, check_up
+from semel_server.stores.postgres.citus import Citus, Worker, check_shards
 from semel_server.stores.redis.front import RedisFront
 from semel_server.stores.redis.store import RedisStore
 from semel_server.stores.sealed import Keyring
+from semel_server.stores.shards import split_shard_url
 from semel_server.stores.sqlite import SqliteStore
 from semel_server.trust.recovery import inspect
 
@@ -45,24 +47,104 @@ class Check(NamedTuple):
 
 async def examine(config: Config, timings: Timings) -> dict[str, list[Check]]:
     """Run every check. Returns the results by subject: each store, Redis and the server."""
-    report = {}
+    report: dict[str, list[Check]] = {}
+    shards: dict[str, dict[str, str]] = {}
     for url, name in store_urls(config).items():
+        namespace, is_shard, _ = name.partition("/")
+        if is_shard:
+            shards.setdefault(namespace, {})[name] = url
+            continue
         try:
             report[f"store {name}"] = await _store(url, timings)
         except (StoreError, ConfigError) as error:
-            cause = str(error).removeprefix("store: ")
-            report[f"store {name}"] = [Check("failure", "connection", cause, _UNREACHABLE)]
+            report[f"store {name}"] = [_unreachable(error)]
         # A store or a Redis that cannot be read is reported by its own connection check.
         with contextlib.suppress(StoreError, ConfigError):
             report[f"store {name}"] += await _contents(config, url, timings)
+    for namespace, urls in shards.items():
+        try:
+            report |= await _shards(config, namespace, urls, timings)
+        except (StoreError, ConfigError) as error:
+            report[f"store {namespace}"] = [_unreachable(error)]
     if config.redis:
         report["redis"] = [await _front(config.redis, timings)]
     report["server"] = list(_access(config))
     return report
 
 
+def _unreachable(error: StoreError | ConfigError) -> Check:
+    return Check("failure", "connection", str(error).removeprefix("store: "), _UNREACHABLE)
+
+
+async def _shards(
+    config: Config, namespace: str, urls: dict[str, str], timings: Timings
+) -> dict[str, list[Check]]:
+    """Check the database, each Citus worker and each shard. A sound shard gets no line."""
+    first = next(iter(urls.values()))
+    await store_for(first, timings).close()  # it refuses any store but Postgres
+    database, _ = split_shard_url(first)
+    checkup = await check_up(database, timings)
+    if checkup.facts.read_only:
+        return {f"store {namespace}": list(_postgres(checkup))}
+    schemas = {split_shard_url(url)[1]: name for name, url in urls.items()}
+    pending, lacking, citus = await check_shards(database, list(schemas), timings)
+    checkup = checkup._replace(pending_migrations=len(pending), lacking_rights=lacking)
+    checks = list(_postgres(checkup))
+    report = {f"store {namespace}": checks}
+    if citus:
+        checks += _coordinator(citus, pending)
+        report |= {f"store {namespace}, worker {it.address}": _worker(it) for it in citus.workers}
+    sound = 0
+    for name in [name for schema, name in schemas.items() if schema not in pending]:
+        try:
+            found = [it for it in await _contents(config, urls[name], timings) if it.status != "ok"]
+        except (StoreError, ConfigError) as error:
+            found = [_unreachable(error)]
+        report |= {f"store {name}": found} if found else {}
+        sound += not found
+    if sound == len(urls):
+        checks.append(Check("ok", "shards", f"all {sound} answer, and none has lost writes"))
+    return report
+
+
+def _coordinator(citus: Citus, pending: list[str]) -> Iterator[Check]:
+    if local := [schema for schema in citus.local if schema not in pending]:
+        detail = f"{len(local)} shards were made without Citus, and are still on the coordinator"
+        yield Check(
+            "warning", "citus", detail, "Run `semel migrate`, which copies them to workers."
+        )
+    else:
+        yield Check("ok", "citus", f"version {citus.version}, with {len(citus.workers)} workers")
+    if citus.has_statement_timeout:
+        yield Check(
+            "warning",
+            "statement_timeout",
+            "set, so a worker can commit without its standby, and a failover lose that",
+            "Run: ALTER ROLE name SET statement_timeout = 0; Semel has time limits of its own.",
+        )
+
+
+def _worker(worker: Worker) -> list[Check]:
+    if worker.checkup is None:
+        advice = "Bring it back, or promote its standby. Its shards grant no key until then."
+        return [Check("failure", "connection", worker.error, advice)]
+    checks = [check for check in _postgres(worker.checkup) if check.check != "migrations"]
+    if not worker.has_metadata:
+        detail = "the worker lacks Citus's metadata, so it cannot run Semel's calls"
+        advice = "On the coordinator, run: SELECT start_metadata_sync_to_all_nodes();"
+        checks.append(Check("failure", "metadata", detail, advice))
+    if worker.isolation != "read committed":
+        detail = f"{worker.isolation} by default, so calls that race for a key fail"
+        advice = "Run: ALTER ROLE name SET default_transaction_isolation = 'read committed';"
+        checks.append(Check("warning", "isolation", detail, advice))
+    if worker.wal_level != "logical":
+        detail = f"{worker.wal_level}, so a shard cannot leave this worker while it is in use"
+        checks.append(Check("warning", "wal_level", detail, "Set it to logical, and restart."))
+    return checks
+
+
 async def _store(url: str, timings: Timings) -> list[Check]:
-    if url.startswith(("postgresql://", "postgres://")):
+    if is_postgres(url):
         return list(_postgres(await check_up(url, timings)))
     store = store_for(url, timings)
     if isinstance(store, SqliteStore):

@@ -24,6 +24,10 @@ class RecoveryError(Exception):
     """The decision was not carried out. The message follows the store's name."""
 
 
+class NothingToAcceptError(RecoveryError):
+    pass
+
+
 class OperatorDecision(NamedTuple):
     """What an operator told `semel recover` to do, with their name and reason."""
 
@@ -72,7 +76,7 @@ async def decide(lookout: Lookout, decision: OperatorDecision) -> WrittenBack | 
     elif choice is Choice.ACCEPT_CLOCK and clock.summary:
         await recovery.accept_clock(lookout.store, clock, who, reason)
     else:
-        raise RecoveryError(f"has nothing for --{choice} to accept")
+        raise NothingToAcceptError(f"has nothing for --{choice} to accept")
     return written
 
 

@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
+from semel_server.app.stores import MAIN, store_urls, urls_of
 from semel_server.config import Config
 from semel_server.config.model import NamespaceConfig
 from semel_server.core.errors import ConfigError, StoreError
@@ -14,29 +16,24 @@ from semel_server.core.observer import Observer
 from semel_server.core.timings import Timings
 from semel_server.engine import Engine
 from semel_server.engine.background_loops import BackgroundLoops
+from semel_server.engine.front_calls import FrontCalls
 from semel_server.engine.heartbeat import Heartbeat
 from semel_server.engine.store_link import StoreLink
 from semel_server.service.regions.agreement import forget_unwatched, shared_store
-from semel_server.service.regions.moves import record_key_spaces, was_served_here
-from semel_server.service.routes import Home, Placement, Regional, Route
-from semel_server.stores import sqlite_path, store_for
+from semel_server.service.regions.moves import (
+    record_key_spaces,
+    require_same_count,
+    was_served_here,
+)
+from semel_server.service.routes import Home, Placement, Regional, Route, Shard
+from semel_server.stores import SharedPools, sqlite_path, store_for
 from semel_server.stores.base import Store
 from semel_server.stores.redis.front import RedisFront
 from semel_server.stores.sealed import Keyring, sealed
+from semel_server.stores.shards import shard_count
 from semel_server.trust.observe import Lookout
 
 log = logging.getLogger(__name__)
-
-MAIN = "main"
-
-
-def store_urls(config: Config) -> dict[str, str]:
-    """Each URL that this region uses, with a name for it: "main", or its first namespace."""
-    urls = {config.store_url: MAIN}
-    for name, namespace in config.served_namespaces.items():
-        if namespace.store is not None and namespace.home in (None, config.region):
-            urls.setdefault(namespace.store, name)
-    return urls
 
 
 class _RunningStore(NamedTuple):
@@ -70,6 +67,8 @@ class Routing:
         # Called after any change that may open or close a route, before anything else can run.
         self.on_change: Callable[[], None] = lambda: None
         self._front = front
+        self._front_calls = FrontCalls(front, machine.monotonic) if front else None
+        self._pools: SharedPools = {}
         self._keyring = keyring
         self._observer = observer
         self._timings = timings
@@ -143,21 +142,36 @@ class Routing:
     async def _start_stores(
         self, config: Config, known: Mapping[str, _RunningStore]
     ) -> dict[str, _RunningStore]:
+        """Shards start last, so that a changed count is refused before their schemas are made."""
         names = {url: name for url, name in store_urls(config).items() if url not in known}
-        starts = [self._start_store(config, url, name) for url, name in names.items()]
-        outcomes = await asyncio.gather(*starts, return_exceptions=True)
-        started = {
-            u: it for u, it in zip(names, outcomes, strict=True) if isinstance(it, _RunningStore)
-        }
-        for outcome in outcomes:
-            if isinstance(outcome, BaseException):
-                await _stop(started.values())
-                raise outcome
+        shards = [url for url in names if shard_count(url) > 1 and url != config.store_url]
+        started: dict[str, _RunningStore] = {}
+
+        async def start(urls: list[str]) -> None:
+            starts = [self._start_store(config, url, names[url]) for url in urls]
+            outcomes = await asyncio.gather(*starts, return_exceptions=True)
+            pairs = zip(urls, outcomes, strict=True)
+            started.update({url: it for url, it in pairs if isinstance(it, _RunningStore)})
+            for outcome in outcomes:
+                if isinstance(outcome, BaseException):
+                    raise outcome
+
+        try:
+            await start([url for url in names if url not in shards])
+            notes = {**known, **started}[config.store_url].engine.link.notes
+            for name, namespace in config.served_namespaces.items():
+                if namespace.home in (None, config.region):
+                    require_same_count(notes, name, namespace.shards)
+            await start(shards)
+        except BaseException:
+            await _stop(started.values())
+            raise
         return started
 
     async def _start_store(self, config: Config, url: str, name: str) -> _RunningStore:
         try:
-            store = sealed(self._given.get(url) or store_for(url, self._timings), self._keyring)
+            store = self._given.get(url) or store_for(url, self._timings, self._pools)
+            store = sealed(store, self._keyring)
             stops = config.on_store_loss == "stop"
             lookout = Lookout(
                 store, url, self._front, self._timings, self._machine, stops_on_loss=stops
@@ -166,21 +180,31 @@ class Routing:
             heartbeat = Heartbeat(link)
             await heartbeat.start()
         except ConfigError as error:
-            raise ConfigError(f"{'' if name == MAIN else f'namespaces.{name}.'}{error}") from None
-        link.on_refresh = lambda: self.on_change()
-        return _RunningStore(Engine(link, self._front, self._observer), heartbeat)
+            setting = "" if name == MAIN else f"namespaces.{name.partition('/')[0]}."
+            raise ConfigError(f"{setting}{error}") from None
+        instance = link.instance
+
+        def on_refresh() -> None:
+            # Routes depend on the main store's notes, but on another only for which store it is.
+            nonlocal instance
+            if url == config.store_url or link.instance != instance:
+                instance = link.instance
+                self.on_change()
+
+        link.on_refresh = on_refresh
+        return _RunningStore(Engine(link, self._front_calls, self._observer), heartbeat)
 
     def _plan(self, config: Config, running: Mapping[str, _RunningStore]) -> dict[str, Route]:
         """A route for each namespace. One that has not moved keeps the route that it has."""
         routes = {}
         for name, namespace in config.served_namespaces.items():
             remote = namespace.home if namespace.home != config.region else None
-            url = config.store_url if remote or namespace.store is None else namespace.store
-            engine = running[url].engine
-            placement = _placement(namespace, engine)
+            links = [running[url].engine.link for url in urls_of(config, name)]
+            placement = _placement(namespace, links)
             route = self.routes.get(name)
-            if route is None or (route.engine, route.placement) != (engine, placement):
-                route = Route(namespace.policy(name), engine, remote, placement, confirmed=False)
+            if route is None or (route.links, route.placement) != (links, placement):
+                shards = tuple(Shard(running[url].engine) for url in urls_of(config, name))
+                route = Route(namespace.policy(name), shards, remote, placement)
             routes[name] = route
         return routes
 
@@ -193,7 +217,7 @@ class Routing:
         if self._config is None:
             return await _record(main, config, changed)
         if changed or self.routes.keys() != routes.keys():
-            for link in (main, *(route.engine.link for route in changed)):
+            for link in (main, *(link for route in changed for link in route.links)):
                 if not link.up:
                     raise ConfigError(f"store {link.name} is down: {link.cause}")
         if await _record(main, config, changed):
@@ -224,17 +248,18 @@ class Routing:
 
 
 async def _record(main: StoreLink, config: Config, routes: list[Route]) -> list[Route]:
-    """Confirm those routes that can be, and return those that the main store has not noted."""
-    reached = [route for route in routes if route.engine.link.identity]
+    """Confirm the shards that can be. Returns the routes that are not yet noted in full."""
+    reached = [(r, shard) for r in routes for shard in r.shards if shard.engine.link.identity]
     if main.up:
         with contextlib.suppress(StoreError):
-            await record_key_spaces(main, reached, config.confirm_move)
+            await record_key_spaces(main, routes, config.confirm_move)
             await forget_unwatched(main, config.served_namespaces, config.peers)
-            for route in reached:
-                route.confirmed = True
-            return [route for route in routes if route not in reached]
-    for route in reached:
-        route.confirmed |= was_served_here(main, route)
+            for _, shard in reached:
+                shard.confirmed = True
+            counts = Counter(route for route, _ in reached)
+            return [route for route in routes if counts[route] < len(route.shards)]
+    for route, shard in reached:
+        shard.confirmed |= was_served_here(main, route, shard.engine.link)
     return routes
 
 
@@ -252,9 +277,9 @@ def _trouble(link: StoreLink) -> str:
     return "is being checked" if link.view.refusal else ""
 
 
-def _placement(namespace: NamespaceConfig, engine: Engine) -> Placement:
+def _placement(namespace: NamespaceConfig, links: list[StoreLink]) -> Placement:
     if namespace.home:
         return Home(namespace.home)
     if namespace.regional or namespace.store is None:
         return Regional()
-    return shared_store(engine.link)
+    return shared_store(links)

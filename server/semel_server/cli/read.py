@@ -212,7 +212,10 @@ def _collect(
         listed, rows = listed + len(page.entries), rows + page.rows_read
         request.page_token = page.next_page_token
         if page.partial:
-            note(f"{request.namespace} has too many open records to order. Some are left out.")
+            note(
+                f"Some are left out: {request.namespace} has too many open records to order, or"
+                " one of its shards is down."
+            )
         if not page.next_page_token:
             return
         if limit and (listed == limit or (rows >= _ROWS_PER_LIST and not request.account)):

@@ -62,12 +62,14 @@ def recover(
     ] = False,
     reason: Annotated[str, option("TEXT", "Why. The store keeps it.")] = "",
     operator: Annotated[str, option("NAME", "Who decides. [default: user@host]")] = "",
-    only: Annotated[str, option("NAME", "One store: main, or its namespace.")] = "",
+    only: Annotated[
+        str, option("NAME", "Which store: main, a namespace, or a shard such as events/3.")
+    ] = "",
     json: Json = False,
 ) -> None:
     """Show what a store has lost, or resume after it. Give it the settings of `serve`."""
     from semel_server.app.recovery import OperatorDecision
-    from semel_server.app.routing import store_urls
+    from semel_server.app.stores import store_urls
     from semel_server.trust.recovery import Choice
 
     choices = {
@@ -87,18 +89,19 @@ def recover(
     if without_redis:
         settings = settings.model_copy(update={"redis": None})
     urls = {name: url for url, name in store_urls(settings).items()}
-    if only and only not in urls:
-        raise ConfigError(f"--only: the stores are {', '.join(urls)}")
-    if chosen and not only and len(urls) > 1:
-        raise ConfigError(f"--{chosen[0]} needs --only and one of {', '.join(urls)}")
-    urls = {only: urls[only]} if only else urls
+    # A namespace's name stands for all of its shards.
+    groups = list(dict.fromkeys(name.partition("/")[0] for name in urls))
+    if chosen and not only and len(groups) > 1:
+        raise ConfigError(f"--{chosen[0]} needs --only and one of {', '.join(groups)}")
+    urls = {name: url for name, url in urls.items() if only in ("", name, name.partition("/")[0])}
+    if not urls:
+        raise ConfigError(f"--only: the stores are {', '.join(groups)}")
 
     logging.disable()
     if chosen:
-        ((name, url),) = urls.items()
         who = operator or _this_user()
         decision = OperatorDecision(Choice(chosen[0]), who, reason, without_redis)
-        say(asyncio.run(_decide(settings, name, url, context.obj, decision)))
+        asyncio.run(_decide(settings, urls, context.obj, decision))
         return
     reports = {
         name: asyncio.run(_inspect(settings, url, context.obj)) for name, url in urls.items()
@@ -125,23 +128,36 @@ async def _inspect(config: "Config", url: str, timings: Timings) -> "StoreReport
 
 
 async def _decide(
-    config: "Config", name: str, url: str, timings: Timings, decision: "OperatorDecision"
-) -> str:
-    from semel_server.app.recovery import RecoveryError, decide, reach
+    config: "Config", urls: dict[str, str], timings: Timings, decision: "OperatorDecision"
+) -> None:
+    """Carry the decision out on one store, or on those of several shards that need it."""
+    from semel_server.app.recovery import NothingToAcceptError, RecoveryError, decide, reach
 
     unsealing = decision.choice == "accept-loss"
-    async with reach(config, url, timings, unsealing=unsealing) as lookout:
-        try:
-            written = await decide(lookout, decision)
-        except RecoveryError as error:
-            raise CommandError(f"store {name} {error}") from None
-        except StoreError as error:
-            raise CommandError(f"store {name}: {error}") from None
-    if written is not None:
-        say(f"Wrote {written.records:,} finished records back from Redis.")
-        if written.without_results:
-            say(f"  {written.without_results:,} replay without a result: their copies were void.")
-    return f"Done. The servers of store {name} grant keys again within a few seconds."
+    failures, needless = [], 0
+    for name, url in urls.items():
+        async with reach(config, url, timings, unsealing=unsealing) as lookout:
+            try:
+                written = await decide(lookout, decision)
+            except NothingToAcceptError as error:
+                needless += 1
+                if needless == len(urls):
+                    subject = name if len(urls) == 1 else name.partition("/")[0]
+                    failures.append(f"store {subject} {error}")
+                continue
+            except RecoveryError as error:
+                failures.append(f"store {name} {error}")
+                continue
+            except StoreError as error:
+                failures.append(f"store {name}: {error}")
+                continue
+        if written is not None:
+            say(f"Wrote {written.records:,} finished records back from Redis.")
+            if count := written.without_results:
+                say(f"  {count:,} replay without a result: their copies were void.")
+        say(f"Done. The servers of store {name} grant keys again within a few seconds.")
+    if failures:
+        raise CommandError("; ".join(failures))
 
 
 def _show(name: str, report: "StoreReport | str") -> None:

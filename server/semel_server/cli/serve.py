@@ -11,6 +11,7 @@ import signal
 import sys
 import textwrap
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -155,11 +156,15 @@ async def _serve(read: Callable[[], "Config"], path: Path | None, timings: Timin
 
 
 async def _migrate(config: "Config", timings: Timings) -> None:
-    from semel_server.app.routing import store_urls
+    from semel_server.app.stores import store_urls
     from semel_server.stores import store_for
+    from semel_server.stores.postgres.shard import PostgresShard
 
     for url, name in store_urls(config).items():
         store = store_for(url, timings)
         await store.open()
         await store.close()
+        # Giving Citus a shard that was made without it takes as long as copying its rows does.
+        if isinstance(shard := store_for(url, replace(timings, store_call=3600)), PostgresShard):
+            await shard.distribute()
         say(f"The {name} store's schema is up to date.")

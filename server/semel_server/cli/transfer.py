@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from semel_server.cli.output import CommandError, note, progress, say
+from semel_server.cli.output import CommandError, note, option, progress, say
 from semel_server.cli.serve import ConfigOption, RegionOption, StoreOption
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.core.timings import Timings
@@ -26,20 +26,36 @@ if TYPE_CHECKING:
 _STORE_CALL = 60.0
 
 
-def export(context: typer.Context, store: StoreOption = None, config: ConfigOption = None) -> None:
-    """Write every record of a store to standard output, as JSON Lines."""
-    from semel_server.app.transfer.exporting import export_store
+NamespaceOption = Annotated[
+    str, option("NAME", "Work on this namespace, wherever --config keeps it. Needed for shards.")
+]
 
-    async def run(url: str) -> None:
-        async with _using(url, context.obj) as source:
+
+def export(
+    context: typer.Context,
+    store: StoreOption = None,
+    config: ConfigOption = None,
+    namespace: NamespaceOption = "",
+) -> None:
+    """Write every record of a store, or of a namespace, to standard output as JSON Lines."""
+    from semel_server.app.transfer.exporting import export_stores
+
+    settings, namespace = _settings(context), namespace.strip()
+
+    async def run() -> None:
+        async with _using(_urls(settings, namespace), context.obj) as sources:
             with progress("Exporting") as advance:
-                records, overtaken = await export_store(source, sys.stdout.buffer, advance)
+                out = sys.stdout.buffer
+                records, overtaken = await export_stores(sources, out, advance, namespace)
         note(f"Exported {records:,} records.")
         if overtaken:
             note("Servers are using the store, so this export may be behind it.")
             note("To move a deployment, run `semel retire` first.")
 
-    asyncio.run(run(_settings(context).store_url))
+    asyncio.run(run())
+    sharded = [name for name, it in settings.namespaces.items() if it.shards > 1]
+    if sharded and not namespace:
+        note(f"Shards are left out. Export each with --namespace: {', '.join(sharded)}.")
 
 
 def import_records(
@@ -55,8 +71,14 @@ def import_records(
         typer.Option("--as-new-store", help="For a clone: do not take the export's identity."),
     ] = False,
 ) -> None:
-    """Add an export's records to a store. It overwrites none, and can be run again."""
-    from semel_server.app.transfer.importing import Importer
+    """Add an export's records to a store, or to its namespace's shards.
+
+    It overwrites none, and can be run again.
+    """
+    from semel_server.app.transfer.closing import why_closed
+    from semel_server.app.transfer.importing import Export, Importer
+    from semel_server.app.transfer.moving import move, require_movable
+    from semel_server.app.transfer.rows import TransferError
     from semel_server.stores.sealed import Keyring, sealed
 
     settings = _settings(context)
@@ -66,20 +88,37 @@ def import_records(
         note(f"Line {line}: the store has another record for key_hash {record_id[4:12].hex()}.")
 
     async def run() -> bool:
-        async with _using(settings.store_url, context.obj, create=True) as target:
-            with progress("Importing") as advance:
-                done = Importer(sealed(target, keyring), keyring, advance, conflict)
-                try:
-                    await done.run(file, as_new_store=as_new_store)
-                finally:
-                    say(
-                        f"Added {done.added:,} records. Already there: {done.present:,}."
-                        f" In conflict, and left as they were: {done.conflicts:,}."
-                    )
-                    if done.closed:
-                        note(
-                            "Servers refuse this store until a whole import ends with no conflict."
-                        )
+        try:
+            export = Export.of(file)
+        except TransferError as error:
+            raise CommandError(str(error)) from None
+        name = export.first.namespace
+        urls = _urls(settings, name)
+        if not name:
+            async with _using(urls, context.obj, create=True) as targets:
+                return await add(export, targets)
+        async with _using([settings.store_url], context.obj, create=True) as (main,):
+            await require_movable(main, export.first, len(urls))
+            async with _using(urls, context.obj, create=True) as targets:
+                failed = await add(export, targets)
+                if not failed and await move(main, export.first, targets):
+                    say(f"Namespace {name} has moved. Restart its servers with these settings.")
+                    if await why_closed(main):
+                        say("The main store is still retired. Run `semel retire --undo` first.")
+                return failed
+
+    async def add(export: Export, targets: "list[Store]") -> bool:
+        with progress("Importing") as advance:
+            done = Importer([sealed(it, keyring) for it in targets], keyring, advance, conflict)
+            try:
+                await done.run(export, as_new_store=as_new_store)
+            finally:
+                say(
+                    f"Added {done.added:,} records. Already there: {done.present:,}."
+                    f" In conflict, and left as they were: {done.conflicts:,}."
+                )
+                if done.closed:
+                    note("Servers refuse this store until a whole import ends with no conflict.")
         return bool(done.conflicts)
 
     raise typer.Exit(int(asyncio.run(run())))
@@ -89,6 +128,7 @@ def retire(
     context: typer.Context,
     store: StoreOption = None,
     config: ConfigOption = None,
+    namespace: NamespaceOption = "",
     undo: Annotated[
         bool, typer.Option("--undo", help="Open it again, also after an unfinished import.")
     ] = False,
@@ -98,18 +138,24 @@ def retire(
 
     timings: Timings = context.obj
 
-    async def run(url: str) -> None:
-        async with _using(url, timings) as opened:
-            if undo:
-                await set_closed(opened, "")
-            elif not await why_closed(opened):
-                await set_closed(opened, RETIRED)
+    settings, namespace = _settings(context), namespace.strip()
+    urls = _urls(settings, namespace)
+
+    async def run() -> None:
+        async with _using(urls, timings) as stores:
+            for opened in stores:
+                if undo:
+                    await set_closed(opened, "")
+                elif not await why_closed(opened):
+                    await set_closed(opened, RETIRED)
         if not undo:
             # Time for every server to read the note, and for its last writes to land or be void.
             await asyncio.sleep(2 * timings.heartbeat + timings.settling)
 
-    asyncio.run(run(_settings(context).store_url))
+    asyncio.run(run())
     say("The store is open to servers." if undo else "Retired. Servers grant nothing from it.")
+    if namespace and not undo and len(urls) == 1:
+        note("That holds for every namespace in the same store, until `semel retire --undo`.")
 
 
 def rekey(
@@ -119,9 +165,10 @@ def rekey(
     region: RegionOption = None,
 ) -> None:
     """Seal every record with the first of encryption_keys. Servers may keep running."""
-    from semel_server.app.routing import store_urls
+    from semel_server.app.stores import store_urls
     from semel_server.app.transfer.rekeying import rekey_store
     from semel_server.stores.sealed import Keyring
+    from semel_server.stores.shards import shard_count
 
     settings = _settings(context)
     if not settings.encryption_keys:
@@ -130,9 +177,11 @@ def rekey(
 
     async def run() -> None:
         for url, name in store_urls(settings).items():
-            async with _using(url, context.obj) as opened:
+            async with _using([url], context.obj) as (opened,):
                 with progress(f"Rekeying the {name} store") as advance:
-                    rewritten = await rekey_store(opened, keyring, context.obj, advance)
+                    rewritten = await rekey_store(
+                        opened, keyring, context.obj, advance, shard_count(url)
+                    )
             say(f"Rewrote {rewritten:,} records in the {name} store. It needs only the first key.")
 
     asyncio.run(run())
@@ -149,19 +198,31 @@ def _settings(context: typer.Context) -> "Config":
     return load(flags | {"insecure": True}, os.environ)
 
 
-@asynccontextmanager
-async def _using(url: str, timings: Timings, *, create: bool = False) -> AsyncIterator["Store"]:
-    from semel_server.app.transfer.rows import TransferError
-    from semel_server.stores import store_for
+def _urls(settings: "Config", namespace: str) -> list[str]:
+    from semel_server.app.stores import local_urls_of
 
-    store = store_for(url, replace(timings, store_call=max(timings.store_call, _STORE_CALL)))
+    return local_urls_of(settings, namespace) if namespace else [settings.store_url]
+
+
+@asynccontextmanager
+async def _using(
+    urls: list[str], timings: Timings, *, create: bool = False
+) -> AsyncIterator[list["Store"]]:
+    from semel_server.app.transfer.rows import TransferError
+    from semel_server.stores import SharedPools, store_for
+
+    timings = replace(timings, store_call=max(timings.store_call, _STORE_CALL))
+    pools: SharedPools = {}
+    stores = [store_for(url, timings, pools) for url in urls]
     try:
-        if not create:
-            # Opening would make an empty store out of a mistyped name.
-            await store.notes()
-        await store.open()
-        yield store
+        for store in stores:
+            if not create:
+                # Opening would make an empty store out of a mistyped name.
+                await store.notes()
+            await store.open()
+        yield stores
     except (StoreError, TransferError) as error:
         raise CommandError(str(error)) from None
     finally:
-        await store.close()
+        for store in stores:
+            await store.close()

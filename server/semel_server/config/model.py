@@ -24,6 +24,7 @@ DEFAULT_NAMESPACE = "default"
 DEFAULT_STORE = "sqlite:///semel.db"
 EVERY_NAMESPACE = "*"
 
+MAX_SHARDS = 256
 _DEFAULTS = Policy(DEFAULT_NAMESPACE)
 
 
@@ -117,6 +118,7 @@ class NamespaceConfig(_Section):
     regional: bool = False
     home: Name | None = None
     store: str | None = Field(default=None, repr=False)
+    shards: Annotated[int, Field(ge=1, le=MAX_SHARDS)] = 1
 
     def policy(self, name: str) -> Policy:
         hold = self.on_unknown == "hold"

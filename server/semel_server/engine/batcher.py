@@ -17,19 +17,21 @@ class Batcher(Generic[In, Out]):
         self._limit = limit
         self._queue: deque[tuple[Sequence[In], asyncio.Future[list[Out]]]] = deque()
         self._task: asyncio.Task[None] | None = None
+        self._last: asyncio.Future[list[Out]] | None = None
 
     def submit(self, items: Sequence[In]) -> asyncio.Future[list[Out]]:
         loop = asyncio.get_running_loop()
         future: asyncio.Future[list[Out]] = loop.create_future()
         self._queue.append((items, future))
+        self._last = future
         if self._task is None or self._task.done():
             self._task = loop.create_task(self._drain())
         return future
 
     async def flush(self) -> None:
-        """Return once all that has been submitted is sent and answered."""
-        if self._task is not None:
-            await asyncio.wait([self._task])
+        """Return once all that has been submitted so far is sent and answered."""
+        if self._last is not None:
+            await asyncio.wait([self._last])
 
     async def _drain(self) -> None:
         while self._queue:
@@ -49,3 +51,4 @@ class Batcher(Generic[In, Out]):
                 for future, share in shares:
                     if not future.done():
                         future.set_result(results[share])
+        self._last = None

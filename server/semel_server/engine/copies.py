@@ -2,32 +2,25 @@
 
 import asyncio
 import logging
-import math
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from semel_server.core import codec, rules
 from semel_server.core.commands import REPLACES_RESULT, Answer, Claim, Command, Lookup
-from semel_server.core.limits import KIB, MIB, MILLISECOND, SECOND
+from semel_server.core.limits import KIB, MILLISECOND, SECOND
 from semel_server.core.record import Status
-from semel_server.engine.batcher import Batcher
+from semel_server.engine.front_calls import BYTES_PER_CALL, FrontCalls
 from semel_server.engine.store_link import StoreLink
-from semel_server.stores.redis.front import Entry, RedisFront
+from semel_server.stores.redis.front import Entry
 
 log = logging.getLogger(__name__)
 
 # A copy ends this long before its record's retention, in case two stores' clocks differ.
 SKEW_MARGIN = 5 * SECOND
-_KEYS_PER_CALL = 1000
 _MAX_UNUSABLE = 10_000
-# One call to Redis carries about this many bytes at most. While as many wait for it, a record that
-# was only read is not copied: the store can be read faster than Redis takes large values.
-_BYTES_PER_CALL = 2 * MIB
 # A result's body that is larger is copied before its reply, so that copies cannot pile up.
 _LARGE_BODY = 16 * KIB
-# In seconds: the least time between writes. A call to Redis costs as much as twenty copies in it.
-_WRITE_INTERVAL = 0.02
 _FINISHED = Status.FINISHED
 
 
@@ -42,23 +35,19 @@ class Copies:
 
     def __init__(
         self,
-        front: RedisFront,
+        calls: FrontCalls,
         link: StoreLink,
         home: str,
         redacted_until: Callable[[str], int],
     ) -> None:
-        self._front = front
+        self._calls = calls
+        self._front = calls.front
         self._link = link
         self._home = f"/{home}" if home else ""
         self._redacted_until = redacted_until
-        self._reads = Batcher(front.get, _KEYS_PER_CALL)
-        self._writes = Batcher(self._put, _KEYS_PER_CALL)
+        self.write = calls.write
         # Ids whose copies were found unusable, and which a refill may therefore overwrite.
         self._unusable: set[bytes] = set()
-        self._queued: dict[bytes, Entry] = {}
-        self._unsent_bytes = 0
-        self._timer: asyncio.TimerHandle | None = None
-        self._last_write = -math.inf
 
     def look_up(
         self, commands: Sequence[Command], then: Callable[[dict[int, Answer]], object]
@@ -92,7 +81,7 @@ class Copies:
                 log.exception("copies_failed")
             then(answers)
 
-        self._reads.submit(keys).add_done_callback(read)
+        self._calls.reads.submit(keys).add_done_callback(read)
         return True
 
     async def answer(self, commands: Sequence[Command]) -> dict[int, Answer]:
@@ -114,7 +103,7 @@ class Copies:
         if not (answered and self._front.up and self._link.trust.writes_copies):
             return False
         prefix, branch = self._prefix(), self._link.trust.copies.branch
-        queued, must_wait = self._queued, False
+        calls, queued, must_wait = self._calls, self._calls.queued, False
         for command, answer in answered:
             record = answer.record
             if record is None or record.result is None or record.status is not _FINISHED:
@@ -122,7 +111,8 @@ class Copies:
             # A result that is replaced must be gone from Redis before anyone is told that it is.
             replaces = answer.verdict in REPLACES_RESULT
             must_wait |= replaces or len(record.result.body) > _LARGE_BODY
-            if self._unsent_bytes > _BYTES_PER_CALL and isinstance(command, (Claim, Lookup)):
+            # The store can be read faster than Redis takes large values, so those go uncopied.
+            if calls.unsent_bytes > BYTES_PER_CALL and isinstance(command, (Claim, Lookup)):
                 continue
             valid_until = min(answer.now + command.policy.cache, record.expires_at - SKEW_MARGIN)
             lifetime = (valid_until - answer.now) // MILLISECOND
@@ -134,24 +124,10 @@ class Copies:
                 # The scope stays, so that erasing an account finds a record that was written back.
                 bare = replace(record, key="", token="", attempt_id="", revoked=(), history=())
                 value = codec.encode(key, codec.Copy(answer.now, valid_until, bare, True, branch))
-                self._unsent_bytes += len(value) - (len(queued[key].value) if key in queued else 0)
+                calls.unsent_bytes += len(value) - (len(queued[key].value) if key in queued else 0)
                 queued[key] = Entry(key, value, max(lifetime, 1), overwrite)
-        if queued and self._timer is None:
-            rest = self._last_write + _WRITE_INTERVAL - self._link.machine.monotonic()
-            self._timer = asyncio.get_running_loop().call_later(max(rest, 0), self.write)
+        calls.write_soon()
         return must_wait
-
-    def write(self) -> asyncio.Future[list[None]]:
-        """Send the queued copies now. The future is done once they and all earlier ones are."""
-        if self._timer is not None:
-            self._timer.cancel()
-        entries, self._queued, self._timer = list(self._queued.values()), {}, None
-        self._last_write = self._link.machine.monotonic()
-        return self._writes.submit(entries)
-
-    async def flush(self) -> None:
-        await self._reads.flush()
-        await self.write()
 
     def _prefix(self) -> bytes:
         return f"semel:{self._link.trust.copies.name}{self._home}:".encode()
@@ -171,17 +147,3 @@ class Copies:
             self._unusable.clear()
         self._unusable.add(command.id)
         return None
-
-    async def _put(self, entries: list[Entry]) -> list[None]:
-        try:
-            start = size = 0
-            for end, entry in enumerate(entries, 1):
-                size += len(entry.value)
-                if size > _BYTES_PER_CALL or end == len(entries):
-                    await self._front.put(entries[start:end])
-                    start, size = end, 0
-        except Exception:
-            log.exception("copies_failed")
-        finally:
-            self._unsent_bytes -= sum([len(entry.value) for entry in entries])
-        return []

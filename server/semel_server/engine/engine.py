@@ -4,16 +4,16 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
-from semel_server.core.commands import Answer, Command
+from semel_server.core.commands import Answer
 from semel_server.core.observer import Observer
 from semel_server.engine.background_loops import BackgroundLoops
 from semel_server.engine.committer import Committer
 from semel_server.engine.copies import Copies
+from semel_server.engine.front_calls import FrontCalls
 from semel_server.engine.reaper import reap_forever
-from semel_server.engine.step import Outcome, Settle, Step
+from semel_server.engine.step import Settle, Step
 from semel_server.engine.store_link import StoreLink
 from semel_server.engine.waiters import Waiters, wake
-from semel_server.stores.redis.front import RedisFront
 from semel_server.trust.notes import VOIDS
 
 
@@ -23,7 +23,7 @@ class Engine:
     It works until it is closed. Its store may be down from the start.
     """
 
-    def __init__(self, link: StoreLink, front: RedisFront | None, observer: Observer) -> None:
+    def __init__(self, link: StoreLink, front: FrontCalls | None, observer: Observer) -> None:
         self.link = link
         self.waiters = Waiters(link)
         self._front = front
@@ -34,11 +34,11 @@ class Engine:
 
     async def close(self) -> None:
         # Steps that wait for Redis go on to the committer, and its results go on to Redis.
-        if self._copies is not None:
-            await self._copies.flush()
+        if self._front is not None:
+            await self._front.flush()
         await self._committer.flush()
-        if self._copies is not None:
-            await self._copies.flush()
+        if self._front is not None:
+            await self._front.flush()
         await self._loops.stop()
 
     def submit(self, steps: Sequence[Step], settle: Settle) -> None:
@@ -73,11 +73,6 @@ class Engine:
         if steps:
             self.submit(steps, settle)
             await done
-
-    async def execute(self, commands: Sequence[Command]) -> list[Outcome]:
-        steps = [Step(command=command) for command in commands]
-        await self.decide(steps)
-        return [step.outcome for step in steps]
 
     @property
     def has_front(self) -> bool:

@@ -74,7 +74,7 @@ def add_peer_service(
             placement = response.placements.add(
                 namespace=name, decider=routes[name].placement_for_peers
             )
-            fill_time(placement.redacted_until, routes[name].engine.redacted_until(name))
+            fill_time(placement.redacted_until, routes[name].redacted_until)
         return response.SerializeToString()
 
     methods.add(

@@ -25,7 +25,7 @@ from semel_server.service.kept_endings import KeptEndings
 from semel_server.service.regions import Regions
 from semel_server.service.reply_budget import NO_ROOM, SMALL_REPLY
 from semel_server.service.reporting import report
-from semel_server.service.routes import Home, Route, find_route
+from semel_server.service.routes import Home, Route, Shard, find_route
 
 log = logging.getLogger(__name__)
 
@@ -173,27 +173,29 @@ class Dispatcher:
         for route, routed in by_route.items():
             if route is None:
                 self._settle(submission, routed)
-            elif route.blocked or route.remote or submission.relayed:
-                self._spawn(self._decide_among_regions(route, routed, submission))
-            else:
-                self._submit(route, routed, submission)
+                continue
+            for shard, some in route.split(routed):
+                if shard.blocked or route.remote or submission.relayed:
+                    self._spawn(self._decide_among_regions(route, shard, some, submission))
+                else:
+                    self._submit(route, shard, some, submission)
 
-    def _submit(self, route: Route, jobs: list[Job], submission: Submission) -> None:
+    def _submit(self, route: Route, shard: Shard, jobs: list[Job], submission: Submission) -> None:
         if self.kept.count:
             self.kept.submit_ahead_of(route, [job.command for job in jobs if job.kind == "claim"])
-        route.engine.submit(jobs, partial(self._settle, submission))
+        shard.engine.submit(jobs, partial(self._settle, submission))
 
     async def _decide_among_regions(
-        self, route: Route, jobs: list[Job], submission: Submission
+        self, route: Route, shard: Shard, jobs: list[Job], submission: Submission
     ) -> None:
-        refusal = route.blocked and await self._regions.await_agreement(route)
+        refusal = shard.blocked and await self._regions.await_agreement(shard)
         if submission.relayed and route.placement != Home(self._regions.name):
             refusal = Refusal(
                 Reason.PLACEMENT_CONFLICT,
                 f"region {self._regions.name} is not the home of {route.policy.namespace}",
             )
         if not (refusal or route.remote):
-            return self._submit(route, jobs, submission)
+            return self._submit(route, shard, jobs, submission)
         if not refusal:
             await self._forward(route, jobs, submission.call)
         for job in jobs:
@@ -275,7 +277,8 @@ class Dispatcher:
         """Whether the job should be decided again."""
         assert job.route is not None
         assert job.command is not None
-        waiters, left = job.route.engine.waiters, job.wait_until - job.machine.monotonic()
+        waiters = job.route.shard_of(job.command.id).engine.waiters
+        left = job.wait_until - job.machine.monotonic()
         if left <= 0 or waiters.released or not job.in_progress:
             return False
         if isinstance(job.outcome, Answer):
@@ -291,7 +294,7 @@ class Dispatcher:
         assert job.command is not None
         if not route.remote:
             self.kept.submit_ahead_of(route, [job.command])
-            await route.engine.decide([job])
+            await route.shard_of(job.command.id).engine.decide([job])
             return
         left = job.wait_until - job.machine.monotonic() if may_wait else 0.0
         job.wait, job.outcome = min(max(left, 0.0), _REMOTE_WAIT), None

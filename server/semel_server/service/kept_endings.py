@@ -84,7 +84,8 @@ class KeptEndings:
         if line := self._lines.get(route.policy.namespace):
             keys = dict.fromkeys([command.id for command in commands])
             steps = [Step(command=ending) for key in keys for ending in line.get(key, {}).values()]
-            route.engine.submit(steps, self._settle_all)
+            for shard, some in route.split(steps):
+                shard.engine.submit(some, self._settle_all)
 
     def _settle_all(self, steps: list[Step]) -> None:
         """Take the outcomes of one more try at some endings."""
@@ -118,7 +119,7 @@ class KeptEndings:
             # While the store refuses, one key is enough to learn when it is back.
             most = 1
             while line and (route := self._routes.get(namespace)) and not route.remote:
-                if not route.blocked and await self._try(route, line, most):
+                if await self._try(route, line, most):
                     most = _KEYS_IN_A_TRY
                 else:
                     most = 1
@@ -134,12 +135,16 @@ class KeptEndings:
 
     async def _try(self, route: Route, line: _Line, most: int) -> bool:
         """Try the first keys in the line, and return whether the store decided any."""
+        # The keys of a shard that is down must not hold up the others'.
+        able = {shard for shard in route.shards if shard.engine.link.up and not shard.blocked}
+        if not able:
+            return False
         steps: list[Step] = []
-        for record_id in list(islice(line, most)):
+        for record_id in list(islice((it for it in line if route.shard_of(it) in able), most)):
             # It goes to the back, so that a row that stays locked holds up no other.
             line[record_id] = line.pop(record_id)
             steps += [Step(command=ending) for ending in line[record_id].values()]
-        await route.engine.decide(steps)
+        await route.decide(steps)
         self._settle_all(steps)
         return any(not isinstance(step.outcome, Refusal) for step in steps)
 

@@ -4,14 +4,20 @@ The text of a placement and of a key space is a stored format: it goes into the 
 to other regions.
 """
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self, TypeVar
 
 from semel_server.core.commands import Policy
 from semel_server.core.errors import Reason, Refusal
 from semel_server.engine import Engine
+from semel_server.engine.step import Step
+from semel_server.engine.store_link import StoreLink
 from semel_server.service.access import Caller
+from semel_server.stores.shards import shard_of
+
+S = TypeVar("S", bound=Step)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,20 +55,42 @@ Placement = Regional | Home | SharedStore
 
 @dataclass(frozen=True, slots=True)
 class KeySpace:
-    """Where a namespace's keys are. A change would let every used key run again."""
+    """Where a namespace's keys are, or one shard's. A change would let every used key run again."""
 
-    # Whether they are with another region, rather than in a store of this one.
-    remote: bool
-    # That region's name, or that store's identity.
+    kind: str
+    # The other region's name, the store's identity, or the number of shards.
     name: str
+
+    REGION: ClassVar[str] = "region"
+    STORE: ClassVar[str] = "store"
+    SHARDS: ClassVar[str] = "shards"
 
     @classmethod
     def from_note(cls, text: str) -> Self:
         kind, _, name = text.partition(" ")
-        return cls(kind == "region", name)
+        return cls(kind, name)
+
+    @classmethod
+    def of_store(cls, identity: str) -> Self:
+        return cls(cls.STORE, identity)
+
+    @property
+    def shards(self) -> int:
+        return int(self.name) if self.kind == self.SHARDS else 1
 
     def __str__(self) -> str:
-        return f"{'region' if self.remote else 'store'} {self.name}"
+        return f"{self.kind} {self.name}"
+
+
+@dataclass(slots=True, eq=False)
+class Shard:
+    """The part of a namespace that one store holds. Most namespaces have only one."""
+
+    engine: Engine
+    # Whether it is known that these keys are in this store.
+    confirmed: bool = False
+    # Why they are refused for now, if they are.
+    blocked: Refusal | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -70,15 +98,24 @@ class Route:
     """One namespace as this server serves it. The dispatcher finds one for each operation."""
 
     policy: Policy
-    # The engine of the namespace's store, or of the main store if another region decides.
-    engine: Engine
+    # In id order. If another region decides, there is one, on the main store.
+    shards: tuple[Shard, ...]
     # The other region that decides, if one does.
     remote: str | None
     placement: Placement
-    # Whether it is known that the namespace's keys are where this route leads.
-    confirmed: bool = True
-    # Why the namespace is refused for now, if it is.
-    blocked: Refusal | None = None
+
+    @property
+    def links(self) -> list[StoreLink]:
+        return [shard.engine.link for shard in self.shards]
+
+    @property
+    def confirmed(self) -> bool:
+        return all(shard.confirmed for shard in self.shards)
+
+    @property
+    def blocked(self) -> Refusal | None:
+        """Why some or all of the namespace is refused for now."""
+        return next((shard.blocked for shard in self.shards if shard.blocked), None)
 
     @property
     def placement_for_peers(self) -> str:
@@ -86,8 +123,24 @@ class Route:
         return str(self.placement) if self.confirmed else ""
 
     @property
-    def key_space(self) -> KeySpace:
-        return KeySpace(bool(self.remote), self.remote or self.engine.link.identity)
+    def redacted_until(self) -> int:
+        return max(shard.engine.redacted_until(self.policy.namespace) for shard in self.shards)
+
+    def shard_of(self, record_id: bytes) -> Shard:
+        return self.shards[shard_of(record_id, len(self.shards))]
+
+    def split(self, steps: list[S]) -> Iterable[tuple[Shard, list[S]]]:
+        """Each shard's steps, in their order."""
+        if len(self.shards) == 1:
+            return ((self.shards[0], steps),)
+        shares: dict[Shard, list[S]] = {}
+        for step in steps:
+            shares.setdefault(self.shard_of(step.command.id), []).append(step)
+        return shares.items()
+
+    async def decide(self, steps: list[Step]) -> None:
+        """Returns once every step has its outcome."""
+        await asyncio.gather(*[shard.engine.decide(some) for shard, some in self.split(steps)])
 
 
 def find_route(routes: Mapping[str, Route], namespace: str, caller: Caller) -> Route:

@@ -9,11 +9,12 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from semel_server.core import codec, rules
-from semel_server.core.commands import Policy
 from semel_server.core.limits import MIB
 from semel_server.core.record import ID_BYTES, Action, Record, Status, namespace_prefix
 from semel_server.engine.store_link import StoreLink
+from semel_server.service.routes import Route
 from semel_server.stores.base import Page
+from semel_server.stores.shards import digests_of
 from semel_server.stores.sieve import Sieve
 
 T = TypeVar("T")
@@ -59,6 +60,20 @@ def slices(namespace: str) -> list[IdRange]:
     ]
 
 
+def by_shard(route: Route, spans: list[IdRange]) -> list[tuple[StoreLink, IdRange]]:
+    """Cut a namespace's spans where its shards meet. Each part comes with its store."""
+    prefix, parts = namespace_prefix(route.policy.namespace), []
+    for number, link in enumerate(route.links):
+        digests = digests_of(number, len(route.shards))
+        first, last = (prefix + digests[end].to_bytes(4) for end in (0, -1))
+        for span in spans:
+            part = IdRange(max(span.after, first), min(span.before, IdRange.under(last).before))
+            # No id lies between the greatest one and a longer bound that starts with it.
+            if part.after < part.before[:ID_BYTES]:
+                parts.append((link, part))
+    return parts
+
+
 class Chunk(NamedTuple):
     now: int
     # By id, in order, as time has left them. None stands for a corrupt row.
@@ -70,6 +85,8 @@ class Chunk(NamedTuple):
     last: bytes | None
     # A search has gone on for long enough that its caller should be answered.
     overdue: bool = False
+    # It stands for open records that could not be read, because their shard is down.
+    skipped: bool = False
 
 
 class _Pace:
@@ -114,23 +131,31 @@ class Scanner:
         return await self._reads.run(link, read)
 
     async def walk(
-        self,
-        link: StoreLink,
-        namespace: str,
-        spans: list[IdRange],
-        *,
-        open_only: bool,
-        accounts: Collection[str] = (),
+        self, route: Route, spans: list[IdRange], *, open_only: bool, accounts: Collection[str] = ()
     ) -> AsyncIterator[Chunk]:
-        """The records in adjoining spans. Those of other `accounts` may be left out, unread."""
+        """The records in adjoining spans. Those of other `accounts` may be left out, unread.
+
+        A walk over open records passes over a shard that is down, unless it needs no other.
+        """
+        namespace = route.policy.namespace
         # Open records are few, and have an index.
         if accounts and spans and not open_only:
             sieve = Sieve(namespace, tuple(accounts))
-            async for chunk in self._search(link, sieve, IdRange(spans[0].after, spans[-1].before)):
-                yield chunk
+            parts = by_shard(route, [IdRange(spans[0].after, spans[-1].before)])
+            stop_at = route.links[0].machine.monotonic() + SEARCH_SECONDS
+            for number, (link, span) in enumerate(parts, 1):
+                async for chunk in self._search(link, sieve, span, stop_at):
+                    # A page may end between two shards.
+                    more = chunk.last is None and number < len(parts)
+                    yield chunk._replace(last=span.before[:ID_BYTES]) if more else chunk
             return
-        for span in spans:
+        parts = by_shard(route, spans)
+        may_skip = open_only and any(link.up for link, _ in parts)
+        for link, span in parts:
             after: bytes | None = span.after
+            if may_skip and not link.up:
+                yield Chunk(link.now(), {}, 0, 0, None, skipped=True)
+                continue
             while after is not None:
                 chunk = await self.read(
                     link, namespace, IdRange(after, span.before), open_only=open_only
@@ -138,12 +163,13 @@ class Scanner:
                 yield chunk
                 after = chunk.last
 
-    async def _search(self, link: StoreLink, sieve: Sieve, span: IdRange) -> AsyncIterator[Chunk]:
+    async def _search(
+        self, link: StoreLink, sieve: Sieve, span: IdRange, stop_at: float
+    ) -> AsyncIterator[Chunk]:
         async def read(ids: list[bytes]) -> Chunk:
             page = await link.read(ids)
             return _decoded(page, sieve.namespace, max(page.rows) if page.cut else ids[-1])
 
-        stop_at = link.machine.monotonic() + SEARCH_SECONDS
         after: bytes | None = span.after
         while after is not None:
             search = partial(link.search, after, span.before, IDS_PER_SEARCH, sieve)
@@ -168,10 +194,10 @@ def _decoded(page: Page, namespace: str, last: bytes | None) -> Chunk:
     return Chunk(page.now, records, len(page.rows), size, last)
 
 
-async def open_records(scanner: Scanner, link: StoreLink, namespace: str) -> AsyncIterator[Chunk]:
+async def open_records(scanner: Scanner, route: Route) -> AsyncIterator[Chunk]:
     """The namespace's open records, within a budget. If that ran out, the last chunk has `last`."""
     rows = size = 0
-    async for chunk in scanner.walk(link, namespace, slices(namespace), open_only=True):
+    async for chunk in scanner.walk(route, slices(route.policy.namespace), open_only=True):
         yield chunk
         rows, size = rows + chunk.rows, size + chunk.size
         if chunk.last is not None and (rows >= CENSUS_ROWS or size >= CENSUS_BYTES):
@@ -198,7 +224,7 @@ class Census:
     earliest: dict[str, int] = field(default_factory=dict)
     # The time of the last read. Every age counts to it, whichever read found the record.
     ended_at: int = 0
-    # The count stopped at its budget, so these are lower bounds.
+    # The count stopped at its budget, or a shard is down, so these are lower bounds.
     partial: bool = False
 
     def add(self, state: str, began_at: int) -> None:
@@ -211,10 +237,11 @@ class Census:
         return {s: self.ended_at - self.earliest.get(s, self.ended_at) for s in OPEN_STATES}
 
 
-async def take_census(scanner: Scanner, link: StoreLink, policy: Policy) -> Census:
-    census = Census()
-    async for chunk in open_records(scanner, link, policy.namespace):
-        census.partial = chunk.last is not None
+async def take_census(scanner: Scanner, route: Route) -> Census:
+    census, policy, skipped = Census(), route.policy, False
+    async for chunk in open_records(scanner, route):
+        skipped |= chunk.skipped
+        census.partial = skipped or chunk.last is not None
         census.ended_at = now = chunk.now
         for record in chunk.records.values():
             if record is not None and rules.is_open(record):
@@ -227,8 +254,7 @@ async def take_census(scanner: Scanner, link: StoreLink, policy: Policy) -> Cens
 
 async def estimate(
     scanner: Scanner,
-    link: StoreLink,
-    namespace: str,
+    route: Route,
     classify: Callable[[Record | None, int], Kind],
 ) -> tuple[Counter[Kind], bool]:
     """How many records there are of each kind, and whether the counts are exact.
@@ -237,16 +263,15 @@ async def estimate(
     reaches says how many rows the slice has.
     """
     totals: dict[Kind, float] = {}
-    exact = True
-    for span in slices(namespace):
+    exact, namespace = True, route.policy.namespace
+    for link, span in by_shard(route, slices(namespace)):
         chunk = await scanner.read(link, namespace, span, open_only=False)
         last_key, weight = b"", 1.0
         if chunk.last is not None:
             exact = False
             last_key = chunk.last[KEY_HASH]
-            start = span.after.ljust(ID_BYTES, b"\0")[KEY_HASH]
-            reach = int.from_bytes(last_key) - int.from_bytes(start) + 1
-            weight = 2**64 / SLICES / reach
+            start, end = (int.from_bytes(it.ljust(ID_BYTES, b"\0")[KEY_HASH]) for it in span)
+            weight = (end - start + 1) / (int.from_bytes(last_key) - start + 1)
         for record_id, record in chunk.records.items():
             kind = classify(record, chunk.now)
             # The last key ended the sample, perhaps with very many scopes. It stands for itself.

@@ -3,7 +3,7 @@
 import re
 
 # A shard's URL is its database's with this parameter at the end.
-_SCHEMA = re.compile(r"[?&]semel_schema=(semel_[a-z0-9_]+)$")
+_SCHEMA = re.compile(r"[?&]semel_schema=(semel_[a-z0-9_]+_of_[0-9]+)$")
 _QUERY = re.compile(r"\?\w+=")
 
 
@@ -13,6 +13,11 @@ def shard_of(record_id: bytes, count: int) -> int:
     So each shard is one range of a namespace's ids, and has a key in all of its scopes.
     """
     return int.from_bytes(record_id[4:8]) * count >> 32
+
+
+def digests_of(number: int, count: int) -> range:
+    """The values of those four bytes that belong to one shard."""
+    return range(-(-(number << 32) // count), -(-((number + 1) << 32) // count))
 
 
 def shard_urls(url: str, namespace: str, count: int) -> list[str]:
@@ -31,3 +36,8 @@ def split_shard_url(url: str) -> tuple[str, str]:
     """The database's URL, and the shard's schema. That is empty if the URL names no shard."""
     match = _SCHEMA.search(url)
     return (url[: match.start()], match[1]) if match else (url, "")
+
+
+def shard_count(url: str) -> int:
+    """How many shards there are, where a URL names one of them. Otherwise 1."""
+    return int(split_shard_url(url)[1].rpartition("_")[2] or 1)

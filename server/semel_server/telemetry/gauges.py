@@ -10,7 +10,7 @@ from semel_server.core import codec
 from semel_server.core.errors import StoreError
 from semel_server.core.record import Record
 from semel_server.service.routes import Route
-from semel_server.service.survey import Census, Scanner, estimate, take_census
+from semel_server.service.survey import Scanner, estimate, take_census
 
 T = TypeVar("T")
 
@@ -27,22 +27,18 @@ class StoreGauges:
     """The sources of the gauges that describe the whole store."""
 
     def __init__(self, scanner: Scanner, routes: Mapping[str, Route]) -> None:
-        self.open_records = _Measurement(scanner, routes, _count_open, 0.0)
+        self.open_records = _Measurement(scanner, routes, take_census, 0.0)
         self.stored_bytes = _Measurement(scanner, routes, _estimate_bytes, _SIZE_REUSE)
 
     async def close(self) -> None:
         await asyncio.gather(self.open_records.close(), self.stored_bytes.close())
 
 
-async def _count_open(scanner: Scanner, route: Route) -> Census:
-    return await take_census(scanner, route.engine.link, route.policy)
-
-
 async def _estimate_bytes(scanner: Scanner, route: Route) -> int:
     def size_of(record: Record | None, now: int) -> int:
         return len(codec.encode(b"", record)) if record else 0
 
-    by_size, _ = await estimate(scanner, route.engine.link, route.policy.namespace, size_of)
+    by_size, _ = await estimate(scanner, route, size_of)
     return sum(size * records for size, records in by_size.items())
 
 

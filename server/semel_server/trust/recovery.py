@@ -12,12 +12,13 @@ from semel_server.core.errors import StoreError
 from semel_server.stores.base import IDENTITY, STANDING, Store
 from semel_server.trust.judge import judge
 from semel_server.trust.losses import own_testimonies
-from semel_server.trust.notes import Finding, Lineage, LossKind, SharedClock, Standing
+from semel_server.trust.notes import CLOSED, Finding, Lineage, LossKind, SharedClock, Standing
 from semel_server.trust.observe import Lookout
 from semel_server.trust.witness import Testimony
 
 # The prefix of a decision's note, whose name ends in the decision's time.
 _RECOVERY = "recovery/"
+_RENAMING = "`semel recover --as-new-store` has not finished; if it was stopped, run it again"
 
 
 class Choice(StrEnum):
@@ -105,13 +106,17 @@ async def make_new_store(
     _, notes = await store.notes()
     old, new = notes[IDENTITY], lookout.machine.random_bytes(16).hex()
     await _keep(store, Choice.AS_NEW_STORE, who, reason, f"the store's identity was {old}")
-    # First, so that the store's servers take the change of identity for what it is.
+    # A server that started now would find some notes changed and others not.
+    closed = notes.get(CLOSED, "")
+    await set_note(store, CLOSED, closed or _RENAMING)
+    # This comes first, so that the store's servers take the change of identity for what it is.
     await _change_standing(store, lambda standing, _: replace(standing, cloned_from=old))
     # The store belongs at this address, whichever other store the witness knows there.
     lineage = Lineage(addresses=(lookout.setup.address,)).as_note({})
     for name, value in (renamed(notes, old, new) | {Lineage.NAME: lineage, IDENTITY: new}).items():
         await set_note(store, name, value)
     await _change_standing(store, _accepted)
+    await set_note(store, CLOSED, "" if closed == _RENAMING else closed)
 
 
 async def accept_clock(store: Store, clock: SharedClock, who: str, reason: str) -> None:

@@ -3,12 +3,28 @@ from functools import partial
 import pytest
 
 from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
-from tests.conftest import BACKENDS
+from tests.conftest import BACKENDS, EVERY_BACKEND, SHARDED
 from tests.service.core.harness import Key, SteeredServer, connect
 
 # How `begin`, `send` and `Key` reach the server. No store knows how an operation came, so each
 # backend takes one way, and a test that runs on them all covers all three.
 WAYS = {"sqlite": "stream", "postgres": "unary", "postgres+redis": "stream", "redis-store": "batch"}
+WAYS["shards"] = "stream"
+
+
+@pytest.fixture(scope="module", params=EVERY_BACKEND)
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def storage(request, backend):
+    return _storage(request, backend)
+
+
+def _storage(request, backend):
+    settings = (BACKENDS | SHARDED)[backend](request.getfixturevalue)
+    return settings | {"shards": 2} if backend in SHARDED else settings
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +58,7 @@ def advance(grpc_server):
 @pytest.fixture
 def own_storage(request, backend):
     """Like `storage`, for one test alone."""
-    return BACKENDS[backend](request.getfixturevalue)
+    return _storage(request, backend)
 
 
 @pytest.fixture

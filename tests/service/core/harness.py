@@ -14,11 +14,13 @@ from google.rpc import error_details_pb2, status_pb2
 from semel.v1 import idempotency_pb2 as pb
 from semel.v1.idempotency_pb2_grpc import IdempotencyServiceStub
 from semel_server.app.background import BackgroundServer
+from semel_server.app.stores import store_urls
 from semel_server.config import Config
 from semel_server.core.errors import StoreError
 from semel_server.core.record import record_id
 from semel_server.engine.committer import MAX_GROUPS
 from semel_server.stores import store_for
+from tests.conftest import BACKENDS
 from tests.support.patient import patient_timings
 from tests.support.waiting import eventually
 
@@ -202,11 +204,17 @@ class Key(Operations):
         return answer.result.body
 
 
+# For a test that counts one store's statements.
+unsharded = pytest.mark.parametrize("backend", BACKENDS, indirect=True, scope="module")
+
+
 class SteeredStore:
     """A real store that can be moved ahead in time, cut off, or paused before a write.
 
     Its reaper keeps to real time, so what a test sees after a jump was judged on reading.
     """
+
+    __slots__ = ("__dict__", "_store")
 
     def __init__(self, store):
         self.ahead = 0
@@ -219,6 +227,12 @@ class SteeredStore:
 
     def __getattr__(self, name):
         return getattr(self._store, name)
+
+    def steering_too(self, store):
+        """Wraps another store, which is steered together with this one."""
+        other = SteeredStore(store)
+        other.__dict__ = self.__dict__
+        return other
 
     async def read(self, ids):
         self._check()
@@ -249,12 +263,18 @@ class SteeredStore:
 
 
 class SteeredServer(BackgroundServer):
-    def __init__(self, store, redis=None, namespaces=NAMESPACES, timings=None):
+    def __init__(self, store, redis=None, namespaces=NAMESPACES, timings=None, shards=1):
         self.timings = timings or patient_timings()
         self.store = SteeredStore(store_for(store, self.timings))
         addresses = {"listen": "127.0.0.1:0", "ops_listen": "127.0.0.1:0"}
+        if shards > 1:
+            named = {"default": {}} | namespaces
+            namespaces = {name: {**it, "shards": shards} for name, it in named.items()}
         config = Config(**addresses, store=store, redis=redis, namespaces=namespaces)
-        super().__init__(config, {store: self.store}, self.timings)
+        stores, pools = {store: self.store}, {}
+        for url in store_urls(config).keys() - {store} if shards > 1 else ():
+            stores[url] = self.store.steering_too(store_for(url, self.timings, pools))
+        super().__init__(config, stores, self.timings)
 
     def __enter__(self):
         super().__enter__()
@@ -271,9 +291,9 @@ class SteeredServer(BackgroundServer):
         """Move the store's clock ahead."""
 
         async def jump():
-            await self.engine.link.refresh()
+            await asyncio.gather(*[it.link.refresh() for it in self.server.engines])
             self.store.ahead += round(seconds * 1e6)
-            await self.engine.link.refresh()
+            await asyncio.gather(*[it.link.refresh() for it in self.server.engines])
 
         self.call(jump())
 
@@ -286,7 +306,7 @@ class SteeredServer(BackgroundServer):
         return self.call(call())
 
     def parked(self):
-        return self.run(lambda: len(self.engine.waiters))
+        return self.run(lambda: sum(len(it.waiters) for it in self.server.engines))
 
     def in_flight(self):
         return self.server.dispatcher.admission.in_flight
@@ -304,9 +324,12 @@ class SteeredServer(BackgroundServer):
         yield
         eventually(lambda: present() < before)
 
+    def engine_of(self, key):
+        return self.server.routes[key.triple["namespace"] or "default"].shard_of(key.id).engine
+
     def row(self, key):
         """The key's stored version and bytes, or None."""
-        return self.call(self.store.read([key.id])).rows.get(key.id)
+        return self.call(self.engine_of(key).link.store.read([key.id])).rows.get(key.id)
 
     @contextmanager
     def writes_paused(self):
@@ -320,7 +343,11 @@ class SteeredServer(BackgroundServer):
         """With writes paused, leave no room to start another statement. Returns those calls."""
         self.store.writes.clear()
         calls = []
-        while len(calls) < MAX_GROUPS:
-            calls.append(begin(self.stub, Operations().claim()))
-            eventually(lambda: len(self.store.writes) == len(calls))
+        room = {shard.engine: MAX_GROUPS for shard in self.server.routes["default"].shards}
+        while any(room.values()):
+            key = Operations()
+            if room[engine := self.engine_of(key)]:
+                room[engine] -= 1
+                calls.append(begin(self.stub, key.claim()))
+                eventually(lambda: len(self.store.writes) == len(calls))
         return calls

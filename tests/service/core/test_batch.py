@@ -12,6 +12,7 @@ from tests.service.core.harness import (
     attempt_id,
     batch,
     begin,
+    unsharded,
 )
 from tests.support.waiting import eventually
 
@@ -105,6 +106,7 @@ def test_a_grant_that_did_not_fit_is_recovered_by_its_attempt_id(grpc_stub):
     assert [reply.claim.attempt for reply in batch(grpc_stub, *again)] == [2] * len(again)
 
 
+@unsharded
 def test_a_batch_is_one_statement(grpc_server, grpc_stub):
     grpc_server.store.writes.clear()
     batch(grpc_stub, *(Operations().claim() for _ in range(100)))

@@ -19,6 +19,7 @@ from tests.service.core.harness import (
     Operations,
     batch,
     refused,
+    unsharded,
 )
 from tests.support.waiting import eventually
 
@@ -139,6 +140,7 @@ def test_the_reaper_erases_results_then_rows_and_spares_the_rest(own_storage, st
     assert kept.replay() == b"a card number"
 
 
+@unsharded
 def test_the_reaper_clears_a_backlog_in_bounded_passes(own_storage, start, monkeypatch):
     monkeypatch.setattr(reaper, "ROWS_PER_PASS", 20)
     server = start(**own_storage, namespaces={"default": {"retention": "1s", "tombstone": "0s"}})
@@ -161,7 +163,7 @@ def test_the_reaper_spares_a_key_that_was_reused_after_it_was_picked(own_storage
     reaping.store.writes.clear()
     with reaping.writes_paused():
         sweep = reaping.run(
-            lambda: asyncio.create_task(reaper.reap(reaping.engine.link, Observer()))
+            lambda: asyncio.create_task(reaper.reap(reaping.engine_of(key).link, Observer()))
         )
         eventually(lambda: reaping.store.writes == [[key.id]])
         key.via(other.stub).finish(b"new")

@@ -20,7 +20,8 @@ def test_a_corrupt_record_is_an_error_for_its_key_alone(grpc_server, grpc_stub, 
     version, body = grpc_server.row(damaged)
     body = body.replace(b"charged", b"changed")
     overdue = Write(damaged.id, version, body, 1, False)
-    grpc_server.call(grpc_server.store.write([overdue], version + 1, FOREVER))
+    store = grpc_server.engine_of(damaged).link.store
+    grpc_server.call(store.write([overdue], version + 1, FOREVER))
 
     # The reaper must set the row aside: deleting it would free a used key.
     eventually(lambda: (row := grpc_server.row(damaged)) is None or row.version > version + 1)

@@ -76,13 +76,13 @@ def test_a_lapse_wakes_waiters(new_key, grpc_stub):
 def test_a_renew_wakes_nobody(key, owner, park, grpc_server, monkeypatch):
     token = owner.acquire(lease=HOUR)
     calls = park(*[key.op.lookup(wait=60)] * 3)
-    decide, decided_again = grpc_server.engine.decide, []
+    decide, decided_again = grpc_server.engine_of(key).decide, []
 
     def counting(steps):
         decided_again.extend(steps)
         return decide(steps)
 
-    monkeypatch.setattr(grpc_server.engine, "decide", counting)
+    monkeypatch.setattr(grpc_server.engine_of(key), "decide", counting)
     for _ in range(3):
         owner.renew(token, lease=HOUR)
         grpc_server.store.reads.clear()
@@ -103,13 +103,13 @@ def test_a_wait_ends_before_the_calls_deadline(key, grpc_server, grpc_stub, monk
 
     async def note_and_cut_short(record_id, answer, woken, seconds):
         allowed.append(seconds)
-        monkeypatch.setattr(grpc_server.engine.waiters, "released", True)
+        monkeypatch.setattr(grpc_server.engine_of(key).waiters, "released", True)
 
-    monkeypatch.setattr(grpc_server.engine.waiters, "park", note_and_cut_short)
+    monkeypatch.setattr(grpc_server.engine_of(key).waiters, "park", note_and_cut_short)
     key.acquire(lease=HOUR)
     claim = begin(grpc_stub, key.op.claim(wait=60), timeout=30)
     assert claim.result().outcome == pb.OUTCOME_IN_PROGRESS
-    grpc_server.engine.waiters.released = False
+    grpc_server.engine_of(key).waiters.released = False
     lookup = begin(grpc_stub, key.op.lookup(wait=60), timeout=30)
     assert lookup.result().state == pb.STATE_STARTED
     assert [10 < seconds < 29.5 for seconds in allowed] == [True, True]

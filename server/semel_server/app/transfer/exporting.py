@@ -1,13 +1,17 @@
-"""Writes a store's rows as JSON Lines."""
+"""Writes a store's rows, or a namespace's, as JSON Lines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import IO, NamedTuple
 
+from msgspec.structs import astuple
+
 from semel_server.app.transfer import lines
-from semel_server.app.transfer.closing import IMPORTING
+from semel_server.app.transfer.closing import IMPORTING, RETIRED
 from semel_server.app.transfer.rows import TransferError, estimate_rows, pages
 from semel_server.core import codec
 from semel_server.core.limits import FOREVER
+from semel_server.core.record import namespace_prefix
+from semel_server.service.regions.moves import KEYS
 from semel_server.stores.base import IDENTITY, STANDING, Store
 from semel_server.trust.notes import CLOSED, VOIDS, Lineage, Standing
 
@@ -23,13 +27,49 @@ class Exported(NamedTuple):
     overtaken: bool
 
 
-async def export_store(
-    store: Store, out: IO[bytes], progress: Callable[[int, int], None]
+async def export_stores(
+    stores: Sequence[Store],
+    out: IO[bytes],
+    progress: Callable[[int, int], None],
+    namespace: str = "",
 ) -> Exported:
-    """Write every row of the store to `out`.
+    """Write every row of one store to `out`, or those of a namespace from its stores in order.
 
     Rows go out as they are stored, so sealed ones stay sealed and no key is needed.
     """
+    prefix = namespace_prefix(namespace) if namespace else b""
+    # Before the rows, so that the export has every write that its marks stand for.
+    sources, closed = zip(*[await _describe(store) for store in stores], strict=True)
+    about = sum([await estimate_rows(store, prefix, len(stores)) for store in stores])
+    if namespace:
+        first = lines.First(lines.FORMAT, about, "", [], {}, namespace, list(sources), all(closed))
+    else:
+        first = lines.First(lines.FORMAT, about, *astuple(sources[0]))
+    out.write(lines.encode_lines([first]))
+    records, overtaken = 0, False
+    for store in stores:
+        async for page in pages(store, prefix):
+            batch = [
+                lines.line_of(record_id, row.body, codec.decode_record(record_id, row.body))
+                for record_id, row in page.rows.items()
+            ]
+            out.write(lines.encode_lines(batch))
+            records += len(batch)
+            progress(records, about)
+    for store, source in zip(stores, sources, strict=True):
+        overtaken |= set(await store.latest_marks(FOREVER, _MOST_MARKS)) != set(source.marks)
+    if overtaken and all(closed):
+        raise TransferError(
+            "a server wrote to the store although it is retired, so this export has no last line"
+            " and cannot be imported. Stop that server, and export again"
+        )
+    out.write(lines.encode_lines([lines.Last(records)]))
+    out.flush()
+    return Exported(records, overtaken)
+
+
+async def _describe(store: Store) -> tuple[lines.Source, bool]:
+    """What an export says of a store, and whether that is retired. Refuses one that is unsound."""
     _, notes = await store.notes()
     closed = notes.get(CLOSED, "")
     if closed == IMPORTING:
@@ -41,26 +81,6 @@ async def export_store(
     if standing.clock.skew < 0:
         # The new store would go by the clock alone, and forget keys early.
         raise TransferError(f"{standing.clock.summary}; run `semel recover` before exporting")
-    # Before the rows, so that the export has every write that its marks stand for.
     marks = await store.latest_marks(FOREVER, _MOST_MARKS)
-    about = await estimate_rows(store)
-    kept = {n: notes[n] for n in notes if n in (STANDING, Lineage.NAME) or n.startswith(VOIDS)}
-    out.write(lines.encode_lines([lines.First(lines.FORMAT, about, notes[IDENTITY], marks, kept)]))
-    records = 0
-    async for page in pages(store):
-        batch = [
-            lines.line_of(record_id, row.body, codec.decode_record(record_id, row.body))
-            for record_id, row in page.rows.items()
-        ]
-        out.write(lines.encode_lines(batch))
-        records += len(batch)
-        progress(records, about)
-    overtaken = set(await store.latest_marks(FOREVER, _MOST_MARKS)) != set(marks)
-    if overtaken and closed:
-        raise TransferError(
-            "a server wrote to the store although it is retired, so this export has no last line"
-            " and cannot be imported. Stop that server, and export again"
-        )
-    out.write(lines.encode_lines([lines.Last(records)]))
-    out.flush()
-    return Exported(records, overtaken)
+    names = [n for n in notes if n in (STANDING, Lineage.NAME) or n.startswith((VOIDS, KEYS))]
+    return lines.Source(notes[IDENTITY], marks, {n: notes[n] for n in names}), closed == RETIRED

@@ -1,9 +1,9 @@
 """Adds the rows of an export to a store. It never changes a row that is there."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import IO
+from typing import IO, NamedTuple
 
 from msgspec import DecodeError
 from msgspec.structs import replace
@@ -18,11 +18,12 @@ from semel_server.service.regions.moves import notes_for_new_identity
 from semel_server.stores.base import IDENTITY, INCARNATION, STANDING, Proof, Store, Write
 from semel_server.stores.sealed import Keyring
 from semel_server.stores.sealed.keyring import key_id_of
-from semel_server.trust.notes import SharedClock, Standing
+from semel_server.stores.shards import shard_of
+from semel_server.trust.notes import VOIDS, SharedClock, Standing
 from semel_server.trust.recovery import set_note
 
-# Far more than the largest record takes.
-_LINE_BYTES = 8 * MIB
+# Far more than the largest record takes, or the commit marks of every shard.
+_LINE_BYTES = 64 * MIB
 # Rows come in the order of their ids, so each commit rewrites index pages all over the index of
 # deadlines. Large commits share those pages.
 BATCH_ROWS = 5000
@@ -33,23 +34,45 @@ _TRIES = 50
 _PAUSE = 0.1
 
 
-class Importer:
-    """One run of `semel import`, into a store that `sealed` has wrapped with the same keyring.
+class Export(NamedTuple):
+    """A file of which the first line has been read."""
 
+    first: lines.First
+    # The other lines, each with its number, and the first one's number.
+    rest: Iterator[tuple[int, lines.First | lines.Line | lines.Last]]
+    number: int
+
+    @classmethod
+    def of(cls, file: IO[bytes]) -> "Export":
+        parsed = _parse(file)
+        number, first = next(parsed, (1, None))
+        if not isinstance(first, lines.First):
+            raise TransferError(f"line {number} is not the first line of an export")
+        if first.format != lines.FORMAT:
+            raise TransferError(f"the export has format {first.format}, from a later release")
+        return cls(first, parsed, number)
+
+
+class Importer:
+    """One run of `semel import`, into one store or a namespace's shards.
+
+    `sealed` must have wrapped each with the same keyring.
     `conflict` is told the number and id of each line whose key has another record in the store.
     """
 
     def __init__(
         self,
-        store: Store,
+        stores: Sequence[Store],
         keyring: Keyring,
         progress: Callable[[int, int], None],
         conflict: Callable[[int, bytes], None],
     ) -> None:
         self.added = self.present = self.conflicts = 0
-        # Servers are kept off the store, because it does not hold the whole export.
-        self.closed = False
-        self._store = store
+        # Servers are kept off these, because they do not hold the whole export.
+        self.closed: list[Store] = []
+        self._stores = stores
+        # The store that the batch is for. An export has its rows in id order, so shard by shard.
+        self._store = stores[0]
         self._keyring = keyring
         self._progress = progress
         self._conflict = conflict
@@ -58,46 +81,59 @@ class Importer:
         self._batch_bytes = 0
         self._now = 0
 
-    async def run(self, file: IO[bytes], *, as_new_store: bool = False) -> None:
-        """Import the file.
+    async def run(self, export: Export, *, as_new_store: bool = False) -> None:
+        """Import the rest of the file.
 
         A store that was empty becomes the exported one, unless it is to be a new store.
         """
-        parsed = _parse(file)
-        number, first = next(parsed, (1, None))
-        if not isinstance(first, lines.First):
-            raise TransferError(f"line {number} is not the first line of an export")
-        if first.format != lines.FORMAT:
-            raise TransferError(f"the export has format {first.format}, from a later release")
-        await self._close_if_empty()
+        first, parsed, number = export
+        for store in self._stores:
+            await self._close_if_empty(store)
         for count, (number, line) in enumerate(parsed):
             if not isinstance(line, lines.Line):
                 await self._flush()
                 _check_end(number, line, count, next(parsed, None))
                 break
             write = self._write_of(number, line)
-            if write.id in self._batch or self._is_full():
+            store = self._stores[shard_of(write.id, len(self._stores))]
+            if write.id in self._batch or self._is_full() or store is not self._store:
                 await self._flush()
+                self._store = store
                 self._progress(count, first.about)
             self._batch[write.id] = number, write
             self._batch_bytes += len(line.body)
         else:
             raise TransferError(f"the export was cut short after line {number}")
-        if self.closed and not self.conflicts:
-            if first.identity and not as_new_store:
-                await _take_identity(self._store, first)
-            await set_closed(self._store, "")
-            self.closed = False
+        if not self.conflicts:
+            await self._finish(first, as_new_store)
 
-    async def _close_if_empty(self) -> None:
+    async def _close_if_empty(self, store: Store) -> None:
         """Close an empty store to servers until the import ends. A store in use stays open."""
-        self._now = (await self._store.notes())[0]
-        closed = await why_closed(self._store)
+        self._now = (await store.notes())[0]
+        closed = await why_closed(store)
         if closed not in ("", IMPORTING):
             raise TransferError(f"{closed}, and its records may be stale; import into a new store")
-        if closed or await anext(pages(self._store), None) is None:
-            await set_closed(self._store, IMPORTING)
-            self.closed = True
+        if closed or await anext(pages(store), None) is None:
+            await set_closed(store, IMPORTING)
+            self.closed.append(store)
+
+    async def _finish(self, first: lines.First, as_new_store: bool) -> None:
+        # A namespace's shards are whole stores, but its one store may hold others too.
+        sources = first.sources if len(first.sources) > 1 else []
+        if first.identity:
+            sources = [lines.Source(first.identity, first.marks, first.notes)]
+        if len(sources) == len(self._stores) and not as_new_store:
+            for store, source in zip(self._stores, sources, strict=True):
+                if store in self.closed:
+                    await _take_identity(store, source)
+        # Other regions learn from this note which of their copies are void.
+        voids = VOIDS + first.namespace
+        until = max([int(source.notes.get(voids, 0)) for source in first.sources], default=0)
+        if until > int((await self._stores[0].notes())[1].get(voids, 0)):
+            await set_note(self._stores[0], voids, str(until))
+        while self.closed:
+            await set_closed(self.closed[-1], "")
+            self.closed.pop()
 
     def _is_full(self) -> bool:
         return len(self._batch) >= BATCH_ROWS or self._batch_bytes >= _BATCH_BYTES
@@ -145,23 +181,23 @@ class Importer:
             self._conflict(number, write.id)
 
 
-async def _take_identity(store: Store, first: lines.First) -> None:
+async def _take_identity(store: Store, source: lines.Source) -> None:
     """Give the store the exported store's identity, commit marks and notes.
 
     Servers and the witness then judge the store as they would a restored backup.
     """
     _, notes = await store.notes()
     incarnation, quoted = notes[INCARNATION], notes.get(STANDING, "")
-    for mark in await store.lacking(first.marks) if first.marks else ():
+    for mark in await store.lacking(source.marks) if source.marks else ():
         await store.mark(Proof(incarnation, quoted, [], mark))
     # Servers that already run on the empty store go on with it, under its new identity.
     own = Standing.from_notes(notes).cloned_from
-    former = own if notes[IDENTITY] == first.identity else notes[IDENTITY]
-    exported = Standing.from_notes(first.notes)
+    former = own if notes[IDENTITY] == source.identity else notes[IDENTITY]
+    exported = Standing.from_notes(source.notes)
     # The exported skew was for another database's clock.
     standing = replace(exported, settled="", cloned_from=former, clock=SharedClock())
-    taken = first.notes | {STANDING: standing.as_note(first.notes), IDENTITY: first.identity}
-    for name, value in (notes_for_new_identity(notes, former, first.identity) | taken).items():
+    taken = source.notes | {STANDING: standing.as_note(source.notes), IDENTITY: source.identity}
+    for name, value in (notes_for_new_identity(notes, former, source.identity) | taken).items():
         await set_note(store, name, value)
 
 

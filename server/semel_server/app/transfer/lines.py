@@ -11,7 +11,15 @@ from semel_server.stores.base import Mark
 FORMAT = 1
 
 
-class First(Struct, tag="semel-export", frozen=True):
+class Source(Struct, frozen=True):
+    """One of the stores that a namespace's export was read from. The fields are `First`'s."""
+
+    identity: str
+    marks: list[Mark]
+    notes: dict[str, str]
+
+
+class First(Struct, tag="semel-export", frozen=True, omit_defaults=True):
     """The first line of an export, which describes the store."""
 
     format: int
@@ -21,6 +29,10 @@ class First(Struct, tag="semel-export", frozen=True):
     identity: str = ""
     marks: list[Mark] = []
     notes: dict[str, str] = {}
+    # An export of one namespace has these in place of the three above.
+    namespace: str = ""
+    sources: list[Source] = []
+    retired: bool = False
 
 
 class Line(Struct, tag="record", frozen=True, omit_defaults=True, kw_only=True, gc=False):

@@ -18,9 +18,16 @@ _PAUSE = 0.05
 
 
 async def rekey_store(
-    store: Store, keyring: Keyring, timings: Timings, progress: Callable[[int, int], None]
+    store: Store,
+    keyring: Keyring,
+    timings: Timings,
+    progress: Callable[[int, int], None],
+    shards: int = 1,
 ) -> int:
-    """Seal every row with the first key, so that the store needs no other. Returns the count."""
+    """Seal every row with the first key, so that the store needs no other. Returns the count.
+
+    The store is one of this many `shards`.
+    """
     _, notes = await store.notes()
     if problem := lacking_keys(notes, keyring):
         raise TransferError(problem)
@@ -38,7 +45,7 @@ async def rekey_store(
         await asyncio.sleep(2 * timings.heartbeat + timings.settling)
         _, notes = await store.notes()
         _refuse_if_in_use([it for it in others if notes[KEY_NOTE + it] != RETIRING])
-    about = await estimate_rows(store)
+    about = await estimate_rows(store, shards=shards)
     read = rewritten = 0
     async for page in pages(store):
         rewritten += await _rewrite(store, keyring, page)

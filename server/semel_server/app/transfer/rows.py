@@ -17,32 +17,33 @@ class TransferError(Exception):
     """An export, import or rekey cannot go on. The message says why, and what state it left."""
 
 
-async def pages(store: Store) -> AsyncIterator[Page]:
-    """Yield all of a store's rows, page by page, in id order.
+async def pages(store: Store, prefix: bytes = b"") -> AsyncIterator[Page]:
+    """Yield all of a store's rows whose ids start with `prefix`, page by page, in id order.
 
     It is no snapshot: each page shows its rows as they were when it was read.
     """
-    after = b""
-    while (page := await store.scan(after, _END, ROWS_PER_CALL, open_only=False)).rows:
+    after = prefix
+    while (page := await store.scan(after, prefix + _END, ROWS_PER_CALL, open_only=False)).rows:
         yield page
         after = max(page.rows)
 
 
-async def estimate_rows(store: Store) -> int:
-    """Estimate how many rows a store has.
+async def estimate_rows(store: Store, prefix: bytes = b"", shards: int = 1) -> int:
+    """Estimate how many such rows a store has, which is one of this many shards.
 
     Within a namespace ids are hashes, so how far its first page reaches gives its size.
     """
-    total, after = 0, b""
-    while (page := await store.scan(after, _END, ROWS_PER_CALL, open_only=False)).rows:
-        prefix = min(page.rows)[:_NAMESPACE_BYTES]
-        ids = [record_id for record_id in page.rows if record_id.startswith(prefix)]
+    total, after = 0, prefix
+    while (page := await store.scan(after, prefix + _END, ROWS_PER_CALL, open_only=False)).rows:
+        namespace = min(page.rows)[:_NAMESPACE_BYTES]
+        ids = [record_id for record_id in page.rows if record_id.startswith(namespace)]
         if len(ids) == ROWS_PER_CALL or (page.cut and len(ids) == len(page.rows)):
-            reach = int.from_bytes(max(ids)[_NAMESPACE_BYTES:]) + 1
-            total += len(ids) * 256 ** (ID_BYTES - _NAMESPACE_BYTES) // reach
+            width = 256 ** (ID_BYTES - _NAMESPACE_BYTES) // shards
+            reach = int.from_bytes(max(ids)[_NAMESPACE_BYTES:]) % width + 1
+            total += len(ids) * width // reach
         else:
             total += len(ids)
-        after = prefix + _END
+        after = namespace + _END
     return total
 
 

@@ -115,11 +115,9 @@ async def _by_id(
     page = pb.ListResponse()
     entries = _Entries(page, request, policy)
     size = 0
-    link = route.engine.link
     accounts = set() if wanted.one_key else accounts_in(request.account, request.scope)
-    async for chunk in scanner.walk(
-        link, policy.namespace, spans, open_only=wanted.open_only, accounts=accounts
-    ):
+    async for chunk in scanner.walk(route, spans, open_only=wanted.open_only, accounts=accounts):
+        page.partial |= chunk.skipped
         page.rows_read += chunk.rows
         size += chunk.size
         for record_id, record in chunk.records.items():
@@ -156,10 +154,11 @@ async def _oldest_first(
     entries = _Entries(page, request, route.policy)
     # The first of the records that follow the token, and how many do.
     first: list[tuple[bytes, Record, int]] = []
-    following = 0
-    async for chunk in open_records(scanner, route.engine.link, route.policy.namespace):
+    following, skipped = 0, False
+    async for chunk in open_records(scanner, route):
         page.rows_read += chunk.rows
-        page.partial = chunk.last is not None
+        skipped |= chunk.skipped
+        page.partial = skipped or chunk.last is not None
         for record_id, record in chunk.records.items():
             if record is None:
                 page.corrupt_ids.append(record_id.hex())
@@ -180,10 +179,9 @@ async def _oldest_first(
 
 
 async def stats(scanner: Scanner, route: Route) -> pb.StatsResponse:
-    link = route.engine.link
-    census = await take_census(scanner, link, route.policy)
+    census = await take_census(scanner, route)
     counts, exact = await estimate(
-        scanner, link, route.policy.namespace, lambda record, now: record and state_of(record, now)
+        scanner, route, lambda record, now: record and state_of(record, now)
     )
     out = pb.StatsResponse(
         partial=census.partial,

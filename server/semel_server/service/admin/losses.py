@@ -15,9 +15,11 @@ def fill_finding(out: pb.StoreFinding, finding: Finding) -> None:
     fill_time(out.lost_until, finding.lost_until)
 
 
-def fill_loss(out: pb.StoreFinding, route: Route, record: Record | None, now: int) -> None:
+def fill_loss(
+    out: pb.StoreFinding, route: Route, record_id: bytes, record: Record | None, now: int
+) -> None:
     """Show the latest loss that may have taken some of this key's past, if there is one."""
-    link, policy = route.engine.link, route.policy
+    link, policy = route.shard_of(record_id).engine.link, route.policy
     if link.finding and not _finished_by(record, link.finding.lost_from):
         fill_finding(out, link.finding)
         return

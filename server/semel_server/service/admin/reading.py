@@ -10,9 +10,9 @@ from semel_server.service.routes import Route
 
 async def rehearse(route: Route, commands: Iterable[Command]) -> list[Outcome]:
     """Decide each command as a dry run, against the stored record. Nothing is written."""
-    link = route.engine.link
     outcomes: list[Outcome] = []
     for command in commands:
+        link = route.shard_of(command.id).engine.link
         now, rows, _ = await link.read([command.id])
         row = rows.get(command.id)
         stored = codec.decode_record(command.id, row.body) if row else None

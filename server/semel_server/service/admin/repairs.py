@@ -1,7 +1,7 @@
 """The admin calls that change records: Resolve, ResolveMany, Redact, Correct and Erase."""
 
 import asyncio
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 from semel.v1 import admin_pb2 as pb
@@ -11,7 +11,7 @@ from semel_server.core.commands import Actor, Answer, Command, Correct, Erase, R
 from semel_server.core.errors import Refusal
 from semel_server.core.observer import Observer
 from semel_server.core.record import Action, Status
-from semel_server.engine.step import Outcome
+from semel_server.engine.step import Outcome, Step
 from semel_server.service import fields
 from semel_server.service.access import Role
 from semel_server.service.admin import paging
@@ -23,7 +23,7 @@ from semel_server.service.decode import target
 from semel_server.service.encode import REFUSALS, state_of
 from semel_server.service.kept_endings import KeptEndings
 from semel_server.service.reporting import report
-from semel_server.service.routes import Regional, Route
+from semel_server.service.routes import Regional, Route, Shard
 from semel_server.service.statuses import fill_error
 from semel_server.service.survey import Chunk, Scanner, slices
 
@@ -110,9 +110,7 @@ class Repairs:
         page = pb.EraseResponse()
         rows = size = 0
         accounts = accounts_in(request.account, request.scope)
-        async for chunk in self._scanner.walk(
-            route.engine.link, namespace, spans, open_only=False, accounts=accounts
-        ):
+        async for chunk in self._scanner.walk(route, spans, open_only=False, accounts=accounts):
             page.corrupt_ids.extend(i.hex() for i, record in chunk.records.items() if not record)
             commands = [
                 Erase(record_id, route.policy, record.scope, record.key, actor, reason)
@@ -129,7 +127,7 @@ class Repairs:
                 page.next_page_token = chunk.last.hex()
                 break
         if not (page.next_page_token or request.dry_run):
-            await self._to_the_end(_void_copies(route))
+            await self._to_the_end(_void_copies(route, route.shards))
         page.progress = paging.progress(page.next_page_token)
         return page
 
@@ -138,16 +136,17 @@ class Repairs:
 
         The first voiding covers a server that dies just after the write.
         """
-        await _announce_void(route)
+        shards = dict.fromkeys(route.shard_of(command.id) for command in commands)
+        await _announce_void(route, shards)
         outcomes = await self._execute(route, commands, call)
-        await _announce_void(route)
+        await _announce_void(route, shards)
         return outcomes
 
     async def _replace_result(self, route: Route, command: Command, call: Call) -> Outcome:
         (outcome,) = await self._execute(route, [command], call)
         # An unconfirmed write may have landed, and a refused one may be the resend of such a write.
         if isinstance(outcome, Refusal) or _was_ever_replaced(outcome):
-            await _void_copies(route)
+            await _void_copies(route, [route.shard_of(command.id)])
         return outcome
 
     async def _execute(
@@ -162,7 +161,9 @@ class Repairs:
             self._observer.reconciler_called(route.policy.namespace)
         # An ending that this server keeps says what happened, so it is applied first.
         self._kept.submit_ahead_of(route, commands)
-        outcomes = await route.engine.execute(commands)
+        steps = [Step(command=command) for command in commands]
+        await route.decide(steps)
+        outcomes: list[Outcome] = [step.outcome for step in steps]
         for command, outcome in zip(commands, outcomes, strict=True):
             report(self._observer, command, outcome)
         return outcomes
@@ -178,20 +179,20 @@ class Repairs:
         return await asyncio.shield(task)
 
 
-async def _announce_void(route: Route) -> None:
-    """Invalidate the namespace's copies in Redis. Other servers hear at their next heartbeat."""
-    engine = route.engine
-    engine.hear_of_redaction(route.policy.namespace, engine.link.now() + limits.SECOND)
-    await engine.share_redactions()
+async def _announce_void(route: Route, shards: Iterable[Shard]) -> None:
+    """Invalidate these shards' copies in Redis. Other servers hear at their next heartbeat."""
+    for engine in [shard.engine for shard in shards]:
+        engine.hear_of_redaction(route.policy.namespace, engine.link.now() + limits.SECOND)
+        await engine.share_redactions()
 
 
-async def _void_copies(route: Route) -> None:
-    """Invalidate the namespace's copies in Redis, and wait until every server knows.
+async def _void_copies(route: Route, shards: Sequence[Shard]) -> None:
+    """Invalidate these shards' copies in Redis, and wait until every server knows.
 
     Overwriting a copy is not enough: Redis may be unreachable, or bring the old one back.
     """
-    await _announce_void(route)
-    engine = route.engine
+    await _announce_void(route, shards)
+    engine = shards[0].engine
     # Another region may have a Redis where this one has none.
     if engine.has_front or not isinstance(route.placement, Regional):
         await asyncio.sleep(2 * engine.link.timings.heartbeat)

@@ -115,7 +115,7 @@ class AdminService:
         }
         _audit("admin_history", route, call, **hashes, payloads=payloads)
         history = history_of(command, outcome.record, outcome.now, payloads=payloads)
-        fill_loss(history.loss, route, outcome.record, outcome.now)
+        fill_loss(history.loss, route, command.id, outcome.record, outcome.now)
         return history
 
     def _refuse(self, refusal: Refusal, command: Command | None) -> Refusal:
@@ -124,8 +124,11 @@ class AdminService:
 
 
 def _fill_health(out: pb.StoreHealth, route: Route) -> None:
-    link = route.engine.link
-    out.name, out.up, out.cause = link.name, link.up, link.cause
+    """Of several shards, show the one that is worst off."""
+    link = max(route.links, key=lambda link: (link.finding is not None, not link.up))
+    all_well = len(route.shards) > 1 and link.up and not link.finding
+    out.name = route.policy.namespace if all_well else link.name
+    out.up, out.cause = link.up, link.cause
     if finding := link.finding:
         fill_finding(out.finding, finding)
 

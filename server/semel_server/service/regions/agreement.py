@@ -54,8 +54,10 @@ class Agreement:
         for name, route in self._routes.items():
             if isinstance(route.placement, SharedStore):
                 # Its URL may lead elsewhere by now.
-                route.placement = shared_store(route.engine.link)
-            before, route.blocked = route.blocked, self._objection(route)
+                route.placement = shared_store(route.links)
+            before, disagreement = route.blocked, self._disagreement(route)
+            for number, shard in enumerate(route.shards):
+                shard.blocked = self._objection(route, number, disagreement)
             if route.blocked and str(route.blocked) != str(before):
                 log.warning(
                     "namespace_closed", extra={"namespace": name, "cause": str(route.blocked)}
@@ -100,20 +102,31 @@ class Agreement:
         note = _note(peer, namespace)
         return self._heard.get(note) or self._main.link.notes.get(note) or None
 
-    def _objection(self, route: Route) -> Refusal | None:
-        """Why a route must stay closed, or None if it may open."""
-        name = route.policy.namespace
-        if not (route.remote or route.engine.link.identity):
+    def _objection(self, route: Route, number: int, otherwise: Refusal | None) -> Refusal | None:
+        """Why one of a route's shards must stay closed, or None if it may open."""
+        name, shard = route.policy.namespace, route.shards[number]
+        if not (route.remote or shard.engine.link.identity):
             return None  # its store has never answered, so it can only replay from Redis
-        if has_moved(self._main.link, route):
+        if has_moved(self._main.link, route, number):
             return Refusal(
                 Reason.PLACEMENT_CONFLICT,
                 f"namespace {name} has been moved, and this server still has its old place",
             )
-        if not route.confirmed:
+        if not shard.confirmed:
             return Refusal(
                 Reason.STORE_UNAVAILABLE,
                 f"namespace {name} opens once the main store has confirmed where its keys are",
+            )
+        return otherwise
+
+    def _disagreement(self, route: Route) -> Refusal | None:
+        """Why the other regions keep a route closed, if they do."""
+        name = route.policy.namespace
+        if self._peers and isinstance(route.placement, SharedStore) and not route.confirmed:
+            return Refusal(
+                Reason.STORE_UNAVAILABLE,
+                f"namespace {name} opens once all of its shards have answered, so that the regions"
+                " can tell that they share them",
             )
         views = {peer: self._view(peer, name) for peer in self._peers}
         for peer, view in views.items():
@@ -133,8 +146,9 @@ class Agreement:
         return None
 
 
-def shared_store(link: StoreLink) -> SharedStore:
-    return SharedStore(sha256(link.instance.encode()).hexdigest()[:12])
+def shared_store(links: Iterable[StoreLink]) -> SharedStore:
+    instances = " ".join(link.instance for link in links)
+    return SharedStore(sha256(instances.encode()).hexdigest()[:12])
 
 
 async def forget_unwatched(

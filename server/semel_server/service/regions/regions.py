@@ -12,7 +12,7 @@ from semel_server.service.jobs import Job
 from semel_server.service.regions.agreement import INTERVAL_UNTIL_AGREED, Agreement
 from semel_server.service.regions.forwarder import Forwarder
 from semel_server.service.regions.peer import Peer
-from semel_server.service.routes import Route
+from semel_server.service.routes import Route, Shard
 
 # Seconds for which a call waits for a first agreement, as when regions start together.
 _AGREEMENT_WAIT = 2.0
@@ -41,15 +41,15 @@ class Regions:
         for peer in self._peers:
             await peer.close()
 
-    async def await_agreement(self, route: Route) -> Refusal | None:
-        """Wait briefly for a closed route to open. Returns the refusal if it is still closed."""
-        monotonic = route.engine.link.machine.monotonic
+    async def await_agreement(self, shard: Shard) -> Refusal | None:
+        """Wait briefly for a closed shard to open. Returns the refusal if it is still closed."""
+        monotonic = shard.engine.link.machine.monotonic
         deadline = monotonic() + _AGREEMENT_WAIT
-        while route.blocked and route.blocked.reason is Reason.HOME_UNAVAILABLE:
+        while shard.blocked and shard.blocked.reason is Reason.HOME_UNAVAILABLE:
             if monotonic() > deadline:
                 break
             await asyncio.sleep(INTERVAL_UNTIL_AGREED)
-        return route.blocked
+        return shard.blocked
 
     async def forward(self, route: Route, jobs: list[Job], call: Call) -> None:
         await self._forwarders[route.remote or ""].run(jobs, call)

@@ -45,10 +45,14 @@ class Checkup(NamedTuple):
     primaries: int
 
 
+def facts_query() -> str:
+    return (files("semel_server.stores.postgres") / "checkup.sql").read_text("utf-8")
+
+
 async def check_up(url: str, timings: Timings) -> Checkup:
     """Prefers the primary among several hosts, but takes a standby so as to say that it is one."""
     hosts = Hosts(url, timings)
-    sql = (files("semel_server.stores.postgres") / "checkup.sql").read_bytes()
+    sql = facts_query().encode()
     try:
         connection = await hosts.connect()
     except StoreError:

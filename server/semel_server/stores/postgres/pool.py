@@ -20,7 +20,7 @@ _SEARCH_INTERVAL = 5.0
 class Pool:
     """Holds one connection for each call that has overlapped, up to `keeps`.
 
-    The engine bounds how many overlap.
+    The engine bounds how many overlap. If shards share the pool, `keeps` is set.
     """
 
     def __init__(self, hosts: Hosts, keeps: float = math.inf) -> None:
@@ -35,10 +35,11 @@ class Pool:
 
     def close(self) -> None:
         self._closed = True
-        self._drop_idle()
+        self.drop_idle()
 
     async def run(self, sql: bytes, *params: bytes | None) -> PGresult:
         session = self._take_idle() or await self._connect()
+        doubts_server = True
         try:
             try:
                 return await session.run(sql, params, self._isolate)
@@ -50,14 +51,16 @@ class Pool:
         except SilenceError:
             self._hosts.pass_over(session.host)
             self._commits_may_hang = True
+            # One shard's silence may be its worker's, and the others need their connections.
+            doubts_server = self._keeps == math.inf
             raise
         finally:
             if self._closed or len(self._idle) >= self._keeps:
                 session.close()
             elif not session.closed:
                 self._idle.append(session)
-            elif session.host == self._hosts.current:
-                self._drop_idle()  # they lead to the same server
+            elif doubts_server and session.host == self._hosts.current:
+                self.drop_idle()  # they lead to the same server
 
     async def commit(self, sql: bytes, *params: bytes | None) -> PGresult:
         """Run a statement that writes, unless it could only join a queue of stuck commits.
@@ -99,6 +102,6 @@ class Pool:
             session.close()
         return None
 
-    def _drop_idle(self) -> None:
+    def drop_idle(self) -> None:
         while self._idle:
             self._idle.pop().close()

@@ -94,7 +94,11 @@ class ShardPool:
     async def _probe(self) -> None:
         hosts, seconds = self._shared.hosts, self._timings.store_call
         # A new connection, since Citus cannot cancel a statement that a frozen worker has taken.
-        connection = await hosts.connect()
+        try:
+            connection = await hosts.connect()
+        except StoreError:
+            self._shared.pool.drop_idle()  # they lead to the same server
+            raise
         try:
             await ask(connection.pgconn, _PROBE % (seconds * 500, self._schema), seconds)
         except psycopg.Error as error:
