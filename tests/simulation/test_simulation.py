@@ -35,7 +35,7 @@ BREAKS = {
     "always_alone": {"no_grant_after_a_loss"},
 }
 # Tried first, where few seeds catch the mutant.
-RARE_SEEDS = {"always_alone": [955]}
+RARE_SEEDS = {"always_alone": [3525]}
 
 
 @pytest.mark.parametrize(
