@@ -1,6 +1,5 @@
 """`semel.celery.idempotent`, in a real prefork worker with Redis as its broker."""
 
-import gc
 import os
 import signal
 import sys
@@ -18,6 +17,7 @@ import semel
 import semel.celery
 from semel.v1 import admin_pb2, admin_pb2_grpc
 from semel.v1 import idempotency_pb2 as pb
+from tests.support.celery_results import app_on
 from tests.support.daemon import Daemon
 from tests.support.programs import ROOT
 from tests.support.proxy import Proxy
@@ -50,7 +50,7 @@ def shop(grpc_addr, new_redis):
     with (
         Proxy(grpc_addr) as proxy,
         Worker("celery", env | {"SEMEL_ADDRESS": grpc_addr, "PROXY": proxy.address}) as worker,
-        Celery(broker=url, backend=url, set_as_current=False) as app,
+        app_on(url) as app,
         Redis.from_url(url) as board,
     ):
 
@@ -73,7 +73,6 @@ def shop(grpc_addr, new_redis):
             board=board,
             proxy=proxy,
         )
-        gc.collect()  # A result unsubscribes from Redis as it is freed.
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from celery import Celery
 
 import semel
+from tests.support.celery_results import app_on
 from tests.support.daemon import Daemon
 from tests.support.programs import ROOT
 
@@ -40,7 +40,7 @@ def test_celery_prefork_runs_each_key_once(service, make_redis, closing, key):
     broker = make_redis().url
     env = {"BROKER": broker, "SEMEL_ADDRESS": service.address, "PYTHONPATH": str(ROOT)}
     worker = closing(CeleryWorker("celery", env))
-    with Celery(broker=broker, backend=broker) as app:
+    with app_on(broker) as app:
         tasks = [app.send_task("charge", [f"{key}-{n // 3}"]) for n in range(9)]
         results = [tuple(task.get(timeout=120)) for task in tasks]
     assert [len(set(results[at : at + 3])) for at in (0, 3, 6)] == [1, 1, 1]

@@ -3,8 +3,8 @@
 import sys
 
 import pytest
-from celery import Celery
 
+from tests.support.celery_results import app_on
 from tests.support.daemon import Daemon
 from tests.support.programs import ROOT
 from tests.support.redis import Redis
@@ -31,7 +31,7 @@ class Worker(Daemon):
 
 @pytest.fixture(scope="module")
 def run_task(service):
-    with Redis() as broker, Celery(broker=broker.url, backend=broker.url) as app:
+    with Redis() as broker, app_on(broker.url) as app:
         env = {"BROKER": broker.url, "SEMEL_ADDRESS": service.address, "PYTHONPATH": str(ROOT)}
         with Worker("celery", env):
             yield lambda name, order: app.send_task(name, [order]).get(timeout=100)
