@@ -3,7 +3,7 @@ PYTHON ?= python3
 # The tests start Python hundreds of times, and would compile every library anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
-VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' client/semel/__init__.py)
+VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' client/semel/__init__.py)
 # What builds the image: docker, podman or buildah.
 BUILDER ?= docker
 # Tests mostly wait for servers, so more workers than cores still helps. 0 runs them in turn.

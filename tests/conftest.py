@@ -1,5 +1,6 @@
 """Fixtures for real servers. Shared ones last the whole run; break only those from a factory."""
 
+import os
 from contextlib import ExitStack
 from unittest.mock import patch
 
@@ -17,6 +18,10 @@ from tests.support.redis import Redis
 from tests.support.server import SemelServer
 
 pytest_plugins = ["tests.support.tiers"]
+
+# A test that runs make must not inherit the arguments of the make that runs the tests.
+for _name in ("ARGS", "MAKEFLAGS", "MAKELEVEL"):
+    os.environ.pop(_name, None)
 
 # What service tests run on. Each entry gives the server's storage settings, from a function
 # that fetches fixtures, so that only the servers it names are started.

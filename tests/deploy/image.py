@@ -45,7 +45,6 @@ class Image:
             "BUILDAH_ISOLATION": "chroot",
             "BUILDAH_FORMAT": "docker",
             "TMPDIR": str(self.directory),
-            "MAKEFLAGS": "",
         }
 
     def build(self):

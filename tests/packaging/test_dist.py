@@ -11,7 +11,7 @@ import pytest
 import semel
 from scripts.version import COPIES, SOURCE
 from sdks.builds import build_lock
-from tests.packaging.clone import ENV, make
+from tests.packaging.clone import make
 from tests.support.daemon import run
 from tests.support.programs import ROOT, program
 
@@ -33,7 +33,7 @@ def first_snippet(client, language):
 
 def tools_env():
     tools = [os.path.dirname(program(name)) for name in ("node", "go", "mvn")]
-    return ENV | {"PATH": os.pathsep.join([*tools, ENV["PATH"]]), "CGO_ENABLED": "0"}
+    return os.environ | {"PATH": os.pathsep.join([*tools, os.environ["PATH"]]), "CGO_ENABLED": "0"}
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import sys
 
 import semel
 from tests.gateway.daemons import Listener
-from tests.packaging.clone import ENV, make
+from tests.packaging.clone import make
 from tests.support.daemon import run
 from tests.support.gateway import GatewayProcess
 from tests.support.ports import HOST, free_port
@@ -62,7 +62,7 @@ def test_the_readmes_first_command_installs_all_it_needs_and_protects_a_service(
 
 
 def test_make_demo_shows_the_charges_with_and_without_semel(clone):
-    without, with_semel = run(*make(clone, "demo"), env=ENV).split("With Semel")
+    without, with_semel = run(*make(clone, "demo")).split("With Semel")
     requests_charges_answers = re.compile(r"order-\d +\$\S+ +(\d+) +(\d+) +\$\S+ +(\d+)")
     assert requests_charges_answers.findall(without) == [("10", "10", "10")] * 3
     assert requests_charges_answers.findall(with_semel) == [("10", "1", "1")] * 3
@@ -85,10 +85,10 @@ def test_the_drift_check_fails_until_the_code_is_generated_again(clone):
     proto.write_text(proto.read_text() + "message Drift {}\n")
     try:
         check = make(clone, "check-generated")
-        stale = subprocess.run(check, env=ENV, capture_output=True, text=True)
+        stale = subprocess.run(check, capture_output=True, text=True)
         assert stale.returncode != 0
         assert "make generate" in stale.stderr
-        run(*make(clone, "generate"), env=ENV)
-        run(*check, env=ENV)
+        run(*make(clone, "generate"))
+        run(*check)
     finally:
         run(program("git"), "-C", clone, "checkout", ".")
