@@ -1,5 +1,6 @@
 """Takes the measurements: a trial to find each system's best concurrency, then the rounds."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, nullcontext
@@ -19,7 +20,8 @@ Progress = Callable[[str, float], None]
 
 _TRIAL_SECONDS = 0.7
 _WARM_SECONDS = 0.5
-_MOST_THREADS = 256
+# These take a connection for each caller, and have only so many.
+_MOST_CALLERS = {"dbos": CALLERS, "powertools": 256, "pgbench": 256}
 
 
 @dataclass
@@ -36,6 +38,8 @@ class Measurements:
 
     def worth_trying(self, load: Load) -> bool:
         """More callers only until the rate has peaked, and more processes only near that peak."""
+        if load.processes * load.callers > _MOST_CALLERS.get(load.setup.system, math.inf):
+            return False
         alone = [replace(load, processes=1, callers=callers) for callers in SWEEP]
         rates = {it.callers: self.trial[it] for it in alone if it in self.trial}
         if load.processes > 1:
@@ -43,9 +47,6 @@ class Measurements:
             return load.callers in (peak, peak // 4)
         if load.callers <= CALLERS:
             return True
-        # Postgres does not take a connection for each of a thousand callers.
-        if load.callers > _MOST_THREADS and load.driver != "tasks":
-            return False
         return rates.get(load.callers // 4, 0) >= 0.9 * max(rates.values())
 
     def _fastest(self, entry: Entry, candidates: list[Load]) -> Load:

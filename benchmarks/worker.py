@@ -37,7 +37,10 @@ class Worker:
 
     def measure(self, callers: int, replay: bool, seconds: float) -> dict[str, float]:
         units = self._driver.units
-        tally = self._drive(callers, replay, seconds, loadgen.MAX_CALLS // units)
+        while True:  # On a busy machine, a very short turn can be over before its first call.
+            tally = self._drive(callers, replay, seconds, loadgen.MAX_CALLS // units)
+            if tally.latencies:
+                break
         latency = loadgen.milliseconds(tally.latencies)
         return {
             "calls": len(tally.latencies) * units,
