@@ -21,7 +21,13 @@ RETRIES = 0.2
 # A request that arrives while this many are unanswered counts as an error.
 _MAX_IN_FLIGHT = 10_000
 # What the server runs on a timer, whatever the traffic.
-_BACKGROUND = ("semel_due(", "semel_read_notes(", "semel_lacking(")
+_BACKGROUND = (
+    "semel_due(",
+    "semel_read_notes(",
+    "semel_put_note(",
+    "semel_lacking(",
+    "semel_marks",
+)
 
 
 @dataclass
