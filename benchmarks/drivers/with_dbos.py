@@ -1,6 +1,7 @@
 # mypy: disable-error-code="import-not-found, untyped-decorator"
 """DBOS on Postgres: a workflow whose id is the key. A step inside it would cost another write."""
 
+import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
@@ -47,6 +48,8 @@ def _launched(url: str) -> Iterator[None]:
     DBOS(
         config={
             "name": "bench",
+            # A process that starts takes over the running workflows of any with the same id.
+            "executor_id": str(os.getpid()),
             "system_database_url": url,
             "sys_db_pool_size": CALLERS,
             "enable_otlp": False,
