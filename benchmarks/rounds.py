@@ -21,7 +21,7 @@ Progress = Callable[[str, float], None]
 _TRIAL_SECONDS = 0.7
 _WARM_SECONDS = 0.5
 # These take a connection for each caller, and have only so many.
-_MOST_CALLERS = {"dbos": CALLERS, "powertools": 256, "pgbench": 256}
+_MOST_CALLERS = {"dbos": CALLERS, "powertools": 256, "pgbench": 256, "gateway": 512}
 
 
 @dataclass
