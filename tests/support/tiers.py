@@ -51,6 +51,9 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.extended)
         elif not fixtures & _SERVERS and (item.path.is_relative_to(_UNIT) or _on_sqlite(item)):
             item.add_marker(pytest.mark.fast)
+        # Some take minutes beside other tests, and a slow machine must not pass for a hang.
+        if item.get_closest_marker("extended") and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(900))
 
 
 def _needs_citus(item):
