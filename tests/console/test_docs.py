@@ -26,7 +26,7 @@ def test_each_command_is_accepted(line, monkeypatch):
 
 
 def test_the_reference_has_every_setting():
-    reference = (ROOT / "docs/reference/console.md").read_text()
+    reference = (ROOT / "docs/how-to/console.md").read_text()
     assert all(f"`{name}`" in reference for name in ConsoleSettings.model_fields)
 
 
