@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from semel_server.engine.background_loops import BackgroundLoops
 from semel_server.engine.front_calls import FrontCalls
 from semel_server.engine.heartbeat import Heartbeat
 from semel_server.engine.store_link import StoreLink
+from semel_server.engine.timers import Timers
 from semel_server.service.regions.agreement import forget_unwatched, shared_store
 from semel_server.service.regions.moves import (
     record_key_spaces,
@@ -69,6 +70,8 @@ class Routing:
         self._front = front
         self._front_calls = FrontCalls(front, machine.monotonic) if front else None
         self._pools: SharedPools = {}
+        # Those of each sharded namespace.
+        self._timers: defaultdict[str, Timers] = defaultdict(Timers)
         self._keyring = keyring
         self._observer = observer
         self._timings = timings
@@ -169,6 +172,8 @@ class Routing:
         return started
 
     async def _start_store(self, config: Config, url: str, name: str) -> _RunningStore:
+        namespace, is_shard, _ = name.partition("/")
+        timers = self._timers[namespace] if is_shard else Timers()
         try:
             store = self._given.get(url) or store_for(url, self._timings, self._pools)
             store = sealed(store, self._keyring)
@@ -176,11 +181,11 @@ class Routing:
             lookout = Lookout(
                 store, url, self._front, self._timings, self._machine, stops_on_loss=stops
             )
-            link = StoreLink(name, lookout, self._observer)
+            link = StoreLink(name, lookout, self._observer, timers)
             heartbeat = Heartbeat(link)
             await heartbeat.start()
         except ConfigError as error:
-            setting = "" if name == MAIN else f"namespaces.{name.partition('/')[0]}."
+            setting = "" if name == MAIN else f"namespaces.{namespace}."
             raise ConfigError(f"{setting}{error}") from None
         instance = link.instance
 

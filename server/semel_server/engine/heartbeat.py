@@ -49,14 +49,12 @@ class Heartbeat:
         await self._link.store.close()
 
     async def _watch(self) -> None:
-        link = self._link
+        link, timers = self._link, self._link.timers
         while True:
             if link.up and not link.view.refusal:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(self._timings.heartbeat):
-                        await link.suspect.wait()
+                await timers.heartbeat.sleep(self._timings.heartbeat, unless=link.suspect)
             else:
-                await asyncio.sleep(self._timings.heartbeat_while_down)
+                await timers.heartbeat_while_down.sleep(self._timings.heartbeat_while_down)
             if await self._beat():
                 await self._forget_old_marks()
 

@@ -1,6 +1,5 @@
 """Frees the space of expired records. Expiry itself is judged on reading, and needs no reaper."""
 
-import asyncio
 import contextlib
 import logging
 
@@ -19,7 +18,8 @@ ROWS_PER_PASS = 1000
 
 async def reap_forever(link: StoreLink, observer: Observer) -> None:
     while True:
-        await asyncio.sleep(link.timings.reaper_rest * (0.5 + link.machine.random_fraction()))
+        rest = link.timings.reaper_rest * (0.5 + link.machine.random_fraction())
+        await link.timers.reaper.sleep(rest)
         with contextlib.suppress(StoreError):
             while await reap(link, observer):
                 pass

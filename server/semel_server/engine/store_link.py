@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from semel_server.core.errors import ConfigError, Reason, Refusal, StoreError
 from semel_server.core.limits import SECOND
 from semel_server.core.observer import Observer
+from semel_server.engine.timers import Timers
 from semel_server.stores.base import (
     IDENTITY,
     INCARNATION,
@@ -67,8 +68,9 @@ class StoreLink:
     `Heartbeat` keeps it up to date.
     """
 
-    def __init__(self, name: str, lookout: Lookout, observer: Observer) -> None:
+    def __init__(self, name: str, lookout: Lookout, observer: Observer, timers: Timers) -> None:
         self.name = name
+        self.timers = timers
         self.store = lookout.store
         self.machine = lookout.machine
         self.timings = lookout.setup.timings
