@@ -138,13 +138,18 @@ def test_a_namespace_moves_into_shards_and_to_another_count(
 
 
 @pytest.mark.extended
-def test_an_export_is_refused_once_its_store_has_been_opened_again(settings, semel, tmp_path):
-    one, file = settings(1), tmp_path / "events.jsonl"
-    with serving(one):
+@pytest.mark.parametrize(("count", "undone"), [(1, ()), (3, ("--namespace", "events"))])
+def test_an_export_is_refused_once_its_store_has_been_opened_again(
+    count, undone, settings, semel, tmp_path
+):
+    old, file = settings(count), tmp_path / "events.jsonl"
+    with serving(old):
         pass
-    semel("retire", "--namespace", "events", "--config", one)
-    file.write_text(semel("export", "--namespace", "events", "--config", one).out)
-    semel("retire", "--undo", "--config", one)
+    semel("retire", "--namespace", "events", "--config", old)
+    file.write_text(semel("export", "--namespace", "events", "--config", old).out)
+    semel("retire", "--undo", *undone, "--config", old)
+    assert "this export lacks" in semel("import", file, "--config", settings(2)).err
+    semel("retire", "--namespace", "events", "--config", old)
     assert "this export lacks" in semel("import", file, "--config", settings(2)).err
 
 

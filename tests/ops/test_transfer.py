@@ -11,7 +11,7 @@ import pytest
 
 from semel.v1 import idempotency_pb2 as pb
 from semel_server.app.background import BackgroundServer
-from semel_server.app.transfer import importing
+from semel_server.app.transfer import exporting, importing, reopening
 from semel_server.config import Config
 from semel_server.core.record import record_id
 from semel_server.trust.notes import Finding, LossKind, Standing
@@ -167,6 +167,96 @@ def test_a_server_that_has_not_heard_of_the_retirement_cannot_write(
     api.finish("before")
     assert semel("retire", "--store", source).status == 0
     assert refusal(api.claim, key="after", fingerprint="f").reason == "STORE_UNAVAILABLE"
+
+
+@pytest.fixture
+def moved(source, new_store, semel, export):
+    """The store that `source` has been moved to. No server has used it."""
+    assert semel("retire", "--store", source).status == 0
+    assert semel("import", "--store", new_store("new"), export(source)).status == 0
+    return new_store("new")
+
+
+def grants(connect, store, key):
+    with serve(store=store) as server:
+        claim = {"claim": {"key": key, "fingerprint": "f"}}
+        return bool(connect(server).batch(operations=[claim]).replies[0].claim.token)
+
+
+@pytest.mark.extended
+def test_a_move_is_not_undone_once_the_new_store_has_granted(source, moved, semel, connect):
+    undo = ("retire", "--undo", "--store", source)
+    assert grants(connect, moved, "once")
+    for flags, complaint in [
+        ((), "has been exported"),
+        (("--new-store", moved), "servers have written to the new store"),
+        (("--new-store", source), "the same store"),
+    ]:
+        done = semel(*undo, *flags)
+        assert (done.status, complaint in done.err) == (1, True), done.err
+    assert not grants(connect, source, "once")
+    assert grants(connect, moved, "another")
+
+
+@pytest.mark.extended
+def test_undoing_a_move_closes_the_new_store_for_good(
+    source, moved, new_store, semel, closing, connect
+):
+    early, undo = connect(closing(serve(store=moved))), ("retire", "--undo", "--store")
+    assert early.claim(key="held", fingerprint="f").outcome == pb.OUTCOME_HELD
+    semel("migrate", "--store", new_store("other"))
+    assert "not made from" in semel(*undo, source, "--new-store", new_store("other")).err
+    assert semel(*undo, source, "--new-store", moved).status == 0
+    assert refusal(early.claim, key="once", fingerprint="f").reason == "STORE_UNAVAILABLE"
+    assert "was undone" in semel(*undo, moved).err
+    assert "was undone" in semel("export", "--store", moved).err
+    assert "no move to undo" in semel(*undo, moved, "--new-store", source).err
+    assert grants(connect, source, "once")
+
+
+@pytest.mark.extended
+def test_a_write_that_lands_as_the_new_store_closes_keeps_the_move(
+    source, moved, semel, closing, connect, monkeypatch
+):
+    api, retire_stores = connect(closing(serve(store=moved))), reopening.retire_stores
+
+    async def write_first(*arguments):
+        api.finish("late")
+        await retire_stores(*arguments)
+
+    monkeypatch.setattr(reopening, "retire_stores", write_first)
+    assert "have written" in semel("retire", "--undo", "--store", source, "--new-store", moved).err
+    assert not grants(connect, source, "late")
+    assert grants(connect, moved, "another")
+
+
+@pytest.mark.extended
+def test_an_export_does_not_end_once_its_store_is_open_again(source, semel, monkeypatch):
+    pages = exporting.pages
+
+    async def reopen_first(store, prefix):
+        await reopening.reopen(store, store, export_is_unused=False)
+        async for page in pages(store, prefix):
+            yield page
+
+    semel("retire", "--store", source)
+    monkeypatch.setattr(exporting, "pages", reopen_first)
+    done = semel("export", "--store", source)
+    assert (done.status, "opened again" in done.err, '"end"' in done.out) == (1, True, False)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("began", [True, False])
+def test_a_move_whose_import_failed_is_undone(began, source, new_store, semel, export, connect):
+    semel("retire", "--store", source)
+    whole, cut, new = export(source), export(source, "cut"), new_store("new") if began else "none"
+    cut.write_bytes(cut.read_bytes().splitlines()[0])
+    if began:
+        assert semel("import", "--store", new, cut).status == 1
+    assert semel("retire", "--undo", "--store", source, "--new-store", new).status == 0
+    assert grants(connect, source, "once")
+    if began:
+        assert "was undone" in semel("import", "--store", new, whole).err
 
 
 def test_a_store_that_lost_writes_is_not_exported(source, semel):

@@ -35,6 +35,7 @@ def export(
     context: typer.Context,
     store: StoreOption = None,
     config: ConfigOption = None,
+    region: RegionOption = None,
     namespace: NamespaceOption = "",
 ) -> None:
     """Write every record of a store, or of a namespace, to standard output as JSON Lines."""
@@ -53,7 +54,11 @@ def export(
             note("To move a deployment, run `semel retire` first.")
 
     asyncio.run(run())
-    sharded = [name for name, it in settings.namespaces.items() if it.shards > 1]
+    sharded = [
+        name
+        for name, it in settings.namespaces.items()
+        if it.shards > 1 and it.home in (None, settings.region)
+    ]
     if sharded and not namespace:
         note(f"Shards are left out. Export each with --namespace: {', '.join(sharded)}.")
 
@@ -66,6 +71,7 @@ def import_records(
     ],
     store: StoreOption = None,
     config: ConfigOption = None,
+    region: RegionOption = None,
     as_new_store: Annotated[
         bool,
         typer.Option("--as-new-store", help="For a clone: do not take the export's identity."),
@@ -128,31 +134,40 @@ def retire(
     context: typer.Context,
     store: StoreOption = None,
     config: ConfigOption = None,
+    region: RegionOption = None,
     namespace: NamespaceOption = "",
     undo: Annotated[
         bool, typer.Option("--undo", help="Open it again, also after an unfinished import.")
     ] = False,
+    new_store: Annotated[
+        str, option("URL", "With --undo after an export: the store that imported it, or none.")
+    ] = "",
 ) -> None:
     """Make every server refuse a store, before its records move to another."""
-    from semel_server.app.transfer.closing import RETIRED, set_closed, why_closed
+    from semel_server.app.transfer.closing import retire_stores
+    from semel_server.app.transfer.reopening import abandon, reopen
 
     timings: Timings = context.obj
 
-    settings, namespace = _settings(context), namespace.strip()
+    settings, namespace, new_store = _settings(context), namespace.strip(), new_store.strip()
     urls = _urls(settings, namespace)
+    if new_store and not undo:
+        raise ConfigError("--new-store needs --undo")
 
-    async def run() -> None:
+    async def close() -> None:
         async with _using(urls, timings) as stores:
-            for opened in stores:
-                if undo:
-                    await set_closed(opened, "")
-                elif not await why_closed(opened):
-                    await set_closed(opened, RETIRED)
-        if not undo:
-            # Time for every server to read the note, and for its last writes to land or be void.
-            await asyncio.sleep(2 * timings.heartbeat + timings.settling)
+            await retire_stores(stores, timings)
 
-    asyncio.run(run())
+    async def open_again() -> None:
+        async with _using([settings.store_url, *urls], timings) as (main, *stores):
+            if new_store.lower() not in ("", "none"):
+                async with _using([new_store], timings) as (new,):
+                    await abandon(new, stores[0], timings)
+                say("The new store is closed for good. Delete it, since it holds results.")
+            for opened in stores:
+                await reopen(opened, main, export_is_unused=bool(new_store))
+
+    asyncio.run(open_again() if undo else close())
     say("The store is open to servers." if undo else "Retired. Servers grant nothing from it.")
     if namespace and not undo and len(urls) == 1:
         note("That holds for every namespace in the same store, until `semel retire --undo`.")

@@ -6,17 +6,20 @@ from typing import IO, NamedTuple
 from msgspec.structs import astuple
 
 from semel_server.app.transfer import lines
-from semel_server.app.transfer.closing import IMPORTING, RETIRED
-from semel_server.app.transfer.rows import TransferError, estimate_rows, pages
+from semel_server.app.transfer.closing import (
+    ABANDONED,
+    EXPORTED,
+    IMPORTING,
+    RETIRED,
+    RETIREMENT,
+    change_reason,
+)
+from semel_server.app.transfer.rows import TransferError, all_marks, estimate_rows, pages
 from semel_server.core import codec
-from semel_server.core.limits import FOREVER
 from semel_server.core.record import namespace_prefix
 from semel_server.service.regions.moves import KEYS
 from semel_server.stores.base import IDENTITY, STANDING, Store
 from semel_server.trust.notes import CLOSED, VOIDS, Lineage, Standing
-
-# More commit marks than a store ever holds, yet few enough for an import's longest line.
-_MOST_MARKS = 100_000
 
 
 class Exported(NamedTuple):
@@ -57,11 +60,17 @@ async def export_stores(
             records += len(batch)
             progress(records, about)
     for store, source in zip(stores, sources, strict=True):
-        overtaken |= set(await store.latest_marks(FOREVER, _MOST_MARKS)) != set(source.marks)
+        overtaken |= set(await all_marks(store)) != set(source.marks)
     if overtaken and all(closed):
         raise TransferError(
             "a server wrote to the store although it is retired, so this export has no last line"
             " and cannot be imported. Stop that server, and export again"
+        )
+    # When only a namespace moves, the main store keeps servers from its old place.
+    if all(closed) and not namespace and not await change_reason(stores[0], RETIRED, EXPORTED):
+        raise TransferError(
+            "the store was opened again meanwhile, so this export has no last line and cannot be"
+            " imported"
         )
     out.write(lines.encode_lines([lines.Last(records)]))
     out.flush()
@@ -74,6 +83,8 @@ async def _describe(store: Store) -> tuple[lines.Source, bool]:
     closed = notes.get(CLOSED, "")
     if closed == IMPORTING:
         raise TransferError(f"{closed}, so it has only some of its records")
+    if closed == ABANDONED:
+        raise TransferError(f"{closed}, so its records are out of date")
     standing = Standing.from_notes(notes)
     if standing.finding:
         # The new store would not know of the loss, and would grant the lost keys again.
@@ -81,6 +92,10 @@ async def _describe(store: Store) -> tuple[lines.Source, bool]:
     if standing.clock.skew < 0:
         # The new store would go by the clock alone, and forget keys early.
         raise TransferError(f"{standing.clock.summary}; run `semel recover` before exporting")
-    marks = await store.latest_marks(FOREVER, _MOST_MARKS)
-    names = [n for n in notes if n in (STANDING, Lineage.NAME) or n.startswith((VOIDS, KEYS))]
-    return lines.Source(notes[IDENTITY], marks, {n: notes[n] for n in names}), closed == RETIRED
+    carried = {
+        name: value
+        for name, value in notes.items()
+        if name in (STANDING, Lineage.NAME, RETIREMENT) or name.startswith((VOIDS, KEYS))
+    }
+    source = lines.Source(notes[IDENTITY], await all_marks(store), carried)
+    return source, closed in (RETIRED, EXPORTED)

@@ -9,7 +9,7 @@ from msgspec import DecodeError
 from msgspec.structs import replace
 
 from semel_server.app.transfer import lines
-from semel_server.app.transfer.closing import IMPORTING, set_closed, why_closed
+from semel_server.app.transfer.closing import IMPORTING, change_reason, set_closed, why_closed
 from semel_server.app.transfer.rows import TransferError, pages, write_of
 from semel_server.core import codec
 from semel_server.core.limits import FOREVER, MIB
@@ -132,8 +132,9 @@ class Importer:
         if until > int((await self._stores[0].notes())[1].get(voids, 0)):
             await set_note(self._stores[0], voids, str(until))
         while self.closed:
-            await set_closed(self.closed[-1], "")
-            self.closed.pop()
+            store = self.closed.pop()
+            if not await change_reason(store, IMPORTING, ""):
+                raise TransferError(await why_closed(store))
 
     def _is_full(self) -> bool:
         return len(self._batch) >= BATCH_ROWS or self._batch_bytes >= _BATCH_BYTES

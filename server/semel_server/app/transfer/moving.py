@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from semel_server.app.transfer import lines
-from semel_server.app.transfer.closing import RETIRED
+from semel_server.app.transfer.closing import RETIREMENT
+from semel_server.app.transfer.reopening import REOPENED
 from semel_server.app.transfer.rows import TransferError
 from semel_server.service.regions.moves import noted_count, notes_for_stores
 from semel_server.stores.base import IDENTITY, Store
-from semel_server.trust.notes import CLOSED
 from semel_server.trust.recovery import set_note
 
 
@@ -36,6 +36,6 @@ async def move(main: Store, first: lines.First, stores: Sequence[Store]) -> bool
 def _is_last_state(notes: Mapping[str, str], first: lines.First) -> bool:
     """Whether the export is of retired stores, in which the main store says the namespace is."""
     sources = [source.identity for source in first.sources]
-    reopened = notes[IDENTITY] in sources and notes.get(CLOSED) != RETIRED
+    reopened = any(REOPENED + it.notes.get(RETIREMENT, "") in notes for it in first.sources)
     is_there = notes_for_stores(first.namespace, sources).items() <= notes.items()
     return first.retired and is_there and not reopened

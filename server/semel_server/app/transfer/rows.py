@@ -5,12 +5,14 @@ from collections.abc import AsyncIterator
 from semel_server.core.limits import FOREVER
 from semel_server.core.record import ID_BYTES, Record
 from semel_server.core.rules import is_open, reap_at
-from semel_server.stores.base import Page, Store, Write
+from semel_server.stores.base import Mark, Page, Store, Write
 
 ROWS_PER_CALL = 1000
 
 _END = b"\xff" * (ID_BYTES + 1)
 _NAMESPACE_BYTES = 4
+# More commit marks than a store ever holds, yet few enough for an import's longest line.
+_MOST_MARKS = 100_000
 
 
 class TransferError(Exception):
@@ -26,6 +28,10 @@ async def pages(store: Store, prefix: bytes = b"") -> AsyncIterator[Page]:
     while (page := await store.scan(after, prefix + _END, ROWS_PER_CALL, open_only=False)).rows:
         yield page
         after = max(page.rows)
+
+
+async def all_marks(store: Store) -> list[Mark]:
+    return await store.latest_marks(FOREVER, _MOST_MARKS)
 
 
 async def estimate_rows(store: Store, prefix: bytes = b"", shards: int = 1) -> int:
