@@ -112,6 +112,54 @@ def test_a_disagreement_outlasts_a_restart_and_ends_when_it_is_mended(start_regi
     assert us.claim("pay", "k").outcome == pb.OUTCOME_IN_PROGRESS
 
 
+@pytest.mark.parametrize("in_eu", ["", 'home = "eu"'], ids=["it lacks the namespace", "it agrees"])
+def test_regions_that_list_different_regions_have_not_agreed(make_regions, make_proxy, in_eu):
+    """A region that never asks `us` could take the namespace at any time, and grant beside it."""
+    other = "[namespaces.other]\nregional = true\n"
+    us, eu = make_regions(placed(in_eu or 'home = "us"'), placed(in_eu) if in_eu else other)
+    whole, home = us.server.config, eu if in_eu else us
+    if in_eu:
+        absent = make_proxy(us.server.address)
+        absent.cut()
+        us.server.config += f'[regions.ap]\naddress = "{absent.address}"\n'
+    else:
+        eu.server.config = other
+    for region in (us, eu):
+        region.server.start()
+
+    def causes():
+        return " ".join(line["cause"] for line in home.server.events("namespace_closed"))
+
+    eventually(lambda: "lists the same [regions]: here they are eu, us, and there" in causes())
+    assert refusal(home.claim, "pay", "k") == NOT_AGREED
+
+    mended = us if in_eu else eu
+    mended.server.config = whole if in_eu else whole.replace(placed('home = "us"'), other)
+    mended.server.restart()
+    eventually(lambda: home.claim("pay", "k").attempt == 1, ignoring=grpc.RpcError)
+
+
+def test_a_home_stays_open_while_a_region_is_added_to_one_file_after_another(
+    start_regions, make_proxy, postgres
+):
+    us, eu = start_regions(placed('home = "us"'))
+    await_stored_view(postgres, us)
+    absent = make_proxy(us.server.address)
+    absent.cut()
+    eu.server.config += f'[regions.ap]\naddress = "{absent.address}"\n'
+    eu.server.restart()
+    us.server.restart()
+    # The second question shows that the first one's answer has been weighed.
+    asked = r'method="Describe",status="OK"} (\d+)'
+
+    def questions():
+        return sum(map(int, re.findall(asked, eu.server.get("/metrics")[1])))
+
+    before = questions()
+    eventually(lambda: questions() >= before + 2)
+    assert us.claim("pay", "k").outcome == pb.OUTCOME_ACQUIRED
+
+
 def test_an_address_that_leads_back_to_the_same_region_is_no_agreement(make_regions):
     us, eu = make_regions(placed('home = "us"'))
     eu.inbound.target = us.server.address

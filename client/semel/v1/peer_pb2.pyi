@@ -64,9 +64,11 @@ class Placement(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., decider: _Optional[str] = ..., redacted_until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("region", "placements")
+    __slots__ = ("region", "placements", "regions")
     REGION_FIELD_NUMBER: _ClassVar[int]
     PLACEMENTS_FIELD_NUMBER: _ClassVar[int]
+    REGIONS_FIELD_NUMBER: _ClassVar[int]
     region: str
     placements: _containers.RepeatedCompositeFieldContainer[Placement]
-    def __init__(self, region: _Optional[str] = ..., placements: _Optional[_Iterable[_Union[Placement, _Mapping]]] = ...) -> None: ...
+    regions: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, region: _Optional[str] = ..., placements: _Optional[_Iterable[_Union[Placement, _Mapping]]] = ..., regions: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -66,6 +66,8 @@ def add_peer_service(
 
     async def describe(request: peer_pb2.DescribeRequest, _: Call) -> bytes:
         response = peer_pb2.DescribeResponse(region=config.region)
+        if config.region:
+            response.regions.extend([config.region, *config.peers])
         asked = set(request.namespaces if config.region else ())
         if lacking := list(asked - routes.keys()):
             for name in compress(lacking, await decided_here.submit(lacking)):

@@ -2,7 +2,8 @@
 
 Two regions that each believed themselves the home would never forward to each other, and so never
 find out. Hence a region decides a shared namespace only after every other region has agreed once.
-The agreement is stored, so that from then on the others may be down.
+The agreement is stored, so that from then on the others may be down. It counts only between regions
+that list the same regions, or else one of them could have a rival that it never asks.
 """
 
 import asyncio
@@ -35,10 +36,15 @@ class Agreement:
     `Regions` runs `watch_peer` for each peer, and calls `review` on every change.
     """
 
-    def __init__(self, main: Engine, routes: Mapping[str, Route], peers: list[str]) -> None:
+    def __init__(
+        self, main: Engine, routes: Mapping[str, Route], region: str, peers: list[str]
+    ) -> None:
         self._main = main
         self._routes = routes
         self._peers = peers
+        self._regions = sorted([region, *peers])
+        # The regions that each peer last said that it lists.
+        self._listed: dict[str, list[str]] = {}
         # What each peer last said of each namespace, by the name of the note that stores it.
         self._heard: dict[str, str] = {}
         self._reviewed: dict[str, Route] = {}
@@ -71,7 +77,8 @@ class Agreement:
             with contextlib.suppress(grpc.RpcError, StoreError):
                 await self._ask(peer)
             unheard = any(self._view(peer.name, name) is None for name in self._routes)
-            await asyncio.sleep(INTERVAL_UNTIL_AGREED if unheard else INTERVAL)
+            soon = unheard and not self._lists_others(peer.name)
+            await asyncio.sleep(INTERVAL_UNTIL_AGREED if soon else INTERVAL)
 
     async def _ask(self, peer: Peer) -> None:
         asked = {name: route for name, route in self._routes.items() if route.confirmed}
@@ -79,12 +86,15 @@ class Agreement:
         # A reload may have changed some meanwhile.
         asked = {name: route for name, route in asked.items() if self._routes.get(name) is route}
         placements = {placement.namespace: placement for placement in described.placements}
+        self._listed[peer.name] = sorted(described.regions)
         views = {}
         for name, route in asked.items():
             # A region without the namespace cannot grant it, and must ask before it ever does.
             view = placements[name].decider if name in placements else str(route.placement)
             if described.region != peer.name:
                 view = f"unknown, as its address leads to region {described.region[:63]!a}"
+            if view == str(route.placement) and self._lists_others(peer.name):
+                continue
             if view:  # or else the replica that answered cannot speak for its region
                 views[_note(peer.name, name)] = view
         self._heard |= views
@@ -97,6 +107,10 @@ class Agreement:
             if link.notes.get(note) != view:
                 await link.put_note(note, view)
         await self._main.share_redactions()
+
+    def _lists_others(self, peer: str) -> bool:
+        """Whether the peer has said that it lists other regions than this server does."""
+        return self._listed.get(peer, []) not in ([], self._regions)
 
     def _view(self, peer: str, namespace: str) -> str | None:
         note = _note(peer, namespace)
@@ -138,10 +152,14 @@ class Agreement:
                 )
         silent = [peer for peer, view in views.items() if view is None]
         if silent and not route.remote and route.placement != Regional():
+            peer, awaited = silent[0], "has been reached and agrees on who decides it"
+            if self._lists_others(peer):
+                awaited = (
+                    f"lists the same [regions]: here they are {', '.join(self._regions)}, and there"
+                    f" {', '.join(self._listed[peer])}"
+                )
             return Refusal(
-                Reason.HOME_UNAVAILABLE,
-                f"namespace {name} opens once region {silent[0]} has been reached and agrees"
-                " on who decides it",
+                Reason.HOME_UNAVAILABLE, f"namespace {name} opens once region {peer} {awaited}"
             )
         return None
 

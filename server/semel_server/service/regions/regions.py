@@ -30,7 +30,7 @@ class Regions:
             peer.name: Forwarder(self.name, peer, main.copies_for(peer.name))
             for peer in self._peers
         }
-        agreement = Agreement(main, routes, [peer.name for peer in peers])
+        agreement = Agreement(main, routes, name, [peer.name for peer in peers])
         watches = [partial(agreement.watch_peer, peer) for peer in self._peers]
         self._loops = BackgroundLoops(*watches)
         # To be called whenever the routes or a store's notes have changed.
