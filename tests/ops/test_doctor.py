@@ -2,18 +2,22 @@
 
 import asyncio
 import json
+import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from semel_server.app import doctor as checks
 from semel_server.app.doctor import examine
 from semel_server.config import Config
 from semel_server.stores.postgres import checkup
 from tests.support import faketime
 from tests.support.patient import patient_timings
+from tests.support.ports import HOST, free_port
 from tests.support.postgres import Postgres
 from tests.support.programs import program
 from tests.support.waiting import eventually
@@ -77,6 +81,47 @@ def test_unsafe_settings_are_found_in_every_store(make_postgres, semel):
     for check in ("fsync", "full_page_writes", "autovacuum", "table"):
         assert f"store refunds, {check}" in found
         assert f"store main, {check}" not in found
+
+
+def test_a_table_without_its_key_is_found_in_a_store_and_in_a_shard(
+    postgres, database, semel, tmp_path
+):
+    (tmp_path / "semel.toml").write_text("[namespaces.events]\nshards = 2")
+    semel("migrate", "--store", database, "--config", tmp_path / "semel.toml")
+    for schema in ("public", "semel_events_1_of_2"):
+        drop = f"ALTER TABLE {schema}.semel_records DROP CONSTRAINT semel_records_pkey"
+        postgres.sql(drop, url=database)
+    found = complaints(store=database, namespaces={"events": {"shards": 2}})
+    assert found["store main, table"].startswith("failure: semel_records has no unique key")
+    assert found["store events, table"].startswith("failure: in semel_events_1_of_2, semel_records")
+
+
+def test_a_connection_that_leaves_the_machine_without_verified_tls(
+    make_postgres, make_redis, certificates, monkeypatch
+):
+    postgres, port, server = make_postgres(), free_port(), certificates.server
+    ((data,),) = postgres.sql("SHOW data_directory")
+    for source, name in ((server.cert, "server.crt"), (server.key, "server.key")):
+        copy = Path(shutil.copy(source, Path(data, name)))
+        copy.chmod(0o600)
+        shutil.chown(copy, Path(data).stat().st_uid)
+    postgres.sql("ALTER SYSTEM SET ssl = on")
+    postgres.restart()
+    files = {"tls-cert-file": server.cert, "tls-key-file": server.key}
+    redis = make_redis({"tls-port": port, "tls-auth-clients": "no", **files})
+
+    def exposed(**settings):
+        return {name for name in complaints(**settings) if name.endswith(", tls")}
+
+    assert exposed(store=postgres.url(), redis=redis.url) == set()
+    monkeypatch.setattr(checks, "is_loopback_host", lambda _: False)
+    assert exposed(store=postgres.url(), redis=redis.url) == {"store main, tls", "redis, tls"}
+    assert exposed(store=redis.url) == {"store main, tls"}
+    verified = {
+        "store": f"{postgres.url()}?sslmode=verify-full&sslrootcert={certificates.ca}",
+        "redis": f"rediss://{HOST}:{port}?ssl_ca_certs={certificates.ca}",
+    }
+    assert not [name for name in complaints(**verified) if name.endswith(("tls", "connection"))]
 
 
 @pytest.mark.parametrize(("offset", "word"), [(-90, "ahead of"), (90, "behind")])

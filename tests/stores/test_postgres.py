@@ -49,6 +49,60 @@ async def test_servers_that_start_together_migrate_once(postgres, url, open_stor
     assert postgres.sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == [(0,)]
 
 
+def partitioned(key, by, bounds):
+    return (
+        "ALTER TABLE semel_records RENAME TO old;"
+        f"CREATE TABLE semel_records (LIKE old, PRIMARY KEY ({key})) PARTITION BY {by};"
+        f"CREATE TABLE part PARTITION OF semel_records FOR VALUES {bounds}"
+    )
+
+
+NO_KEY = "ALTER TABLE semel_records DROP CONSTRAINT semel_records_pkey"
+BY_TIME = partitioned("id, reap_at", "RANGE (reap_at)", "FROM (MINVALUE) TO (MAXVALUE)")
+BY_ID = partitioned("id", "HASH (id)", "WITH (MODULUS 1, REMAINDER 0)")
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        (NO_KEY, "two owners"),
+        (BY_TIME, "two owners"),
+        (f"{NO_KEY}; CREATE UNIQUE INDEX ON semel_records (id) WHERE open", "two owners"),
+        ("CREATE TABLE child () INHERITS (semel_records)", "two owners"),
+        ("ALTER TABLE semel_records SET UNLOGGED", "unlogged"),
+        (f"{BY_ID}; ALTER TABLE part SET UNLOGGED", "unlogged"),
+    ],
+    ids=["no key", "by time", "partial key", "inherited", "unlogged", "unlogged partition"],
+)
+async def test_a_table_that_would_let_a_key_run_twice_is_refused(
+    change, complaint, postgres, database, open_store
+):
+    await open_store(database)
+    postgres.sql(change, url=database)
+    with pytest.raises(ConfigError, match=complaint):
+        await open_store(database)
+
+
+@pytest.mark.parametrize("change", [NO_KEY, BY_TIME], ids=["no key", "by time"])
+async def test_a_running_server_inserts_nothing_once_the_key_is_gone(
+    change, postgres, database, open_store
+):
+    store = await open_store(database)
+    await write(store, insert(1))
+    postgres.sql(change, url=database)
+    for writes in ([insert(1)], [insert(1), insert(2)]):
+        with pytest.raises(StoreError, match="no unique"):
+            await write(store, *writes)
+
+
+async def test_a_table_that_is_partitioned_by_id_serves(postgres, database, open_store):
+    await open_store(database)
+    postgres.sql(BY_ID, url=database)
+    store = await open_store(database)
+    await write(store, insert(1))
+    assert await write(store, insert(1), insert(2)) == {1}
+
+
 async def test_a_role_that_cannot_create_tables_serves_once_migrated(
     postgres, database, open_store
 ):

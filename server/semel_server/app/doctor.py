@@ -9,7 +9,7 @@ from semel_server.app.recovery import reach
 from semel_server.app.sealing_check import check_sealing
 from semel_server.app.stores import store_urls
 from semel_server.config import Config
-from semel_server.config.model import is_loopback
+from semel_server.config.model import is_loopback, is_loopback_host
 from semel_server.core.errors import ConfigError, StoreError
 from semel_server.core.timings import Timings
 from semel_server.rpc.tls import Certificates
@@ -18,6 +18,7 @@ from semel_server.stores.postgres.checkup import Checkup, Facts, check_up
 from semel_server.stores.postgres.citus import Citus, Worker, check_shards
 from semel_server.stores.redis.front import RedisFront
 from semel_server.stores.redis.store import RedisStore
+from semel_server.stores.redis.url import parse
 from semel_server.stores.sealed import Keyring
 from semel_server.stores.shards import split_shard_url
 from semel_server.stores.sqlite import SqliteStore
@@ -67,7 +68,7 @@ async def examine(config: Config, timings: Timings) -> dict[str, list[Check]]:
         except (StoreError, ConfigError) as error:
             report[f"store {namespace}"] = [_unreachable(error)]
     if config.redis:
-        report["redis"] = [await _front(config.redis, timings)]
+        report["redis"] = await _front(config.redis, timings)
     report["server"] = list(_access(config))
     return report
 
@@ -87,8 +88,10 @@ async def _shards(
     if checkup.facts.read_only:
         return {f"store {namespace}": list(_postgres(checkup))}
     schemas = {split_shard_url(url)[1]: name for name, url in urls.items()}
-    pending, lacking, citus = await check_shards(database, list(schemas), timings)
-    checkup = checkup._replace(pending_migrations=len(pending), lacking_rights=lacking)
+    pending, lacking, fault, citus = await check_shards(database, list(schemas), timings)
+    checkup = checkup._replace(
+        pending_migrations=len(pending), lacking_rights=lacking, table_fault=fault
+    )
     checks = list(_postgres(checkup))
     report = {f"store {namespace}": checks}
     if citus:
@@ -163,6 +166,7 @@ async def _store(url: str, timings: Timings) -> list[Check]:
             "A failover can lose acknowledged results, and then no key is granted until you accept"
             " that. Where that matters, use Postgres as the store and this Redis as --redis.",
         ),
+        *_redis_tls(url),
     ]
 
 
@@ -226,9 +230,10 @@ def _postgres(checkup: Checkup) -> Iterator[Check]:
             )
             status: Literal["warning", "failure"] = "failure" if setting == "fsync" else "warning"
             yield Check(status, setting, f"off, so {harm}", advice)
-    if facts.unlogged:
-        detail = "semel_records is unlogged, so a crash or a failover empties it"
-        yield Check("failure", "table", detail, "Run: ALTER TABLE semel_records SET LOGGED;")
+    if checkup.table_fault:
+        yield Check("failure", "table", checkup.table_fault, "A server will not start until then.")
+    if checkup.unverified_address and not is_loopback_host(checkup.unverified_address):
+        yield _exposed("Add sslmode=verify-full to the URL")
     yield _standby(facts)
     yield _wraparound(facts.transactions_left)
     yield _clock(checkup)
@@ -292,24 +297,32 @@ def _clock(checkup: Checkup) -> Check:
     return Check("warning", "clock", detail, _USE_NTP)
 
 
-async def _front(url: str, timings: Timings) -> Check:
+async def _front(url: str, timings: Timings) -> list[Check]:
     try:
         front = RedisFront(url, timings)
         try:
             await front.open()
             if front.up:
-                return Check("ok", "connection", "Redis answers")
+                return [Check("ok", "connection", "Redis answers"), *_redis_tls(url)]
         finally:
             await front.close()
     except ConfigError as error:
         advice = "Correct the URL. A server will not start with it."
-        return Check("failure", "connection", str(error).removeprefix("redis: "), advice)
-    return Check(
-        "warning",
-        "connection",
-        "Redis does not answer, so every retry goes to the store",
-        "Check that it runs, and its address and TLS. Answers stay correct without it.",
-    )
+        return [Check("failure", "connection", str(error).removeprefix("redis: "), advice)]
+    detail = "Redis does not answer, so every retry goes to the store"
+    advice = "Check that it runs, and its address and TLS. Answers stay correct without it."
+    return [Check("warning", "connection", detail, advice)]
+
+
+def _redis_tls(url: str) -> Iterator[Check]:
+    hosts = [host for host, _ in parse(url, "redis").addresses]
+    if not url.startswith("rediss") and not all(map(is_loopback_host, hosts)):
+        yield _exposed("Write rediss for redis in the URL")
+
+
+def _exposed(cure: str) -> Check:
+    detail = "off or unverified, so the network can read and change records"
+    return Check("warning", "tls", detail, f"{cure}, unless the network itself is encrypted.")
 
 
 def _access(config: Config) -> Iterator[Check]:

@@ -27,7 +27,6 @@ class Facts(NamedTuple):
     hidden_standbys: int
     # In seconds.
     standby_clock_ahead: float
-    unlogged: bool
     # How many more transactions the cluster can run before it must have frozen its oldest rows.
     transactions_left: int
     # Neon and Aurora keep the log in a storage service, and turn the local safeguards off.
@@ -43,6 +42,9 @@ class Checkup(NamedTuple):
     pending_migrations: int
     lacking_rights: str
     primaries: int
+    table_fault: str = ""
+    # The IP address that was reached, unless TLS vouched for it. Empty for a Unix socket.
+    unverified_address: str = ""
 
 
 def facts_query() -> str:
@@ -64,8 +66,12 @@ async def check_up(url: str, timings: Timings) -> Checkup:
             received = time.time()
             pending = await schema.pending(connection)
             lacking = await schema.lacking_rights(connection)
+            fault = await schema.table_fault(connection)
+            sslmode = connection.info.get_parameters().get("sslmode", "")
+            address = "" if sslmode.startswith("verify-") else connection.info.hostaddr
         primaries = await _count_primaries(hosts)
-        return Checkup(Facts(*row), sent, received, len(pending), lacking, primaries)
+        facts = Facts(*row)
+        return Checkup(facts, sent, received, len(pending), lacking, primaries, fault, address)
     except psycopg.Error as error:
         raise StoreError(f"Postgres: {describe(error)}") from None
     except TimeoutError:

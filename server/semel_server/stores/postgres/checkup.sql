@@ -12,7 +12,6 @@ SELECT
     -- A standby stamps its replies by its own clock, so one from the future shows a fast clock.
     (SELECT coalesce(max(extract(epoch FROM reply_time - clock_timestamp())), 0)::float8
         FROM pg_stat_replication),
-    EXISTS (SELECT FROM pg_class WHERE oid = to_regclass('semel_records') AND relpersistence <> 'p'),
     (SELECT 2147483647 - max(age(datfrozenxid)) FROM pg_database),
     current_setting('neon.timeline_id', true) IS NOT NULL OR to_regproc('aurora_version') IS NOT NULL,
     extract(epoch FROM clock_timestamp())::float8

@@ -47,6 +47,7 @@ class ShardsCheckup(NamedTuple):
     # The schemas that do not exist or need a migration.
     pending: list[str]
     lacking_rights: str
+    table_fault: str
     citus: Citus | None
 
 
@@ -58,7 +59,7 @@ async def check_shards(url: str, schemas: Sequence[str], timings: Timings) -> Sh
                 citus = None
                 if await schema.uses_citus(connection):
                     citus = await _citus(connection, schemas)
-                pending, lacking = [], ""
+                pending, lacking, fault = [], "", ""
                 # A shard's ledger is on its worker.
                 reachable = citus is None or not any(worker.error for worker in citus.workers)
                 for name in schemas if reachable else ():
@@ -66,7 +67,9 @@ async def check_shards(url: str, schemas: Sequence[str], timings: Timings) -> Sh
                         await connection.execute(f"SET LOCAL search_path = {name}".encode())
                         pending += [name] * bool(await schema.pending(connection))
                         lacking = lacking or await schema.lacking_rights(connection)
-                return ShardsCheckup(pending, lacking, citus)
+                        if not fault and (found := await schema.table_fault(connection)):
+                            fault = f"in {name}, {found}"
+                return ShardsCheckup(pending, lacking, fault, citus)
     except psycopg.Error as error:
         raise StoreError(f"Postgres: {describe(error)}") from None
 

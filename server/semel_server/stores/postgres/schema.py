@@ -54,6 +54,34 @@ _LACKING = (
     " unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) privilege"
     " WHERE NOT has_table_privilege(to_regclass(name), privilege)"
 )
+# Whether the table is logged, and whether one unique index covers every row, by its id alone. That
+# of a partitioned table covers its partitions. That of any other leaves out the tables below it.
+_RECORDS_TABLE = """SELECT
+    c.relpersistence = 'p' AND NOT EXISTS (
+        SELECT FROM pg_partition_tree(c.oid) t JOIN pg_class p ON p.oid = t.relid
+        WHERE p.relpersistence <> 'p'),
+    (c.relkind = 'p' OR NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)) AND EXISTS (
+        SELECT FROM pg_index i JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname = 'id'
+        WHERE i.indrelid = c.oid AND i.indisunique AND i.indisvalid AND i.indpred IS NULL
+            AND i.indnkeyatts = 1 AND i.indkey[0] = a.attnum)
+    FROM pg_class c WHERE c.oid = to_regclass('semel_records')"""
+
+
+async def table_fault(connection: Connection) -> str:
+    """How the table of records has been changed so that a key could run twice, if it has."""
+    cursor = await connection.execute(_RECORDS_TABLE)
+    is_logged, is_unique = await cursor.fetchone() or (True, True)
+    if not is_unique:
+        return (
+            "semel_records has no unique key on id alone, so a key can have two owners. Give it"
+            " PRIMARY KEY (id), and partition it by nothing but id"
+        )
+    if not is_logged:
+        return (
+            "semel_records is unlogged, so a crash empties it and its keys run again. Run ALTER"
+            " TABLE semel_records SET LOGGED"
+        )
+    return ""
 
 
 async def lacking_rights(connection: Connection) -> str:
@@ -103,8 +131,8 @@ async def migrate(hosts: Hosts, schema: str = "", *, distributes: bool = False) 
 
 
 async def _apply_pending(connection: Connection, schema: str = "") -> list[int]:
-    if lacking := await lacking_rights(connection):
-        raise ConfigError(f"store: {lacking}")
+    if fault := await lacking_rights(connection) or await table_fault(connection):
+        raise ConfigError(f"store: {fault}")
     # Checked first, so that a role without the right to create tables can serve.
     if not await pending(connection):
         return []

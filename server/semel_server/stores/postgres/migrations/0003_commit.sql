@@ -2,6 +2,7 @@
 -- Citus can hand a whole call to a shard's worker. Version 0.2 goes on using the earlier ones.
 --
 -- A function with a SET clause is one that the server calls. The others take over its settings.
+-- An insert names its conflict, so it fails if the table has lost its unique key on the id.
 -- A statement here has only plain variables as parameters: an array subscript crashes Citus 13.
 
 -- Undoes a write, with the error SM001, unless the database is as the server last saw it and holds
@@ -79,7 +80,7 @@ BEGIN
             SELECT u.id, new_version, u.body, u.reap_at, u.open
             FROM unnest(ids, expected, bodies, reap_ats, opens) u (id, old, body, reap_at, open)
             WHERE u.old = 0
-            ON CONFLICT DO NOTHING
+            ON CONFLICT (id) DO NOTHING
             RETURNING id
         )
         SELECT string_agg(id, '') INTO inserted FROM done;
@@ -166,7 +167,7 @@ BEGIN
     ELSIF expected = 0 THEN
         INSERT INTO semel_records (id, version, body, reap_at, open)
         VALUES (row_id, new_version, new_body, new_reap_at, new_open)
-        ON CONFLICT DO NOTHING;
+        ON CONFLICT (id) DO NOTHING;
     ELSE
         UPDATE semel_records
         SET version = new_version, body = new_body, reap_at = new_reap_at, open = new_open
