@@ -13,6 +13,8 @@ from semel_server.app.ops_port import PLAIN, OpsPage, OpsServer, ok
 from semel_server.app.routing import Routing
 from semel_server.config import Config
 from semel_server.core.timings import Timings
+from semel_server.engine.background_loops import BackgroundLoops
+from semel_server.engine.copy_keeper import CopyKeeper
 from semel_server.rpc import transport
 from semel_server.rpc.backlog_marker import watch_backlog
 from semel_server.rpc.idempotency import add_idempotency_service
@@ -76,6 +78,9 @@ class Server(Lifetime):
         cleanup.push_async_callback(self.routing.close)
         await self.routing.apply(config)
         self.engines, self.routes = self.routing.engines, self.routing.routes
+        if self.front is not None:
+            keeper = CopyKeeper(self.front, self.routing.links, self.timings)
+            cleanup.push_async_callback(BackgroundLoops(keeper.run).stop)
         peers = [PeerClient(name, region, config) for name, region in config.peers.items()]
         regions = Regions(config.region or "", peers, self.engines[0], self.routes)
         cleanup.push_async_callback(regions.close)

@@ -34,6 +34,10 @@ class Timings:
     clock_step: float = 60.0
     # Between the reaper's passes, on average. Servers that share a store spread their passes out.
     reaper_rest: float = 1.0
+    # A store that has been down for this long may have to be restored, so its copies are prolonged.
+    long_outage: float = 30.0
+    # The lifetime that copies are then given. They are prolonged three times in each such span.
+    prolonged_copy: float = 900.0
     # One call to the Redis front. Its node is then skipped until a probe gets through.
     redis_call: float = 0.25
     redis_probe: float = 1.0

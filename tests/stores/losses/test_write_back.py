@@ -3,7 +3,10 @@
 import base64
 
 import pytest
+from msgspec.structs import replace
 
+from semel_server.core import codec
+from semel_server.core.limits import DAY
 from tests.service.core.harness import HOUR
 from tests.stores.losses.deployment import LOST, TIMINGS, UNAVAILABLE, await_witness
 from tests.support import losses, patient
@@ -117,3 +120,42 @@ def test_a_new_password_does_not_hide_an_emptied_database(postgres, database, ma
     server.process.stop()
     postgres.rename_into_place(postgres.create_database(), database)
     assert deploy(database.replace("@", ":new@"), redis.url).serve().claim(KEYS[0]) == LOST
+
+
+@pytest.mark.parametrize("trouble", ["lost writes", "down"])
+def test_copies_do_not_expire_before_the_loss_is_accepted(
+    trouble, postgres, make_redis, make_proxy, deploy
+):
+    store, redis, proxy = losses.RestoredDump(postgres), make_redis(), make_proxy(postgres.address)
+    deployment = deploy(store.url.replace(postgres.address, proxy.address), redis.url)
+    # Copies last an hour, and are prolonged to two.
+    server = deployment.serve(long_outage=0 if trouble == "down" else 3600, prolonged_copy=7200)
+    go_back = store.save()
+    finish_and_await_copies(server, redis, KEYS)
+    too_old, too_new, forgotten, *kept = own = redis.copy_names()
+    other = deploy(postgres.create_database(), redis.url).serve()
+    finish_and_await_copies(other, redis, ["another deployment's"])
+    (anothers,) = set(redis.copy_names()) - set(own)
+
+    def rewrite(name, change):
+        copy = codec.decode_copy(name, redis.client.get(name))
+        redis.client.set(name, codec.encode(name, replace(copy, **change(copy))), ex=3600)
+
+    rewrite(too_old, lambda copy: {"copied_at": copy.copied_at - 8 * DAY})
+    rewrite(too_new, lambda copy: {"copied_at": copy.copied_at + DAY})
+    rewrite(forgotten, lambda copy: {"record": replace(copy.record, forget_at=1)})
+    for name in kept:  # as if their hour had passed
+        rewrite(name, lambda copy: {"valid_until": copy.copied_at})
+
+    if trouble == "down":
+        proxy.cut()
+    else:
+        go_back()
+    eventually(lambda: min(map(redis.client.ttl, kept)) > 3600)
+    assert max(map(redis.client.ttl, (too_old, too_new, forgotten, anothers))) <= 3600
+
+    if trouble == "down":
+        go_back()
+        proxy.heal()
+    server.await_stop("new")
+    assert f"Wrote {len(KEYS) - 1} finished" in deployment.semel(*ACCEPT).stdout

@@ -126,6 +126,12 @@ class RedisFront:
                 if cursor == b"0":
                     break
 
+    async def prolong(self, keys: Sequence[bytes], lifetime_ms: int) -> None:
+        """Give those of the keys that exist this lifetime from now. It may raise StoreError."""
+        for reply in await self._spread([(key, (b"PEXPIRE", key, lifetime_ms)) for key in keys]):
+            if not isinstance(reply, int):
+                raise StoreError(f"Redis: {reply or 'no answer'}")
+
     def _owner(self, key: bytes) -> Node | None:
         return self._redis.owner(key) if isinstance(self._redis, Cluster) else self._redis.node
 
