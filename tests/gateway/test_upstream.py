@@ -83,6 +83,47 @@ def test_unusual_responses_pass_and_replay(open_shop, answer, status, body):
     assert replayed(again)
 
 
+JSON, GZIP = "Content-Type: application/json", "Content-Encoding: gzip"
+
+
+@pytest.mark.parametrize(
+    ("header", "body", "is_whole"),
+    [
+        (JSON, b'{"id": "ch_1"}', True),
+        (JSON, b'\xef\xbb\xbf{"name": "caf\xe9\t", "rate": NaN}\n', True),
+        (JSON, b'{"id": "ch_', False),
+        (JSON, b"", False),
+        (GZIP, gzip.compress(b"paid", mtime=0), True),
+        (GZIP, gzip.compress(b"paid", mtime=0)[:-4], False),
+    ],
+    ids=["JSON", "lax JSON", "cut JSON", "no JSON", "gzip", "cut gzip"],
+)
+def test_a_body_with_no_length_is_not_replayed_if_it_was_cut(open_shop, header, body, is_whole):
+    shop = open_shop([f"HTTP/1.0 201 Created\r\n{header}\r\n\r\n".encode() + body, CLOSE])
+    answers = []
+    for _ in range(2):
+        sent = shop.head("Accept-Encoding: gzip").replace(b"HTTP/1.1", b"HTTP/1.0") + b"pay"
+        with shop.connect(sent) as connection:
+            answers.append(connection.makefile("rb").read().split(b"\r\n\r\n", 1))
+    (_, first), (head, replay) = answers
+    assert (first, replay, shop.service.runs) == (body, body if is_whole else b"", 1)
+    assert head.split()[1] == b"201"
+    assert (b"idempotent-body-omitted" in head.lower()) is not is_whole
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        response(201, b"{", [JSON]),
+        [CHUNKED.replace(b"\r\n", f"\r\n{JSON}\r\n".encode(), 1), chunk(b"{"), chunk(b"")],
+    ],
+    ids=["a length", "chunks"],
+)
+def test_a_body_that_is_known_to_be_whole_need_not_parse(open_shop, answer):
+    shop = open_shop(answer)
+    assert [shop.post().content for _ in range(2)] == [b"{", b"{"]
+
+
 def test_head_keeps_its_length(open_shop):
     shop = open_shop(response(200, b"12345")[:-5])
     assert shop.post(method="HEAD", content=b"").headers["Content-Length"] == "5"

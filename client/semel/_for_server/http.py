@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from semel._frameworks.asgi import VERDICT, encoded_headers, request_of
+from semel._frameworks.asgi import ENDS_BY_CLOSING, VERDICT, encoded_headers, request_of
 from semel._frameworks.starlette import App, Message, Scope
 from semel._middleware.accounts import Account, is_jwt
 from semel._middleware.http.bodies import member
@@ -15,6 +15,7 @@ from semel._middleware.refusals import NoAccount, Problem, Refusal
 from semel.asgi import IdempotencyMiddleware
 
 __all__ = [
+    "ENDS_BY_CLOSING",
     "VERDICT",
     "Account",
     "Message",

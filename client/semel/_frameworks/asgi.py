@@ -19,6 +19,8 @@ VERDICT = "semel.verdict"
 
 An app that sets it has nothing left to commit.
 """
+ENDS_BY_CLOSING = "semel.ends_by_closing"
+"""The key in `http.response.start` by which the gateway sets `HttpRun.ends_by_closing`."""
 # ASGI extensions with which an app could send part of its response past the middleware, unrecorded.
 _BYPASSES = {"http.response.pathsend", "http.response.zerocopysend", "http.response.trailers"}
 
@@ -193,6 +195,7 @@ class AsgiRelay:
         run.start(status, decoded_headers(headers))
         self._is_proxied = VERDICT in message
         run.declared = message.pop(VERDICT, None)
+        run.ends_by_closing = ENDS_BY_CLOSING in message
         run.handler_ran = status not in self._watcher.refusals
         return run.add(b"")  # A 204 is whole already.
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
-from semel._for_server.http import VERDICT, Message
+from semel._for_server.http import ENDS_BY_CLOSING, VERDICT, Message
 from semel.asgi import Receive, Scope, Send
 from semel.limits import RESULT_BYTES
 from semel_server.gateway import tunnel
@@ -132,7 +132,10 @@ async def _relay(
     content, length = response.content, response.content_length
     at_hand = content.is_eof() and content.total_bytes <= CHUNK_BYTES
     transit.streams = not at_hand and (length is None or length > CHUNK_BYTES)
-    await send(_start(response.status, headers, declared_verdict(outcomes)))
+    start = _start(response.status, headers, declared_verdict(outcomes))
+    if length is None and "chunked" not in response.headers.get("Transfer-Encoding", "").lower():
+        start[ENDS_BY_CLOSING] = True
+    await send(start)
     if at_hand:
         return await send({"type": "http.response.body", "body": await _read(content, None)})
     watcher = asyncio.create_task(upload.until_client_leaves(transit.connection))

@@ -167,6 +167,8 @@ class HttpRun:
     """False only if the framework shows that it refused the request by itself."""
     declared: Verdict | None = None
     """The app's own verdict on this response, which outranks `classify`."""
+    ends_by_closing = False
+    """The response has neither a length nor chunks, so its sender's death looks like its end."""
     doubt: str | None = None
     """Why the response must not be stored, whatever it says."""
     recorded_by: Callable[[Ending], Coroutine[Any, Any, None]] | None = None
@@ -203,7 +205,7 @@ class HttpRun:
         buffer = self._buffer
         if error is None:
             if self._judged is None:
-                result = buffer.result() if buffer and self.whole else None
+                result = buffer.result(self.ends_by_closing) if buffer and self.whole else None
                 if result is None:
                     return unknown("the response was not whole")
                 self._judged = self._judge(result, buffer, f"HTTP {result.code}")

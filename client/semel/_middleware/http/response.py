@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from semel._middleware.headers import is_of_one_exchange
+from semel._middleware.http import bodies, codings
 from semel._middleware.refusals import PROBLEM_HEADER, Problem, Refusal
 from semel.limits import RESULT_BYTES, RESULT_HEADERS
 from semel.model import Result
@@ -71,15 +72,34 @@ class ResponseBuffer:
             self._chunks.clear()
         return self._size == self._length
 
-    def result(self) -> Result | None:
-        """Return what to store, or None if the body stopped short of its Content-Length."""
+    def result(self, ends_by_closing: bool = False) -> Result | None:
+        """Return what to store, or None if the body stopped short of its Content-Length.
+
+        A body that `ends_by_closing` is omitted if its content shows that it may have been cut.
+        Its status is kept: a service may also finish such a body, and must not run again then.
+        """
         if self._length not in (None, self._size):
             return None
         headers = lasting(self.headers)
         result = Result(code=self.status, headers=headers, body=b"".join(self._chunks))
-        if max(self._size, result.size) <= RESULT_BYTES and len(headers) <= RESULT_HEADERS:
+        fits = max(self._size, result.size) <= RESULT_BYTES and len(headers) <= RESULT_HEADERS
+        if fits and not (ends_by_closing and self._length is None and _is_broken(result)):
             return result
         return Result(code=self.status, headers=bodiless(headers), omitted=True)
+
+
+def _is_broken(result: Result) -> bool:
+    """Whether a body is not the whole JSON or compressed stream that its headers name."""
+    try:
+        encoding = header(result.headers, "content-encoding")
+        content = codings.decode(result.body, encoding, RESULT_BYTES)
+        if bodies.is_json(header(result.headers, "content-type")):
+            json.loads(content.decode("utf-8-sig", "replace"), strict=False)
+    except (codings.TooLarge, RecursionError):
+        return False
+    except (codings.Undecodable, ValueError):
+        return True
+    return False
 
 
 def problem_response(refusal: Refusal) -> Response:
