@@ -15,6 +15,7 @@ import {
 import { isPlainObject } from "./json.js";
 import { describe, type Key, type WireName } from "./keys.js";
 import type { CallOptions, ClaimOptions, ClaimTimes, Labels, Payload, Result } from "./model.js";
+import { refuseOuterTransaction } from "./outer-transaction.js";
 import * as results from "./results.js";
 import type { Session } from "./session.js";
 import * as wire from "./wire.js";
@@ -104,7 +105,7 @@ export async function once<T, E>(
       }
       if (value === NOTHING_HAPPENED) {
         working = true;
-        value = await work(attempt);
+        value = await refuseOuterTransaction(() => work(attempt));
         working = false;
       }
       checkFinished(options.operation, value);
