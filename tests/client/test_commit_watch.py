@@ -378,3 +378,20 @@ def test_writes_left_open_on_a_driver_that_is_not_watched(client, unwatched, key
     unwatched.rollback()
     pay(db, key + "2", write, "COMMIT", "SELECT count(*) FROM ledger")
     assert client.lookup(key + "2", operation="pay").state is State.COMPLETED
+
+
+def test_writes_in_the_callers_transaction_on_such_a_driver(client, unwatched, key):
+    write = "INSERT INTO ledger (payment) VALUES ('')"
+
+    @client.idempotent("pay", key=lambda key: key, scope="", on_unknown="hold", ignore="db")
+    def pay(db, key, commits):
+        db.cursor().execute(write)
+        if commits:
+            db.commit()
+
+    unwatched.cursor().execute(write)
+    with pytest.raises(semel.SemelError, match="commit inside the work"):
+        pay(unwatched, key, commits=False)
+    assert client.lookup(key, operation="pay").held
+    pay(unwatched, key + "2", commits=True)
+    assert client.lookup(key + "2", operation="pay").state is State.COMPLETED

@@ -259,8 +259,8 @@ class Lifecycle(Activity):
         elif checks and unwatched.any_left_open(checks):
             self._unfinished(
                 SemelError(
-                    "the work left writes uncommitted on a connection whose driver does not say "
-                    "when it commits. Roll them back, and commit inside the work"
+                    "the work returned inside a transaction whose driver does not say when it "
+                    "commits. Roll it back, and commit inside the work"
                 )
             )
         elif self.writes is not None and (error := self._false_success()):

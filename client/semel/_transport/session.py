@@ -1,6 +1,7 @@
 """A client's settings and threads, made on first use."""
 
 import copy
+import sys
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,7 @@ from semel._transport.endpoint import Endpoint, StrPath, setting
 from semel._transport.recorder import Recorder
 from semel._transport.renewer import Renewer
 from semel._transport.sender import Transport
-from semel.errors import InvalidArgumentError
+from semel.errors import InvalidArgumentError, SemelError
 from semel.model import Span, Unrecorded
 
 
@@ -80,6 +81,7 @@ class BaseClient:
         is how long a caller, or an exit, waits for a result to be stored. Storing goes on behind
         for as long as the process lives.
         """
+        _refuse_eventlet()
         joined = address if address is None or isinstance(address, str) else ",".join(address)
         self._endpoint: Callable[[], Endpoint] = partial(
             Endpoint.from_environment, joined, token, tls, tls_ca, tls_cert, tls_key
@@ -109,6 +111,7 @@ class BaseClient:
         return self._opened or self._open()
 
     def _open(self) -> Session:
+        _refuse_eventlet()  # A worker may patch after it has loaded the application.
         with fork.lock:
             if self._opened is None:
                 namespace = self._namespace or setting("NAMESPACE") or "default"
@@ -127,6 +130,15 @@ class BaseClient:
     def _close(self) -> None:
         if self._opened is not None:
             self._opened.close()
+
+
+def _refuse_eventlet() -> None:
+    patcher = sys.modules.get("eventlet.patcher")
+    if patcher and patcher.is_monkey_patched("thread"):
+        raise SemelError(
+            "gRPC does not work under eventlet, so calls would hang and leases would lapse: "
+            "use gevent or real threads"
+        )
 
 
 _opened_clients: weakref.WeakSet[BaseClient] = weakref.WeakSet()

@@ -1,7 +1,8 @@
 """Detects uncommitted writes on connections whose drivers give no signal when they commit.
 
 Only the connections among a call's arguments are checked. The work's success cannot wait for such a
-commit, so leaving writes open on one is an error.
+commit, so returning with writes open on one is an error. That holds in the caller's transaction
+too, where only SQLite can tell the work's writes from the caller's.
 """
 
 from collections.abc import Callable, Iterable
@@ -28,7 +29,7 @@ def _sqlite(connection: Any) -> Check | None:
     return lambda: connection.in_transaction and connection.total_changes != before
 
 
-def _psycopg2(connection: Any) -> Check | None:
+def _psycopg2(connection: Any) -> Check:
     def left_open() -> bool:
         if (status := connection.get_transaction_status()) != POSTGRES_OPEN:
             return bool(status == POSTGRES_ABORTED)
@@ -36,18 +37,16 @@ def _psycopg2(connection: Any) -> Check | None:
             cursor.execute(_WRITE_LOCKS)
             return bool(cursor.rowcount)
 
-    return None if connection.get_transaction_status() else left_open
+    return left_open
 
 
-def _asyncpg(connection: Any) -> Check | None:
-    return None if connection.is_in_transaction() else connection.is_in_transaction
+def _asyncpg(connection: Any) -> Check:
+    return lambda: connection.is_in_transaction()
 
 
-def _mysql(connection: Any) -> Check | None:
-    def is_open() -> object:  # The driver does not take this from the reply to a read.
-        return connection.open and connection.server_status & _MYSQL_IN_TRANSACTION
-
-    return None if is_open() else is_open
+def _mysql(connection: Any) -> Check:
+    # The driver does not take the status from the reply to a read.
+    return lambda: connection.open and connection.server_status & _MYSQL_IN_TRANSACTION
 
 
 def _cursor(cursor: Any) -> Check | None:
