@@ -17,7 +17,7 @@ from semel._values.fingerprints import Fingerprints
 from semel._values.keys import key_hash
 from semel._values.payload import identify
 
-__all__ = ["Entry", "JournalError", "KeyJournal"]
+__all__ = ["Entry", "JournalError", "KeyJournal", "ReleasedError"]
 
 _APPLICATION_ID = int.from_bytes(b"Seml")
 _FORMAT = 1
@@ -33,6 +33,14 @@ _STRICT_SCHEMA = (
     """CREATE TRIGGER IF NOT EXISTS release_strict_fingerprint AFTER DELETE ON entries
     BEGIN DELETE FROM strict_fingerprints WHERE key = OLD.key; END""",
 )
+# The journal cannot know whether an entry that was released by hand had its answer.
+_RELEASED_SCHEMA = """CREATE TABLE IF NOT EXISTS released (
+    name TEXT, key TEXT NOT NULL, fingerprint TEXT, created_at TEXT NOT NULL,
+    PRIMARY KEY (name, fingerprint)
+)"""
+_READ_RELEASED = "SELECT key, created_at FROM released WHERE name = ? AND fingerprint = ?"
+_REMEMBER = "INSERT OR REPLACE INTO released SELECT * FROM entries WHERE name = ? AND key = ?"
+_DELETE = "DELETE FROM entries WHERE name = ? AND key = ?"
 _READ = """SELECT key, created_at, entries.fingerprint, coalesce(second.fingerprint, '')
 FROM entries LEFT JOIN strict_fingerprints AS second USING (key) WHERE name = ?"""
 _BUSY_SECONDS = 60
@@ -61,6 +69,12 @@ class Entry:
     """The entry already existed, so the request may have been sent."""
 
 
+class ReleasedError(SemelError):
+    """The operation was begun again after its release. `entry` has the key that it had."""
+
+    entry: Entry
+
+
 class KeyJournal:
     """Idempotency keys in a SQLite file, which threads and processes on one machine may share."""
 
@@ -77,13 +91,14 @@ class KeyJournal:
             (found,) = db.execute("PRAGMA user_version").fetchone()
             if found != _FORMAT:
                 raise JournalError(f"{self.path} has format {found}, which needs a newer Semel")
-            for statement in _STRICT_SCHEMA:
+            for statement in (*_STRICT_SCHEMA, _RELEASED_SCHEMA):
                 db.execute(statement)
 
     def begin(self, name: str, payload: object, *, ignore_fields: Sequence[str] = ()) -> Entry:
         """Return the key for the operation that you call `name`, once it is safely on disk.
 
         Until `release`, the same name gives the same key, and MismatchError for another payload.
+        After it, the same name and payload raise ReleasedError.
         """
         if not isinstance(name, str) or not name:
             raise ValueError("name must be a string that is not empty, such as 'pay-invoice-1234'")
@@ -95,6 +110,7 @@ class KeyJournal:
             ).rowcount
             key, created_at, *saved = db.execute(_READ, (name,)).fetchone()
             if added:
+                _refuse_released(db, name, fingerprints.basic)
                 db.execute(
                     "INSERT INTO strict_fingerprints VALUES (?, ?)", (key, fingerprints.strict)
                 )
@@ -107,12 +123,13 @@ class KeyJournal:
         return Entry(name, key, datetime.fromisoformat(created_at), resumed=not added)
 
     def release(self, entry: Entry) -> None:
-        """Forget the key. Call it only when nothing will make you send this operation again.
+        """Take a settled operation out of `pending`. Its name and payload never get a second key.
 
         Releasing twice is harmless, even if the name has a new key by then.
         """
         with self._transaction() as db:
-            db.execute("DELETE FROM entries WHERE name = ? AND key = ?", (entry.name, entry.key))
+            db.execute(_REMEMBER, (entry.name, entry.key))
+            db.execute(_DELETE, (entry.name, entry.key))
 
     @contextmanager
     def sending(
@@ -120,7 +137,7 @@ class KeyJournal:
     ) -> Iterator[Entry]:
         """`begin`, for a block that makes one call through `semel.httpx` or `semel.outbound`.
 
-        The call carries the entry's key. The entry is released if the call succeeded and the
+        The call carries the entry's key. The entry is forgotten if the call succeeded and the
         block then ended without an exception.
         """
         _refuse_inside_work()
@@ -128,7 +145,7 @@ class KeyJournal:
         with _block(entry) as block:
             yield entry
         if block.succeeded:
-            self.release(entry)
+            self._forget(entry)
 
     @asynccontextmanager
     async def asending(
@@ -140,13 +157,17 @@ class KeyJournal:
         with _block(entry) as block:
             yield entry
         if block.succeeded:
-            await asyncio.to_thread(self.release, entry)
+            await asyncio.to_thread(self._forget, entry)
 
     def pending(self) -> list[Entry]:
         """Return the entries that were begun and not released, oldest first."""
         with self._transaction() as db:
             rows = db.execute("SELECT name, key, created_at FROM entries ORDER BY rowid").fetchall()
         return [Entry(name, key, datetime.fromisoformat(at), True) for name, key, at in rows]
+
+    def _forget(self, entry: Entry) -> None:
+        with self._transaction() as db:
+            db.execute(_DELETE, (entry.name, entry.key))
 
     @contextmanager
     def _transaction(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
@@ -167,6 +188,17 @@ class KeyJournal:
                 db.execute("COMMIT")
         except sqlite3.Error as error:
             raise JournalError(f"cannot use the key journal {self.path}: {error}") from error
+
+
+def _refuse_released(db: sqlite3.Connection, name: str, fingerprint: str) -> None:
+    if row := db.execute(_READ_RELEASED, (name, fingerprint)).fetchone():
+        key, created_at = row
+        error = ReleasedError(
+            f"{name!r} was released, and a new key could make it happen twice. If it is not "
+            "settled, send it with this error's entry.key. Give a new operation a new name."
+        )
+        error.entry = Entry(name, key, datetime.fromisoformat(created_at), resumed=True)
+        raise error
 
 
 def _refuse_inside_work() -> None:

@@ -234,6 +234,9 @@ def test_a_journal_keeps_the_key_until_the_call_and_its_block_succeed(
     with journal.sending("invoice", order):
         assert send(callee, order) == first
     assert (callee.runs(order["id"]), journal.pending()) == ([entry.key], [])
+    with journal.sending("invoice", order) as next_one:  # A success frees the name.
+        assert next_one.key != entry.key
+    journal.release(next_one)
 
     with journal.sending("unchecked", order):
         assert send(callee, order | {"fail": 503}) == "held"

@@ -5,7 +5,7 @@ import sqlite3
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -13,7 +13,7 @@ import pytest
 
 from semel import MismatchError
 from semel._values.keys import key_hash
-from semel.journal import Entry, JournalError, KeyJournal
+from semel.journal import Entry, JournalError, KeyJournal, ReleasedError
 
 spawn = multiprocessing.get_context("spawn")
 PAYMENT = {"amount": 1050, "currency": "EUR"}
@@ -43,6 +43,19 @@ def test_a_name_keeps_its_key_until_it_is_released(path):
     journal.release(first)
     assert second.key != first.key
     assert [entry.key for entry in journal.pending()] == [other.key, second.key]
+
+
+def test_an_operation_that_was_released_gets_no_second_key(path):
+    journal = KeyJournal(path)
+    entry = journal.begin("invoice-1", PAYMENT)
+    journal.release(entry)  # As a `finally` does after a timeout.
+    journal.release(journal.begin("invoice-1", {"amount": 1}))
+    with pytest.raises(ReleasedError, match="new name") as refused:
+        KeyJournal(path).begin("invoice-1", PAYMENT)
+    assert refused.value.entry == replace(entry, resumed=True)
+    with pytest.raises(ReleasedError), journal.sending("invoice-1", PAYMENT):
+        pytest.fail("the block ran")
+    assert journal.pending() == []
 
 
 def test_a_changed_payload_is_refused_and_the_entry_kept(path):

@@ -28,7 +28,7 @@ PUBLIC = {
         AsyncIdempotencyClient AsyncIdempotencyTransport IdempotencyClient IdempotencyTransport
     """,
     "semel.interceptor": "AsyncIdempotencyInterceptor IdempotencyInterceptor",
-    "semel.journal": "Entry JournalError KeyJournal",
+    "semel.journal": "Entry JournalError KeyJournal ReleasedError",
     "semel.outbound": "AsyncIdempotencyClientInterceptor IdempotencyClientInterceptor",
     "semel.receipts": "acreate_table aerase aprune create_table erase find prune schema",
     "semel.wsgi": "IdempotencyMiddleware",
