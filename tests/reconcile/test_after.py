@@ -112,6 +112,12 @@ def test_inside_the_callers_transaction_it_waits_for_that_commit(
     record = client.lookup("k", operation=operation, scope="alice", wait=30)
     assert record.state is (State.COMPLETED if ending == "commit" else State.UNKNOWN)
     assert [seen for _, seen in broker.seen] == ([] if ending == "rollback" else [rows()])
+    if ending == "broker down":  # Its caller has a result and will not retry, so a reconciler acts.
+        broker.down = False
+        find = semel.receipts.find(partial(psycopg.connect, url))
+        assert settle(client, operation, find) == Findings(happened=1)
+        assert broker.sent == rows()
+        assert state(client, operation, "k").state is State.COMPLETED
 
 
 def test_it_needs_a_receipt(client):
