@@ -1,7 +1,7 @@
 """Text helpers that the command line and the console share, for output and for pasted input."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from urllib.parse import unquote
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -72,3 +72,7 @@ def action(number: pb.Action) -> str:
     if number not in pb.Action.values():
         return f"action {number}, from a later release"
     return pb.Action.Name(number).removeprefix("ACTION_").lower().replace("_", " ")
+
+
+def unreached(shards: Sequence[str]) -> str:
+    return f"shard{'s' * (len(shards) > 1)} {', '.join(shards)} cannot be reached"

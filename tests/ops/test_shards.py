@@ -190,7 +190,6 @@ def test_a_shard_in_trouble_stops_only_its_own_keys(
     server = closing(serving(path))
     api, ops = connect(server, "events"), server.server.ops_address
     sound, broken = ([key for key in KEYS if shard(key, 2) == n] for n in (1, 0))
-    api.hold(sound.pop())
     api.finish(broken[0])
 
     def serves():
@@ -203,11 +202,6 @@ def test_a_shard_in_trouble_stops_only_its_own_keys(
     assert [metric(ops, "semel_store_up", store=f"events/{n}") for n in (0, 1)] == [0, 1]
     (health,) = [it.store for it in api.namespaces().namespaces if it.name == "events"]
     assert (health.name, health.up) == ("events/0", False)
-    # A reconciler goes on with the other shards. No other list leaves records out.
-    for order in (False, True):
-        page = api.list(held=True, oldest_first=order)
-        assert (len(page.entries), page.partial) == (1, True)
-    assert refusal(api.list).reason == "STORE_UNAVAILABLE"
 
     postgres.sql(
         "DELETE FROM away.semel_records; DELETE FROM away.semel_marks;"

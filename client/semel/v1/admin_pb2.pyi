@@ -170,16 +170,18 @@ class StoreHealth(_message.Message):
     def __init__(self, name: _Optional[str] = ..., up: bool = ..., cause: _Optional[str] = ..., finding: _Optional[_Union[StoreFinding, _Mapping]] = ...) -> None: ...
 
 class Namespace(_message.Message):
-    __slots__ = ("name", "home", "store", "blocked")
+    __slots__ = ("name", "home", "store", "blocked", "missing_shards")
     NAME_FIELD_NUMBER: _ClassVar[int]
     HOME_FIELD_NUMBER: _ClassVar[int]
     STORE_FIELD_NUMBER: _ClassVar[int]
     BLOCKED_FIELD_NUMBER: _ClassVar[int]
+    MISSING_SHARDS_FIELD_NUMBER: _ClassVar[int]
     name: str
     home: str
     store: StoreHealth
     blocked: str
-    def __init__(self, name: _Optional[str] = ..., home: _Optional[str] = ..., store: _Optional[_Union[StoreHealth, _Mapping]] = ..., blocked: _Optional[str] = ...) -> None: ...
+    missing_shards: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., home: _Optional[str] = ..., store: _Optional[_Union[StoreHealth, _Mapping]] = ..., blocked: _Optional[str] = ..., missing_shards: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class NamespacesResponse(_message.Message):
     __slots__ = ("namespaces", "caller", "role", "authenticated")
@@ -241,7 +243,7 @@ class ListRequest(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., key: _Optional[str] = ..., key_hash: _Optional[str] = ..., scope: _Optional[str] = ..., state: _Optional[_Union[_idempotency_pb2.State, str]] = ..., in_doubt: bool = ..., held: bool = ..., older_than: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., newer_than: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., account: _Optional[str] = ..., operation: _Optional[str] = ..., oldest_first: bool = ..., labels: _Optional[_Mapping[str, str]] = ..., since_from: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., since_until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., with_checkpoints: bool = ...) -> None: ...
 
 class ListResponse(_message.Message):
-    __slots__ = ("entries", "next_page_token", "corrupt_ids", "rows_read", "progress", "total", "partial")
+    __slots__ = ("entries", "next_page_token", "corrupt_ids", "rows_read", "progress", "total", "partial", "missing_shards")
     ENTRIES_FIELD_NUMBER: _ClassVar[int]
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
     CORRUPT_IDS_FIELD_NUMBER: _ClassVar[int]
@@ -249,6 +251,7 @@ class ListResponse(_message.Message):
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     TOTAL_FIELD_NUMBER: _ClassVar[int]
     PARTIAL_FIELD_NUMBER: _ClassVar[int]
+    MISSING_SHARDS_FIELD_NUMBER: _ClassVar[int]
     entries: _containers.RepeatedCompositeFieldContainer[Entry]
     next_page_token: str
     corrupt_ids: _containers.RepeatedScalarFieldContainer[str]
@@ -256,7 +259,8 @@ class ListResponse(_message.Message):
     progress: float
     total: int
     partial: bool
-    def __init__(self, entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., corrupt_ids: _Optional[_Iterable[str]] = ..., rows_read: _Optional[int] = ..., progress: _Optional[float] = ..., total: _Optional[int] = ..., partial: bool = ...) -> None: ...
+    missing_shards: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., corrupt_ids: _Optional[_Iterable[str]] = ..., rows_read: _Optional[int] = ..., progress: _Optional[float] = ..., total: _Optional[int] = ..., partial: bool = ..., missing_shards: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class HistoryRequest(_message.Message):
     __slots__ = ("namespace", "scope", "key", "without_payloads")
@@ -299,7 +303,7 @@ class OpenRecords(_message.Message):
     def __init__(self, count: _Optional[int] = ..., oldest: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
 
 class StatsResponse(_message.Message):
-    __slots__ = ("in_progress", "in_doubt", "held", "partial", "completed", "failed", "expired", "corrupt", "estimated")
+    __slots__ = ("in_progress", "in_doubt", "held", "partial", "completed", "failed", "expired", "corrupt", "estimated", "missing_shards")
     IN_PROGRESS_FIELD_NUMBER: _ClassVar[int]
     IN_DOUBT_FIELD_NUMBER: _ClassVar[int]
     HELD_FIELD_NUMBER: _ClassVar[int]
@@ -309,6 +313,7 @@ class StatsResponse(_message.Message):
     EXPIRED_FIELD_NUMBER: _ClassVar[int]
     CORRUPT_FIELD_NUMBER: _ClassVar[int]
     ESTIMATED_FIELD_NUMBER: _ClassVar[int]
+    MISSING_SHARDS_FIELD_NUMBER: _ClassVar[int]
     in_progress: OpenRecords
     in_doubt: OpenRecords
     held: OpenRecords
@@ -318,7 +323,8 @@ class StatsResponse(_message.Message):
     expired: int
     corrupt: int
     estimated: bool
-    def __init__(self, in_progress: _Optional[_Union[OpenRecords, _Mapping]] = ..., in_doubt: _Optional[_Union[OpenRecords, _Mapping]] = ..., held: _Optional[_Union[OpenRecords, _Mapping]] = ..., partial: bool = ..., completed: _Optional[int] = ..., failed: _Optional[int] = ..., expired: _Optional[int] = ..., corrupt: _Optional[int] = ..., estimated: bool = ...) -> None: ...
+    missing_shards: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, in_progress: _Optional[_Union[OpenRecords, _Mapping]] = ..., in_doubt: _Optional[_Union[OpenRecords, _Mapping]] = ..., held: _Optional[_Union[OpenRecords, _Mapping]] = ..., partial: bool = ..., completed: _Optional[int] = ..., failed: _Optional[int] = ..., expired: _Optional[int] = ..., corrupt: _Optional[int] = ..., estimated: bool = ..., missing_shards: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ResolveRequest(_message.Message):
     __slots__ = ("namespace", "scope", "key", "attempt", "result", "not_run", "reason", "operator", "revision", "reconciler", "fingerprint", "strict_fingerprint")
@@ -445,7 +451,7 @@ class EraseRequest(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., account: _Optional[str] = ..., scope: _Optional[str] = ..., reason: _Optional[str] = ..., operator: _Optional[str] = ..., dry_run: bool = ..., page_token: _Optional[str] = ...) -> None: ...
 
 class EraseResponse(_message.Message):
-    __slots__ = ("matched", "erased", "held", "in_progress", "corrupt_ids", "next_page_token", "progress", "with_receipt")
+    __slots__ = ("matched", "erased", "held", "in_progress", "corrupt_ids", "next_page_token", "progress", "with_receipt", "missing_shards")
     MATCHED_FIELD_NUMBER: _ClassVar[int]
     ERASED_FIELD_NUMBER: _ClassVar[int]
     HELD_FIELD_NUMBER: _ClassVar[int]
@@ -454,6 +460,7 @@ class EraseResponse(_message.Message):
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     WITH_RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    MISSING_SHARDS_FIELD_NUMBER: _ClassVar[int]
     matched: int
     erased: int
     held: int
@@ -462,4 +469,5 @@ class EraseResponse(_message.Message):
     next_page_token: str
     progress: float
     with_receipt: int
-    def __init__(self, matched: _Optional[int] = ..., erased: _Optional[int] = ..., held: _Optional[int] = ..., in_progress: _Optional[int] = ..., corrupt_ids: _Optional[_Iterable[str]] = ..., next_page_token: _Optional[str] = ..., progress: _Optional[float] = ..., with_receipt: _Optional[int] = ...) -> None: ...
+    missing_shards: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, matched: _Optional[int] = ..., erased: _Optional[int] = ..., held: _Optional[int] = ..., in_progress: _Optional[int] = ..., corrupt_ids: _Optional[_Iterable[str]] = ..., next_page_token: _Optional[str] = ..., progress: _Optional[float] = ..., with_receipt: _Optional[int] = ..., missing_shards: _Optional[_Iterable[str]] = ...) -> None: ...

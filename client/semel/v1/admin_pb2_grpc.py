@@ -179,7 +179,8 @@ class AdminServiceServicer(object):
     def Erase(self, request, context):
         """Erases the results, failure messages, checkpoints and labels of one account, a page at a time,
         and whatever its unfinished attempts send later. Send it again with each next_page_token: the
-        last page voids the copies in Redis. Any page may be sent again.
+        last page voids the copies in Redis. Any page may be sent again. An erasure that has passed
+        over a shard does all the rest, and its last token is then refused as STORE_UNAVAILABLE.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -16,7 +16,7 @@ from semel_server.cli.remote import (
     namespace_or_none,
     operator_name,
 )
-from semel_server.wording import pasted
+from semel_server.wording import pasted, unreached
 
 _COUNTS = ("matched", "erased", "held", "in_progress", "with_receipt")
 
@@ -47,13 +47,18 @@ def erase(
         pages = _walk(admin, request)
         counts = {name: sum(getattr(page, name) for page in pages) for name in _COUNTS}
         corrupt_ids = [record_id for page in pages for record_id in page.corrupt_ids]
+        missing = _missing(pages)
         if json:
-            print_json(counts | {"corrupt_ids": corrupt_ids})
+            gaps = {"corrupt_ids": corrupt_ids} | ({"missing_shards": missing} if missing else {})
+            print_json(counts | gaps)
         else:
             _summarise(counts, dry_run)
         for record_id in corrupt_ids:
             note(f"The row with id {record_id} cannot be read, and may be this account's.")
-        admin.incomplete = bool(corrupt_ids)
+        if missing:
+            note(f"semel: not finished: {unreached(missing)}. The account may have data there.")
+            note("Run this again when every shard is back.")
+        admin.incomplete = bool(corrupt_ids or missing)
         if counts["with_receipt"]:
             _point_to_receipts(request, counts["with_receipt"])
         if not namespace:
@@ -72,13 +77,17 @@ def _look_in_other_namespaces(admin: AdminConnection, done: pb.EraseRequest) -> 
         request = copy(done)
         request.namespace, request.dry_run, request.page_token = other.name, True, ""
         try:
-            left = sum(page.erased for page in _walk(admin, request))
+            pages = _walk(admin, request)
         except CommandError as error:
             note(f"Namespace {other.name} could not be checked: {error}")
         else:
-            if not left:
+            if left := sum(page.erased for page in pages):
+                add = f"Add --namespace {other.name}"
+                note(f"Records with data in another namespace: {left:,}. {add}.")
+            elif missing := _missing(pages):
+                note(f"Namespace {other.name} could not be checked in full: {unreached(missing)}.")
+            else:
                 continue
-            note(f"Records with data in another namespace: {left:,}. Add --namespace {other.name}.")
         admin.incomplete |= not done.dry_run
 
 
@@ -89,12 +98,18 @@ def _walk(admin: AdminConnection, request: pb.EraseRequest) -> list[pb.EraseResp
             try:
                 pages.append(admin.call("Erase", request))
             except CommandError as error:
+                if _missing(pages) and pages[-1].progress == 1:
+                    break  # The server refuses to call such an erasure finished.
                 began = pages and not request.dry_run
                 again = "; some records may be erased, so run it again" if began else ""
                 raise CommandError(f"{error}{again}") from None
             request.page_token = pages[-1].next_page_token
             advance(pages[-1].progress, 1)
     return pages
+
+
+def _missing(pages: list[pb.EraseResponse]) -> list[str]:
+    return list(dict.fromkeys(shard for page in pages for shard in page.missing_shards))
 
 
 def _summarise(counts: dict[str, int], dry_run: bool) -> None:

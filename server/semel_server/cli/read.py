@@ -59,6 +59,7 @@ class _Listing:
     corrupt_ids: list[str] = field(default_factory=list)
     # For each namespace that was not read to its end, where to go on.
     more: dict[str, str] = field(default_factory=dict)
+    missing_shards: dict[str, None] = field(default_factory=dict)
 
 
 def lookup(
@@ -162,6 +163,7 @@ def stats(namespace: Namespaces = None, address: Address = None, json: Json = Fa
         for name in namespaces:
             with admin.skipping(name, namespaces):
                 counted[name] = admin.call("Stats", pb.StatsRequest(namespace=name))
+                admin.note_missing(counted[name].missing_shards)
         if json:
             print_json({name: views.as_dict(counts) for name, counts in counted.items()})
         else:
@@ -211,11 +213,10 @@ def _collect(
         found.corrupt_ids += page.corrupt_ids
         listed, rows = listed + len(page.entries), rows + page.rows_read
         request.page_token = page.next_page_token
-        if page.partial:
-            note(
-                f"Some are left out: {request.namespace} has too many open records to order, or"
-                " one of its shards is down."
-            )
+        admin.note_missing(page.missing_shards)
+        found.missing_shards |= dict.fromkeys(page.missing_shards)
+        if page.partial and not page.missing_shards:
+            note(f"Some are left out: {request.namespace} has too many open records to order.")
         if not page.next_page_token:
             return
         if limit and (listed == limit or (rows >= _ROWS_PER_LIST and not request.account)):
@@ -244,14 +245,20 @@ def _show_list(found: _Listing, form: sheets.Form | None, json: bool) -> None:
     found.entries.sort(key=lambda entry: (entry.namespace, entry.since.ToMicroseconds()))
     if json:
         entries = [views.as_dict(entry) for entry in found.entries]
-        print_json({"entries": entries, "corrupt_ids": found.corrupt_ids, "more": found.more})
+        missing = {"missing_shards": list(found.missing_shards)} if found.missing_shards else {}
+        gaps = {"corrupt_ids": found.corrupt_ids, "more": found.more, **missing}
+        print_json({"entries": entries, **gaps})
         return
     if form:
         print_bytes(sheets.write_entries(found.entries, form))
     elif found.entries:
         views.print_entries(found.entries)
     if not found.entries:
-        note("No records match so far." if found.more else "No records match.")
+        note(
+            "No records match so far."
+            if found.more or found.missing_shards
+            else "No records match."
+        )
     _report_corrupt(found)
     for name, token in found.more.items():
         note(f"There may be more. Go on with: --namespace {name} --after {token}")

@@ -2,7 +2,7 @@
 
 import getpass
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
 
@@ -14,7 +14,7 @@ from semel.errors import SemelError
 from semel.v1 import admin_pb2 as pb
 from semel.v1.admin_pb2_grpc import AdminServiceStub
 from semel_server.cli.output import CommandError, note, option
-from semel_server.wording import pasted
+from semel_server.wording import pasted, unreached
 
 _TIMEOUT = 60.0
 
@@ -54,6 +54,7 @@ class AdminConnection:
         self._endpoint = endpoint
         self._stub = AdminServiceStub(channel)
         self.incomplete = False
+        self._missing: set[str] = set()
 
     def call(self, method: str, request: object) -> Any:
         send = getattr(self._stub, method)
@@ -85,6 +86,13 @@ class AdminConnection:
             if len(among) == 1:
                 raise
             note(f"semel: namespace {namespace} is left out: {error}")
+            self.incomplete = True
+
+    def note_missing(self, shards: Iterable[str]) -> None:
+        """Name, once each, the shards that a reply has left out."""
+        if new := [shard for shard in shards if shard not in self._missing]:
+            note(f"semel: {unreached(new)}, so this covers only the other shards.")
+            self._missing.update(new)
             self.incomplete = True
 
     def _advice(self, error: SemelError) -> str:

@@ -176,6 +176,7 @@ def _matching(admin: AdminConnection, wanted: pb.ListRequest) -> Iterator[SheetR
     wanted.in_doubt, wanted.page_size = True, limits.PAGE_ENTRIES
     while True:
         page: pb.ListResponse = admin.call("List", wanted)
+        admin.note_missing(page.missing_shards)
         for it in page.entries:
             named = pb.ResolveRequest(
                 namespace=it.namespace, scope=it.scope, attempt=it.record.attempt
@@ -260,7 +261,7 @@ def _resolve_many(
         effect = _effect(resolved) if resolved and not dry_run else "Nothing has changed"
         counts = f"{len(resolved):,} of {len(rows):,} {'would be ' if dry_run else ''}resolved"
         (note if form or json else say)(f"{counts}. {effect}.")
-    admin.incomplete = any(answer.HasField("error") for _, answer in done)
+    admin.incomplete |= any(answer.HasField("error") for _, answer in done)
 
 
 def _unsent(row: SheetRow) -> pb.Resolution:

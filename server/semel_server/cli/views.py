@@ -68,11 +68,12 @@ def print_stats(by_namespace: Mapping[str, pb.StatsResponse]) -> None:
     for name, stats in by_namespace.items():
         counted = (stats.in_progress, stats.in_doubt, stats.held)
         sampled = (stats.completed, stats.failed, stats.expired, stats.corrupt)
+        more = "+" if stats.missing_shards else ""
         rows.append(
             [
                 name,
                 *(_open(group, stats.partial) for group in counted),
-                *(f"{'~' if stats.estimated else ''}{count:,}" for count in sampled),
+                *(f"{'~' if stats.estimated else ''}{count:,}{more}" for count in sampled),
             ]
         )
     header = ["IN PROGRESS", "IN DOUBT", "HELD", "COMPLETED", "FAILED", "EXPIRED", "CORRUPT"]

@@ -60,7 +60,7 @@ def _trouble_with(namespace: pb.Namespace) -> str:
         return f"Its records are in the region {namespace.home}. Open that region's console."
     if namespace.blocked:
         return f"The server refuses it for now: {namespace.blocked}."
-    if not namespace.store.up:
+    if not (namespace.store.up or namespace.missing_shards):
         cause = f" ({namespace.store.cause})" if namespace.store.cause else ""
         return f"Its store is not answering{cause}."
     return ""

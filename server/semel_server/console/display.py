@@ -68,5 +68,6 @@ TEMPLATES.filters |= {
     "sentence": sentence,
     "size": _size,
     "span": span,
+    "unreached": wording.unreached,
     "utc": wording.utc,
 }

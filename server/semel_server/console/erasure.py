@@ -39,6 +39,8 @@ class Erasure:
                 totals.in_progress += page.in_progress
                 totals.with_receipt += page.with_receipt
                 totals.corrupt_ids.extend(page.corrupt_ids)
+                new = [it for it in page.missing_shards if it not in totals.missing_shards]
+                totals.missing_shards.extend(new)
                 totals.progress = page.progress
                 request.page_token = page.next_page_token
                 self.finished = not page.next_page_token

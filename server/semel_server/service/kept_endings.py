@@ -136,7 +136,7 @@ class KeptEndings:
     async def _try(self, route: Route, line: _Line, most: int) -> bool:
         """Try the first keys in the line, and return whether the store decided any."""
         # The keys of a shard that is down must not hold up the others'.
-        able = {shard for shard in route.shards if shard.engine.link.up and not shard.blocked}
+        able = {shard for shard in route.shards if shard.is_open}
         if not able:
             return False
         steps: list[Step] = []

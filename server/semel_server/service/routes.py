@@ -92,6 +92,10 @@ class Shard:
     # Why they are refused for now, if they are.
     blocked: Refusal | None = None
 
+    @property
+    def is_open(self) -> bool:
+        return self.engine.link.up and not self.blocked
+
 
 @dataclass(slots=True, eq=False)
 class Route:
@@ -110,12 +114,19 @@ class Route:
 
     @property
     def confirmed(self) -> bool:
-        return all(shard.confirmed for shard in self.shards)
+        """Whether the placement is certain. That of a shared store depends on every shard."""
+        enough = all if isinstance(self.placement, SharedStore) else any
+        return enough(shard.confirmed for shard in self.shards)
 
     @property
     def blocked(self) -> Refusal | None:
         """Why some or all of the namespace is refused for now."""
         return next((shard.blocked for shard in self.shards if shard.blocked), None)
+
+    @property
+    def wholly_blocked(self) -> Refusal | None:
+        """The same, but None while any shard is open."""
+        return None if any(shard.is_open for shard in self.shards) else self.blocked
 
     @property
     def placement_for_peers(self) -> str:

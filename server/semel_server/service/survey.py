@@ -12,7 +12,8 @@ from semel_server.core import codec, rules
 from semel_server.core.limits import MIB
 from semel_server.core.record import ID_BYTES, Action, Record, Status, namespace_prefix
 from semel_server.engine.store_link import StoreLink
-from semel_server.service.routes import Route
+from semel_server.service.reach import Reach
+from semel_server.service.routes import Route, Shard
 from semel_server.stores.base import Page
 from semel_server.stores.shards import digests_of
 from semel_server.stores.sieve import Sieve
@@ -60,17 +61,17 @@ def slices(namespace: str) -> list[IdRange]:
     ]
 
 
-def by_shard(route: Route, spans: list[IdRange]) -> list[tuple[StoreLink, IdRange]]:
-    """Cut a namespace's spans where its shards meet. Each part comes with its store."""
+def by_shard(route: Route, spans: list[IdRange]) -> list[tuple[Shard, IdRange]]:
+    """Cut a namespace's spans where its shards meet. Each part comes with its shard."""
     prefix, parts = namespace_prefix(route.policy.namespace), []
-    for number, link in enumerate(route.links):
+    for number, shard in enumerate(route.shards):
         digests = digests_of(number, len(route.shards))
         first, last = (prefix + digests[end].to_bytes(4) for end in (0, -1))
         for span in spans:
             part = IdRange(max(span.after, first), min(span.before, IdRange.under(last).before))
             # No id lies between the greatest one and a longer bound that starts with it.
             if part.after < part.before[:ID_BYTES]:
-                parts.append((link, part))
+                parts.append((shard, part))
     return parts
 
 
@@ -85,8 +86,6 @@ class Chunk(NamedTuple):
     last: bytes | None
     # A search has gone on for long enough that its caller should be answered.
     overdue: bool = False
-    # It stands for open records that could not be read, because their shard is down.
-    skipped: bool = False
 
 
 class _Pace:
@@ -131,37 +130,32 @@ class Scanner:
         return await self._reads.run(link, read)
 
     async def walk(
-        self, route: Route, spans: list[IdRange], *, open_only: bool, accounts: Collection[str] = ()
+        self, reach: Reach, spans: list[IdRange], *, open_only: bool, accounts: Collection[str] = ()
     ) -> AsyncIterator[Chunk]:
-        """The records in adjoining spans. Those of other `accounts` may be left out, unread.
-
-        A walk over open records passes over a shard that is down, unless it needs no other.
-        """
-        namespace = route.policy.namespace
+        """The records in adjoining spans. Those of other `accounts` may be left out, unread."""
+        route, namespace = reach.route, reach.route.policy.namespace
         # Open records are few, and have an index.
         if accounts and spans and not open_only:
             sieve = Sieve(namespace, tuple(accounts))
             parts = by_shard(route, [IdRange(spans[0].after, spans[-1].before)])
             stop_at = route.links[0].machine.monotonic() + SEARCH_SECONDS
-            for number, (link, span) in enumerate(parts, 1):
-                async for chunk in self._search(link, sieve, span, stop_at):
-                    # A page may end between two shards.
-                    more = chunk.last is None and number < len(parts)
-                    yield chunk._replace(last=span.before[:ID_BYTES]) if more else chunk
+            for number, (shard, span) in enumerate(parts, 1):
+                if not reach.includes(shard):
+                    continue
+                with reach.trying(shard):
+                    async for chunk in self._search(shard.engine.link, sieve, span, stop_at):
+                        # A page may end between two shards.
+                        more = chunk.last is None and number < len(parts)
+                        yield chunk._replace(last=span.before[:ID_BYTES]) if more else chunk
             return
-        parts = by_shard(route, spans)
-        may_skip = open_only and any(link.up for link, _ in parts)
-        for link, span in parts:
+        for shard, span in by_shard(route, spans):
             after: bytes | None = span.after
-            if may_skip and not link.up:
-                yield Chunk(link.now(), {}, 0, 0, None, skipped=True)
-                continue
-            while after is not None:
-                chunk = await self.read(
-                    link, namespace, IdRange(after, span.before), open_only=open_only
-                )
-                yield chunk
-                after = chunk.last
+            with reach.trying(shard):
+                while after is not None and reach.includes(shard):
+                    rest = IdRange(after, span.before)
+                    chunk = await self.read(shard.engine.link, namespace, rest, open_only=open_only)
+                    yield chunk
+                    after = chunk.last
 
     async def _search(
         self, link: StoreLink, sieve: Sieve, span: IdRange, stop_at: float
@@ -194,10 +188,10 @@ def _decoded(page: Page, namespace: str, last: bytes | None) -> Chunk:
     return Chunk(page.now, records, len(page.rows), size, last)
 
 
-async def open_records(scanner: Scanner, route: Route) -> AsyncIterator[Chunk]:
+async def open_records(scanner: Scanner, reach: Reach) -> AsyncIterator[Chunk]:
     """The namespace's open records, within a budget. If that ran out, the last chunk has `last`."""
     rows = size = 0
-    async for chunk in scanner.walk(route, slices(route.policy.namespace), open_only=True):
+    async for chunk in scanner.walk(reach, slices(reach.route.policy.namespace), open_only=True):
         yield chunk
         rows, size = rows + chunk.rows, size + chunk.size
         if chunk.last is not None and (rows >= CENSUS_ROWS or size >= CENSUS_BYTES):
@@ -237,11 +231,10 @@ class Census:
         return {s: self.ended_at - self.earliest.get(s, self.ended_at) for s in OPEN_STATES}
 
 
-async def take_census(scanner: Scanner, route: Route) -> Census:
-    census, policy, skipped = Census(), route.policy, False
-    async for chunk in open_records(scanner, route):
-        skipped |= chunk.skipped
-        census.partial = skipped or chunk.last is not None
+async def take_census(scanner: Scanner, reach: Reach) -> Census:
+    census, policy = Census(), reach.route.policy
+    async for chunk in open_records(scanner, reach):
+        census.partial = chunk.last is not None
         census.ended_at = now = chunk.now
         for record in chunk.records.values():
             if record is not None and rules.is_open(record):
@@ -249,12 +242,13 @@ async def take_census(scanner: Scanner, route: Route) -> Census:
                 census.add("in_progress" if rules.is_live(record, now) else "in_doubt", began_at)
                 if rules.is_held(record, policy, now):
                     census.add("held", began_at)
+    census.partial |= bool(reach.missing)
     return census
 
 
 async def estimate(
     scanner: Scanner,
-    route: Route,
+    reach: Reach,
     classify: Callable[[Record | None, int], Kind],
 ) -> tuple[Counter[Kind], bool]:
     """How many records there are of each kind, and whether the counts are exact.
@@ -263,9 +257,12 @@ async def estimate(
     reaches says how many rows the slice has.
     """
     totals: dict[Kind, float] = {}
-    exact, namespace = True, route.policy.namespace
-    for link, span in by_shard(route, slices(namespace)):
-        chunk = await scanner.read(link, namespace, span, open_only=False)
+    exact, namespace = True, reach.route.policy.namespace
+    for shard, span in by_shard(reach.route, slices(namespace)):
+        chunk = Chunk(0, {}, 0, 0, None)
+        if reach.includes(shard):
+            with reach.trying(shard):
+                chunk = await scanner.read(shard.engine.link, namespace, span, open_only=False)
         last_key, weight = b"", 1.0
         if chunk.last is not None:
             exact = False

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from semel_server.core import codec
 from semel_server.core.errors import StoreError
 from semel_server.core.record import Record
+from semel_server.service.reach import Reach
 from semel_server.service.routes import Route
 from semel_server.service.survey import Scanner, estimate, take_census
 
@@ -34,11 +35,13 @@ class StoreGauges:
         await asyncio.gather(self.open_records.close(), self.stored_bytes.close())
 
 
-async def _estimate_bytes(scanner: Scanner, route: Route) -> int:
+async def _estimate_bytes(scanner: Scanner, reach: Reach) -> int:
     def size_of(record: Record | None, now: int) -> int:
         return len(codec.encode(b"", record)) if record else 0
 
-    by_size, _ = await estimate(scanner, route, size_of)
+    by_size, _ = await estimate(scanner, reach, size_of)
+    if reach.missing:
+        raise StoreError("a part of the size would pass for the whole")
     return sum(size * records for size, records in by_size.items())
 
 
@@ -49,7 +52,7 @@ class _Measurement(Generic[T]):
         self,
         scanner: Scanner,
         routes: Mapping[str, Route],
-        measure: Callable[[Scanner, Route], Awaitable[T]],
+        measure: Callable[[Scanner, Reach], Awaitable[T]],
         min_reuse: float,
     ) -> None:
         self._scanner = scanner
@@ -93,7 +96,7 @@ class _Measurement(Generic[T]):
         min_reuse = self._min_reuse
         for name, route in local.items():
             try:
-                self._latest[name] = await self._measure(self._scanner, route)
+                self._latest[name] = await self._measure(self._scanner, Reach(route))
             except StoreError:
                 self._latest.pop(name, None)
                 min_reuse = 0.0

@@ -110,7 +110,7 @@ class Metrics(Collector):
         )
         yield gauge(
             "idempotency_open_records_partial",
-            "1 if there were too many open records to count them all.",
+            "1 if there were too many open records to count them all, or a shard is down.",
             "namespace",
             {name: it.partial for name, it in counted},
         )

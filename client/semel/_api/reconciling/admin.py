@@ -21,6 +21,7 @@ from semel.v1.admin_pb2_grpc import AdminServiceStub
 
 _PAGE_SIZE = 1000
 _RESOLUTIONS = 250  # The most that one ResolveMany takes.
+_UNAVAILABLE = grpc.StatusCode.UNAVAILABLE.value[0]
 
 
 @dataclass
@@ -66,14 +67,20 @@ class DoubtsClient:
         await self._call("List", request)
 
     async def pages(self) -> AsyncIterator[list[pb.Entry]]:
+        """If shards were passed over, it raises once it has given all that the others have."""
         request = pb.ListRequest()
         request.CopyFrom(self._filter)
+        missing: dict[str, None] = {}
         while True:
             page = await self._call("List", request)
+            missing |= dict.fromkeys(page.missing_shards)
             yield list(page.entries)
             if not page.next_page_token:
-                return
+                break
             request.page_token = page.next_page_token
+        if missing:
+            message = f"the round covered every shard but {', '.join(missing)}"
+            raise error_from_status(_UNAVAILABLE, "STORE_UNAVAILABLE", message)
 
     async def is_unchanged(self, entry: pb.Entry) -> bool:
         """Whether the record is still as it was listed.

@@ -68,6 +68,6 @@ def _urgency(page: pb.ListResponse | None, namespace: pb.Namespace) -> tuple[int
 
     First comes the one where a key has waited longest, and then one that could not be read.
     """
-    if page is None:
+    if page is None or (page.missing_shards and not page.entries):
         return (3 if namespace.home else 1), 0
     return (0, page.entries[0].since.ToMicroseconds()) if page.entries else (2, 0)

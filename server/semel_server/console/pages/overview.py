@@ -19,5 +19,5 @@ async def overview(visit: Visit) -> Response:
         namespaces=list(zip(namespaces, answers, strict=True)),
         held=sum(it.count for it in held),
         oldest=max((it.oldest.seconds for it in held), default=0),
-        complete=all(stats and not stats.partial for stats, _ in answers),
+        complete=all(stats and not (stats.partial or stats.missing_shards) for stats, _ in answers),
     )

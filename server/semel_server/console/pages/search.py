@@ -10,7 +10,7 @@ from starlette.responses import Response
 from semel.errors import InvalidArgumentError
 from semel.v1 import admin_pb2 as pb
 from semel_server import wording
-from semel_server.console.display import link, record_link
+from semel_server.console.display import link, record_link, sentence
 from semel_server.console.visit import Visit
 from semel_server.core.limits import KEY_CHARACTERS
 from semel_server.core.record import key_digest
@@ -21,7 +21,7 @@ _PAGE_SIZE = 100
 @dataclass
 class _SearchResults:
     entries: list[pb.Entry] = field(default_factory=list)
-    # By namespace, why it was not searched.
+    # By namespace, the words that follow "was not searched".
     left_out: dict[str, str] = field(default_factory=dict)
     corrupt: int = 0
     # Where to go on, as NAMESPACE:TOKEN, or "" if the search has ended.
@@ -121,12 +121,17 @@ async def _walk(visit: Visit, request: pb.ListRequest) -> _SearchResults:
         if namespace.name != first:
             request.page_token = ""
         request.namespace = namespace.name
+        missing: dict[str, None] = {}
         while True:
             request.page_size = max(_PAGE_SIZE - len(found.entries), 1)
             page, trouble = await visit.admin.ask(namespace, "List", request)
             if trouble:
-                found.left_out[namespace.name] = trouble
+                found.left_out[namespace.name] = f". {trouble}"
                 break
+            if page.missing_shards:
+                missing |= dict.fromkeys(page.missing_shards)
+                why = sentence(wording.unreached(list(missing)))
+                found.left_out[namespace.name] = f" in full. {why}"
             found.entries += page.entries
             found.corrupt += len(page.corrupt_ids)
             request.page_token = page.next_page_token

@@ -16,6 +16,7 @@ from semel_server.service.admin.entries import fill_summary
 from semel_server.service.admin.scopes import accounts_in, belongs_to, split_scope
 from semel_server.service.encode import fill_time, state_of
 from semel_server.service.fields import invalid, labels, text
+from semel_server.service.reach import Reach, out_of_reach
 from semel_server.service.routes import Route
 from semel_server.service.survey import (
     IdRange,
@@ -103,21 +104,25 @@ async def list_page(scanner: Scanner, route: Route, request: pb.ListRequest) -> 
     if not 0 <= request.page_size <= limits.PAGE_ENTRIES:
         raise invalid(f"page_size must be 0 to {limits.PAGE_ENTRIES}, not {request.page_size}")
     read = _oldest_first if request.oldest_first else _by_id
-    return await read(scanner, route, request, wanted)
+    page = await read(scanner, reach := Reach(route), request, wanted)
+    if wanted.one_key and not reach.includes(shard := route.shard_of(wanted.prefix)):
+        raise out_of_reach(shard)
+    page.missing_shards.extend(reach.missing)
+    page.partial |= bool(reach.missing)
+    return page
 
 
 async def _by_id(
-    scanner: Scanner, route: Route, request: pb.ListRequest, wanted: _Filter
+    scanner: Scanner, reach: Reach, request: pb.ListRequest, wanted: _Filter
 ) -> pb.ListResponse:
-    policy = route.policy
+    policy = reach.route.policy
     spans = [IdRange.under(wanted.prefix)] if wanted.one_key else slices(policy.namespace)
     spans = paging.remaining(spans, policy.namespace, request.page_token)
     page = pb.ListResponse()
     entries = _Entries(page, request, policy)
     size = 0
     accounts = set() if wanted.one_key else accounts_in(request.account, request.scope)
-    async for chunk in scanner.walk(route, spans, open_only=wanted.open_only, accounts=accounts):
-        page.partial |= chunk.skipped
+    async for chunk in scanner.walk(reach, spans, open_only=wanted.open_only, accounts=accounts):
         page.rows_read += chunk.rows
         size += chunk.size
         for record_id, record in chunk.records.items():
@@ -139,7 +144,7 @@ async def _by_id(
 
 
 async def _oldest_first(
-    scanner: Scanner, route: Route, request: pb.ListRequest, wanted: _Filter
+    scanner: Scanner, reach: Reach, request: pb.ListRequest, wanted: _Filter
 ) -> pb.ListResponse:
     """List a page of open records, oldest first.
 
@@ -151,14 +156,13 @@ async def _oldest_first(
         raise invalid(paging.FOREIGN_TOKEN)
     after = bytes.fromhex(request.page_token)
     page = pb.ListResponse()
-    entries = _Entries(page, request, route.policy)
+    entries = _Entries(page, request, reach.route.policy)
     # The first of the records that follow the token, and how many do.
     first: list[tuple[bytes, Record, int]] = []
-    following, skipped = 0, False
-    async for chunk in open_records(scanner, route):
+    following = 0
+    async for chunk in open_records(scanner, reach):
         page.rows_read += chunk.rows
-        skipped |= chunk.skipped
-        page.partial = skipped or chunk.last is not None
+        page.partial = chunk.last is not None
         for record_id, record in chunk.records.items():
             if record is None:
                 page.corrupt_ids.append(record_id.hex())
@@ -179,9 +183,10 @@ async def _oldest_first(
 
 
 async def stats(scanner: Scanner, route: Route) -> pb.StatsResponse:
-    census = await take_census(scanner, route)
+    reach = Reach(route)
+    census = await take_census(scanner, reach)
     counts, exact = await estimate(
-        scanner, route, lambda record, now: record and state_of(record, now)
+        scanner, reach, lambda record, now: record and state_of(record, now)
     )
     out = pb.StatsResponse(
         partial=census.partial,
@@ -190,6 +195,7 @@ async def stats(scanner: Scanner, route: Route) -> pb.StatsResponse:
         expired=counts[states.STATE_EXPIRED],
         corrupt=counts[None],
         estimated=not exact,
+        missing_shards=reach.missing,
     )
     for state, count in census.counts.items():
         group: pb.OpenRecords = getattr(out, state)

@@ -1,14 +1,14 @@
 """The admin calls that change records: Resolve, ResolveMany, Redact, Correct and Erase."""
 
 import asyncio
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Coroutine, Sequence
 from typing import Any, TypeVar
 
 from semel.v1 import admin_pb2 as pb
 from semel.v1 import idempotency_pb2
 from semel_server.core import limits, rules
 from semel_server.core.commands import Actor, Answer, Command, Correct, Erase, Redact, Resolve
-from semel_server.core.errors import Refusal
+from semel_server.core.errors import Reason, Refusal
 from semel_server.core.observer import Observer
 from semel_server.core.record import Action, Status
 from semel_server.engine.step import Outcome, Step
@@ -22,12 +22,19 @@ from semel_server.service.call import Call
 from semel_server.service.decode import target
 from semel_server.service.encode import REFUSALS, state_of
 from semel_server.service.kept_endings import KeptEndings
+from semel_server.service.reach import Reach, out_of_reach
 from semel_server.service.reporting import report
 from semel_server.service.routes import Regional, Route, Shard
 from semel_server.service.statuses import fill_error
 from semel_server.service.survey import Chunk, Scanner, slices
 
 OPERATOR_CHARACTERS = 128
+# Once an erasure has passed over a shard, its page tokens start with this. So its last token is not
+# empty, and no caller can take the part for the whole.
+_INCOMPLETE = "incomplete-"
+_ERASED_IN_PART = Refusal(
+    Reason.STORE_UNAVAILABLE, "the erasure is done only in the shards that could be reached"
+)
 
 T = TypeVar("T")
 Changed = TypeVar("Changed", pb.ResolveResponse, pb.RedactResponse, pb.CorrectResponse)
@@ -105,48 +112,60 @@ class Repairs:
             raise fields.invalid("account or scope is required")
         owns = belongs_to(request.account) if request.account else request.scope.__eq__
         actor, reason = _actor(call, request.operator), _reason(request.reason)
-        namespace = route.policy.namespace
-        spans = paging.remaining(slices(namespace), namespace, request.page_token)
+        if request.page_token == _INCOMPLETE:
+            return _ERASED_IN_PART
+        namespace, reach = route.policy.namespace, Reach(route)
+        token = request.page_token.removeprefix(_INCOMPLETE)
+        spans = paging.remaining(slices(namespace), namespace, token)
         page = pb.EraseResponse()
         rows = size = 0
         accounts = accounts_in(request.account, request.scope)
-        async for chunk in self._scanner.walk(route, spans, open_only=False, accounts=accounts):
+        async for chunk in self._scanner.walk(reach, spans, open_only=False, accounts=accounts):
             page.corrupt_ids.extend(i.hex() for i, record in chunk.records.items() if not record)
             commands = [
                 Erase(record_id, route.policy, record.scope, record.key, actor, reason)
                 for record_id, record in chunk.records.items()
                 if record and record.status is not Status.TOMBSTONE and owns(record.scope)
             ]
-            _count(page, commands, chunk)
+            refusal = None
             if commands and not request.dry_run:
-                for outcome in await self._to_the_end(self._erase(route, commands, call)):
-                    if isinstance(outcome, Refusal):
-                        return outcome
+                refusal = await self._to_the_end(self._erase(reach, commands, call))
+            if refusal is None:
+                _count(page, commands, chunk)
+            elif not reach.pass_over(route.shard_of(commands[0].id)):
+                return refusal
             rows, size = rows + chunk.rows, size + chunk.size
             if chunk.last is not None and (chunk.overdue or paging.is_full(rows, size)):
                 page.next_page_token = chunk.last.hex()
                 break
         if not (page.next_page_token or request.dry_run):
-            await self._to_the_end(_void_copies(route, route.shards))
+            await self._to_the_end(_void_all_copies(reach))
         page.progress = paging.progress(page.next_page_token)
+        page.missing_shards.extend(reach.missing)
+        if (reach.missing or token != request.page_token) and not request.dry_run:
+            page.next_page_token = _INCOMPLETE + page.next_page_token
         return page
 
-    async def _erase(self, route: Route, commands: Sequence[Erase], call: Call) -> list[Outcome]:
-        """Erase some records and void their copies, since the last page may never be asked for.
+    async def _erase(self, reach: Reach, commands: Sequence[Erase], call: Call) -> Refusal | None:
+        """Erase records of one shard, and void their copies: the last page may never be asked for.
 
         The first voiding covers a server that dies just after the write.
         """
-        shards = dict.fromkeys(route.shard_of(command.id) for command in commands)
-        await _announce_void(route, shards)
-        outcomes = await self._execute(route, commands, call)
-        await _announce_void(route, shards)
-        return outcomes
+        route, shard = reach.route, reach.route.shard_of(commands[0].id)
+        if reach.includes(shard):
+            with reach.trying(shard):
+                await _announce_void(route, shard)
+                outcomes = await self._execute(route, commands, call)
+                await _announce_void(route, shard)
+                return next((it for it in outcomes if isinstance(it, Refusal)), None)
+        return out_of_reach(shard)
 
     async def _replace_result(self, route: Route, command: Command, call: Call) -> Outcome:
         (outcome,) = await self._execute(route, [command], call)
         # An unconfirmed write may have landed, and a refused one may be the resend of such a write.
         if isinstance(outcome, Refusal) or _was_ever_replaced(outcome):
-            await _void_copies(route, [route.shard_of(command.id)])
+            await _announce_void(route, route.shard_of(command.id))
+            await _wait_until_heard(route)
         return outcome
 
     async def _execute(
@@ -159,10 +178,11 @@ class Repairs:
     async def _decide(self, route: Route, commands: Sequence[Command]) -> list[Outcome]:
         if isinstance(commands[0], Resolve) and commands[0].reconciler:
             self._observer.reconciler_called(route.policy.namespace)
+        steps = [Step(command=it, outcome=route.shard_of(it.id).blocked) for it in commands]
+        allowed = [step for step in steps if step.outcome is None]
         # An ending that this server keeps says what happened, so it is applied first.
-        self._kept.submit_ahead_of(route, commands)
-        steps = [Step(command=command) for command in commands]
-        await route.decide(steps)
+        self._kept.submit_ahead_of(route, [step.command for step in allowed])
+        await route.decide(allowed)
         outcomes: list[Outcome] = [step.outcome for step in steps]
         for command, outcome in zip(commands, outcomes, strict=True):
             report(self._observer, command, outcome)
@@ -179,20 +199,26 @@ class Repairs:
         return await asyncio.shield(task)
 
 
-async def _announce_void(route: Route, shards: Iterable[Shard]) -> None:
-    """Invalidate these shards' copies in Redis. Other servers hear at their next heartbeat."""
-    for engine in [shard.engine for shard in shards]:
-        engine.hear_of_redaction(route.policy.namespace, engine.link.now() + limits.SECOND)
-        await engine.share_redactions()
-
-
-async def _void_copies(route: Route, shards: Sequence[Shard]) -> None:
-    """Invalidate these shards' copies in Redis, and wait until every server knows.
+async def _announce_void(route: Route, shard: Shard) -> None:
+    """Invalidate a shard's copies in Redis. Other servers hear at their next heartbeat.
 
     Overwriting a copy is not enough: Redis may be unreachable, or bring the old one back.
     """
-    await _announce_void(route, shards)
-    engine = shards[0].engine
+    engine = shard.engine
+    engine.hear_of_redaction(route.policy.namespace, engine.link.now() + limits.SECOND)
+    await engine.share_redactions()
+
+
+async def _void_all_copies(reach: Reach) -> None:
+    for shard in filter(reach.includes, reach.route.shards):
+        with reach.trying(shard):
+            await _announce_void(reach.route, shard)
+    await _wait_until_heard(reach.route)
+
+
+async def _wait_until_heard(route: Route) -> None:
+    """Wait until every server knows that copies are void."""
+    engine = route.shards[0].engine
     # Another region may have a Redis where this one has none.
     if engine.has_front or not isinstance(route.placement, Regional):
         await asyncio.sleep(2 * engine.link.timings.heartbeat)

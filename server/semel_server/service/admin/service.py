@@ -64,8 +64,8 @@ class AdminService:
                     Reason.PLACEMENT_CONFLICT,
                     f"the home of namespace {name} is region {route.remote}; ask a server there",
                 )
-            if route.blocked:
-                return self._refuse(route.blocked, None)
+            if blocked := route.wholly_blocked:
+                return self._refuse(blocked, None)
             try:
                 response = await handle(request, route, call)
             except StoreError:
@@ -81,10 +81,12 @@ class AdminService:
         )
         for name in sorted(filter(caller.may_use, self._routes)):
             route = self._routes[name]
-            blocked = route.blocked.message if route.blocked else ""
+            blocked = refusal.message if (refusal := route.wholly_blocked) else ""
             namespace = response.namespaces.add(name=name, home=route.remote, blocked=blocked)
             if not route.remote:
                 _fill_health(namespace.store, route)
+                closed = [shard.engine.link.name for shard in route.shards if not shard.is_open]
+                namespace.missing_shards.extend(closed if len(closed) < len(route.shards) else ())
         return response.SerializeToString()
 
     async def _list(self, request: pb.ListRequest, route: Route, call: Call) -> Message:
