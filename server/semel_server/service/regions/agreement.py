@@ -11,7 +11,7 @@ import contextlib
 import logging
 from collections.abc import Iterable, Mapping
 from hashlib import sha256
-from itertools import product
+from itertools import product, zip_longest
 
 import grpc
 
@@ -28,6 +28,9 @@ log = logging.getLogger(__name__)
 INTERVAL = 1.0
 INTERVAL_UNTIL_AGREED = 0.1
 _DESCRIBE_TIMEOUT = 2.0
+# The prefix of the note, in the main store, that names the shards of a shared namespace as they
+# were when all last answered.
+_INSTANCES = "instances/"
 
 
 class Agreement:
@@ -103,7 +106,12 @@ class Agreement:
             if route.remote == peer.name and name in placements:
                 self._main.hear_of_redaction(name, placements[name].redacted_until.ToMicroseconds())
         link = self._main.link
-        for note, view in views.items():
+        instances = {
+            _INSTANCES + name: " ".join(it.instance for it in route.links)
+            for name, route in asked.items()
+            if isinstance(route.placement, SharedStore) and len(route.shards) > 1
+        }
+        for note, view in (instances | views).items():
             if link.notes.get(note) != view:
                 await link.put_note(note, view)
         await self._main.share_redactions()
@@ -136,13 +144,15 @@ class Agreement:
     def _disagreement(self, route: Route) -> Refusal | None:
         """Why the other regions keep a route closed, if they do."""
         name = route.policy.namespace
-        if self._peers and isinstance(route.placement, SharedStore) and not route.confirmed:
+        views = {peer: self._view(peer, name) for peer in self._peers}
+        if isinstance(route.placement, SharedStore) and not route.confirmed:
+            if set(views.values()) <= {str(self._as_last_seen(route))}:
+                return None
             return Refusal(
                 Reason.STORE_UNAVAILABLE,
                 f"namespace {name} opens once all of its shards have answered, so that the regions"
                 " can tell that they share them",
             )
-        views = {peer: self._view(peer, name) for peer in self._peers}
         for peer, view in views.items():
             if view not in (None, str(route.placement)):
                 return Refusal(
@@ -163,10 +173,22 @@ class Agreement:
             )
         return None
 
+    def _as_last_seen(self, route: Route) -> SharedStore:
+        """A route's shared store, if the shards that have not answered yet are as they were.
+
+        Those grant nothing meanwhile, and `review` is called as soon as one answers.
+        """
+        noted = self._main.link.notes.get(_INSTANCES + route.policy.namespace, "").split()
+        pairs = zip_longest([link.instance for link in route.links], noted, fillvalue="")
+        return _store_of(seen or before for seen, before in pairs)
+
 
 def shared_store(links: Iterable[StoreLink]) -> SharedStore:
-    instances = " ".join(link.instance for link in links)
-    return SharedStore(sha256(instances.encode()).hexdigest()[:12])
+    return _store_of(link.instance for link in links)
+
+
+def _store_of(instances: Iterable[str]) -> SharedStore:
+    return SharedStore(sha256(" ".join(instances).encode()).hexdigest()[:12])
 
 
 async def forget_unwatched(
