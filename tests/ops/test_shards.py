@@ -281,5 +281,8 @@ def test_doctor_checks_each_worker_and_a_server_starts_while_one_is_down(
         api = connect(server, "events")
         eventually(lambda: api.claim(key=min(set(KEYS) - away), fingerprint="f"), ignoring=RpcError)
         assert refusal(api.claim, key=min(away), fingerprint="f").reason == "STORE_UNAVAILABLE"
+        missing = sorted({f"events/{shard(key, 4)}" for key in away})
+        eventually(lambda: api.stats().missing_shards == missing)
+        assert api.stats().in_progress.count == 1
         down.start()
         eventually(lambda: api.claim(key=min(away), fingerprint="f").token, ignoring=RpcError)
