@@ -47,3 +47,13 @@ async def test_another_authority_is_still_refused(url, certificates, open_front)
 async def test_a_url_without_the_tls_that_redis_wants_is_refused(url, open_front):
     with pytest.raises(ConfigError, match="wants TLS"):
         await open_front(url.replace("rediss:", "redis:"))
+
+
+async def test_a_missing_client_certificate_is_refused(make_redis, sparse, open_front):
+    port, files = (
+        free_port(),
+        {"cert": sparse.server.cert, "key": sparse.server.key, "ca-cert": sparse.ca},
+    )
+    make_redis({"tls-port": port, **{f"tls-{name}-file": path for name, path in files.items()}})
+    with pytest.raises(ConfigError, match="wants a client certificate"):
+        await open_front(f"rediss://{HOST}:{port}?ssl_ca_certs={sparse.ca}")

@@ -99,8 +99,9 @@ class Node:
                 raise
             await self.disconnect()
             # Its subclasses, such as a wrong login, are answers.
-            if type(error) is exceptions.ConnectionError and await self._wants_tls(seconds):
-                failure = MisconfiguredError(f"{self.name}: it wants TLS; write rediss for redis")
+            hung_up = type(error) is exceptions.ConnectionError and type(failure) is StoreError
+            if hung_up and (lack := await self._lack(seconds)):
+                failure = MisconfiguredError(f"{self.name}: it wants {lack}")
             raise failure from None
         watchdog.cancel()
         self._has_answered = True
@@ -145,20 +146,29 @@ class Node:
                 return MisconfiguredError(message)
         return StoreError(message)
 
-    async def _wants_tls(self, seconds: float) -> bool:
-        """Whether a Redis that has never answered a plain connection offers a certificate.
+    async def _lack(self, seconds: float) -> str:
+        """What the URL lacks for a Redis that has never answered, if a TLS handshake shows it.
 
-        Such a Redis only hangs up, which looks like an outage.
+        Such a Redis only hangs up, which looks like an outage. Nothing is sent but the handshake.
         """
-        if self._has_answered or "ssl_check_hostname" in self._options:
-            return False
-        trusts_nobody = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # So no handshake succeeds.
+        if self._has_answered or self._options.get("ssl_certfile"):
+            return ""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It trusts nobody.
+        if "ssl_check_hostname" in self._options:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         try:
             async with asyncio.timeout(seconds):
-                await asyncio.open_connection(*self.address, ssl=trusts_nobody)
+                reader, writer = await asyncio.open_connection(*self.address, ssl=context)
+                try:
+                    await reader.read(1)  # TLS 1.3 refuses a client only after the handshake.
+                finally:
+                    writer.transport.abort()
+        except ssl.SSLCertVerificationError:
+            return "TLS; write rediss for redis"
         except OSError as error:
-            return isinstance(error, ssl.SSLCertVerificationError)
-        return False
+            if "CERTIFICATE_REQUIRED" in str(error):
+                return "a client certificate; add ssl_certfile and ssl_keyfile to the URL"
+        return ""
 
     def _new_connection(self) -> Connection:
         kind = SSLConnection if "ssl_check_hostname" in self._options else Connection
