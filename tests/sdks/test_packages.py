@@ -82,6 +82,25 @@ def test_a_transaction_in_node(node_project, env, postgres, database):
     assert postgres.sql("SELECT amount FROM payments", url=database) == [(1999,)]
 
 
+def test_once_sees_the_projects_own_pg(node_project, env, database):
+    (node_project / "inside.mjs").write_text("""
+        import { Client } from "semel";
+        import pg from "pg";
+
+        const db = new pg.Client(process.env.DATABASE_URL);
+        await db.connect();
+        await db.query("BEGIN");
+        const options = { operation: "in", scope: "", key: "k", payload: 1, onUnknown: "hold" };
+        const call = new Client().once(options, () => db.query("CREATE TABLE paid ()"));
+        console.log(await call.catch((error) => error.message));
+        await db.end();
+    """)
+    printed = run(
+        program("node"), "inside.mjs", cwd=node_project, env=env | {"DATABASE_URL": database}
+    )
+    assert "use onceInTransaction" in printed
+
+
 def test_the_types_come_with_the_package(node_project, env):
     mistake = """
     // @ts-expect-error: neither onUnknown nor reconcile

@@ -5,9 +5,11 @@ import os
 import re
 import shutil
 import uuid
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import pymysql
 import pytest
 
 import semel
@@ -49,16 +51,13 @@ def java(tmp_path_factory):
 class Shop:
     """The running application. Each test has a key and an amount of its own."""
 
-    def __init__(self, java, postgres, address, with_jpa):
-        self._postgres, self._url = postgres, postgres.create_database()
-        self.sql("CREATE TABLE payments (id bigserial, amount bigint)")
-        self.sql("CREATE TABLE checked_at_commit (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)")
-        self.with_jpa = with_jpa
-        url = urlsplit(self._url)
+    def __init__(self, java, database, sql, address, with_jpa):
+        self.sql, self.with_jpa = sql, with_jpa
+        url = urlsplit(database)
         settings = {
             "semel.address": address,
             "semel.timeout": "60s",
-            "spring.datasource.url": f"jdbc:postgresql://{url.hostname}:{url.port}{url.path}",
+            "spring.datasource.url": f"jdbc:{url.scheme}://{url.hostname}:{url.port}{url.path}",
             "spring.datasource.username": url.username,
             # A call must never need two connections at once.
             "spring.datasource.hikari.maximum-pool-size": 1,
@@ -71,13 +70,16 @@ class Shop:
         self.driver = Driver([*java, "shop.Shop", *flags])
 
     def ask(self, do, **fields):
+        self.send(do, **fields)
+        return self.answer()
+
+    def send(self, do, **fields):
         self.driver.send({"do": do, "key": self.key, "cents": self.cents, **fields})
+
+    def answer(self):
         event = self.driver.receive("a", 300)
         self.detail = event["detail"]
         return event["answer"]
-
-    def sql(self, statement):
-        return self._postgres.sql(statement, url=self._url)
 
     def rows(self, cents=None):
         return len(self.sql(f"SELECT id FROM payments WHERE amount = {cents or self.cents}"))
@@ -91,7 +93,11 @@ def proxy(server):
 
 @pytest.fixture(scope="module", params=["JDBC", "JPA"])
 def application(java, postgres, proxy, request):
-    application = Shop(java, postgres, proxy.address, with_jpa=request.param == "JPA")
+    url = postgres.create_database()
+    sql = partial(postgres.sql, url=url)
+    sql("CREATE TABLE payments (id bigserial, amount bigint)")
+    sql("CREATE TABLE checked_at_commit (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)")
+    application = Shop(java, url, sql, proxy.address, with_jpa=request.param == "JPA")
     yield application
     application.driver.stop()
 
@@ -167,6 +173,44 @@ def test_nor_is_a_return_to_a_savepoint(shop, receipt):
     else:
         assert (first, shop.rows()) == (1, 0)
         assert shop.ask("order", receipt=receipt) == (2 if receipt else HELD)
+
+
+@pytest.fixture(scope="module")
+def on_mariadb(java, mariadb, server):
+    url = mariadb.create_database().replace("mysql:", "mariadb:")
+    place = {"host": urlsplit(url).hostname, "port": mariadb.port, "database": url.split("/")[-1]}
+    with pymysql.connect(**place, user="root", autocommit=True) as db:
+
+        def sql(statement):
+            with db.cursor() as cursor:
+                cursor.execute(statement)
+                return cursor.fetchall()
+
+        sql("CREATE TABLE payments (id serial, amount bigint)")
+        sql("CREATE TABLE stock (n int)")
+        shop = Shop(java, url, sql, server.address, with_jpa=False)
+        yield shop
+        shop.driver.stop()
+
+
+@either_way
+def test_nor_is_a_deadlock_that_the_method_swallows(on_mariadb, mariadb, receipt):
+    shop = on_mariadb
+    shop.key, shop.cents = uuid.uuid4().hex, next(AMOUNTS)
+    shop.sql("BEGIN")
+    # InnoDB ends a deadlock by rolling back the transaction that has written less.
+    shop.sql("INSERT INTO stock SELECT seq FROM seq_1_to_1000")
+    shop.send("order", receipt=receipt, trouble="swallowed deadlock")
+    waiting = "SELECT 1 FROM information_schema.processlist WHERE info LIKE 'SELECT * FROM stock%'"
+    eventually(lambda: mariadb.sql(waiting), 300)
+    shop.sql("SELECT * FROM payments FOR UPDATE")
+    shop.sql("ROLLBACK")
+    shop.answer()
+    assert (shop.rows(), shop.ask("order", receipt=receipt), shop.rows()) == (0, HELD, 0)
+
+    shop.key = uuid.uuid4().hex
+    assert [shop.ask("order", receipt=receipt) for _ in range(2)] == [1, 1]
+    assert shop.rows() == 1
 
 
 @either_way

@@ -71,10 +71,19 @@ public class Orders {
       case "checked error" -> throw new IOException();
       case "declined" -> throw new Declined("no funds");
       case "swallowed SQL error" -> swallowAnError();
+      case "swallowed deadlock" -> swallowADeadlock();
       case "failed commit" -> jdbc.update("INSERT INTO checked_at_commit VALUES (1), (1)");
       default -> {}
     }
     return CurrentAttempt.get().number();
+  }
+
+  private void swallowADeadlock() {
+    try {
+      jdbc.execute("SELECT * FROM stock FOR UPDATE");
+    } catch (DataAccessException swallowed) {
+      // MySQL has rolled back, and the commit will succeed.
+    }
   }
 
   public void swallowAnError() {

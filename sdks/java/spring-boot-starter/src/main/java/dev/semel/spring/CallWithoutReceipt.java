@@ -33,7 +33,14 @@ final class CallWithoutReceipt extends ProtectedCall {
 
   @Override
   Object invoke(MethodInvocation invocation) throws Throwable {
+    MysqlSavepoints savepoints = new MysqlSavepoints();
+    if (run.open) {
+      savepoints.set();
+    }
     Object value = runMethod(invocation);
+    if (!savepoints.release()) {
+      run.undone = true;
+    }
     execution.returned(value);
     run.returned = true;
     return value;
