@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import threading
 
 import pytest
 
 from semel import State
+from semel._attempt.lifecycle import Lifecycle
 from semel_server.gateway.budget import Budget, BudgetShare
 from tests.gateway.harness import (
     CHUNKED,
@@ -209,3 +211,18 @@ async def test_responses_wait_for_room_but_never_all_for_each_other():
 
     await asyncio.wait_for(asyncio.gather(*(respond() for _ in range(5))), 30)
     assert (len(used), max(used), budget.used) == (20, 4 * MIB, 3 * MIB)
+
+
+def test_a_stored_response_is_freed_at_once_though_its_connection_stays_open(open_shop):
+    def attempts():
+        return [it for it in gc.get_objects() if type(it) is Lifecycle and it.key == shop.key]
+
+    shop = open_shop()
+    gc.disable()  # The gateway collects seldom, and no budget counts what waits for that.
+    try:
+        with shop.connect(shop.head() + b"pay") as connection:
+            read_response(connection)
+            assert len(shop.service.seen) == 1
+            eventually(lambda: not attempts())
+    finally:
+        gc.enable()

@@ -8,6 +8,7 @@ from functools import partial
 from semel.asgi import Receive, Scope, Send
 from semel_server.gateway.exchange import Traffic
 from semel_server.gateway.headers import RawHeaders, RequestHeaders
+from semel_server.gateway.insides.connection import ARRIVAL
 from semel_server.gateway.problems import GatewayProblem, Refused
 from semel_server.gateway.proxy import CutShort
 from semel_server.gateway.routes import HttpRoute, route_for
@@ -40,13 +41,21 @@ class GatewayApp:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["client"] is None:
             return  # It was reset before it was accepted.
-        scope["headers"] = self._headers.clean(
-            scope["headers"], scope["client"][0], scope["scheme"]
-        )
+        # The connection keeps its scope until the next request, and must not keep the result too.
+        arrival = scope.pop(ARRIVAL)
+        headers = self._headers.clean(scope["headers"], scope["client"][0], scope["scheme"])
+        scope = {**scope, "headers": headers}
         route = route_for(self._routes, scope["method"], scope["path"])
         report = partial(self._telemetry.request, route.name)
         scope[TRANSIT] = transit = Transit(
-            scope, receive, send, self._traffic, route.protection, self.cors_headers, report
+            scope,
+            arrival,
+            receive,
+            send,
+            self._traffic,
+            route.protection,
+            self.cors_headers,
+            report,
         )
         self._traffic.in_flight[transit] = asyncio.current_task()
         try:

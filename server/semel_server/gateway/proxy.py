@@ -13,7 +13,7 @@ from semel_server.gateway import tunnel
 from semel_server.gateway.attempts import begin_forwarding, declared_verdict
 from semel_server.gateway.headers import CHUNK_BYTES, RawHeaders, response_headers
 from semel_server.gateway.insides.connection import ClientConnection
-from semel_server.gateway.insides.session import take_over
+from semel_server.gateway.insides.pool import take_over
 from semel_server.gateway.problems import GatewayProblem, instead_of_upstream
 from semel_server.gateway.silence import SilenceLimit
 from semel_server.gateway.transit import TRANSIT, Transit

@@ -7,7 +7,7 @@ from semel._for_server.http import Message, Problem, Refusal
 from semel.asgi import Receive, Scope, Send
 from semel_server.gateway.exchange import Exchange, Traffic
 from semel_server.gateway.headers import CHUNK_BYTES, RawHeaders, date_header
-from semel_server.gateway.insides.connection import ARRIVAL, Arrival, ClientConnection
+from semel_server.gateway.insides.connection import Arrival, ClientConnection
 from semel_server.gateway.problems import GatewayProblem, Refused
 from semel_server.gateway.route_settings import ProtectionSettings
 
@@ -33,6 +33,7 @@ class Transit(Exchange):
     def __init__(
         self,
         scope: Scope,
+        arrival: Arrival,
         receive: Receive,
         send: Send,
         traffic: Traffic,
@@ -42,7 +43,7 @@ class Transit(Exchange):
     ) -> None:
         super().__init__(traffic, scope["method"], scope["headers"])
         self.scope = scope
-        self.arrival: Arrival = scope[ARRIVAL]
+        self.arrival = arrival
         self.connection: ClientConnection = self.arrival.connection
         self._receive = receive
         self._send: Send = self.arrival.sender(send)

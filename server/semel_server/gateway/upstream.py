@@ -1,7 +1,6 @@
 """The upstream's HTTP client. It sends each request once, and reports one that was never sent."""
 
 import ssl
-from collections.abc import AsyncIterator
 from functools import cache
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from yarl import URL
 
 from semel_server.core.errors import ConfigError
 from semel_server.gateway.headers import RawHeaders
-from semel_server.gateway.insides.session import make_session
+from semel_server.gateway.insides.pool import Body, Pool, send
 from semel_server.gateway.timings import GatewayTimings
 
 
@@ -30,7 +29,7 @@ class Upstream:
         url = URL(origin)
         self._scheme, self._authority = url.scheme, url.raw_authority
         self._connect_timeout = timings.connect
-        self._session = make_session(tls, timings.upstream_idle, _send_once)
+        self._pool = Pool(tls, timings.upstream_idle)
 
     async def send(
         self,
@@ -38,7 +37,7 @@ class Upstream:
         path: bytes,
         query: bytes,
         headers: RawHeaders,
-        body: bytes | AsyncIterator[bytes] | None,
+        body: Body,
         seconds: float,
     ) -> aiohttp.ClientResponse:
         """Send a request, and return once the response's headers are in.
@@ -52,20 +51,21 @@ class Upstream:
             query_string=query.decode("latin-1"),
             encoded=True,
         )
-        return await self._session.request(
-            method,
-            url,
-            headers=CIMultiDict(
-                [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
-            ),
-            data=body,
-            allow_redirects=False,
-            # This must time out before the caller's limit, which cannot tell that nothing was sent.
-            timeout=_to_connect(min(self._connect_timeout, seconds / 2)),
-        )
+        named = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
+        request = self._pool.request(method, url, CIMultiDict(named), body)
+        # This must time out before the caller's limit, which cannot tell that nothing was sent.
+        timeout = _to_connect(min(self._connect_timeout, seconds / 2))
+        try:
+            connection = await self._pool.connect(request, timeout)
+        except (aiohttp.ClientError, OSError) as error:
+            raise NotSent(_cause(error)) from None
+        try:
+            return await send(request, connection)
+        except (aiohttp.ClientError, OSError) as error:
+            raise NotAnswered(_cause(error)) from None
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._pool.close()
 
 
 def upstream_context(ca: Path | None) -> ssl.SSLContext:
@@ -83,21 +83,6 @@ def upstream_context(ca: Path | None) -> ssl.SSLContext:
 @cache
 def _to_connect(seconds: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(connect=seconds)
-
-
-async def _send_once(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    """Send a request, and turn aiohttp's errors into NotSent or NotAnswered.
-
-    aiohttp sends a PUT or DELETE again after some of its own errors, but not after these.
-    """
-    try:
-        return await send(request)
-    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-        raise NotSent(_cause(error)) from None
-    except (aiohttp.ClientError, OSError) as error:
-        raise NotAnswered(_cause(error)) from None
 
 
 def _cause(error: Exception) -> str:

@@ -1,6 +1,6 @@
 """The gateway's code that depends on undocumented parts of uvicorn, aiohttp and grpcio.
 
-`listener` and `connection` serve clients, with uvicorn's protocol and httptools' parser. `session`
+`listener` and `connection` serve clients, with uvicorn's protocol and httptools' parser. `pool`
 reaches the upstream, with aiohttp, and `grpc_stream` writes to a gRPC one. Each checks at start
 that the names which it needs are there.
 """

@@ -3,52 +3,98 @@
 import asyncio
 import re
 import ssl
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Awaitable, Iterable
 from functools import partial
 from typing import Any
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
+from multidict import CIMultiDict
+from yarl import URL
 
 from semel_server.gateway.headers import CHUNK_BYTES, MAX_HEAD_BYTES, MAX_HEADERS
 from semel_server.gateway.insides import require
 
+Body = bytes | AsyncIterator[bytes] | None
+
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _INTERIM = re.compile(rb"HTTP/\S+ 1(?!01)")
 _LENGTH = re.compile(rb"\ncontent-length:([^\n]*)", re.IGNORECASE)
+_NEVER_ADDED = frozenset(("Accept", "Accept-Encoding", "Content-Type", "User-Agent"))
 
 
-def make_session(
-    tls: ssl.SSLContext | None, idle: float, middleware: aiohttp.ClientMiddlewareType
-) -> aiohttp.ClientSession:
-    """Make the client session for the upstream.
+class Pool:
+    """Sends each request once, over aiohttp's pool of connections.
 
-    Give it a request's target and headers decoded as Latin-1, and it sends the same bytes.
+    It has no `ClientSession`, which would keep cookies and send some requests a second time.
     """
-    loop = asyncio.get_running_loop()
-    require(
-        "aiohttp",
-        ResponseHandler(loop),
-        "transport close force_close set_parser set_response_params data_received",
-    )
-    require("aiohttp", aiohttp.ClientRequest, "send")
-    require("aiohttp", aiohttp.ClientResponse, "start connection")
-    connector: Any = aiohttp.TCPConnector(limit=0, ssl=tls or True, keepalive_timeout=idle)
-    require("aiohttp", connector, "_factory")
-    connector._factory = partial(_UpstreamProtocol, loop=loop)
-    return aiohttp.ClientSession(
-        connector=connector,
-        cookie_jar=aiohttp.DummyCookieJar(),  # or one user's cookie would go with the next
+
+    def __init__(self, tls: ssl.SSLContext | None, idle: float) -> None:
+        loop = self._loop = asyncio.get_running_loop()
+        require(
+            "aiohttp",
+            ResponseHandler(loop),
+            "transport close force_close set_parser set_response_params data_received",
+        )
+        require("aiohttp", aiohttp.ClientRequest, "send")
+        require("aiohttp", aiohttp.ClientResponse, "start connection")
+        connector: Any = aiohttp.TCPConnector(limit=0, ssl=tls or True, keepalive_timeout=idle)
+        require("aiohttp", connector, "_factory connect")
+        connector._factory = partial(_UpstreamProtocol, loop=loop)
+        self._connector: aiohttp.TCPConnector = connector
+
+    def request(
+        self, method: str, url: URL, headers: CIMultiDict[str], body: Body
+    ) -> aiohttp.ClientRequest:
+        """Give it the target and headers decoded as Latin-1, and the same bytes are sent."""
+        return _UpstreamRequest(
+            method,
+            url,
+            headers=headers,
+            skip_auto_headers=_NEVER_ADDED,
+            data=body,
+            loop=self._loop,
+        )
+
+    def connect(
+        self, request: aiohttp.ClientRequest, timeout: aiohttp.ClientTimeout
+    ) -> Awaitable[Connection]:
+        return self._connector.connect(request, [], timeout)
+
+    async def close(self) -> None:
+        await self._connector.close()
+
+
+async def send(request: aiohttp.ClientRequest, connection: Connection) -> aiohttp.ClientResponse:
+    """Send a request, and return once the response's headers are in."""
+    protocol = connection.protocol
+    assert protocol is not None
+    protocol.set_response_params(
+        skip_payload=request.method == "HEAD",
+        read_until_eof=True,
         auto_decompress=False,
-        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-        request_class=_UpstreamRequest,
-        response_class=_UpstreamResponse,
-        middlewares=(middleware,),
         read_bufsize=CHUNK_BYTES,
         max_field_size=MAX_HEAD_BYTES,
         max_headers=MAX_HEADERS,
     )
+    response = None
+    try:
+        response = await request.send(connection)
+        await response.start(connection)
+    except BaseException:
+        if response is not None:
+            response.close()
+        connection.close()
+        raise
+    # Servers such as uvicorn close a connection unannounced once a handler has raised. A request
+    # that took it just then would look as if it might have run, and its key would be held.
+    if response.status >= 500:
+        if response.connection is None:  # The whole response is in, and so it is in the pool.
+            protocol.close()
+        else:
+            protocol.force_close()
+    return response
 
 
 def take_over(response: aiohttp.ClientResponse) -> tuple[asyncio.Transport, bytes] | None:
@@ -132,20 +178,3 @@ def _with_one_length(head: bytes) -> bytes:
         return head  # The parser refuses lengths that differ.
     others = _LENGTH.sub(b"", head).rstrip(b"\r\n")
     return b"%s\r\nContent-Length: %s\r\n\r\n" % (others, lengths[0].strip())
-
-
-class _UpstreamResponse(aiohttp.ClientResponse):
-    async def start(self, connection: Connection) -> aiohttp.ClientResponse:
-        """Reuses no connection after a 5xx.
-
-        Servers such as uvicorn close it unannounced once a handler has raised. A request that took
-        it just then would look as if it might have run, and its key would be held.
-        """
-        protocol = connection.protocol
-        await super().start(connection)
-        if self.status >= 500 and protocol is not None:
-            if self.connection is None:  # The whole response is in, and so it is in the pool.
-                protocol.close()
-            else:
-                protocol.force_close()
-        return self
