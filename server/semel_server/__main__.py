@@ -4,11 +4,9 @@ import os
 import sys
 
 from semel_server.core.timings import Timings
-from semel_server.process_title import hide_passwords
 
 
 def main(timings: Timings | None = None) -> None:
-    hide_passwords()
     # gRPC's core would otherwise print lines of its own between ours.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:

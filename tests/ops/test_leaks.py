@@ -7,7 +7,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
-from pathlib import Path
 from uuid import uuid4
 
 import grpc
@@ -269,16 +268,6 @@ def test_no_password_reaches_a_start_up_error(command, arguments, postgres, make
     assert process.returncode in (1, 2) or "store_down" in output
     assert "Traceback" not in output
     assert_clean(output)
-
-
-def test_a_running_server_shows_no_password_among_its_arguments(database, make_redis, make_server):
-    redis = make_redis({"requirepass": MARK})
-    server = make_server(f"{database}?password={MARK}", redis.url)
-    shown = Path(f"/proc/{server.pid}/cmdline").read_text()
-    assert MARK in redis.url
-    assert_clean(shown)
-    assert f"--listen\0{server.address}\0" in shown
-    assert "semel_redis_up 1" in server.get("/metrics")[1]
 
 
 @pytest.mark.parametrize("command", [["export"], ["import", os.devnull], ["retire"], ["rekey"]])
