@@ -283,6 +283,6 @@ def test_doctor_checks_each_worker_and_a_server_starts_while_one_is_down(
         assert refusal(api.claim, key=min(away), fingerprint="f").reason == "STORE_UNAVAILABLE"
         missing = sorted({f"events/{shard(key, 4)}" for key in away})
         eventually(lambda: api.stats().missing_shards == missing)
-        assert api.stats().in_progress.count == 1
+        assert [entry.key for entry in api.list().entries] == [min(set(KEYS) - away)]
         down.start()
         eventually(lambda: api.claim(key=min(away), fingerprint="f").token, ignoring=RpcError)
