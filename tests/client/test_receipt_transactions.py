@@ -304,10 +304,17 @@ def test_a_rollback_that_the_library_does_not_see_is_not_a_success(
     assert (state(), rows()) == (State.UNKNOWN, [])
 
 
-def test_a_commit_that_the_library_does_not_see_still_gets_its_receipt(open_account, key, rows):
-    account = open_account(Psycopg)
-    first = account.pay(key, lambda: account.handle.execute("COMMIT"))
-    assert [account.pay(key)] == [first] == rows()
+@pytest.mark.parametrize(
+    "kind", [Psycopg, AlchemySession, AlchemySessionAfterARead, AlchemyConnection, Django]
+)
+@pytest.mark.parametrize("statement", ["COMMIT", "SELECT 1; /* done */ end;"])
+def test_work_cannot_send_a_commit_as_sql(open_account, key, rows, kind, statement):
+    account = open_account(kind)
+    for _ in range(2):
+        with pytest.raises(semel.ReceiptError, match="COMMIT that is sent as SQL"):
+            account.pay(key, lambda: account.ledger.execute(account.handle, statement))
+    assert rows() == []
+    assert [account.pay(key)] == rows()
 
 
 def test_an_error_after_the_commit_is_logged_and_the_result_stands(open_account, key, rows, caplog):

@@ -149,6 +149,10 @@ def commits(request, then):
     if then == "get_or_create":
         Payment.objects.get_or_create(cents=Payment.objects.count() + 1000)
         raise OSError
+    if then == "as_sql":
+        Payment.objects.create(cents=1)
+        connection.cursor().execute("COMMIT")
+        raise OSError
     with transaction.atomic(durable=then == "durable"):
         row = Payment.objects.create(cents=1)
     reach("before the response")

@@ -165,6 +165,12 @@ def test_a_view_that_raises_after_its_commit_is_held(post, site, key):
     assert (again.status_code, len(site.rows()) - before) == expected
 
 
+def test_a_commit_sent_as_sql_is_refused(post, site):
+    before = site.rows()
+    assert [post("/commits/as_sql", token="ann").status_code for _ in range(2)] == [500] * 2
+    assert site.rows() == before
+
+
 def test_djangos_own_blocks_are_not_the_views_commits(post, site):
     before = site.rows()
     assert [post("/commits/get_or_create", token="ann").status_code for _ in range(2)] == [500] * 2

@@ -1,10 +1,12 @@
 """Receipts on a Django connection."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from typing import Any
 
 from django.db import connections, transaction
 
+from semel._attempt.commits.statements import refuse_commit
 from semel._supported import require
 from semel.errors import ReceiptError
 from semel.receipts._database import (
@@ -27,6 +29,12 @@ def adapt(handle: object) -> Database:
     return _Django(alias)
 
 
+def without_commit(execute: Callable[..., Any], sql: object, *rest: object) -> Any:
+    """An `execute_wrapper` that refuses a COMMIT."""
+    refuse_commit(sql)
+    return execute(sql, *rest)
+
+
 class _Django(Database):
     library = "django"
     suspends = False
@@ -44,7 +52,7 @@ class _Django(Database):
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
-        with transaction.atomic(self._alias):
+        with transaction.atomic(self._alias), self._connection.execute_wrapper(without_commit):
             yield
 
     async def query(self, name: str, parameters: Parameters) -> Sequence[Row]:

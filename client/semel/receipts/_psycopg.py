@@ -9,6 +9,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
 from semel._attempt.commits.handles import unwrapped
+from semel._attempt.commits.psycopg import awaiting_receipt
 from semel._supported import require
 from semel._transport.sync_async import BLOCKING, SUSPENDING
 from semel.errors import ReceiptError
@@ -50,8 +51,13 @@ class PsycopgDatabase(Database):
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
+        pgconn = self._connection.pgconn
         async with self.block():
-            yield
+            awaiting_receipt.append(pgconn)
+            try:
+                yield
+            finally:
+                awaiting_receipt.remove(pgconn)
         if self.in_transaction():  # An earlier statement had begun one, so that was a savepoint.
             await self.invoke(self._connection.commit)
 

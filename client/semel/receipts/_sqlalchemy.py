@@ -16,6 +16,7 @@ from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.orm import Session, SessionTransactionOrigin
 
 from semel._attempt.commits.sqlalchemy import autocommits
+from semel._attempt.commits.statements import refuse_commit
 from semel.errors import ReceiptError
 from semel.receipts._database import (
     Database,
@@ -124,22 +125,28 @@ class SQLAlchemyDatabase(Database):
             "with the receipt when the function returns"
         )
 
+    def _before_statement(self, connection: object, cursor: object, sql: str, *_: object) -> None:
+        refuse_commit(sql)
+
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
         handle = self._handle
         in_block = self.in_block()
         began, connection = await self.run_sync(self._begin)
-        guards: list[tuple[Session | Connection, str]] = [(connection, "commit")]
+        guards: list[tuple[Session | Connection, str, Callable[..., None]]] = [
+            (connection, "commit", self._refuse_commit),
+            (connection, "before_cursor_execute", self._before_statement),
+        ]
         if isinstance(handle, Session):
-            guards.append((handle, "before_commit"))
+            guards.append((handle, "before_commit", self._refuse_commit))
         for guard in guards:
-            event.listen(*guard, self._refuse_commit)
+            event.listen(*guard)
         try:
             try:
                 yield
             finally:
                 for guard in guards:
-                    event.remove(*guard, self._refuse_commit)
+                    event.remove(*guard)
             if not began.is_active:
                 raise ReceiptError("the work ended the transaction that its receipt belongs to")
             await self.run_sync(began.commit)

@@ -113,6 +113,23 @@ async def test_a_failed_pin_stays_and_its_402_replays(route, answers, post, rows
 
 
 @every_handle
+async def test_a_commit_sent_as_sql_is_refused_until_a_commit_has_carried_the_receipt(
+    route, answers, rows
+):
+    async def work(db):
+        await db.write("paid")
+        with pytest.raises(semel.ReceiptError, match="COMMIT that is sent as SQL"):
+            await db.execute("COMMIT")
+        assert rows() == []
+        await db.commit()
+        await db.write("noted")
+        await db.execute("COMMIT")
+
+    route(work)
+    assert (await answers(), rows()) == (200, ["paid", "noted"])
+
+
+@every_handle
 async def test_it_rolls_back_commits_for_a_worker_and_leaves_the_rest(
     route, answers, post, rows, handle, caplog
 ):

@@ -13,12 +13,15 @@ from psycopg.pq import TransactionStatus
 from psycopg.transaction import BaseTransaction
 
 from semel._attempt.commits import transactions
-from semel._attempt.commits.statements import WRITE, SqlStep, steps_of
+from semel._attempt.commits.statements import WRITE, SqlStep, refuse_commit, steps_of
 from semel._attempt.commits.transactions import End, open_transactions
 
 Method = Callable[..., Any]
 
 _OPEN = (TransactionStatus.INTRANS, TransactionStatus.INERROR)
+
+awaiting_receipt: list[object] = []
+"""The `pgconn`s that must not be sent a COMMIT. psycopg has no hook of its own for this."""
 
 
 def install() -> None:
@@ -47,6 +50,8 @@ def _watching(pgconn: object) -> bool:
 def _statement(method: Method, suspends: bool, name: str) -> Method:
     @wraps(method)
     def watched(cursor: Any, *args: Any, **kwargs: Any) -> Any:
+        if awaiting_receipt and cursor.connection.pgconn in awaiting_receipt:
+            refuse_commit(_text(cursor, args, kwargs))
         try:
             value = method(cursor, *args, **kwargs)
         except BaseException:
@@ -58,6 +63,8 @@ def _statement(method: Method, suspends: bool, name: str) -> Method:
 
     @wraps(method)
     async def watched_async(cursor: Any, *args: Any, **kwargs: Any) -> Any:
+        if awaiting_receipt and cursor.connection.pgconn in awaiting_receipt:
+            refuse_commit(_text(cursor, args, kwargs))
         try:
             value = await method(cursor, *args, **kwargs)
         except BaseException:
@@ -70,13 +77,18 @@ def _statement(method: Method, suspends: bool, name: str) -> Method:
     return watched_async if suspends else watched
 
 
+def _text(cursor: Any, args: Any, kwargs: Any) -> str | None:
+    query = args[0] if args else kwargs.get("query", kwargs.get("statement"))
+    if isinstance(query, str):
+        return query
+    if isinstance(query, psycopg.sql.Composable):
+        query = query.as_bytes(cursor)
+    return query.decode(errors="replace") if isinstance(query, bytes) else None
+
+
 @transactions.observer
 def _executed(pgconn: Any, cursor: Any, name: str, args: Any, kwargs: Any) -> None:
-    query = args[0] if args else kwargs.get("query", kwargs.get("statement"))
-    if not isinstance(query, str):
-        if isinstance(query, psycopg.sql.Composable):
-            query = query.as_bytes(cursor)
-        query = query.decode(errors="replace") if isinstance(query, bytes) else None
+    query = _text(cursor, args, kwargs)
     # A statement that is yet to be streamed, or is in a pipeline, has no status or count yet.
     queued = name == "stream" or pgconn.pipeline_status
     rows = cursor.rowcount if name == "execute" and not queued else -1

@@ -5,6 +5,8 @@ from functools import lru_cache
 from importlib import resources
 from typing import Literal, NamedTuple
 
+from semel.errors import ReceiptError
+
 
 class SqlStep(NamedTuple):
     """The effect of one statement on its transaction. A plain read has no step.
@@ -56,6 +58,15 @@ def steps_of(sql: str, rows: int = -1) -> tuple[SqlStep, ...]:
         return (WRITE,)
     steps = _cached_steps(sql) if len(sql) <= _LONGEST_CACHED else _steps(sql)
     return () if rows == 0 and steps == (CHANGE,) else steps
+
+
+def refuse_commit(sql: object) -> None:
+    """Raises if `sql` would commit. Called before each statement that awaits a receipt."""
+    if isinstance(sql, str) and COMMIT in steps_of(sql):
+        raise ReceiptError(
+            "a COMMIT that is sent as SQL would commit the work without its receipt. Leave it out, "
+            "or in a route commit through the database library"
+        )
 
 
 def _steps(sql: str) -> tuple[SqlStep, ...]:

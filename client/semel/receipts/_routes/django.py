@@ -7,7 +7,7 @@ only a savepoint, so importing this module wraps `Atomic`, to commit as such a b
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from django.db import transaction
@@ -16,6 +16,7 @@ from django.db.transaction import Atomic
 from semel._attempt.commits.transactions import POSTGRES_ABORTED
 from semel._transport.sync_async import finish
 from semel.receipts._database import Database
+from semel.receipts._django import without_commit
 from semel.receipts._routes import RouteHandle, Write
 
 # By the id of the connection, until the view ends or commits.
@@ -37,6 +38,7 @@ class _DjangoRoute(RouteHandle):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
         self._connection = database.handle
+        self._without_commit = partial(without_commit)  # Told apart from a nested call's.
         # A TestCase's transaction stands for none.
         blocks = self._connection.atomic_blocks
         self.autocommitted = all(block._from_testcase for block in blocks)
@@ -53,6 +55,8 @@ class _DjangoRoute(RouteHandle):
     async def start(self, before_commit: Write) -> None:
         self._write = before_commit
         await self._begin()
+        # First, since the view may commit inside a wrapper of its own, which removes the last.
+        self._connection.execute_wrappers.insert(0, self._without_commit)
         if self.autocommitted:
             _routes[id(self._connection)] = self
 
@@ -69,6 +73,8 @@ class _DjangoRoute(RouteHandle):
                 raise
 
     def stop(self) -> None:
+        with suppress(ValueError):
+            self._connection.execute_wrappers.remove(self._without_commit)
         if _routes.get(id(self._connection)) is self:
             del _routes[id(self._connection)]
 

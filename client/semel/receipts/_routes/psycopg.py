@@ -5,12 +5,13 @@ long as the route runs.
 """
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
 import psycopg
 from psycopg.pq import TransactionStatus
 
+from semel._attempt.commits.psycopg import awaiting_receipt
 from semel._transport.sync_async import finish
 from semel.receipts._database import Database
 from semel.receipts._psycopg import PsycopgDatabase
@@ -37,6 +38,7 @@ class _PsycopgRoute(RouteHandle):
         self._own_transaction = self._connection.transaction
         self._replaced: dict[str, object] | None = None
         self._login: dict[str, Any] = {}
+        self._until_commit = ExitStack()
 
     @asynccontextmanager
     async def trial(self, *, writes: bool) -> AsyncIterator[Database]:
@@ -62,6 +64,8 @@ class _PsycopgRoute(RouteHandle):
         attributes = vars(connection)
         self._replaced = {name: attributes[name] for name in wrappers if name in attributes}
         attributes.update(wrappers)
+        awaiting_receipt.append(connection.pgconn)
+        self._until_commit.callback(awaiting_receipt.remove, connection.pgconn)
 
     def stop(self) -> None:
         if self._replaced is not None:
@@ -69,6 +73,7 @@ class _PsycopgRoute(RouteHandle):
             del attributes["commit"], attributes["transaction"]
             attributes.update(self._replaced)
             self._replaced = None
+        self._until_commit.close()
 
     async def _route_commits(self) -> None:
         if self.committed or self._blocks:  # Inside a block, psycopg refuses.
@@ -91,6 +96,7 @@ class _PsycopgRoute(RouteHandle):
 
     async def _note_commit(self) -> None:
         self.committed = True
+        self._until_commit.close()
         await self._restore_autocommit()
 
     @asynccontextmanager

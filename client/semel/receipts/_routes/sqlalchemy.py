@@ -11,6 +11,7 @@ from sqlalchemy import Connection, event
 from sqlalchemy.exc import InvalidRequestError
 from sqlalchemy.orm import Session
 
+from semel._attempt.commits.statements import refuse_commit
 from semel._attempt.commits.transactions import POSTGRES_ABORTED
 from semel._transport.sync_async import finish
 from semel.receipts._database import Database
@@ -70,6 +71,7 @@ class _ConnectionRoute(RouteHandle):
             self._connection = connection
             self._listen(connection, "commit", self._connection_commits)
             self._listen(connection, "savepoint", self._makes_savepoint)
+            self._listen(connection, "before_cursor_execute", self._before_statement)
 
     def _listen(self, target: object, name: str, listener: Callable[..., None]) -> None:
         event.listen(target, name, listener)
@@ -82,6 +84,10 @@ class _ConnectionRoute(RouteHandle):
     def _makes_savepoint(self, connection: Connection, name: object) -> None:
         if not self.committed:
             begin_on_sqlite(connection)
+
+    def _before_statement(self, connection: object, cursor: object, sql: str, *_: object) -> None:
+        if not self.committed:
+            refuse_commit(sql)
 
     def _connection_commits(self, connection: Connection) -> None:
         # No event says whether this commit succeeds, so each one carries the receipt.
