@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 import pytest
+import sqlalchemy
 from django.db import transaction
 
 import semel
@@ -206,3 +207,22 @@ def test_erasure_takes_one_accounts_results_and_leaves_its_keys_used(empty, clie
             return await semel.receipts.aerase(db, namespace="default", account="ann b")
 
     assert asyncio.run(again()) == 0
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("kind", [AlchemySession, AlchemyConnection, Django])
+def test_mysql_is_sent_no_statement_that_would_commit_early(mysql_books, client, key, kind):
+    ledger = kind(mysql_books, None)
+    pay = protect(client, ledger)
+
+    def make(table):
+        statement = f"CREATE {table} scratch (a int)"
+        if kind is Django:
+            return db.cursor().execute(statement)
+        return db.execute(sqlalchemy.text(statement))
+
+    with ledger.connect() as db:
+        with pytest.raises(semel.ReceiptError, match="MySQL commits before CREATE"):
+            pay(db, key, partial(make, "TABLE"))
+        row = pay(db, key, partial(make, "TEMPORARY TABLE"))
+    assert committed(mysql_books, f"SELECT id FROM ledger WHERE payment = '{key}'") == [(row,)]

@@ -2,7 +2,8 @@
 
 import pytest
 
-from semel._attempt.commits.statements import SqlStep, steps_of
+from semel import ReceiptError
+from semel._attempt.commits.statements import SqlStep, refuse_commit, steps_of
 
 pytestmark = pytest.mark.fast
 
@@ -68,3 +69,12 @@ def test_a_savepoint_has_one_name_however_it_is_quoted(name):
     sql = f"SAVEPOINT {name}; ROLLBACK TO SAVEPOINT {name}; RELEASE {name}"
     kinds = ("savepoint", "rollback to", "release")
     assert steps_of(sql) == tuple(SqlStep(kind, "s1_x2") for kind in kinds)
+
+
+@pytest.mark.parametrize(
+    "sql", ["TRUNCATE t", " /* a */ -- b\n create table t (a int)", "START TRANSACTION", "begin"]
+)
+def test_only_mysql_commits_before_these(sql):
+    refuse_commit(sql, "postgresql")
+    with pytest.raises(ReceiptError, match="MySQL commits before"):
+        refuse_commit(sql, "mysql")

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from django.db import connections, transaction
@@ -29,9 +30,9 @@ def adapt(handle: object) -> Database:
     return _Django(alias)
 
 
-def without_commit(execute: Callable[..., Any], sql: object, *rest: object) -> Any:
+def without_commit(database: str, execute: Callable[..., Any], sql: object, *rest: object) -> Any:
     """An `execute_wrapper` that refuses a COMMIT."""
-    refuse_commit(sql)
+    refuse_commit(sql, database)
     return execute(sql, *rest)
 
 
@@ -52,7 +53,8 @@ class _Django(Database):
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
-        with transaction.atomic(self._alias), self._connection.execute_wrapper(without_commit):
+        guard = partial(without_commit, self.dialect)
+        with transaction.atomic(self._alias), self._connection.execute_wrapper(guard):
             yield
 
     async def query(self, name: str, parameters: Parameters) -> Sequence[Row]:

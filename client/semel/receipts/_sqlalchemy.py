@@ -126,7 +126,7 @@ class SQLAlchemyDatabase(Database):
         )
 
     def _before_statement(self, connection: object, cursor: object, sql: str, *_: object) -> None:
-        refuse_commit(sql)
+        refuse_commit(sql, self.dialect)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:

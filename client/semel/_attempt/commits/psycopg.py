@@ -51,7 +51,7 @@ def _statement(method: Method, suspends: bool, name: str) -> Method:
     @wraps(method)
     def watched(cursor: Any, *args: Any, **kwargs: Any) -> Any:
         if awaiting_receipt and cursor.connection.pgconn in awaiting_receipt:
-            refuse_commit(_text(cursor, args, kwargs))
+            refuse_commit(_text(cursor, args, kwargs), "postgresql")
         try:
             value = method(cursor, *args, **kwargs)
         except BaseException:
@@ -64,7 +64,7 @@ def _statement(method: Method, suspends: bool, name: str) -> Method:
     @wraps(method)
     async def watched_async(cursor: Any, *args: Any, **kwargs: Any) -> Any:
         if awaiting_receipt and cursor.connection.pgconn in awaiting_receipt:
-            refuse_commit(_text(cursor, args, kwargs))
+            refuse_commit(_text(cursor, args, kwargs), "postgresql")
         try:
             value = await method(cursor, *args, **kwargs)
         except BaseException:

@@ -35,6 +35,14 @@ _NOT_CODE = re.compile(
 _WORD = re.compile(r"\w+")
 _CHANGES_INSIDE = re.compile(r"\b(?:into|delete from|(?<!for )(?<!key )update)\b")
 _DEFINES_BODY = re.compile(r"\A\s*create\b[^;]*\bbegin\b")
+# The table of receipts is made only while it is missing, so before any work has a receipt.
+_COMMITS_IN_MYSQL = re.compile(
+    r"""(?:\s|/\*.*?\*/|--[^\n]*)*+ (?P<verb>
+        (?:create|drop) (?!\s+(?:or\s+replace\s+)?temporary | [\w\s]*\bsemel_receipts\ \()
+        | alter | rename | truncate | grant | revoke | lock | start | begin (?!\s+not)
+    )\b""",
+    re.IGNORECASE | re.DOTALL | re.VERBOSE,
+)
 # A table, an alias or a common table expression, with the list of its columns.
 _COLUMNS = re.compile(r"\b(?:into|as) \w+(?: ?\. ?\w+)? ?\(|\b\w+ ?\([\w, ]*\) as ?\( ?(?=select)")
 _FUNCTION = re.compile(r"(\. ?)?\b(\w+) ?\(")
@@ -60,12 +68,19 @@ def steps_of(sql: str, rows: int = -1) -> tuple[SqlStep, ...]:
     return () if rows == 0 and steps == (CHANGE,) else steps
 
 
-def refuse_commit(sql: object) -> None:
+def refuse_commit(sql: object, database: str) -> None:
     """Raises if `sql` would commit. Called before each statement that awaits a receipt."""
-    if isinstance(sql, str) and COMMIT in steps_of(sql):
+    if not isinstance(sql, str):
+        return
+    if COMMIT in steps_of(sql):
         raise ReceiptError(
             "a COMMIT that is sent as SQL would commit the work without its receipt. Leave it out, "
             "or in a route commit through the database library"
+        )
+    if database == "mysql" and (found := _COMMITS_IN_MYSQL.match(sql)):
+        raise ReceiptError(
+            f"MySQL commits before {found['verb'].upper()}, which would commit the work without "
+            "its receipt. Run that statement outside the work"
         )
 
 

@@ -38,7 +38,7 @@ class _DjangoRoute(RouteHandle):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
         self._connection = database.handle
-        self._without_commit = partial(without_commit)  # Told apart from a nested call's.
+        self._without_commit = partial(without_commit, database.dialect)
         # A TestCase's transaction stands for none.
         blocks = self._connection.atomic_blocks
         self.autocommitted = all(block._from_testcase for block in blocks)

@@ -87,7 +87,7 @@ class _ConnectionRoute(RouteHandle):
 
     def _before_statement(self, connection: object, cursor: object, sql: str, *_: object) -> None:
         if not self.committed:
-            refuse_commit(sql)
+            refuse_commit(sql, self.database.dialect)
 
     def _connection_commits(self, connection: Connection) -> None:
         # No event says whether this commit succeeds, so each one carries the receipt.
