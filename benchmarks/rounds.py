@@ -125,7 +125,8 @@ def _sample(stack: stacks.Stack, them: Callers, load: Load, seconds: float) -> S
         servers = {role: stacks.cpu_seconds(pid) for role, pid in stack.pids.items()}
         return {"caller": them.cpu_seconds(), **servers}
 
-    them.warm(load, min(seconds / 2, _WARM_SECONDS))
+    # A new JVM spends its first seconds compiling, on the cores that the servers need.
+    them.warm(load, seconds * 10 if load.driver == "java" else min(seconds / 2, _WARM_SECONDS))
     before = cpu()
     sample = them.measure(load, seconds)
     for role, after in cpu().items():
