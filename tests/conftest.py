@@ -3,6 +3,7 @@
 import os
 from contextlib import ExitStack
 from unittest.mock import patch
+from weakref import WeakValueDictionary
 
 import pytest
 
@@ -45,6 +46,13 @@ ON_CITUS = pytest.param("citus", marks=pytest.mark.citus)
 
 # A busy disk can hold a commit past the server's timeout. Only a power cut would need the flush.
 NO_FLUSH = {"fsync": "off"}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def own_functions():
+    """A reconciler consults every decorated function of its process. Hides other modules'."""
+    with patch("semel._attempt.declared._declared", WeakValueDictionary()):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -102,6 +102,17 @@ def test_a_result_that_no_retry_could_use_settles_nothing(client, operation, cap
         charge()
 
 
+def test_the_log_names_the_function_that_could_not_use_a_result(client, operation, caplog):
+    @client.idempotent(operation, key=lambda: "k", scope="alice", on_unknown="hold")
+    def refund() -> Refund:
+        raise TimeoutError
+
+    charge = held_function(client, operation, dict)
+    assert settle(client, operation, lambda _: {"amount": 5}) == Findings(unusable=1)
+    assert f"{refund.__qualname__} cannot rebuild this dict" in caplog.text
+    assert charge.__qualname__ not in caplog.text
+
+
 def test_a_result_goes_through_the_functions_serialiser(client, operation):
     charge = held_function(client, operation, dict, results=Reversed())
     assert settle(client, operation, lambda _: {"card": "4217"}) == Findings(happened=1)

@@ -32,23 +32,23 @@ def result_for(entry: admin_pb2.Entry, found: object) -> Result:
         raise Unusable(f"find returned {found}: return a result, or semel.NOTHING_HAPPENED")
     if lazy := lazy_part(found):
         raise Unusable(f"find returned a {lazy}, which is not a result")
-    functions = [each for each in _declared(entry, labels.RESULTS) if each.codec]
+    functions = [(each.name, each.codec) for each in _declared(entry, labels.RESULTS) if each.codec]
     try:
         if entry.http or labels.RPC in entry.record.labels:
             return usable_result(entry, _response(entry, found))
         if not functions:
             return usable_result(entry, found if isinstance(found, Result) else _as_json(found))
-        codecs = [each.codec() for each in functions if each.codec]
-        result = found if isinstance(found, Result) else codecs[0].encode_found(found)
+        name, codec = functions[0]
+        result = found if isinstance(found, Result) else codec().encode_found(found)
         result = usable_result(entry, result)
         if not (result.failed or result.omitted):
-            for codec in codecs:
-                codec.decode(result)
+            for name, codec in functions:  # noqa: B007 - the error below names the one that fails
+                codec().decode(result)
     except InvalidArgumentError as error:
         raise Unusable(str(error)) from None
     except ResultOmittedError:  # Its message may quote the value.
         raise Unusable(
-            f"the return annotation or results= of {functions[0].name} cannot rebuild this "
+            f"the return annotation or results= of {name} cannot rebuild this "
             f"{type(found).__qualname__}"
         ) from None
     return result
