@@ -13,21 +13,13 @@ from benchmarks.rounds import Progress
 from benchmarks.rows import CALLERS
 from semel_server import loadgen
 from semel_server.loadgen import Ledger, LoadResults
-from tests.support.postgres import Postgres
+from tests.support.postgres import Postgres, is_on_a_timer
 from tests.support.redis import Redis
 from tests.support.server import SemelServer
 
 RETRIES = 0.2
 # A request that arrives while this many are unanswered counts as an error.
 _MAX_IN_FLIGHT = 10_000
-# What the server runs on a timer, whatever the traffic.
-_BACKGROUND = (
-    "semel_due(",
-    "semel_read_notes(",
-    "semel_put_note(",
-    "semel_lacking(",
-    "semel_marks",
-)
 
 
 @dataclass
@@ -107,7 +99,7 @@ async def _run(
         during = statements() - before
     protected.duplicates, protected.wrong_results = ledger.duplicates, ledger.wrong_results
     protected.errors = dict(Counter(protected.errors) + tally.errors)
-    timed = {text: n for text, n in during.items() if any(name in text for name in _BACKGROUND)}
+    timed = {text: n for text, n in during.items() if is_on_a_timer(text)}
     others = {text: n for text, n in during.items() if text not in timed}
     return Scenario(rate, seconds, without, protected, len(tally.latencies), others, timed)
 

@@ -106,9 +106,10 @@ def test_a_finished_response_does_not_wait_out_an_outage(open_site, make_proxy, 
 def test_a_first_call_takes_two_operations_and_a_replay_one(open_site, monkeypatch):
     sent, init = [], Call.__init__
 
-    def counted(call, method, *arguments, **options):
-        sent.append(method)
-        init(call, method, *arguments, **options)
+    def counted(call, method, request, *arguments, **options):
+        if request.key == site.key:  # Another test's client may still be sending its result.
+            sent.append(method)
+        init(call, method, request, *arguments, **options)
 
     site = open_site(lease=3600)
     monkeypatch.setattr(Call, "__init__", counted)

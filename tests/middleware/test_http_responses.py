@@ -185,6 +185,8 @@ def test_a_response_that_cannot_be_recorded_is_still_sent(open_site, make_proxy,
     assert (first.result().status_code, first.result().text) == (201, "run 1")
     eventually(lambda: "not recorded" in caplog.text)
     assert site.state() is State.STARTED
+    proxy.heal()
+    eventually(lambda: site.state() is State.COMPLETED)
 
 
 @pytest.mark.parametrize("moment", ["in the view", "before a stream", "in a stream"])

@@ -24,6 +24,18 @@ _DEFAULTS = {
     # Keeps the segments in the data directory, so that a killed cluster leaves none behind.
     "dynamic_shared_memory_type": "mmap",
 }
+_ON_A_TIMER = (
+    "semel_due(",
+    "semel_read_notes(",
+    "semel_put_note(",
+    "semel_lacking(",
+    "semel_marks",
+)
+
+
+def is_on_a_timer(statement: str) -> bool:
+    """Whether a server runs this statement by its clock, whatever callers do."""
+    return any(name in statement for name in _ON_A_TIMER)
 
 
 class Postgres(Daemon):

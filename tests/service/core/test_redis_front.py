@@ -1,6 +1,7 @@
 """Redis turns retries away, and losing it costs only speed."""
 
 import time
+from collections import Counter
 
 import pytest
 
@@ -16,10 +17,8 @@ from tests.service.core.harness import (
     refused,
 )
 from tests.support.patient import LAUNCHER, restore_defaults
+from tests.support.postgres import is_on_a_timer
 from tests.support.waiting import eventually
-
-# The heartbeat and the reaper run about once a second, whatever callers do.
-BACKGROUND = ("semel_read_notes", "semel_lacking", "semel_due")
 
 
 @pytest.fixture
@@ -56,7 +55,7 @@ def test_answers_from_redis_send_no_statement_to_postgres(
 
     def statements():
         counts = postgres.statements(database)
-        return sum(n for query, n in counts.items() if not any(c in query for c in BACKGROUND))
+        return Counter({query: n for query, n in counts.items() if not is_on_a_timer(query)})
 
     paid, declined = Key(stub), Key(stub)
     before = statements()
@@ -64,7 +63,7 @@ def test_answers_from_redis_send_no_statement_to_postgres(
     declined.fail(declined.acquire(), FINAL, result={"body": b"declined"})
     eventually(lambda: len(redis.copy_names()) == 2)
     finished = statements()
-    assert finished >= before + 4
+    assert finished.total() >= before.total() + 4
     for _ in range(20):
         assert (paid.replay(), declined.replay()) == (b"charged", b"declined")
         assert paid.claim(fingerprint="amount=99").outcome == pb.OUTCOME_MISMATCH
