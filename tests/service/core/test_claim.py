@@ -150,14 +150,15 @@ def test_after_an_outage_the_owner_may_renew_before_anyone_takes_over(own_storag
     alive, dead = Key(server.stub), Key(server.stub)
     token = alive.acquire()
     dead.acquire()
+    links = [server.engine_of(key).link for key in (alive, dead)]
 
     server.store.down = True
     with refused("STORE_UNAVAILABLE"):
         alive.renew(token)
-    eventually(lambda: not server.engine.link.up)
+    eventually(lambda: not any(link.up for link in links))
     server.store.ahead += 60_000_000
     server.store.down = False
-    eventually(lambda: server.engine.link.up)
+    eventually(lambda: all(link.up for link in links))
 
     assert alive.claim().outcome == dead.claim().outcome == pb.OUTCOME_IN_PROGRESS
     alive.renew(token)
