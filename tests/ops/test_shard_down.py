@@ -25,7 +25,10 @@ class Outage:
         for done, held in zip(DONE, HELD, strict=True):
             api.finish(done, scope=SCOPE)
             api.hold(held, scope=SCOPE, message="private")
-        sql("ALTER SCHEMA semel_events_1_of_3 RENAME TO away")
+        self.begin()
+
+    def begin(self):
+        self.sql("ALTER SCHEMA semel_events_1_of_3 RENAME TO away")
         eventually(lambda: self.missing() == ["events/1"])
 
     def missing(self):
@@ -116,6 +119,21 @@ def test_the_keys_of_the_other_shards_are_resolved_and_reconciled(outage, semel)
     assert reconciler.findings.nothing_happened == 1
     outage.end()
     assert [entry.key for entry in outage.api.list(held=True).entries] == [HELD[1]]
+
+
+def test_a_round_goes_on_past_a_shard_that_answers_but_takes_no_writes(outage):
+    outage.end()
+    more = [key for key in KEYS if key not in DONE + HELD][:30]
+    for key in more:
+        outage.api.hold(key, scope=SCOPE)
+    stuck = sorted(key for key in HELD + more if shard(key, 3) == 0)
+    outage.sql("ALTER TABLE semel_events_0_of_3.semel_records ADD CHECK (false) NOT VALID")
+    with Client(outage.server.address, namespace="events", timeout=60) as client:
+        reconciler = client.reconciler("pay", lambda _: True, older_than=0, concurrency=3)
+        with pytest.raises(UnavailableError):
+            reconciler.run_once()
+    assert reconciler.findings.happened == len(HELD + more) - len(stuck)
+    assert sorted(entry.key for entry in outage.api.list(held=True).entries) == stuck
 
 
 @pytest.mark.extended

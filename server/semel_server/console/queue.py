@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime
-from typing import Self
+from typing import NamedTuple, Self
 
 from semel.v1 import admin_pb2 as pb
 from semel_server import wording
@@ -63,16 +63,25 @@ class Filters:
         return request
 
 
-async def all_matching(admin: AdminClient, request: pb.ListRequest) -> list[pb.Entry]:
+class Matches(NamedTuple):
+    entries: list[pb.Entry]
+    # A shard could not be reached, so more may match.
+    incomplete: bool
+
+
+async def all_matching(admin: AdminClient, request: pb.ListRequest) -> Matches:
     """List the matching records, oldest first. It stops soon after MOST_KEYS."""
     request.page_size = _PAGE_SIZE
     entries: list[pb.Entry] = []
+    incomplete = False
     while True:
         page: pb.ListResponse = await admin.call("List", request)
         entries += page.entries
+        incomplete |= bool(page.missing_shards)
         request.page_token = page.next_page_token
         if not page.next_page_token or len(entries) > MOST_KEYS:
-            return sorted(entries, key=lambda entry: entry.since.ToMicroseconds())
+            entries.sort(key=lambda entry: entry.since.ToMicroseconds())
+            return Matches(entries, incomplete)
 
 
 def _label(text: str) -> tuple[str, str]:

@@ -76,7 +76,7 @@ async def resolve(
         request.resolutions.extend(_request(it, operator) for it in part)
         response: pb.ResolveManyResponse = await admin.call("ResolveMany", request)
         for finding, resolution in zip(part, response.resolutions, strict=True):
-            _note(outcome, finding, resolution)
+            _note(outcome, finding, resolution, dry_run=dry_run)
     return outcome
 
 
@@ -111,14 +111,16 @@ def _request(finding: OperatorFinding, operator: str) -> pb.ResolveRequest:
     return request
 
 
-def _note(outcome: ResolveSummary, finding: OperatorFinding, resolution: pb.Resolution) -> None:
+def _note(
+    outcome: ResolveSummary, finding: OperatorFinding, resolution: pb.Resolution, *, dry_run: bool
+) -> None:
     """Add one finding to the summary, by the server's reply to it."""
     if resolution.HasField("entry"):
         outcome.resolved.append(finding)
         return
     said, earlier = resolution.error, resolution.current.resolved
     error = error_from_status(said.code, said.reason, said.message)
-    if isinstance(error, UnavailableError):
+    if isinstance(error, UnavailableError) and not dry_run:
         raise error
     if earlier.attempt != finding.target.attempt:
         outcome.refused.append(LeftOut(finding.target, sentence(said.message), error))

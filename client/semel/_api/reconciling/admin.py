@@ -26,10 +26,10 @@ _UNAVAILABLE = grpc.StatusCode.UNAVAILABLE.value[0]
 
 @dataclass
 class _Check:
-    """A queued dry run that asks whether one record has changed, and its answer."""
+    """A queued dry run that asks whether one record can still be resolved, and its answer."""
 
     request: pb.ResolveRequest
-    unchanged: bool | None = None
+    resolvable: bool | None = None
     error: SemelError | None = None
 
 
@@ -47,6 +47,8 @@ class DoubtsClient:
         self._name = name
         self._unchecked: list[_Check] = []
         self._checking = asyncio.Lock()
+        # Why a key's store could not be used in this pass, if one could not.
+        self._store_error: UnavailableError | None = None
         self._filter = pb.ListRequest(
             namespace=session.namespace,
             operation=operation,
@@ -67,7 +69,8 @@ class DoubtsClient:
         await self._call("List", request)
 
     async def pages(self) -> AsyncIterator[list[pb.Entry]]:
-        """If shards were passed over, it raises once it has given all that the others have."""
+        """If shards or keys were passed over, it raises once it has given all the others."""
+        self._store_error = None
         request = pb.ListRequest()
         request.CopyFrom(self._filter)
         missing: dict[str, None] = {}
@@ -81,28 +84,31 @@ class DoubtsClient:
         if missing:
             message = f"the round covered every shard but {', '.join(missing)}"
             raise error_from_status(_UNAVAILABLE, "STORE_UNAVAILABLE", message)
+        if self._store_error:
+            raise self._store_error
 
-    async def is_unchanged(self, entry: pb.Entry) -> bool:
-        """Whether the record is still as it was listed.
+    async def can_resolve(self, entry: pb.Entry) -> bool:
+        """Whether the record is still as it was listed, and its store answers.
 
         It asks with a dry run of ResolveMany, since the server rate-limits every List. Checks that
         are queued together share one call.
         """
         self._unchecked.append(check := _Check(self._request(entry, None, None)))
         async with self._checking:
-            while check.unchanged is None and check.error is None:
+            while check.resolvable is None and check.error is None:
                 checks = self._unchecked[:_RESOLUTIONS]
                 del self._unchecked[:_RESOLUTIONS]
                 try:
                     refusals = await self._resolve([it.request for it in checks], dry_run=True)
                     for it, refusal in zip(checks, refusals, strict=True):
-                        it.unchanged = not has_changed(refusal)
+                        away = isinstance(refusal, UnavailableError)
+                        it.resolvable = not (away or has_changed(refusal))
                 except SemelError as error:
                     for it in checks:
                         it.error = error
         if check.error is not None:
             raise check.error
-        return bool(check.unchanged)
+        return bool(check.resolvable)
 
     async def resolve(
         self, entry: pb.Entry, result: Result | None, receipt: Fingerprints | None, *, dry_run: bool
@@ -150,7 +156,7 @@ class DoubtsClient:
                 status = answer.error
                 refusal = error_from_status(status.code, status.reason, status.message)
                 if isinstance(refusal, UnavailableError):
-                    raise refusal
+                    self._store_error = refusal
             refusals.append(refusal)
         return refusals
 

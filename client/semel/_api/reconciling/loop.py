@@ -28,6 +28,7 @@ from semel.errors import (
     AuthError,
     InvalidArgumentError,
     SemelError,
+    UnavailableError,
     UnknownNamespaceError,
 )
 from semel.model import Findings, Span
@@ -184,7 +185,7 @@ class BaseReconciler:
             while due and not (self._stopped or errors):
                 entry = due.pop()
                 try:
-                    if await doubts.is_unchanged(entry):
+                    if await doubts.can_resolve(entry):
                         self._note(entry, *await self._settle(doubts, entry))
                 except SemelError as error:
                     errors.append(error)
@@ -198,7 +199,7 @@ class BaseReconciler:
     async def _settle(self, doubts: DoubtsClient, entry: admin_pb2.Entry) -> tuple[Finding, str]:
         """Calls `find` for one key and resolves it.
 
-        Returns the finding, and the reason if the key stays in doubt. Raises only if Semel fails.
+        Returns the finding, and the reason if the key stays in doubt. Raises if a whole call fails.
         """
         doubt, result, after = doubt_of(entry), None, None
         try:
@@ -219,7 +220,10 @@ class BaseReconciler:
             return "not_known", str(why)
         except Unusable as why:
             return "unusable", str(why)
-        if refusal := refusal or await resolve(dry_run=False):
+        refusal = refusal or await resolve(dry_run=False)
+        if isinstance(refusal, UnavailableError):
+            return "not_known", f"the answer could not be stored: {refusal}"
+        if refusal:
             return "overtaken" if has_changed(refusal) else "unusable", str(refusal)
         return "nothing_happened" if result is None else "happened", ""
 

@@ -9,7 +9,7 @@ from semel.v1 import admin_pb2 as pb
 from semel_server import sheets
 from semel_server.console import problems
 from semel_server.console.display import link
-from semel_server.console.queue import MOST_KEYS, Filters, all_matching
+from semel_server.console.queue import MOST_KEYS, Filters, Matches, all_matching
 from semel_server.console.targets import Target
 from semel_server.console.visit import Visit
 
@@ -46,21 +46,21 @@ async def held(visit: Visit) -> Response:
 
 
 async def download(visit: Visit) -> Response:
-    disposition = {"content-disposition": 'attachment; filename="held-keys.csv"'}
-    return Response(
-        sheets.write_entries(await selection(visit), "csv"), 200, disposition, "text/csv"
-    )
+    entries, incomplete = await selection(visit)
+    name = "held-keys-incomplete.csv" if incomplete else "held-keys.csv"
+    disposition = {"content-disposition": f'attachment; filename="{name}"'}
+    return Response(sheets.write_entries(entries, "csv"), 200, disposition, "text/csv")
 
 
-async def selection(visit: Visit) -> list[pb.Entry]:
+async def selection(visit: Visit) -> Matches:
     """Every key that matches the visit's filters, on all of the queue's pages."""
     filters = Filters.typed(visit.fields)
-    entries = await all_matching(visit.admin, filters.request(visit["namespace"]))
-    if len(entries) > MOST_KEYS:
+    matches = await all_matching(visit.admin, filters.request(visit["namespace"]))
+    if len(matches.entries) > MOST_KEYS:
         text = f"Filter them down to {MOST_KEYS:,}, or use the commands semel list and resolve."
         queue = link("/held", namespace=visit["namespace"], **filters.query)
         raise problems.ErrorPage(400, "Too many keys match", text, "", ("Back to the queue", queue))
-    return entries
+    return matches
 
 
 def _urgency(page: pb.ListResponse | None, namespace: pb.Namespace) -> tuple[int, int]:

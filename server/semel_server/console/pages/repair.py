@@ -121,7 +121,7 @@ async def _from_filters(visit: Visit) -> Repair:
 
     From here on the form names each key, so one that is held later is not swept in.
     """
-    matching = [Target.of(entry) for entry in await selection(visit)]
+    matching = [Target.of(entry) for entry in (await selection(visit)).entries]
     targets = [it for it in matching if not it.ran]
     if not targets:
         raise problems.nothing_selected(visit.back)

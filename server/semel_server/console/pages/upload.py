@@ -84,6 +84,10 @@ async def _read(visit: Visit, reason: str) -> _Sheet:
     entries = await _entries(visit, [_name(row.request) for row in decided])
     for row in decided:
         request, entry = row.request, entries[_name(row.request)]
+        if isinstance(entry, UnavailableError):
+            unread = pb.Entry(namespace=request.namespace, scope=request.scope, key=request.key)
+            sheet.left_out.append(LeftOut(Target.of(unread), sentence(str(entry))))
+            continue
         target = Target.of(entry).as_seen(request.attempt, request.revision or entry.revision)
         if request.not_run and entry.in_doubt and target.ran:
             sheet.left_out.append(LeftOut(target, story.SHOWS_A_RUN))
@@ -97,15 +101,25 @@ async def _read(visit: Visit, reason: str) -> _Sheet:
     return sheet
 
 
-async def _entries(visit: Visit, names: list[_Name]) -> dict[_Name, pb.Entry]:
-    """Fetch the named records. Most are still in doubt, and one listing gives those."""
-    entries: dict[_Name, pb.Entry] = {}
+async def _entries(visit: Visit, names: list[_Name]) -> dict[_Name, pb.Entry | UnavailableError]:
+    """Fetch the named records. Most are still in doubt, and one listing gives those.
+
+    A record in a shard that the listing passed over gets the server's error instead.
+    """
+    entries: dict[_Name, pb.Entry | UnavailableError] = {}
+    incomplete: dict[str, bool] = {}
     for namespace in {namespace for namespace, _, _ in names}:
         listed = await all_matching(visit.admin, pb.ListRequest(namespace=namespace, in_doubt=True))
-        entries |= {(namespace, it.scope, it.key): it for it in listed}
+        entries |= {(namespace, it.scope, it.key): it for it in listed.entries}
+        incomplete[namespace] = listed.incomplete
     for namespace, scope, key in set(names) - entries.keys():
         asked = pb.HistoryRequest(namespace=namespace, scope=scope, key=key, without_payloads=True)
-        entries[namespace, scope, key] = (await visit.admin.call("History", asked)).entry
+        try:
+            entries[namespace, scope, key] = (await visit.admin.call("History", asked)).entry
+        except UnavailableError as error:
+            if not (incomplete[namespace] and error.reason == "STORE_UNAVAILABLE"):
+                raise
+            entries[namespace, scope, key] = error
     return entries
 
 
