@@ -53,6 +53,8 @@ class SheetRow:
     request: pb.ResolveRequest
     # Why the row cannot be used, if it cannot.
     problem: str = ""
+    # The server's answer to a dry run of the row, if it refused.
+    refusal: pb.Resolution | None = None
 
     @property
     def has_finding(self) -> bool:

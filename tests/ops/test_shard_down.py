@@ -5,6 +5,7 @@ import json
 import pytest
 
 from semel import NOTHING_HAPPENED, Client, UnavailableError
+from semel_server.cli.remote import AdminConnection
 from semel_server.service.admin import paging
 from tests.ops.helpers import metric, refusal, serve
 from tests.ops.test_shards import KEYS, shard
@@ -119,6 +120,23 @@ def test_the_keys_of_the_other_shards_are_resolved_and_reconciled(outage, semel)
     assert reconciler.findings.nothing_happened == 1
     outage.end()
     assert [entry.key for entry in outage.api.list(held=True).entries] == [HELD[1]]
+
+
+@pytest.mark.parametrize("form", [(), ("--format", "csv")])
+def test_a_result_that_could_not_be_checked_is_not_stored(outage, semel, monkeypatch, form):
+    call = AdminConnection.call
+
+    def come_back_after_the_check(admin, method, request):
+        reply = call(admin, method, request)
+        if outage.missing():
+            outage.end()
+        return reply
+
+    monkeypatch.setattr(AdminConnection, "call", come_back_after_the_check)
+    named = ("--scope", SCOPE, "--attempt", 1, "--reason", "checked")
+    resolved = semel("resolve", HELD[1], *named, "--result", "not JSON", *form)
+    assert (resolved.status, "events/1" in resolved.out + resolved.err) == (1, True)
+    assert len(outage.api.list(held=True).entries) == 3
 
 
 def test_a_round_goes_on_past_a_shard_that_answers_but_takes_no_writes(outage):

@@ -189,13 +189,15 @@ def _matching(admin: AdminConnection, wanted: pb.ListRequest) -> Iterator[SheetR
 
 
 def _check(admin: AdminConnection, rows: list[SheetRow], *, results: bool, runs: bool) -> None:
-    """Make a dry run, and set `problem` on each row whose finding does not suit its record."""
+    """Make a dry run, and mark each row that the server refuses or that does not suit its record.
+
+    A marked row is not sent again: the server might take it then, and it has not been checked.
+    """
     for row, answer in _send(admin, rows, dry_run=True):
         entry = answer.entry if answer.HasField("entry") else answer.current
-        # The server reports any other refusal again when the row is really sent.
         if answer.HasField("error") and answer.error.reason != "INVALID_ARGUMENT":
-            continue
-        if row.request.not_run:
+            row.refusal = answer
+        elif row.request.not_run:
             row.problem = _SHOWS_A_RUN if runs and entry.runs.at_least else ""
         elif results:
             row.problem = make_usable(row.request.result, entry)
@@ -204,7 +206,7 @@ def _check(admin: AdminConnection, rows: list[SheetRow], *, results: bool, runs:
 def _send(
     admin: AdminConnection, rows: list[SheetRow], *, dry_run: bool
 ) -> Iterator[tuple[SheetRow, pb.Resolution]]:
-    for part in _parts([row for row in rows if row.has_finding and not row.problem]):
+    for part in _parts([it for it in rows if it.has_finding and not (it.problem or it.refusal)]):
         many = pb.ResolveManyRequest(
             namespace=part[0].request.namespace,
             resolutions=[row.request for row in part],
@@ -234,6 +236,8 @@ def _parts(rows: list[SheetRow]) -> Iterator[list[SheetRow]]:
 def _resolve_one(admin: AdminConnection, row: SheetRow, json: bool) -> None:
     if row.problem:
         raise CommandError(row.problem)
+    if row.refusal:
+        raise CommandError(f"{row.refusal.error.reason}: {row.refusal.error.message}")
     response = admin.call("Resolve", row.request)
     if json:
         print_json(views.as_dict(response))
@@ -265,6 +269,8 @@ def _resolve_many(
 
 
 def _unsent(row: SheetRow) -> pb.Resolution:
+    if row.refusal:
+        return row.refusal
     if row.problem:
         where = f"line {row.line}: " if row.line else ""
         return pb.Resolution(error={"reason": "INVALID_ARGUMENT", "message": where + row.problem})
