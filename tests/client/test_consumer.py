@@ -96,7 +96,7 @@ def test_under_hold_an_outage_is_waited_out_once(make_proxy, service, key):
     proxy.cut()
     with semel.Client(proxy.address, timeout=0.3, record_timeout=0.3) as client:
         batch = client.consume(
-            "ship", range(50), pytest.fail, key=str, scope=key, on_unknown="hold"
+            "ship", [*range(50), "long" * 100], pytest.fail, key=str, scope=key, on_unknown="hold"
         )
     assert {(each.status, each.error) for each in batch} == {("unavailable", batch[0].error)}
 

@@ -139,6 +139,18 @@ def test_a_result_that_could_not_be_checked_is_not_stored(outage, semel, monkeyp
     assert len(outage.api.list(held=True).entries) == 3
 
 
+@pytest.mark.parametrize("on_unknown", ["hold", "retry"])
+def test_a_consumer_handles_the_messages_of_the_other_shards(outage, on_unknown):
+    keys = sorted(KEYS[:30], key=lambda key: shard(key, 3) != 1)
+    away, ran = [key for key in keys if shard(key, 3) == 1], []
+    assert len(away) > 1
+    with Client(outage.server.address, namespace="events", timeout=3) as client:
+        batch = client.consume("ship", keys, ran.append, key=str, scope="", on_unknown=on_unknown)
+        outage.end()
+    assert [each.message for each in batch if each.status == "unavailable"] == away
+    assert ran == keys[len(away) :]
+
+
 def test_a_round_goes_on_past_a_shard_that_answers_but_takes_no_writes(outage):
     outage.end()
     more = [key for key in KEYS if key not in DONE + HELD][:30]

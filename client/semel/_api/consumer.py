@@ -1,6 +1,7 @@
 """`consume`: runs a handler once for each message in a batch from a broker."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, Literal, Required, TypeVar, Unpack
@@ -13,7 +14,8 @@ from semel._attempt.lifecycle import Lifecycle
 from semel._attempt.observing import ObservingAttempt, new_attempt, unnamed_attempt
 from semel._attempt.options import AttemptOptions, WorkOptions
 from semel._attempt.reconciled import NOTHING_HAPPENED
-from semel._transport.call import Call
+from semel._transport import wire
+from semel._transport.call import TRY_SECONDS, Call
 from semel._transport.session import BaseClient
 from semel._transport.sync_async import Driver
 from semel._values.keys import Key, key_text, require_scope
@@ -137,7 +139,8 @@ class Consumer(Generic[M]):
         if not callable(scope):
             self._options.fixed_scope(scope)
         self._client = client
-        self._transport = client._session().transport
+        self._session = client._session()
+        self._transport = self._session.transport
         self._driver = driver
         self._handler = handler
         self._key = key
@@ -149,6 +152,8 @@ class Consumer(Generic[M]):
         self._in_turn = on_unknown == "hold" and self._options.enforce
         self._unsent: tuple[Lifecycle, Ending] | None = None
         self._outage: Exception | None = None
+        # The messages that are still worth a Claim in spite of the outage.
+        self._reachable: set[_MessageSlot[M]] = set()
 
     async def consume(self, messages: Iterable[M]) -> list[Delivery[M]]:
         firsts: dict[tuple[str, str], _MessageSlot[M]] = {}
@@ -158,7 +163,7 @@ class Consumer(Generic[M]):
                 await self._claim(list(firsts.values()))
             for slot in slots:
                 if self._in_turn and slot.is_first:
-                    await self._claim_in_turn(slot)
+                    await self._claim_in_turn(slot, slots)
                 await self._handle(slot)
                 if not self._in_turn:
                     self._send([])  # The ending leaves while the next message is handled.
@@ -213,15 +218,35 @@ class Consumer(Generic[M]):
         for slot in slots:
             await self._read_claim(slot)
 
-    async def _claim_in_turn(self, slot: _MessageSlot[M]) -> None:
-        if self._outage is not None:  # Otherwise each message would wait out its own timeout.
+    async def _claim_in_turn(self, slot: _MessageSlot[M], batch: list[_MessageSlot[M]]) -> None:
+        # Without this, each message would wait out its own timeout.
+        if self._outage is not None and slot not in self._reachable:
             return slot.mark("unavailable", self._outage)
         previous = self._unsent
         await self._claim([slot])
         if slot.delivery.status == "unavailable":
+            gives_up = self._ordered or self._outage is not None
+            self._reachable = set() if gives_up else await self._still_reachable(batch)
             self._outage = slot.delivery.error
-        elif previous is not None:
+            if not self._reachable:
+                return
+        if previous is not None:
             await previous[0].recorded()  # A crash in the next handler must not put it in doubt.
+
+    async def _still_reachable(self, batch: list[_MessageSlot[M]]) -> set[_MessageSlot[M]]:
+        """The waiting messages whose keys can be looked up, as when only one shard is down."""
+        seconds = min(self._session.timeout, TRY_SECONDS)
+        lookups = {}
+        for slot in batch:
+            if slot.is_first and slot.delivery.status == "not_started":
+                attempt = slot.attempt
+                with suppress(errors.InvalidArgumentError):  # The key or the scope is too long.
+                    request = wire.lookup_request(attempt.namespace, attempt.scope, attempt.key)
+                    lookups[slot] = Call("lookup", request, wire.read_nothing, seconds)
+        self._transport.start(list(lookups.values()))
+        for lookup in lookups.values():
+            await self._driver.wait(self._transport, lookup)
+        return {slot for slot, lookup in lookups.items() if lookup.error is None}
 
     def _send(self, claims: list[Call[None]]) -> None:
         """Sends the last handler's ending and these Claims, in one request."""
