@@ -91,7 +91,7 @@ export async function once<T, E>(
   }
   return protect(session, options, onUnknown ?? "reconcile", async ({ attempt }) => {
     let value: T | NothingHappened = NOTHING_HAPPENED;
-    // Only the work's own errors say what it did. One while finding out says nothing of that.
+    // Only the work's own errors say what it did, and not those of reconcile or of Semel's checks.
     let working = false;
     try {
       if (attempt.previousUnknown && reconcile) {
@@ -104,9 +104,13 @@ export async function once<T, E>(
         }
       }
       if (value === NOTHING_HAPPENED) {
-        working = true;
-        value = await refuseOuterTransaction(() => work(attempt));
-        working = false;
+        value = await refuseOuterTransaction(async () => {
+          working = true;
+          // A query builder sends its query only when it is awaited, so that is watched too.
+          const returned = await work(attempt);
+          working = false;
+          return returned;
+        });
       }
       checkFinished(options.operation, value);
     } catch (error) {

@@ -31,16 +31,15 @@ let clock = 0;
 const lastIdle = new WeakMap<PgClient, number>();
 
 /** Runs the work, and throws if it used a transaction that began before it and is still open. */
-export function refuseOuterTransaction<T>(work: () => T | PromiseLike<T>): T | PromiseLike<T> {
+export function refuseOuterTransaction<T>(work: () => Promise<T>): Promise<T> {
   watching ||= watchPg();
   return watching ? runWatched(work) : work();
 }
 
-async function runWatched<T>(work: () => T | PromiseLike<T>): Promise<T> {
+async function runWatched<T>(work: () => Promise<T>): Promise<T> {
   const began = ++clock;
   const used = new Set<PgClient>();
-  // A query builder sends its query only when it is awaited, which must be in this context too.
-  const value = await running.run([...(running.getStore() ?? []), used], async () => work());
+  const value = await running.run([...(running.getStore() ?? []), used], work);
   for (const connection of used) {
     if (inTransaction(connection) && (lastIdle.get(connection) ?? 0) < began) {
       throw new InvalidArgumentError(REFUSAL);

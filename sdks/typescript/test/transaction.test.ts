@@ -91,6 +91,19 @@ for (const [name, use] of Object.entries(USES)) {
   });
 }
 
+for (const option of ["retryOn", "finalOn"]) {
+  test(`${option} does not judge the refusal of work that has returned`, async () => {
+    const options = { ...held(), [option]: [Error] };
+    await inTransaction((tx) =>
+      assert.rejects(
+        client.once(options, () => tx.query("SELECT 1")),
+        semel.InvalidArgumentError,
+      ),
+    );
+    await assert.rejects(client.once(options, never), semel.OutcomeUnknownError);
+  });
+}
+
 test("once allows work that leaves its caller's transaction alone, or commits it", async () => {
   await inTransaction(async (tx) => {
     const apart = () => pool.query("SELECT 1").then(() => 1);
