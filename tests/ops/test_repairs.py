@@ -10,6 +10,7 @@ import pytest
 
 from semel.v1 import admin_pb2
 from semel.v1 import idempotency_pb2 as pb
+from semel_server.cli.remote import AdminConnection
 from semel_server.service.admin import paging
 from tests.ops.helpers import Api, bearer, refusal, serve
 from tests.ops.howto import blocks, shell
@@ -56,6 +57,20 @@ def test_only_a_finished_key_is_corrected(api, semel):
     api.hold("held")
     for key in ("held", "unused"):
         assert "NOT_FINISHED" in semel("correct", key, "--result", "x", *WHY).err
+
+
+def test_a_key_that_finishes_after_the_check_is_not_corrected(api, semel, monkeypatch):
+    token, call = api.claim(key="k", fingerprint="f").token, AdminConnection.call
+
+    def finish_after_the_check(admin, method, request):
+        reply = call(admin, method, request)
+        if method == "History":
+            api.complete(key="k", token=token, result={"body": b"1"})
+        return reply
+
+    monkeypatch.setattr(AdminConnection, "call", finish_after_the_check)
+    assert "RECORD_CHANGED" in semel("correct", "k", "--result", "not JSON", *WHY).err
+    assert api.lookup(key="k").result.body == b"1"
 
 
 def test_a_record_that_changed_since_it_was_shown_is_left_alone(api, semel):

@@ -66,6 +66,8 @@ def correct(
         checked = entry.record.HasField("result") and not raw
         if checked and (problem := make_usable(request.result, entry)):
             raise CommandError(problem)
+        # The check above holds only for the record as it was read.
+        request.revision = request.revision or entry.revision
         _report(admin.call("Correct", request), "Corrected. Retries replay this result.", json)
 
 
