@@ -44,9 +44,9 @@ def bank_files(methods=METHODS, streams=()):
 
 
 @contextlib.contextmanager
-def plain_service(handlers, files=None, port=0, credentials=None):
+def plain_service(handlers, files=None, port=0, credentials=None, options=()):
     """Gives its port. It has reflection if it is given `files`."""
-    server = grpc.server(ThreadPoolExecutor(16), handlers, options=_ROOMY)
+    server = grpc.server(ThreadPoolExecutor(16), handlers, options=[*_ROOMY, *options])
     if files:
         pool = descriptor_pool.DescriptorPool()
         for file in files:

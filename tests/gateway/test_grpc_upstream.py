@@ -45,6 +45,11 @@ def success(message, encoding=b"identity", trailers=()):
     )
 
 
+def exhausted(details):
+    fields = {b":status": b"200", b"content-type": b"application/grpc", b"grpc-status": b"8"}
+    return lambda stream: headers(stream, fields | {b"grpc-message": details}, last=True)
+
+
 def go_away(last_taken):
     return frame(GOAWAY, 0, struct.pack(">II", last_taken, 0))
 
@@ -101,8 +106,10 @@ def before(closing, grpc_addr, client, tmp_path):
         lambda _: b"",
         go_away,
         *map(reset, [INTERNAL_ERROR, CANCEL, ENHANCE_YOUR_CALM, INADEQUATE_SECURITY]),
+        exhausted(b"grpc: trying to send message larger than max (9 vs. 4)"),
+        exhausted(b"Sending message exceeds the maximum configured message size."),
     ],
-    ids=["broken", "taken and abandoned", "internal", "cancel", "calm", "security"],
+    ids=["broken", "taken and abandoned", "internal", "cancel", "calm", "security", "Go", ".NET"],
 )
 def test_a_call_that_may_have_run_is_sent_once_and_held(before, closing, answer):
     upstream = closing(contextlib.closing(Http2Service(answer)))
@@ -126,6 +133,21 @@ def test_a_success_that_cannot_be_read_is_held(before, closing, answer):
     bank = before(upstream.port)
     assert bank.start().code() is not StatusCode.OK
     assert (bank.call(), upstream.requests) == (HELD, 1)
+
+
+def test_a_response_that_the_service_finds_too_large_to_send_is_held(before, closing):
+    upstream = Bank("", None, [])
+    limit = [("grpc.max_send_message_length", 2)]
+    bank = before(closing(plain_service(service(upstream.handle), options=limit)))
+    bank.call()
+    assert (bank.call(), upstream.runs) == (HELD, 1)
+
+
+def test_a_request_that_the_service_finds_too_large_to_read_leaves_no_doubt(before, closing):
+    answer = exhausted(b"grpc: received message larger than max (9 vs. 4)")
+    bank = before(closing(contextlib.closing(Http2Service(answer))).port)
+    assert bank.start().code() is StatusCode.RESOURCE_EXHAUSTED
+    assert bank.state() not in (State.UNKNOWN, State.STARTED)
 
 
 def test_a_trailer_that_grpc_forbids_does_not_lose_the_answer(before, closing):

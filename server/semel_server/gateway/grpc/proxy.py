@@ -1,5 +1,6 @@
 """The unary handler that the guard protects: it asks the service, and gives back its answer."""
 
+import re
 from typing import Any
 
 from grpc import StatusCode
@@ -17,6 +18,8 @@ from semel_server.gateway.upstream import NotAnswered, NotSent
 # The service's own deadline is this many seconds after the gateway's. A handler that runs out of
 # time may return anything, and that must not arrive in time to be stored.
 _DEADLINE_MARGIN = 1.0
+# How the gRPC libraries say that a handler's response was over the service's own limit.
+_TOO_LARGE_TO_SEND = re.compile(r"\bsen(t|d|ding) message (larger|exceeds)", re.IGNORECASE)
 
 
 class GrpcProxy:
@@ -73,6 +76,8 @@ async def _reply(sent: Any, response: bytes | None) -> Reply:
     # gRPC turns some resets into RESOURCE_EXHAUSTED or PERMISSION_DENIED, which would free the key.
     if code is not StatusCode.OK and "RST_STREAM" in details:
         raise NotAnswered("RST_STREAM")
+    if code is StatusCode.RESOURCE_EXHAUSTED and _TOO_LARGE_TO_SEND.search(details):
+        raise NotAnswered("the response is over the service's limit")
     initial, early = response_metadata(await sent.initial_metadata())
     trailing, outcomes = response_metadata(await sent.trailing_metadata())
     reply = Reply(response, code, details, initial, trailing)
