@@ -24,6 +24,8 @@ class MethodTypes:
     request: type[Message]
     response: type[Message]
     streams: bool
+    uploads: bool
+    """The caller's side streams."""
 
 
 class Catalog:
@@ -80,6 +82,7 @@ class Catalog:
                     GetMessageClass(method.input_type),
                     GetMessageClass(method.output_type),
                     method.client_streaming or method.server_streaming,
+                    method.client_streaming,
                 )
 
     def _missing_types(self, message: Any) -> Iterator[str]:

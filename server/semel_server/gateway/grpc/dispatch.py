@@ -124,7 +124,7 @@ class GrpcCallHandler(grpc.GenericRpcHandler):
             return await guard.serve(call, method)
         if guard and method:
             self._warn_of_a_key(call)
-        return await pass_through(call, self._upstream)
+        return await pass_through(call, self._upstream, uploads=bool(method and method.uploads))
 
     async def _new_method(self, call: GrpcCall, guard: RouteGuard) -> MethodTypes | None:
         """Look up a method that the catalog lacks, or refuse the call.
