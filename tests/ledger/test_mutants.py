@@ -26,8 +26,12 @@ CASES = {
 def test_the_checker_reports_a_mutant(mutant):
     app, fault, why = CASES[mutant]
 
-    report = run(Plan(payments=1, rate=30, apps=[app], only=[fault], mutant=mutant), print)
+    # A fault may strike just when no work needs the safeguard, as between a consumer's batches.
+    for seed in (1, 2, 3):
+        plan = Plan(payments=1, rate=30, seed=seed, apps=[app], only=[fault], mutant=mutant)
+        print(report := run(plan, print))
+        if not report.passed:
+            break
 
-    print(report)
     assert report.complete and not report.passed
     assert any(re.search(why, it.why) for it in report.problems if it.count == NEEDLESS_DOUBT)
